@@ -1,0 +1,130 @@
+"""GraphDef to Graph: the inverse of `emit`. Missing default attributes are filled in."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphdsl import attr_protos, protos, registry
+from graphdsl.diagnostics import NOWHERE, Mistake, Origin, quoted
+from graphdsl.dtypes import DType
+from graphdsl.emit import HANDLE_ATTRS
+from graphdsl.ir import AttrVariable, Function, Graph, Node, Ref, Result, Shape, Versions
+
+
+def from_bytes(data: bytes, origin: Origin = NOWHERE) -> Graph:
+    return from_proto(protos.message("GraphDef").FromString(data), origin)
+
+
+def from_proto(proto: Any, origin: Origin = NOWHERE) -> Graph:
+    """Raises Mistake for what no graph can hold. Unknown ops and missing inputs are kept."""
+    versions = proto.versions
+    graph = Graph(Versions(versions.producer, versions.min_consumer, tuple(versions.bad_consumers)))
+    library = proto.library
+    results = {f.signature.name: [a.name for a in f.signature.output_arg] for f in library.function}
+    for item in library.function:
+        name = item.signature.name
+        graph.functions[name] = _function(item, results, origin.at("functions", name))
+    graph.gradient_functions = {g.function_name: g.gradient_func for g in library.gradient}
+    graph.registered_gradients = {
+        g.gradient_func: g.registered_op_type for g in library.registered_gradients
+    }
+    for item in proto.node:
+        node = _add_node(graph.nodes, item, results, origin)
+        node.inputs = tuple(parse_ref(name) for name in item.input if not name.startswith("^"))
+    return graph
+
+
+def parse_ref(name: str) -> Ref:
+    """Reads `node` or `node:2`."""
+    node, _, port = name.rpartition(":")
+    return Ref(node, int(port)) if node and port.isdecimal() and len(port) < 10 else Ref(name)
+
+
+def _add_node(nodes: dict[str, Node], proto: Any, functions: Any, origin: Origin) -> Node:
+    name = proto.name
+    if name in nodes:
+        raise Mistake("invalid-graph", f"two nodes are called {quoted(name)}")
+    op = None if proto.op in functions else registry.find(proto.op)
+    try:
+        attrs = attr_protos.read_attrs(proto.attr)
+    except Mistake as mistake:
+        raise Mistake("invalid-graph", f"node {quoted(name)}: {mistake.message}") from None
+    if op:
+        # Old graphs write an empty list as an attribute with no value.
+        lists = (key for key, attr in op.attrs.items() if attr.kind.startswith("list"))
+        attrs = (
+            op.defaults
+            | attrs
+            | {key: () for key in lists if attrs.get(key, ()) is None and key in attrs}
+        )
+    after = tuple(need[1:] for need in proto.input if need.startswith("^"))
+    nodes[name] = Node(name, proto.op, (), attrs, after, proto.device, origin.at("nodes", name))
+    return nodes[name]
+
+
+def _function(proto: Any, results: dict[str, list[str]], origin: Origin) -> Function:
+    signature = proto.signature
+    args = [arg.name for arg in signature.input_arg]
+    nodes = {
+        name: _argument(proto, index, origin.at("nodes", name)) for index, name in enumerate(args)
+    }
+    for item in proto.node_def:
+        _add_node(nodes, item, results, origin)
+
+    def ref(text: str) -> Ref:
+        name, *rest = text.split(":")
+        try:
+            node = nodes[name]
+            if not rest or rest == ["0"]:
+                return Ref(name)
+            if node.op in results:
+                return Ref(name, results[node.op].index(rest[0]))
+            ports = registry.get(node.op).output_ports(node.attrs)[rest[0]]
+            return Ref(name, ports[int(rest[1]) if rest[1:] else 0])
+        except (LookupError, ValueError, TypeError):
+            message = f"function {quoted(signature.name)} reads {quoted(text)}"
+            if (
+                name in nodes
+                and nodes[name].op not in results
+                and not registry.find(nodes[name].op)
+            ):
+                message += f", an output of the unknown op {quoted(nodes[name].op)}"
+                raise Mistake("unknown-op", message, "load its library with --op-library") from None
+            raise Mistake("invalid-graph", f"{message}, which does not exist") from None
+
+    for item in proto.node_def:
+        nodes[item.name].inputs = tuple(ref(n) for n in item.input if not n.startswith("^"))
+    outputs = signature.output_arg
+    return Function(
+        signature.name,
+        args,
+        nodes,
+        [Result(arg.name, _arg_type(arg), ref(proto.ret.get(arg.name, ""))) for arg in outputs],
+        {name: proto.control_ret[name] for name in sorted(proto.control_ret)},
+        attr_protos.read_attrs(proto.attr),
+        signature.is_stateful,
+        {attr.name: attr_protos.read_declaration(attr) for attr in signature.attr},
+        {args[i]: number for i, number in proto.resource_arg_unique_id.items() if i < len(args)},
+    )
+
+
+def _argument(function: Any, index: int, origin: Origin) -> Node:
+    arg = function.signature.input_arg[index]
+    attrs: dict[str, Any] = {"dtype": _arg_type(arg), "shape": Shape(None)}
+    if index in function.arg_attr:
+        attrs |= attr_protos.read_attrs(function.arg_attr[index].attr)
+    if arg.handle_data:
+        kinds = tuple(attr_protos.read_dtype(item.dtype) for item in arg.handle_data)
+        shapes = tuple(Shape(attr_protos.read_shape(item.shape)) for item in arg.handle_data)
+        attrs |= zip(HANDLE_ATTRS, (kinds, shapes), strict=True)
+    return Node(arg.name, "Placeholder", attrs=attrs, origin=origin)
+
+
+def _arg_type(arg: Any) -> DType | AttrVariable:
+    if arg.number_attr or arg.type_list_attr:
+        message = f"the function argument {quoted(arg.name)} is a list, which is not supported"
+        raise Mistake("invalid-graph", message)
+    if arg.type_attr:
+        return AttrVariable(arg.type_attr)
+    dtype = attr_protos.read_dtype(arg.type)
+    return dtype.reference if arg.is_ref else dtype

@@ -1,0 +1,254 @@
+"""Graph to GraphDef. The same graph gives the same bytes, in any process.
+
+Attribute values are encoded by protobuf. Nodes are framed here, which lets equal attributes be
+encoded once and a large tensor go out without a copy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from graphdsl import attr_protos, files, limits, protos, registry
+from graphdsl.diagnostics import quoted, spec_error
+from graphdsl.dtypes import DType
+from graphdsl.ir import AttrVariable, Function, Graph, Node, Ref, Shape, Tensor
+
+Chunk = bytes | memoryview
+
+# Field numbers, with the wire type of a length-delimited field.
+_GRAPH_NODE, _GRAPH_LIBRARY, _GRAPH_VERSIONS = b"\x0a", b"\x12", b"\x22"
+_NODE_NAME, _NODE_OP, _NODE_INPUT, _NODE_DEVICE, _NODE_ATTR = (
+    b"\x0a",
+    b"\x12",
+    b"\x1a",
+    b"\x22",
+    b"\x2a",
+)
+_MAP_KEY, _MAP_VALUE, _ATTR_TENSOR, _TENSOR_CONTENT = b"\x0a", b"\x12", b"\x42", b"\x22"
+
+_LARGE_TENSOR_BYTES = 1 << 20
+_ONE_BYTE = [bytes([length]) for length in range(0x80)]
+HANDLE_ATTRS = ("_handle_dtypes", "_handle_shapes")
+
+
+def to_bytes(graph: Graph, strip_defaults: bool = False) -> bytes:
+    return b"".join(to_chunks(graph, strip_defaults))
+
+
+def to_text(graph: Graph, strip_defaults: bool = False) -> str:
+    from google.protobuf import text_format
+
+    proto = protos.message("GraphDef").FromString(to_bytes(graph, strip_defaults))
+    return text_format.MessageToString(proto)
+
+
+def write(graph: Graph, path: files.StrPath, strip_defaults: bool = False) -> None:
+    """Writes text where `path` ends in `.pbtxt`, and otherwise the binary form."""
+    if str(path).lower().endswith(".pbtxt"):
+        chunks: list[Chunk] = [to_text(graph, strip_defaults).encode()]
+    else:
+        chunks = to_chunks(graph, strip_defaults)
+    with files.replacing(path) as stream:
+        stream.writelines(chunks)
+
+
+def to_chunks(graph: Graph, strip_defaults: bool = False) -> list[Chunk]:
+    """The GraphDef in pieces, to be joined or written one after another."""
+    check_size(graph)
+    encoder = _Encoder(strip_defaults)
+    chunks: list[Chunk] = []
+    for node in graph.nodes.values():
+        inputs = [name if not port else f"{name}:{port}" for name, port in node.inputs]
+        encoded = encoder.node(node, inputs)
+        if isinstance(encoded, bytes):
+            chunks.append(_field(_GRAPH_NODE, encoded))
+        else:
+            chunks += _framed(_GRAPH_NODE, encoded)
+    if graph.functions or graph.gradient_functions or graph.registered_gradients:
+        chunks += _framed(_GRAPH_LIBRARY, [_library(graph, encoder)])
+    versions = protos.message("VersionDef")(**graph.versions._asdict())
+    chunks.append(_field(_GRAPH_VERSIONS, versions.SerializeToString()))
+    _refuse_above_limit(sum(map(len, chunks)), graph)
+    return chunks
+
+
+def check_size(graph: Graph) -> None:
+    """Refuses a graph whose constants are too large, before any of them is expanded."""
+    _refuse_above_limit(sum(size for size, _ in _constants(graph)), graph)
+
+
+def _constants(graph: Graph) -> list[tuple[int, Node]]:
+    return [
+        (value.values.nbytes if value.compact else value.nbytes, node)
+        for body in graph.bodies()
+        for node in body.nodes.values()
+        for value in node.attrs.values()
+        if type(value) is Tensor
+    ]
+
+
+def _refuse_above_limit(size: int, graph: Graph) -> None:
+    if size > limits.GRAPH_BYTES:
+        nodes = _constants(graph) or [(0, next(iter(graph.nodes.values())))]
+        largest, node = max(nodes, key=lambda pair: pair[0])
+        raise spec_error(
+            "graph-too-large",
+            f"the graph would take {files.human_size(size)}, but a GraphDef holds under 2 GiB; "
+            f"its largest constant is {quoted(node.name)}, at {files.human_size(largest)}",
+            "keep large weights in `variables`, load them with --weights, and `export` rather "
+            "than freeze. For one value repeated, use the op Fill or write `compact: true`.",
+            node.origin,
+        )
+
+
+def _varint(number: int) -> bytes:
+    if number < 0x80:
+        return _ONE_BYTE[number]
+    return bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+
+
+def _field(tag: bytes, payload: bytes) -> bytes:
+    size = len(payload)
+    return tag + (_ONE_BYTE[size] if size < 0x80 else _varint(size)) + payload
+
+
+def _framed(tag: bytes, chunks: list[Chunk]) -> list[Chunk]:
+    return [tag + _varint(sum(map(len, chunks))), *chunks]
+
+
+def attr_bytes(value: Any) -> bytes:
+    """A serialised AttrValue."""
+    proto = protos.message("AttrValue")()
+    attr_protos.write_attr(proto, value)
+    return proto.SerializeToString(deterministic=True)  # type: ignore[no-any-return]
+
+
+def same_attr(one: Any, other: Any) -> bool:
+    """Whether two attribute values are written alike; `==` would confuse 1, 1.0 and True."""
+    if type(one) is not type(other):
+        return False
+    if type(one) in (str, int, bool, DType, Shape):
+        return bool(one == other)
+    return one is other or attr_bytes(one) == attr_bytes(other)
+
+
+class _Encoder:
+    def __init__(self, strip_defaults: bool) -> None:
+        self._strip_defaults = strip_defaults
+        self._attrs: dict[tuple[str, type, Any], bytes] = {}
+
+    def node(self, node: Node, inputs: list[str]) -> bytes | list[Chunk]:
+        """A NodeDef: in pieces if it holds a large tensor."""
+        parts: list[Any] = [
+            _field(_NODE_NAME, node.name.encode()),
+            _field(_NODE_OP, node.op.encode()),
+        ]
+        for name in inputs:
+            parts.append(_field(_NODE_INPUT, name.encode()))
+        for name in node.after:
+            parts.append(_field(_NODE_INPUT, b"^" + name.encode()))
+        if node.device:
+            parts.append(_field(_NODE_DEVICE, node.device.encode()))
+        attrs, known, whole = node.attrs, self._attrs, True
+        for name in sorted(self._names(node) if self._strip_defaults else attrs):
+            value = attrs[name]
+            kind = type(value)
+            # 0.0 equals -0.0 and (1,) equals (True,), but they are written differently.
+            key = (name, kind, (value, repr(value)) if kind is float or kind is tuple else value)
+            encoded = known.get(key)
+            if encoded is None:
+                if kind is Tensor and attr_protos.is_packed(value) and _is_large(value):
+                    parts += _large_tensor_attr(name, value)
+                    whole = False
+                    continue
+                entry = _field(_MAP_KEY, name.encode()) + _field(_MAP_VALUE, attr_bytes(value))
+                encoded = known[key] = _field(_NODE_ATTR, entry)
+            parts.append(encoded)
+        return b"".join(parts) if whole else parts
+
+    @staticmethod
+    def _names(node: Node) -> Iterable[str]:
+        op = registry.find(node.op)
+        defaults = op.defaults if op else {}
+        return (
+            name
+            for name, value in node.attrs.items()
+            if name not in defaults or not same_attr(value, defaults[name])
+        )
+
+
+def _is_large(tensor: Tensor) -> bool:
+    return tensor.nbytes >= _LARGE_TENSOR_BYTES
+
+
+def _large_tensor_attr(name: str, tensor: Tensor) -> list[Chunk]:
+    header = protos.message("TensorProto")()
+    attr_protos.write_tensor(header, tensor, with_values=False)
+    content = np.ascontiguousarray(tensor.array()).reshape(-1).view(np.uint8).data
+    proto = [header.SerializeToString(), *_framed(_TENSOR_CONTENT, [content])]
+    value = _framed(_MAP_VALUE, _framed(_ATTR_TENSOR, proto))
+    return _framed(_NODE_ATTR, [_field(_MAP_KEY, name.encode()), *value])
+
+
+def _library(graph: Graph, encoder: _Encoder) -> bytes:
+    library = protos.message("FunctionDefLibrary")()
+    for name in sorted(graph.functions):
+        _write_function(library.function.add(), graph.functions[name], graph, encoder)
+    for name, gradient in sorted(graph.gradient_functions.items()):
+        library.gradient.add(function_name=name, gradient_func=gradient)
+    for name, op in sorted(graph.registered_gradients.items()):
+        library.registered_gradients.add(gradient_func=name, registered_op_type=op)
+    return library.SerializeToString(deterministic=True)  # type: ignore[no-any-return]
+
+
+def _write_function(proto: Any, function: Function, graph: Graph, encoder: _Encoder) -> None:
+    args = set(function.args)
+
+    def tensor_name(ref: Ref) -> str:
+        """Inside a function, a tensor is `node:output:index`, and an argument is its name."""
+        if ref.node in args:
+            return ref.node
+        node = function.nodes[ref.node]
+        if node.op in graph.functions:
+            return f"{ref.node}:{graph.functions[node.op].results[ref.port].name}:0"
+        ports = registry.get(node.op).output_ports(node.attrs)
+        name = next(name for name, span in ports.items() if ref.port in span)
+        return f"{ref.node}:{name}:{ref.port - ports[name].start}"
+
+    _write_signature(proto, function)
+    for node in function.nodes.values():
+        if node.name not in args:
+            encoded = encoder.node(node, [tensor_name(ref) for ref in node.inputs])
+            whole = encoded if isinstance(encoded, bytes) else b"".join(encoded)
+            proto.node_def.add().MergeFromString(whole)
+    proto.ret.update({result.name: tensor_name(result.ref) for result in function.results})
+    proto.control_ret.update(function.control)
+    for name, value in function.attrs.items():
+        attr_protos.write_attr(proto.attr[name], value)
+
+
+def _write_signature(proto: Any, function: Function) -> None:
+    def add(args: Any, name: str, dtype: DType | AttrVariable) -> Any:
+        if isinstance(dtype, AttrVariable):
+            return args.add(name=name, type_attr=dtype.name)
+        return args.add(name=name, type=dtype.base.number, is_ref=dtype.is_reference)
+
+    signature = proto.signature
+    signature.name, signature.is_stateful = function.name, function.stateful
+    for index, name in enumerate(function.args):
+        attrs = function.nodes[name].attrs
+        arg = add(signature.input_arg, name, attrs["dtype"])
+        for dtype, shape in zip(*(attrs.get(key, ()) for key in HANDLE_ATTRS), strict=False):
+            attr_protos.write_shape(arg.handle_data.add(dtype=dtype.number).shape, shape.dims)
+        for key in attrs.keys() - {"dtype", "shape", *HANDLE_ATTRS}:
+            attr_protos.write_attr(proto.arg_attr[index].attr[key], attrs[key])
+        if name in function.resource_ids:
+            proto.resource_arg_unique_id[index] = function.resource_ids[name]
+    for result in function.results:
+        add(signature.output_arg, result.name, result.dtype)
+    signature.control_output.extend(function.control)
+    for name, declaration in function.generics.items():
+        attr_protos.write_declaration(signature.attr.add(), name, declaration)

@@ -1,0 +1,118 @@
+"""Finding and opening TensorFlow's shared library, without importing its Python package."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from graphdsl.diagnostics import spec_error
+
+_LIBRARY_NAMES = ("libtensorflow_cc.so.2", "libtensorflow_cc.2.dylib")
+_GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
+_loading = threading.RLock()
+
+
+def set_logging(verbose: bool) -> None:
+    """Takes effect only before the library is opened."""
+    if verbose:
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "0"
+    else:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+def package_folder() -> Path | None:
+    spec = importlib.util.find_spec("tensorflow")
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def library_path() -> Path | None:
+    folder = package_folder()
+    paths = [folder / name for name in _LIBRARY_NAMES] if folder else []
+    return next((path for path in paths if path.exists()), None)
+
+
+def may_have_accelerator() -> bool:
+    """A quick look that errs towards yes, so that machines without one never pay for the search."""
+    folder = package_folder()
+    has_plugins = folder is not None and (folder.parent / "tensorflow-plugins").is_dir()
+    return has_plugins or any(Path(name).exists() for name in _GPU_DEVICE_FILES)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """TensorFlow writes some lines while it loads, before it has read its log level."""
+    with _loading:
+        set_logging(verbose=False)
+        try:
+            saved = os.dup(2) if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "0" else None
+        except OSError:
+            saved = None
+        try:
+            if saved is not None:
+                with Path(os.devnull).open("wb") as nowhere:
+                    os.dup2(nowhere.fileno(), 2)
+            yield
+        finally:
+            if saved is not None:
+                os.dup2(saved, 2)
+                os.close(saved)
+
+
+def import_tensorflow() -> Any:
+    """The Python package, which takes seconds to import."""
+    if "tensorflow" in sys.modules:
+        return sys.modules["tensorflow"]
+    with _quietly():
+        return importlib.import_module("tensorflow")
+
+
+def open_library() -> ctypes.CDLL:
+    path = library_path()
+    try:
+        if path is not None:
+            with _quietly():
+                return ctypes.CDLL(str(path))
+        import_tensorflow()
+        extension = importlib.import_module("tensorflow.python.client._pywrap_tf_session")
+        file = Path(extension.__file__ or "")
+        # A Windows DLL does not pass on the symbols of the libraries that it links to.
+        common = file.parent.parent / "_pywrap_tensorflow_common.dll"
+        return ctypes.CDLL(str(common if common.exists() else file))
+    except (ImportError, OSError) as error:
+        message = f"cannot load TensorFlow: {error}"
+        raise spec_error("no-tensorflow", message, "pip install tensorflow") from None
+
+
+def start_opening() -> None:
+    """Opens the library on another thread while the caller goes on.
+
+    The system's loader is locked meanwhile, so import extension modules before calling this.
+    Standard error is muted too, so call `finish_opening` before writing to it.
+    """
+    path = library_path()
+    if path is None or sys.platform == "win32":
+        return
+    # Unlike ctypes.CDLL, a call through ctypes lets other Python threads run.
+    dlopen = ctypes.CDLL(None).dlopen
+    begun = threading.Event()
+
+    def load() -> None:
+        with _quietly():
+            begun.set()
+            dlopen(os.fsencode(path), os.RTLD_NOW)
+
+    threading.Thread(target=load).start()
+    begun.wait()
+
+
+def finish_opening() -> None:
+    with _loading:
+        pass

@@ -1,0 +1,188 @@
+"""A TensorFlow session over a GraphDef. Feeds are taken as they are: `running` checks them."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple, Self
+
+from graphdsl import protos
+from graphdsl.dtypes import DType
+from graphdsl.engine import capi, loader, tensors
+from graphdsl.engine.capi import Output, TensorFlowError, tf
+from graphdsl.ir import Array, Ref
+
+
+class Options(NamedTuple):
+    gpu: bool = False
+    xla: bool = False
+    inline: bool = False  # run ops on the caller's thread, which is quickest for small graphs
+    target: str = ""
+    timeout_ms: int = 0
+
+
+class Session:
+    """Thread-safe. Variables and tables live as long as it does."""
+
+    def __init__(self, graph: int, session: int) -> None:
+        self._graph, self._session = graph, session
+        self._running: list[None] = []  # one item for each call in flight
+        self._closed = False
+        self._delete = weakref.finalize(self, _delete, graph, session)
+        self._delete.atexit = False
+
+    @classmethod
+    def open(cls, graph_def: bytes, options: Options) -> Self:
+        graph = capi.new_graph(graph_def)
+        try:
+            with _session_options(options) as pointer:
+                return cls(graph, capi.call(tf.TF_NewSession, graph, pointer))
+        except BaseException:
+            tf.TF_DeleteGraph(graph)
+            raise
+
+    @classmethod
+    def load_saved_model(
+        cls, folder: os.PathLike[str], tags: Sequence[str], options: Options
+    ) -> Self:
+        """Through TensorFlow Serving's loader, which restores variables and runs the init op."""
+        graph = tf.TF_NewGraph()
+        names = (ctypes.c_char_p * len(tags))(*(tag.encode() for tag in tags))
+        try:
+            tf.TF_SetRequireShapeInferenceFns(graph, False)
+            with _session_options(options) as pointer:
+                args = (pointer, None, os.fsencode(folder), names, len(tags), graph, None)
+                return cls(graph, capi.call(tf.TF_LoadSessionFromSavedModel, *args))
+        except BaseException:
+            tf.TF_DeleteGraph(graph)
+            raise
+
+    def prepare(
+        self,
+        feeds: Sequence[tuple[Ref, DType]],
+        fetches: Sequence[Ref],
+        targets: Sequence[str] = (),
+    ) -> Call:
+        self._enter()
+        try:
+            return Call(self, feeds, fetches, targets)
+        finally:
+            self._running.pop()
+
+    def close(self) -> None:
+        """Cancels the calls in flight, waits for them to return, and frees everything."""
+        if not self._closed:
+            self._closed = True
+            if self._running:
+                capi.call(tf.TF_CloseSession, self._session)
+            while self._running:
+                threading.Event().wait(0.001)
+            self._delete()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _enter(self) -> None:
+        # Announced before the test, so that `close` either sees this call or is seen by it.
+        self._running.append(None)
+        if self._closed:
+            self._running.pop()
+            raise TensorFlowError("FAILED_PRECONDITION", "the session is closed")
+
+    def _oper(self, name: str) -> int:
+        oper: int | None = tf.TF_GraphOperationByName(self._graph, name.encode())
+        if not oper:
+            raise TensorFlowError("NOT_FOUND", f"the graph has no node called {name}")
+        return oper
+
+    def _outputs(self, refs: Sequence[Ref]) -> Any:
+        outputs = [Output(self._oper(ref.node), ref.port) for ref in refs]
+        for ref, output in zip(refs, outputs, strict=True):
+            if not 0 <= ref.port < tf.TF_OperationNumOutputs(output.oper):
+                raise TensorFlowError("NOT_FOUND", f"the graph has no tensor called {ref}")
+        return (Output * len(refs))(*outputs)
+
+
+class Call:
+    """One choice of feeds, fetches and targets, looked up once and run many times."""
+
+    def __init__(
+        self,
+        session: Session,
+        feeds: Sequence[tuple[Ref, DType]],
+        fetches: Sequence[Ref],
+        targets: Sequence[str],
+    ) -> None:
+        self._owner = session
+        self._dtypes = [dtype.base for _, dtype in feeds]
+        self._feeds = session._outputs([ref for ref, _ in feeds])
+        self._fetches = session._outputs(fetches)
+        self._targets = (ctypes.c_void_p * len(targets))(*map(session._oper, targets))
+        self._fed = ctypes.c_void_p * len(feeds)
+        self._fetched = ctypes.c_void_p * len(fetches)
+
+    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+        """Each array must already have its feed's NumPy dtype; strings are `bytes` objects."""
+        owner, fed, fetched = self._owner, [], self._fetched()
+        owner._enter()
+        try:
+            for array, dtype in zip(arrays, self._dtypes, strict=True):
+                fed.append(tensors.to_tensor(array, dtype))
+            status = capi.status()
+            tf.TF_SessionRun(
+                owner._session, None,
+                self._feeds, self._fed(*fed), len(fed),
+                self._fetches, fetched, len(fetched),
+                self._targets, len(self._targets),
+                None, status,
+            )  # fmt: skip
+            capi.raise_status(status)
+            return [tensors.from_tensor(tensor) for tensor in fetched]
+        finally:
+            owner._running.pop()
+            for tensor, dtype in zip(fed, self._dtypes, strict=False):
+                tensors.release(tensor, dtype)
+
+
+def _delete(graph: int, session: int) -> None:
+    with capi.owned(tf.TF_NewStatus(), tf.TF_DeleteStatus) as ignored:
+        tf.TF_CloseSession(session, ignored)
+        tf.TF_DeleteSession(session, ignored)
+    tf.TF_DeleteGraph(graph)
+
+
+def _session_options(options: Options) -> Any:
+    config = protos.message("ConfigProto")()
+    config.allow_soft_placement = True
+    config.operation_timeout_in_ms = options.timeout_ms
+    config.gpu_options.allow_growth = True
+    if not options.target:
+        # Otherwise one node without a kernel fails every call, even those that do not need it.
+        config.graph_options.place_pruned_graph = True
+        if not options.gpu:
+            config.device_count["GPU"] = 0
+        if options.inline:
+            config.inter_op_parallelism_threads = -1
+    if options.xla:
+        config.graph_options.optimizer_options.global_jit_level = "ON_1"
+        config.graph_options.optimizer_options.cpu_global_jit = True
+    data = config.SerializeToString()
+    pointer = tf.TF_NewSessionOptions()
+    tf.TF_SetTarget(pointer, options.target.encode())
+    capi.call(tf.TF_SetConfig, pointer, data, len(data))
+    return capi.owned(pointer, tf.TF_DeleteSessionOptions)
+
+
+@cache
+def has_gpu() -> bool:
+    if not loader.may_have_accelerator():
+        return False
+    # The Python package loads the CUDA libraries and device plug-ins in TensorFlow's own way.
+    return bool(loader.import_tensorflow().config.list_physical_devices("GPU"))

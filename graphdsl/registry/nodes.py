@@ -1,0 +1,42 @@
+"""What the registry says about one node of a graph."""
+
+from __future__ import annotations
+
+from graphdsl.diagnostics import Origin
+from graphdsl.dtypes import DType
+from graphdsl.ir import AttrVariable, Graph, Node, Ref
+from graphdsl.registry.lookup import find, get
+
+
+def output_types(node: Node, graph: Graph | None = None) -> tuple[DType, ...]:
+    """The dtype of each output. `graph` is needed where the op is one of its functions."""
+    if graph is not None and node.op in graph.functions:
+        found = (result.dtype for result in graph.functions[node.op].results)
+        return tuple(node.attrs[d.name] if isinstance(d, AttrVariable) else d for d in found)
+    return tuple(dtype for arg in get(node.op).outputs for dtype in arg.dtypes(node.attrs))
+
+
+def tensor_type(graph: Graph, ref: Ref) -> DType:
+    return output_types(graph.nodes[ref.node], graph)[ref.port].base
+
+
+def named_inputs(node: Node) -> dict[str, tuple[Ref, ...]]:
+    """A node's inputs under the OpDef's names. An input that is not a list has one item."""
+    ports = get(node.op).input_ports(node.attrs)
+    return {name: node.inputs[span.start : span.stop] for name, span in ports.items()}
+
+
+def field_origin(node: Node, name: str) -> Origin:
+    """Where the input or attribute that the OpDef calls `name` was written, or else the node."""
+    op = find(node.op)
+    return node.origin.at((op.spelling(name) if op else name, name))
+
+
+def is_stateful(node: Node, graph: Graph) -> bool:
+    """Whether TensorFlow marks the op stateful, it writes to a reference, or its functions do."""
+    if node.op in graph.functions:
+        return graph.functions[node.op].stateful
+    op = find(node.op)
+    if op is None or op.stateful or any(arg.by_reference for arg in op.inputs):
+        return True
+    return any(graph.functions[f].stateful for f in node.functions() if f in graph.functions)

@@ -1,0 +1,1 @@
+"""Graph to Graph: device lowering, gradients, freezing and pruning."""

@@ -1,0 +1,36 @@
+import os
+
+import pytest
+
+# Tests judge by TensorFlow's plain kernels: oneDNN runs a few things that they refuse.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+
+from hypothesis import settings
+
+from tests import support
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tf():
+    """Stock TensorFlow, the independent witness. Importing it takes seconds."""
+    import tensorflow
+
+    return tensorflow
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if not support.CORPUS.is_dir():
+        pytest.skip("the corpus of public graphs is absent; set GRAPHDSL_CORPUS")
+    return support.CORPUS
+
+
+def pytest_runtest_setup(item):
+    from graphdsl.engine.session import has_gpu
+
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("there is no GPU")
