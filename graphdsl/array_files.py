@@ -18,7 +18,7 @@ SUFFIXES = (".npy", ".npz", ".safetensors", ".json")
 
 # NumPy's format has no name for bfloat16 and its kin, and drops the NULs that end a string.
 # Such an array is stored as a record, whose field names say what it holds.
-_STRING_FIELDS = ("string", "length")
+_STRING_FIELDS = ["string", "length"]
 
 
 def read_arrays(path: Path) -> dict[str, Any]:
@@ -87,7 +87,7 @@ def _restored(array: Any) -> Any:
     if not isinstance(array, np.ndarray):
         return array
     array = np.asarray(array)
-    fields = array.dtype.names or ()
+    fields = list(array.dtype.names or ())
     if fields == _STRING_FIELDS:
         items = [bytes(text).ljust(length, b"\0") for text, length in array.reshape(-1)]
         return np.array(items, object).reshape(array.shape)

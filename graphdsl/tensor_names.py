@@ -16,7 +16,7 @@ T = TypeVar("T")
 class Reference(NamedTuple):
     owner: str
     output: str | None = None
-    index: int | None = None
+    item: int | None = None
 
 
 def parse(text: str, exists: Callable[[str], bool]) -> list[Reference]:

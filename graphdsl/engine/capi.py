@@ -75,7 +75,25 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "TF_SessionRun": (None, _P, _P, _P, _P, c_int, _P, _P, c_int, _P, c_int, _P, _P),
 }
 
-_CODES = ["OK", "CANCELLED", "UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "NOT_FOUND", "ALREADY_EXISTS", "PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION", "ABORTED", "OUT_OF_RANGE", "UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS", "UNAUTHENTICATED"]
+_CODES = [
+    "OK",
+    "CANCELLED",
+    "UNKNOWN",
+    "INVALID_ARGUMENT",
+    "DEADLINE_EXCEEDED",
+    "NOT_FOUND",
+    "ALREADY_EXISTS",
+    "PERMISSION_DENIED",
+    "RESOURCE_EXHAUSTED",
+    "FAILED_PRECONDITION",
+    "ABORTED",
+    "OUT_OF_RANGE",
+    "UNIMPLEMENTED",
+    "INTERNAL",
+    "UNAVAILABLE",
+    "DATA_LOSS",
+    "UNAUTHENTICATED",
+]
 
 
 class TensorFlowError(Exception):
@@ -154,7 +172,7 @@ def owned(pointer: Any, delete: Any) -> Iterator[Any]:
 
 def borrow(data: bytes) -> Buffer:
     """A TF_Buffer over `data`, which the caller keeps alive."""
-    return Buffer(ctypes.cast(data, c_void_p), len(data), None)
+    return Buffer(ctypes.cast(c_char_p(data), c_void_p), len(data), None)
 
 
 def _take(buffer: Any) -> bytes:

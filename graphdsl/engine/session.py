@@ -130,7 +130,8 @@ class Call:
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         """Each array must already have its feed's NumPy dtype; strings are `bytes` objects."""
-        owner, fed, fetched = self._owner, [], self._fetched()
+        fetched: Any = self._fetched()
+        owner, fed = self._owner, []
         owner._enter()
         try:
             for array, dtype in zip(arrays, self._dtypes, strict=True):

@@ -18,7 +18,7 @@ def op_from_proto(proto: Any) -> Op:
     def arg(item: Any) -> Arg:
         dtype = dtypes.by_number(item.type) if item.type else None
         attrs = (item.type_attr, item.number_attr, item.type_list_attr)
-        return Arg(item.name, dtype, *attrs, by_reference=item.is_ref)  # type: ignore[misc]
+        return Arg(item.name, dtype, *attrs, by_reference=item.is_ref)
 
     return Op(
         proto.name,

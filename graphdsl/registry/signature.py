@@ -25,7 +25,7 @@ class Arg(NamedTuple):
     def is_list(self) -> bool:
         return bool(self.count_attr or self.types_attr)
 
-    def count(self, attrs: Attrs) -> int:  # type: ignore[override]
+    def length(self, attrs: Attrs) -> int:
         if self.types_attr:
             return len(attrs[self.types_attr])
         return int(attrs[self.count_attr]) if self.count_attr else 1
@@ -34,7 +34,7 @@ class Arg(NamedTuple):
         if self.types_attr:
             found = tuple(attrs[self.types_attr])
         else:
-            found = (self.dtype or attrs[self.type_attr],) * self.count(attrs)
+            found = (self.dtype or attrs[self.type_attr],) * self.length(attrs)
         return tuple(dtype.reference for dtype in found) if self.by_reference else found
 
 
@@ -87,6 +87,6 @@ class Op:
 def _ports(args: tuple[Arg, ...], attrs: Attrs) -> dict[str, range]:
     ports, start = {}, 0
     for arg in args:
-        ports[arg.name] = range(start, start + arg.count(attrs))
+        ports[arg.name] = range(start, start + arg.length(attrs))
         start = ports[arg.name].stop
     return ports
