@@ -1,0 +1,25 @@
+"""Reading a TensorFlow checkpoint without a graph."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Container
+from pathlib import Path
+
+from graphdsl.engine import capi, tensors
+from graphdsl.engine.capi import tf
+from graphdsl.ir import Array, as_bytes, as_text
+
+
+def read_checkpoint(prefix: Path, wanted: Container[str]) -> dict[str, Array | None]:
+    """Every name in the checkpoint, with its value if it is wanted. Raises TensorFlowError."""
+    # Absolute, so that TensorFlow cannot take the path for a URL.
+    opened = capi.call(tf.TF_NewCheckpointReader, os.fsencode(prefix.absolute()))
+    with capi.owned(opened, tf.TF_DeleteCheckpointReader) as reader:
+        count = tf.TF_CheckpointReaderSize(reader)
+        names = sorted(as_text(tf.TF_CheckpointReaderGetVariable(reader, i)) for i in range(count))
+        return {name: _read(reader, name) if name in wanted else None for name in names}
+
+
+def _read(reader: int, name: str) -> Array:
+    return tensors.from_tensor(capi.call(tf.TF_CheckpointReaderGetTensor, reader, as_bytes(name)))
