@@ -1,0 +1,111 @@
+"""What kind of file this is, from its first bytes."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from pathlib import Path
+
+from graphdsl import files
+from graphdsl.diagnostics import SpecError, file_origin, spec_error
+
+_HEAD_BYTES = 1 << 16
+_CONTROL = re.compile(rb"[\x00-\x08\x0b\x0e-\x1f]")
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_FIRST_PROTO_TAGS = b"\x08\x0a\x12\x18\x22\x2a"
+
+# `versions: {producer: 3}` opens a spec as well as a text GraphDef, so what follows it decides.
+_PREAMBLE = re.compile(r"(?:\s+|#[^\n]*|versions:\s*\{[^{}]*\}|version:\s*\d+)*+")
+_TEXT_MESSAGES = {
+    "GraphDef": re.compile(
+        r"(?:node|library|versions|debug_info)\s*[{<]"
+        r"|node:\s*\[?\s*[{<]\s*name\s*:\s*[\"']|library:\s*[{<]"
+    ),
+    "SavedModel": re.compile(r"saved_model_schema_version\s*:|meta_graphs\s*:?\s*[{<]"),
+    "MetaGraphDef": re.compile(r"(?:meta_info_def|graph_def)\s*:?\s*[{<]"),
+}
+
+ACCEPTED = "give a spec, a GraphDef (.pb or .pbtxt) or a SavedModel folder"
+_WEIGHTS = "give the model itself, and pass these values with --weights"
+_UNPACK = "unpack it, and give the graph or the SavedModel folder inside"
+_KERAS = 'load it in Keras and write a SavedModel with model.export("folder")'
+_CHECKPOINT = (
+    "a TensorFlow checkpoint, which holds values and no graph",
+    "give the .meta file beside it, if there is one, or pass its prefix to a spec with --weights",
+)
+_FOREIGN = [
+    (
+        rb"version https://git-lfs\.",
+        "a Git LFS pointer, not the model that it stands for",
+        "fetch the real file with `git lfs pull`",
+    ),
+    (
+        rb"(?i)\s*<(!doctype html|html|\?xml)",
+        "a web page, not a model",
+        "download the raw file rather than the page that shows it",
+    ),
+    (rb"....TFL3", "a TensorFlow Lite model", "give the model that it was converted from"),
+    (rb"\x89HDF\r\n", "an HDF5 file, such as a Keras .h5 model", _KERAS),
+    (rb"PK\x03\x04.{26}(metadata|config)\.json", "a Keras archive", _KERAS),
+    (rb"PK\x03\x04.{26}[ -~]*data\.pkl", "a PyTorch model", ACCEPTED),
+    (rb"PK\x03\x04.{26}[ -~]*\.npy|\x93NUMPY", "a file of NumPy arrays, with no graph", _WEIGHTS),
+    (rb'....\x00{4}\{"', "a safetensors file, which holds values and no graph", _WEIGHTS),
+    (rb"PK\x03\x04", "a zip archive", _UNPACK),
+    (rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar[\x00 ]", "an archive", _UNPACK),
+    (rb"\x80[\x02-\x05]", "a pickle, which is never read", ACCEPTED),
+    (rb"GGUF", "a GGUF model", ACCEPTED),
+    (rb"model_checkpoint_path:", *_CHECKPOINT),
+    (
+        rb'\s*\{.{0,2000}"(modelTopology|weightsManifest)"\s*:',
+        "a TensorFlow.js model",
+        "give the model that it was converted from",
+    ),
+]
+
+
+def is_spec(path: files.StrPath) -> bool:
+    """False for what `read_model` should be given. Raises SpecError for what is neither."""
+    path = Path(path)
+    try:
+        if path.is_dir():
+            return False
+        if not path.is_file():
+            if not path.exists() and Path(f"{path}.index").is_file():
+                raise wrong_kind(path, *_CHECKPOINT)
+            # A pipe can be read only once, and the reader of specs reports a missing file.
+            return True
+        with path.open("rb") as stream:
+            head = stream.read(_HEAD_BYTES)
+    except (OSError, ValueError):
+        return True
+    for pattern, kind, hint in _FOREIGN:
+        if re.match(pattern, head, re.DOTALL):
+            raise wrong_kind(path, kind, hint)
+    if re.search(r"\.(index|data-\d+-of-\d+)$", path.name) and not is_text(head):
+        raise wrong_kind(path, *_CHECKPOINT)
+    if not head and path.suffix == ".pb":
+        raise wrong_kind(path, "an empty file", "its download or its export may have failed")
+    if is_text(head):
+        return text_message(head) is None
+    # A stray control character in a spec is best reported with its line.
+    return head[0] not in _FIRST_PROTO_TAGS and path.suffix.lower() in (".yaml", ".yml", ".json")
+
+
+def is_text(data: bytes) -> bool:
+    return data.startswith(_WIDE_MARKS) or not _CONTROL.search(data, 0, _HEAD_BYTES)
+
+
+def as_text(data: bytes) -> str:
+    return data.decode("utf-16" if data.startswith(_WIDE_MARKS) else "utf-8-sig", "replace")
+
+
+def text_message(data: bytes) -> str | None:
+    """The protocol buffer message of which this is the text form, if it is one."""
+    text = as_text(data[:_HEAD_BYTES])
+    preamble = _PREAMBLE.match(text)
+    start = preamble.end() if preamble else 0
+    return next((name for name, form in _TEXT_MESSAGES.items() if form.match(text, start)), None)
+
+
+def wrong_kind(path: Path, kind: str, hint: str) -> SpecError:
+    return spec_error("wrong-kind-of-file", f"this is {kind}", hint, file_origin(path))

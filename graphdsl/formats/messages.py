@@ -1,0 +1,106 @@
+"""Parsing a file into a GraphDef, a MetaGraphDef or a SavedModel, whichever it holds."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from graphdsl import files, limits, protos
+from graphdsl.diagnostics import Origin, Span, SpecError, file_origin, spec_error
+from graphdsl.formats import kinds
+
+_ONNX_GRAPH_FIELD = 7
+
+
+def read_message(path: Path) -> Any:
+    data = files.read_bytes(path, limits.GRAPH_BYTES)
+    if kinds.is_text(data) and (name := kinds.text_message(data)):
+        return _from_text(protos.message(name)(), kinds.as_text(data), path)
+    # The binary form does not name its type, and one message often parses as another.
+    for name in ("GraphDef", "SavedModel", "MetaGraphDef"):
+        try:
+            message = protos.message(name).FromString(data)
+        except DecodeError:
+            continue
+        if _is_plausible(message):
+            return message
+    raise _unreadable(data, path)
+
+
+def _is_plausible(message: Any) -> bool:
+    kind = message.DESCRIPTOR.name
+    if kind == "SavedModel":
+        return bool(message.meta_graphs) and all(map(_is_plausible, message.meta_graphs))
+    if kind == "MetaGraphDef":
+        return bool(message.HasField("graph_def")) and _is_plausible(message.graph_def)
+    names = [node.op for node in message.node[:8]]
+    names += [function.signature.name for function in message.library.function[:8]]
+    if not names:
+        return bool(message.versions.producer)
+    return all(name and name.isprintable() for name in names)
+
+
+class _Position(NamedTuple):
+    span: Span
+
+    def locate(self, path: object, key: bool) -> Span:
+        return self.span
+
+
+def _from_text(message: Any, text: str, path: Path) -> Any:
+    from google.protobuf import text_format
+
+    try:
+        # Merge, unlike Parse, lets a field be written twice, as TensorFlow's own reader does.
+        return text_format.Merge(text, message)
+    except RecursionError:
+        raise spec_error("limit", "the text is nested too deep", None, file_origin(path)) from None
+    except text_format.ParseError as error:
+        line, column = error.GetLine() or 0, error.GetColumn() or 0
+        shown = text.split("\n")[line - 1].rstrip("\r") if line else ""
+        reason = re.sub(r"(?s)^\d+:\d+ : ('.*': )?", "", str(error))[:200].rstrip(".")
+        raise spec_error(
+            "invalid-graph",
+            f"this text {message.DESCRIPTOR.name} cannot be read: {reason[:1].lower()}{reason[1:]}",
+            "the file may have been cut off" if text.count("{") > text.count("}") else None,
+            Origin(_Position(Span(str(path), line, column, 1, shown))),
+        ) from None
+
+
+def _unreadable(data: bytes, path: Path) -> SpecError:
+    fields, missing = _outline(data)
+    if data[:1] == b"\x08" and _ONNX_GRAPH_FIELD in fields:
+        return kinds.wrong_kind(path, "an ONNX model", "give the model that it was converted from")
+    if missing and not kinds.is_text(data) and data[0] in b"\x08\x0a\x12":
+        message = f"the file is cut off: at least {files.human_size(missing)} should follow"
+        return spec_error("invalid-graph", message, "download or copy it again", file_origin(path))
+    return kinds.wrong_kind(path, "not a TensorFlow graph, or a damaged one", kinds.ACCEPTED)
+
+
+def _outline(data: bytes) -> tuple[set[int], int]:
+    """The numbers of a message's own fields, and how far the last one runs past the end."""
+    fields: set[int] = set()
+    position = 0
+
+    def varint() -> int:
+        nonlocal position
+        value = 0
+        for shift in range(0, 70, 7):
+            position += 1
+            byte = data[position - 1] if position <= len(data) else 0
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                break
+        return value
+
+    while position < len(data):
+        number, wire_type = divmod(varint(), 8)
+        if wire_type not in (0, 2) or not 0 < number < 32:
+            return fields, 0
+        fields.add(number)
+        length = varint()
+        position += length if wire_type else 0
+    return fields, position - len(data)

@@ -1,0 +1,143 @@
+"""What a MetaGraphDef adds to its graph: signatures, assets, a checkpoint and an init op."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from graphdsl import attr_protos, dtypes, protos, registry
+from graphdsl.decode import parse_ref
+from graphdsl.diagnostics import Mistake, quoted
+from graphdsl.formats.defaults import declared_dims
+from graphdsl.ir import Graph, Ref, Shape, Tensor, upstream
+from graphdsl.model import Input, Model, Signature, Startup
+
+VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
+_INIT_SIGNATURE = "__saved_model_init_op"
+_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
+
+
+def choose(saved_model: Any) -> Any:
+    """The MetaGraphDef that is meant for serving, or else the first."""
+    if not saved_model.meta_graphs:
+        return protos.message("MetaGraphDef")()
+
+    def rank(meta: Any) -> tuple[bool, bool]:
+        tags = set(meta.meta_info_def.tags)
+        return tags != {"serve"}, "serve" not in tags
+
+    return min(saved_model.meta_graphs, key=rank)
+
+
+def describe(model: Model, meta: Any, checkpoint: Path, assets: Path) -> None:
+    """Fills in a model that so far has only its graph."""
+    graph = model.graph
+    for name in sorted(meta.signature_def):
+        if not name.startswith("__saved_model_"):
+            model.signatures[name] = _signature(graph, name, meta.signature_def[name])
+    if model.signatures:
+        first = model.signatures.get("serving_default") or next(iter(model.signatures.values()))
+        model.inputs, model.outputs = dict(first.inputs), dict(first.outputs)
+    for item in _asset_files(meta):
+        _add_asset(model, item, assets)
+    model.initializers = [_tensor(graph, name, "the init op").node for name in _init_ops(meta)]
+    saver = meta.saver_def
+    if saver.restore_op_name and (has_values(checkpoint) or _needs_values(model)):
+        path = {_tensor(graph, saver.filename_tensor_name, "the saver"): os.fsencode(checkpoint)}
+        model.startup.append(Startup(_tensor(graph, saver.restore_op_name, "the saver").node, path))
+    model.startup += [Startup(name, {}) for name in model.initializers]
+
+
+def has_values(checkpoint: Path) -> bool:
+    return Path(f"{checkpoint}.index").is_file()
+
+
+def _needs_values(model: Model) -> bool:
+    """If so, restoring from a missing checkpoint gives the failure that names the real cause."""
+    nodes = model.graph.nodes
+    roots = (ref.node for item in model.signatures.values() for ref in item.outputs.values())
+    needed = upstream(nodes, roots) - upstream(nodes, model.initializers)
+    return any(nodes[name].op in VARIABLE_OPS for name in needed)
+
+
+def _signature(graph: Graph, name: str, proto: Any) -> Signature:
+    owner, inputs = f"the signature {quoted(name)}", {}
+    for key, info in _tensors(proto.inputs):
+        ref = _tensor(graph, info.name, owner)
+        node = graph.nodes[ref.node]
+        dims = attr_protos.read_shape(info.tensor_shape) if info.HasField("tensor_shape") else None
+        dtype = attr_protos.read_dtype(info.dtype).base
+        if dtype is dtypes.INVALID and registry.find(node.op):
+            dtype = registry.tensor_type(graph, ref)
+        optional = node.op == "PlaceholderWithDefault"
+        if key in proto.defaults and node.op == "Placeholder":
+            _give_default(graph, ref.node, attr_protos.read_tensor(proto.defaults[key]))
+            optional = True
+        inputs[key] = Input(ref, dtype, declared_dims(dims, graph), optional)
+    outputs = {key: _tensor(graph, info.name, owner) for key, info in _tensors(proto.outputs)}
+    return Signature(inputs, outputs)
+
+
+def _tensors(infos: Any) -> Iterator[tuple[str, Any]]:
+    """A signature's tensors by key. A sparse or ragged one gives its parts, as `key/part`."""
+    pending = sorted(infos.items(), key=lambda pair: pair[0], reverse=True)
+    while pending:
+        key, info = pending.pop()
+        if info.HasField("composite_tensor"):
+            parts = enumerate(info.composite_tensor.components)
+            pending += reversed([(f"{key}/{index}", part) for index, part in parts])
+        elif info.HasField("coo_sparse"):
+            for part in ("indices", "values", "dense_shape"):
+                name = getattr(info.coo_sparse, f"{part}_tensor_name")
+                yield f"{key}/{part}", type(info)(name=name)
+        else:
+            yield key, info
+
+
+def _tensor(graph: Graph, name: str, owner: str) -> Ref:
+    ref = parse_ref(name)
+    if ref.node not in graph.nodes:
+        raise Mistake("invalid-graph", f"{owner} names {quoted(name)}, which is not in the graph")
+    return ref
+
+
+def _give_default(graph: Graph, name: str, value: Tensor) -> None:
+    node, held = graph.nodes[name], f"{name}/default"
+    while held in graph.nodes:
+        held += "_"
+    attrs = {"dtype": value.dtype, "value": value}
+    graph.nodes[held] = replace(node, name=held, op="Const", attrs=attrs)
+    shape = node.attrs.get("shape", Shape(None))
+    attrs = {"dtype": value.dtype, "shape": shape}
+    graph.nodes[name] = replace(node, op="PlaceholderWithDefault", inputs=(Ref(held),), attrs=attrs)
+
+
+def _asset_files(meta: Any) -> list[Any]:
+    if meta.asset_file_def or "saved_model_assets" not in meta.collection_def:
+        return list(meta.asset_file_def)
+    packed = meta.collection_def["saved_model_assets"].any_list.value
+    return [protos.message("AssetFileDef").FromString(item.value) for item in packed]
+
+
+def _add_asset(model: Model, item: Any, folder: Path) -> None:
+    """TensorFlow's loader feeds an asset's path; here it is a constant, as it is in a spec."""
+    inside = PurePosixPath(item.filename)
+    if inside.is_absolute() or ".." in inside.parts or not inside.parts:
+        message = f"the asset {quoted(item.filename)} lies outside the model's assets folder"
+        raise Mistake("invalid-graph", message)
+    name = _tensor(model.graph, item.tensor_info.name, "an asset").node
+    path = model.assets[name] = folder / inside
+    attrs = {"dtype": dtypes.STRING, "value": Tensor.of(os.fsencode(path), dtypes.STRING)}
+    model.graph.nodes[name] = replace(model.graph.nodes[name], op="Const", inputs=(), attrs=attrs)
+
+
+def _init_ops(meta: Any) -> list[str]:
+    if _INIT_SIGNATURE in meta.signature_def:
+        return [info.name for info in meta.signature_def[_INIT_SIGNATURE].outputs.values()]
+    for key in _INIT_COLLECTIONS:
+        if key in meta.collection_def:
+            return list(meta.collection_def[key].node_list.value)
+    return []
