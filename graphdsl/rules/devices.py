@@ -1,0 +1,208 @@
+"""Where a node can run: kernels by op and dtype, pins, and the limits of one device's kernel."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from typing import Any
+
+from graphdsl import dtypes, registry
+from graphdsl.diagnostics import quoted
+from graphdsl.dtypes import DType
+from graphdsl.ir import Node
+from graphdsl.rules.site import Device, Site, Unknown
+
+# TensorFlow replaces these before it looks for a kernel, or its Python package brings one.
+_NEED_NO_KERNEL = frozenset({"AccumulateNV2", "PyFunc", "PyFuncStateless", "EagerPyFunc"})
+
+# Parts of the names of ops that are meant for a TPU or for one of TensorFlow's compilers.
+_FOR_OTHER_HARDWARE = re.compile(
+    "TPU|Tpu|Xla|feed|Replica|AllToAll|Collective|Prelinearize|Dedup|SparseCore|Coo|Minibatch"
+    "|DTensor|Relayout|Mesh|Mlir|Heartbeat|GlobalIterId"
+)
+
+# Every graph with variables has these, and nothing is gained by moving them.
+_AT_HOME_ON_THE_HOST = frozenset({"Const", "SaveV2", "RestoreV2", "MergeV2Checkpoints"})
+
+_BEFORE_CUDNN_9 = frozenset({"CudnnRNN", "CudnnRNNV2", "CudnnRNNBackprop", "CudnnRNNBackpropV2"})
+
+_NAME = r"[A-Za-z][A-Za-z0-9_]*"
+_PIN_PART = re.compile(
+    rf"job:(\*|{_NAME})|(replica|task):(\*|\d+)"
+    rf"|device:(?P<long>\*|{_NAME})(:(\*|\d+))?|(?P<short>cpu|CPU|gpu|GPU):(\*|\d+)|",
+    re.ASCII,
+)
+
+_FLOAT8 = frozenset({"float8_e5m2", "float8_e4m3fn"})
+_INT4 = frozenset({"int4", "uint4"})
+
+
+@lru_cache(maxsize=1024)
+def pinned_type(pin: str) -> str | None:
+    """The device type in a pin, such as `GPU`; empty if it names none; None if it is malformed."""
+    found = ""
+    for part in pin.split("/"):
+        match = _PIN_PART.fullmatch(part)
+        if match is None:
+            return None
+        found = match["long"] or (match["short"] or "").upper() or found
+    # TensorFlow reads `device:gpu:0` as GPU, but keeps the letter case of any other type.
+    return {"*": "", "cpu": "CPU", "gpu": "GPU"}.get(found, found)
+
+
+@cache
+def deciding_attrs(op: str) -> tuple[str, ...]:
+    """The attributes that decide whether the op has a kernel."""
+    return tuple(sorted({name for kernel in registry.kernels(op) for name in kernel.constraints}))
+
+
+def runs_on(node: Node, device: Device) -> bool:
+    return _runs_on(node.op, tuple(map(node.attrs.get, deciding_attrs(node.op))), device)
+
+
+@lru_cache(maxsize=4096)
+def _runs_on(op: str, values: tuple[Any, ...], device: Device) -> bool:
+    attrs = dict(zip(deciding_attrs(op), values, strict=True))
+    if op == "Cast" and device == "cpu":
+        return _cpu_casts(attrs["SrcT"], attrs["DstT"])
+    if op in _NEED_NO_KERNEL or op.startswith("_"):
+        return True
+    if not registry.kernels(op) and not registry.in_snapshot(op):
+        return True  # a custom op, whose kernels may be in another library
+    return registry.has_kernel(op, attrs, device.upper())
+
+
+def _cpu_casts(source: DType, target: DType) -> bool:
+    """One CPU kernel is registered for every pair, and refuses some of them when it runs."""
+
+    def is_common(dtype: DType) -> bool:
+        narrow = re.search(r"float[48]_|int[24]$", dtype.name)
+        return not narrow and dtype.kind not in ("string", "handle")
+
+    pair = (source, target)
+    if source is target or all(map(is_common, pair)):
+        return True
+    if all(d.name in _FLOAT8 or (is_common(d) and d.kind == "float") for d in pair):
+        return True
+    return all(d.name in _INT4 or (is_common(d) and d.kind in ("int", "quantized")) for d in pair)
+
+
+def is_at_ease(node: Node, device: Device | None) -> bool:
+    """Whether, pins aside, `placement` has nothing to say about this op with these dtypes."""
+    return runs_on(node, device or "cpu") and node.op not in _BEFORE_CUDNN_9
+
+
+def pin_syntax(n: Site) -> None:
+    pin = n.node.device
+    if pinned_type(pin) is None:
+        word = re.fullmatch(r"/?(?:device:)?(cpu|gpu|cuda)\D?(\d*)", pin.strip().lower())
+        kind = "CPU" if word and word[1] == "cpu" else "GPU"
+        example = f"/device:{kind}:{word[2] or 0}" if word else "/job:worker/task:0/device:GPU:0"
+        message = f"{quoted(pin)} is not a device string"
+        raise n.error("invalid-device", "device", message, f"write it like {example}")
+
+
+def placement(n: Site) -> None:
+    node, device = n.node, n.scope.device
+    pin = pinned_type(node.device)
+    if "_kernel" in n.attrs or (pin and pin not in ("CPU", "GPU") and device is None):
+        return
+    on_cpu, on_gpu = runs_on(node, "cpu"), runs_on(node, "gpu")
+    if not on_cpu and not on_gpu:
+        if device is None and _FOR_OTHER_HARDWARE.search(n.op) and not registry.kernels(n.op):
+            return
+        if not n.scope.will_rewrite(node):
+            raise _no_kernel(n, None)
+    if pin == "GPU" and on_cpu and not on_gpu and not _follows_its_resource(n):
+        message = f"{_described(n)} has no GPU kernel, so it cannot be pinned to one"
+        raise n.error("impossible-pin", "device", message, "drop the pin, or pin it to /CPU:0")
+    if n.scope.will_rewrite(node):
+        return
+    if device is None and n.op in _BEFORE_CUDNN_9:
+        message = f"{n.op} runs nowhere as written: it has no CPU kernel, and cuDNN 9 refuses it"
+        hint = "build with --device cpu or --device gpu, which rewrite it, or use the V3 op"
+        raise n.warning("needs-device", "op", message, hint)
+    if device == "cpu" and not on_cpu:
+        raise _no_kernel(n, "cpu")
+    if pin == "CPU" and not on_cpu:
+        message = f"{_described(n)} has no CPU kernel, so it cannot be pinned to one"
+        if device is None and (
+            n.op.startswith("CudnnRNN") or "data_format" in deciding_attrs(n.op)
+        ):
+            raise n.warning("needs-device", "device", message, "build with --device cpu")
+        raise n.error("impossible-pin", "device", message, "drop the pin")
+    if device == "gpu" and not on_gpu and pin != "CPU" and not _belongs_on_the_host(n):
+        message = f"{_described(n)} has no GPU kernel, so it will run on the CPU"
+        hint = _choices(n, "gpu") or "if that is meant, pin it with `device: /CPU:0`"
+        raise n.warning("cpu-fallback", "op", message, hint)
+
+
+def _follows_its_resource(n: Site) -> bool:
+    """The placer overrules the pin of a node whose variable or table is pinned elsewhere."""
+    for ref in n.node.inputs:
+        source = n.scope.nodes[ref.node]
+        dtype = registry.output_types(source, n.scope.inference.graph)[ref.port]
+        if (dtype.is_reference or dtype is dtypes.RESOURCE) and pinned_type(source.device) == "CPU":
+            return True
+    return False
+
+
+def _belongs_on_the_host(n: Site) -> bool:
+    variable = n.scope.model.variables.get(n.node.name)
+    return n.op in _AT_HOME_ON_THE_HOST or (variable is not None and variable.optimizer_state)
+
+
+def _no_kernel(n: Site, device: Device | None) -> Exception:
+    if n.op == "Cast":
+        source, target = n.attrs["SrcT"], n.attrs["DstT"]
+        by_text = {source: "read text with StringToNumber", target: "make text with AsString"}
+        hint = by_text.get(dtypes.STRING, "cast in two steps, through float32 or int32")
+        return n.error("no-kernel", "DstT", f"no kernel casts {source} to {target}", hint)
+    where = "no CPU kernel" if device else "no kernel for a CPU or a GPU"
+    hint = _choices(n, "cpu") or _choices(n, "gpu")
+    if not registry.kernels(n.op):
+        hint = "if XLA compiles it, put it in a function that is called with _XlaMustCompile"
+    elif device:
+        hint = _choices(n, "cpu") or "it runs on a GPU only: use --device gpu"
+    return n.error("no-kernel", "op", f"{_described(n)} has {where}", hint)
+
+
+def _described(n: Site) -> str:
+    """The op with the attributes that select its kernel, as in `MatMul for uint8`."""
+    values = {name: n.attrs[name] for name in deciding_attrs(n.op) if n.attrs.get(name)}
+    if len(values) == 1 and isinstance(value := next(iter(values.values())), DType):
+        return f"{n.op} for {value}"
+    listed = ", ".join(f"{name}={value}" for name, value in values.items())
+    return f"{n.op} with {listed}" if listed else n.op
+
+
+def _choices(n: Site, device: Device) -> str | None:
+    """The values of one attribute that would have a kernel, the others being as they are."""
+    for name in deciding_attrs(n.op):
+        others: Mapping[str, Any] = n.attrs
+        listed = {v for k in registry.kernels(n.op) for v in k.constraints.get(name, ())}
+        good = [v for v in listed if registry.has_kernel(n.op, {**others, name: v}, device.upper())]
+        if good:
+            choices = ", ".join(sorted(map(str, good)))
+            return f"on a {device.upper()}, {name} can be {choices}"
+    return None
+
+
+def target(n: Site) -> Device | None:
+    """The kind of device that will run the node as it stands, where that is certain."""
+    if n.scope.device == "cpu" or pinned_type(n.node.device) == "CPU":
+        return "cpu"
+    if not runs_on(n.node, "gpu"):
+        return "cpu"
+    return "gpu" if pinned_type(n.node.device) == "GPU" else n.scope.device
+
+
+def not_on(device: Device, n: Site, field: str, what: str, hint: str | None = None) -> Exception:
+    """What to raise for something that only the other device's kernel can do."""
+    if target(n) != device or n.scope.will_rewrite(n.node):
+        return Unknown()
+    message = f"the {device.upper()} kernel of {n.op} {what}"
+    if n.scope.device is None and field == "data_format":
+        return n.warning("needs-device", field, message, "build with --device cpu")
+    return n.error("unsupported-on-device", field, message, hint)

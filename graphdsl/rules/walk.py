@@ -1,0 +1,157 @@
+"""Taking every rule to every node that it is for, in the graph and in its functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from graphdsl import registry
+from graphdsl.diagnostics import Report
+from graphdsl.engine.inference import Inference
+from graphdsl.ir import AttrVariable, Function, Graph, Node, downstream, upstream
+from graphdsl.model import Model
+from graphdsl.rules import devices, families, frames, startup
+from graphdsl.rules.site import Device, Finding, Found, Rule, Scope, Site, Unknown
+
+# With one of these set, XLA compiles the node or function: no kernel of TensorFlow's runs it.
+_COMPILED_BY_XLA = ("_XlaMustCompile", "_xla_compile_id", "_tpu_replicate")
+
+
+def check(
+    model: Model,
+    inference: Inference,
+    device: Device | None,
+    report: Report,
+    will_rewrite: Callable[[Node], bool],
+) -> set[str]:
+    """Reports what is not waived, and returns the top-level nodes that got an error."""
+    failed: set[str] = set()
+    for scope, all_found in _by_scope(Scope(model, inference, device, will_rewrite)):
+        found = [item for item in all_found if item.code not in item.node.allow]
+        broken = {item.node.name for item in found if item.severity == "error"}
+        silenced = downstream(scope.nodes, broken)
+        if len(silenced & broken) == len(broken):  # they lie on one loop
+            silenced -= broken
+        told: set[tuple[str, str]] = set()
+        for node, severity, code, field, message, hint in found:
+            is_beside_error = severity == "warning" and node.name in broken
+            if node.name in silenced or is_beside_error or (node.name, field) in told:
+                continue
+            told.add((node.name, field))
+            origin = registry.field_origin(node, field) if field else node.origin
+            tell = report.error if severity == "error" else report.warning
+            tell(code, origin, message, hint)
+        if scope.inference is inference:
+            failed = broken
+    return failed
+
+
+def findings(model: Model, inference: Inference, device: Device | None = None) -> Iterator[Finding]:
+    """All that the rules find, waived or not: a node passes once it allows each of its codes."""
+    for _, found in _by_scope(Scope(model, inference, device, lambda _: False)):
+        yield from found
+
+
+def _by_scope(top: Scope) -> Iterator[tuple[Scope, list[Finding]]]:
+    graph = top.model.graph
+    found, ops = _visit(top, graph.nodes.values())
+    yield top, found + startup.findings(top, ops)
+    for function in _interpreted_functions(graph):
+        scope = Scope(top.model, Inference(graph.body(function)), top.device, top.will_rewrite)
+        yield scope, _visit(scope, _nodes_that_run(function))[0]
+
+
+class _Plan(NamedTuple):
+    """What is known of one op so far, so that a plain node costs two look-ups."""
+
+    key: Callable[[dict[str, Any]], Any]
+    at_ease: set[Any]  # the values of `key` for which the device has a kernel
+    rules: list[Rule]
+
+
+def _visit(scope: Scope, nodes: Iterable[Node]) -> tuple[list[Finding], set[str]]:
+    """The findings, and the ops that were met."""
+    found: list[Finding] = []
+    plans: dict[str, _Plan] = {}
+    for node in nodes:
+        plan = plans.get(node.op)
+        if plan is None:
+            plan = plans[node.op] = _plan(node.op, scope)
+        key, at_ease, rules = plan
+        try:
+            placed = key(node.attrs) in at_ease
+        except KeyError:  # a file may lack an attribute
+            placed = False
+        if placed and not rules and not node.device:
+            continue
+        if node.device:
+            _apply([devices.pin_syntax], Site(node, scope), found)
+        if not _is_checkable(node, scope):
+            continue
+        if not placed and devices.is_at_ease(node, scope.device):
+            at_ease.add(key(node.attrs))
+            placed = True
+        if node.device or not placed:
+            rules = [devices.placement, *rules]
+        _apply(rules, Site(node, scope), found)
+    return found + frames.findings(scope, set(plans)), set(plans)
+
+
+def _plan(op: str, scope: Scope) -> _Plan:
+    signature = None if op in scope.model.graph.functions else registry.find(op)
+    if signature is None:
+        return _Plan(bool, {False, True}, [])
+    names = [name for name in devices.deciding_attrs(op) if name in signature.attrs]
+    return _Plan(itemgetter(*names) if names else bool, set(), families.rules_for(op))
+
+
+def _is_checkable(node: Node, scope: Scope) -> bool:
+    if node.op in scope.model.graph.functions or _is_compiled(node.attrs):
+        return False
+    op = registry.find(node.op)
+    is_whole = op is not None and op.attrs.keys() <= node.attrs.keys()
+    return is_whole and scope.inference.accepts(node.name)
+
+
+def _is_compiled(attrs: dict[str, Any]) -> bool:
+    return any(map(attrs.get, _COMPILED_BY_XLA))
+
+
+def _apply(rules: list[Rule], site: Site, found: list[Finding]) -> None:
+    for rule in rules:
+        try:
+            rule(site)
+        except Unknown:
+            pass
+        except Found as raised:
+            found.append(raised.finding)
+
+
+def _interpreted_functions(graph: Graph) -> Iterator[Function]:
+    """The functions that are called, other than through XLA."""
+    seen: set[str] = set()
+    pending = list(graph.nodes.values()) if graph.functions else []
+    while pending:
+        node = pending.pop()
+        for name in () if _is_compiled(node.attrs) else (node.op, *node.functions()):
+            function = graph.functions.get(name)
+            if function and name not in seen and not _is_compiled(function.attrs):
+                seen.add(name)
+                pending += function.nodes.values()
+                yield function
+
+
+def _nodes_that_run(function: Function) -> list[Node]:
+    """TensorFlow prunes a body before placing it. A generic node has no dtype until it is called."""
+    nodes = function.nodes
+    roots = [*(result.ref.node for result in function.results), *function.control.values()]
+    kept = upstream(nodes, roots) - set(function.args)
+    if function.generics:
+        generic = {name for name, node in nodes.items() if _is_generic(node.attrs.values())}
+        kept -= generic | downstream(nodes, generic)
+    return [node for name, node in nodes.items() if name in kept]
+
+
+def _is_generic(values: Iterable[Any]) -> bool:
+    return any(isinstance(value, AttrVariable) for value in values)
