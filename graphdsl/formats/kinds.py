@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 import re
 from pathlib import Path
 
@@ -66,17 +67,15 @@ _FOREIGN = [
 def is_spec(path: files.StrPath) -> bool:
     """False for what `read_model` should be given. Raises SpecError for what is neither."""
     path = Path(path)
+    if os.path.isfile(f"{path}.index") and not os.path.exists(path):  # noqa: PTH110, PTH113
+        raise wrong_kind(path, *_CHECKPOINT)
     try:
-        if path.is_dir():
-            return False
         if not path.is_file():
-            if not path.exists() and Path(f"{path}.index").is_file():
-                raise wrong_kind(path, *_CHECKPOINT)
             # A pipe can be read only once, and the reader of specs reports a missing file.
-            return True
+            return not path.is_dir()
         with path.open("rb") as stream:
             head = stream.read(_HEAD_BYTES)
-    except (OSError, ValueError):
+    except OSError:
         return True
     for pattern, kind, hint in _FOREIGN:
         if re.match(pattern, head, re.DOTALL):
