@@ -66,9 +66,9 @@ def to_chunks(graph: Graph, strip_defaults: bool = False) -> list[Chunk]:
         if isinstance(encoded, bytes):
             chunks.append(_field(_GRAPH_NODE, encoded))
         else:
-            chunks += _framed(_GRAPH_NODE, encoded)
+            chunks += framed(_GRAPH_NODE, encoded)
     if graph.functions or graph.gradient_functions or graph.registered_gradients:
-        chunks += _framed(_GRAPH_LIBRARY, [_library(graph, encoder)])
+        chunks += framed(_GRAPH_LIBRARY, [_library(graph, encoder)])
     versions = protos.message("VersionDef")(**graph.versions._asdict())
     chunks.append(_field(_GRAPH_VERSIONS, versions.SerializeToString()))
     _refuse_above_limit(sum(map(len, chunks)), graph)
@@ -115,7 +115,8 @@ def _field(tag: bytes, payload: bytes) -> bytes:
     return tag + (_ONE_BYTE[size] if size < 0x80 else _varint(size)) + payload
 
 
-def _framed(tag: bytes, chunks: list[Chunk]) -> list[Chunk]:
+def framed(tag: bytes, chunks: list[Chunk]) -> list[Chunk]:
+    """A length-delimited field that holds the chunks."""
     return [tag + _varint(sum(map(len, chunks))), *chunks]
 
 
@@ -188,9 +189,9 @@ def _large_tensor_attr(name: str, tensor: Tensor) -> list[Chunk]:
     header = protos.message("TensorProto")()
     attr_protos.write_tensor(header, tensor, with_values=False)
     content = np.ascontiguousarray(tensor.array()).reshape(-1).view(np.uint8).data
-    proto = [header.SerializeToString(), *_framed(_TENSOR_CONTENT, [content])]
-    value = _framed(_MAP_VALUE, _framed(_ATTR_TENSOR, proto))
-    return _framed(_NODE_ATTR, [_field(_MAP_KEY, name.encode()), *value])
+    proto = [header.SerializeToString(), *framed(_TENSOR_CONTENT, [content])]
+    value = framed(_MAP_VALUE, framed(_ATTR_TENSOR, proto))
+    return framed(_NODE_ATTR, [_field(_MAP_KEY, name.encode()), *value])
 
 
 def _library(graph: Graph, encoder: _Encoder) -> bytes:

@@ -19,6 +19,7 @@ from graphdsl.registry.signature import Kernel, Op
 
 SNAPSHOT = Path(__file__).parent.parent / "graphdsl" / "registry"
 PROTO_MODULES = (
+    "tensorflow.core.example.example_pb2",
     "tensorflow.core.framework.graph_pb2",
     "tensorflow.core.framework.kernel_def_pb2",
     "tensorflow.core.protobuf.config_pb2",

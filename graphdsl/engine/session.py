@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from graphdsl import protos
 from graphdsl.dtypes import DType
@@ -23,6 +23,9 @@ class Options(NamedTuple):
     inline: bool = False  # run ops on the caller's thread, which is quickest for small graphs
     target: str = ""
     timeout_ms: int = 0
+    # Which nodes must find a device: those that a call needs; all; or all, exactly as pinned.
+    placement: Literal["needed", "all", "as pinned"] = "needed"
+    tasks: tuple[str, ...] = ()  # the part of `target`'s cluster to use; by default, all of it
 
 
 class Session:
@@ -161,12 +164,16 @@ def _delete(graph: int, session: int) -> None:
 
 def _session_options(options: Options) -> Any:
     config = protos.message("ConfigProto")()
-    config.allow_soft_placement = True
+    config.allow_soft_placement = options.placement != "as pinned"
     config.operation_timeout_in_ms = options.timeout_ms
     config.gpu_options.allow_growth = True
-    if not options.target:
+    if options.target:
+        config.device_filters.extend(options.tasks)
+        # Otherwise the sessions on a worker share every variable and table of the same name.
+        config.isolate_session_state = True
+    else:
         # Otherwise one node without a kernel fails every call, even those that do not need it.
-        config.graph_options.place_pruned_graph = True
+        config.graph_options.place_pruned_graph = options.placement == "needed"
         if not options.gpu:
             config.device_count["GPU"] = 0
         if options.inline:
