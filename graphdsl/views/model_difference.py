@@ -1,0 +1,90 @@
+"""How two models differ: their graphs, then their signatures, assets and saved values."""
+
+from __future__ import annotations
+
+import filecmp
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from graphdsl import files
+from graphdsl.diagnostics import file_origin, spec_error
+from graphdsl.engine import messages
+from graphdsl.engine.capi import TensorFlowError
+from graphdsl.engine.checkpoints import read_checkpoint
+from graphdsl.formats.meta_graph import has_values
+from graphdsl.ir import Tensor
+from graphdsl.model import Input, Model, Signature
+from graphdsl.views import tensor_difference
+from graphdsl.views.difference import Change, changed, changes, compare_graphs, keyed
+from graphdsl.views.tensor_types import show_type
+from graphdsl.views.wording import show_ref
+
+# Not a variable: a description of the Python objects that were saved.
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+_KEY_ENDING = "/.ATTRIBUTES/VARIABLE_VALUE"
+
+
+def compare_models(old: Model, new: Model, graphs_only: bool) -> Iterator[Change]:
+    """`graphs_only` is for when one of them is a bare GraphDef, which can say nothing more."""
+    assets = [name for name in old.assets if name in new.assets]
+    yield from compare_graphs(old.graph, new.graph, set(assets))
+    if graphs_only:
+        return
+    yield from changes(old.signatures, new.signatures, lambda name, _: f"signature {name}", _keys)
+    for name in assets:
+        if not _same_file(old.assets[name], new.assets[name]):
+            detail = f"the files differ: {old.assets[name]} and {new.assets[name]}"
+            yield Change("~", f"asset {name}", (detail,))
+    if details := changed("runs", *(f"[{', '.join(_startup(m))}]" for m in (old, new))):
+        yield Change("~", "start-up", tuple(details))
+    yield from changes(_saved_values(old), _saved_values(new), _variable_subject, _values)
+
+
+def _startup(model: Model) -> list[str]:
+    return [step.target for step in model.startup]
+
+
+def _keys(old: Signature, new: Signature) -> Iterator[str]:
+    def described(item: Input) -> str:
+        dims = item.dims and tuple(size if isinstance(size, int) else None for size in item.dims)
+        return f"{show_ref(item.ref)} ({show_type(item.dtype, dims)})"
+
+    both = (old, new)
+    yield from keyed("input", *({k: described(v) for k, v in s.inputs.items()} for s in both))
+    yield from keyed("output", *({k: show_ref(v) for k, v in s.outputs.items()} for s in both))
+
+
+def _same_file(old: Path, new: Path) -> bool:
+    try:
+        return filecmp.cmp(old, new, shallow=False)
+    except OSError as error:
+        message = f"cannot read the asset: {files.reason(error)}"
+        raise spec_error("cannot-read", message, None, file_origin(error.filename)) from None
+
+
+def _variable_subject(name: str, value: Tensor) -> str:
+    return (
+        f"saved variable {name.removesuffix(_KEY_ENDING)} ({show_type(value.dtype, value.shape)})"
+    )
+
+
+def _values(old: Tensor, new: Tensor) -> list[str]:
+    text = tensor_difference.describe(old, new)
+    return [text] if text else []
+
+
+def _saved_values(model: Model) -> dict[str, Tensor]:
+    """From the checkpoint that start-up restores. Nothing of the graph is run."""
+    fed = (value for step in model.startup for value in step.feeds.values())
+    paths = (Path(os.fsdecode(value)) for value in fed if isinstance(value, bytes))
+    prefix = next(filter(has_values, paths), None)
+    if prefix is None:
+        return {}
+    try:
+        names = read_checkpoint(prefix, ()).keys() - {_OBJECT_GRAPH}
+        found = read_checkpoint(prefix, names)
+    except TensorFlowError as error:
+        message = f"cannot read the saved variables: {messages.gist(error.message)}"
+        raise spec_error("invalid-file", message, None, file_origin(prefix)) from None
+    return {name: Tensor.of(value) for name, value in found.items() if name in names}

@@ -1,0 +1,60 @@
+"""A model's weights: its variables, and the constants that stand for them in a frozen graph."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, NamedTuple
+
+from graphdsl.formats.meta_graph import VARIABLE_OPS
+from graphdsl.ir import Dims, Graph, Shape, Tensor
+from graphdsl.model import Model
+from graphdsl.views.chores import ASSIGN_OPS, OPTIMIZER_OP, TRAINING
+from graphdsl.views.tensor_types import TensorTypes
+
+
+class Weight(NamedTuple):
+    kind: Literal["variable", "constant", "optimizer"]
+    dims: Dims
+
+    @property
+    def size(self) -> int | None:
+        if self.dims is None or None in self.dims:
+            return None
+        return math.prod(size or 0 for size in self.dims)
+
+
+def find_weights(
+    model: Model, graph: Graph, types: TensorTypes, chores: dict[str, str]
+) -> dict[str, Weight]:
+    """By node. A constant counts if the model computes with it and it holds several reals."""
+    state = _optimizer_state(model, graph, chores)
+    assignments = (n.inputs for n in graph.nodes.values() if n.op in ASSIGN_OPS and n.inputs)
+    assigned = {inputs[0].node: inputs[-1] for inputs in reversed(list(assignments))}
+    weights = {}
+    for name, node in graph.nodes.items():
+        if node.op in VARIABLE_OPS:
+            shape = node.attrs.get("shape")
+            dims = shape.dims if isinstance(shape, Shape) else None
+            if dims is None and name in assigned:
+                dims = types.dims(assigned[name])
+            weights[name] = Weight("optimizer" if name in state else "variable", dims)
+        elif node.op == "Const" and name not in chores and _is_weight(node.attrs.get("value")):
+            weights[name] = Weight("constant", node.attrs["value"].shape)
+    return weights
+
+
+def _is_weight(value: object) -> bool:
+    kinds = ("float", "complex", "quantized")
+    return isinstance(value, Tensor) and value.dtype.kind in kinds and value.size > 1
+
+
+def _optimizer_state(model: Model, graph: Graph, chores: dict[str, str]) -> set[str]:
+    """Variables that training reads, and that serve nothing but chores."""
+    if model.variables:
+        return {name for name, variable in model.variables.items() if variable.optimizer_state}
+    state = set()
+    for node in graph.nodes.values():
+        if chores.get(node.name) == TRAINING:
+            trained = 1 if OPTIMIZER_OP.match(node.op) else 0
+            state |= {ref.node for ref in node.inputs[trained:] if ref.node in chores}
+    return state

@@ -1,0 +1,184 @@
+"""A model as plain text. The long tables come first, so that the gist stays on the screen."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from graphdsl import registry
+from graphdsl.engine import messages
+from graphdsl.ir import Function, Graph, Node, Ref, Tensor, in_order
+from graphdsl.model import Input, Model
+from graphdsl.rendering import printable
+from graphdsl.views import devices
+from graphdsl.views.chores import find_chores
+from graphdsl.views.inlining import inlined
+from graphdsl.views.parameters import Weight, find_weights
+from graphdsl.views.tensor_types import TensorTypes, show_type
+from graphdsl.views.wording import counted, is_literal, listed, show_ref, show_tensor
+
+Row = Sequence[str]
+
+_WIDEST_COLUMN = 60  # a longer cell is shown in full, but does not push the other rows aside
+_LINE_WIDTH = 100
+_MOST_PROBLEMS = 20
+_WEIGHT_LABELS = {
+    "variable": ("in", "variable"),
+    "constant": ("in", "constant"),
+    "optimizer": ("more of optimiser state, in", "variable"),
+}
+
+
+def summarise(model: Model) -> Iterator[str]:
+    """The lines to print."""
+    graph = model.graph
+    types = TensorTypes(graph)
+    problems = _problems(types)
+    sections: dict[str, Iterable[Row]] = {
+        "nodes": _node_rows(types),
+        "functions": map(_function_row, graph.functions.values()),
+        "ops": _op_rows(graph),
+        "signatures": _signature_rows(model, types),
+        "inputs": _input_rows(model.inputs),
+        "outputs": _output_rows(model.outputs, types),
+        "parameters": _parameter_rows(model, types),
+        "problems": problems,
+        "devices": [("none, until TensorFlow accepts the graph",)]
+        if problems
+        else devices.verdicts(model, types.inference),
+    }
+    for title, rows in sections.items():
+        if lines := _table(rows):
+            yield from (title, *lines, "")
+    yield printable(f"{model.name}: {_size(graph)}")
+
+
+def _size(graph: Graph) -> str:
+    parts = [counted(len(graph.nodes), "node")]
+    if functions := graph.functions.values():
+        inside = sum(len(function.nodes) - len(function.args) for function in functions)
+        parts.append(f"{inside:,} more in {counted(len(functions), 'function')}")
+    return ", ".join([*parts, f"graph version {graph.versions.producer}"])
+
+
+def _table(rows: Iterable[Row]) -> list[str]:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths: Counter[int] = Counter()
+    for row in cells:
+        for column, cell in enumerate(row[:-1]):
+            if widths[column] < len(cell) <= _WIDEST_COLUMN:
+                widths[column] = len(cell)
+    return [
+        "".join(f"  {cell:{widths[column] or 1}}" for column, cell in enumerate(row)).rstrip()
+        for row in cells
+    ]
+
+
+def _node_rows(types: TensorTypes) -> Iterator[Row]:
+    if types.graph.nodes:
+        yield "NAME", "OP", "GIVES", "FROM"
+    for node in in_order(types.graph.nodes):
+        kinds = types.dtypes(node)
+        gives = [types.show(Ref(node.name, port)) for port in range(len(kinds or ()))]
+        yield node.name, node.op, "?" if kinds is None else listed(gives, 4), _sources(node)
+
+
+def _sources(node: Node) -> str:
+    parts = [listed([*map(show_ref, node.inputs), *(f"^{name}" for name in node.after)])]
+    value = node.attrs.get("value")
+    if isinstance(value, Tensor) and is_literal(value):
+        parts.insert(0, f"= {show_tensor(value)}")
+    if functions := sorted(set(node.functions())):
+        parts.append(f"runs {listed(functions)}")
+    if node.device:
+        parts.append(f"on {node.device}")
+    return "; ".join(filter(None, parts))
+
+
+def _function_row(function: Function) -> Row:
+    def kinds(dtypes: Iterable[object]) -> str:
+        return listed([str(getattr(dtype, "name", dtype)) for dtype in dtypes], 4)
+
+    takes = kinds(function.nodes[name].attrs["dtype"] for name in function.args)
+    gives = kinds(result.dtype for result in function.results)
+    size = counted(len(function.nodes) - len(function.args), "node")
+    return function.name, size, f"({takes}) -> ({gives})"
+
+
+def _count_ops(graph: Graph) -> Counter[str]:
+    counts = Counter(node.op for node in graph.nodes.values())
+    for function in graph.functions.values():
+        args = set(function.args)
+        counts.update(node.op for name, node in function.nodes.items() if name not in args)
+    return counts
+
+
+def _op_rows(graph: Graph) -> Iterator[Row]:
+    counts = sorted(_count_ops(graph).items(), key=lambda pair: (-pair[1], pair[0]))
+    digits = len(f"{counts[0][1]:,}") if counts else 0
+    cells = [f"{count:>{digits},} {op}" for op, count in counts]
+    columns = max(1, _LINE_WIDTH // (max(map(len, cells), default=0) + 2))
+    height = -(-len(cells) // columns)
+    return (cells[row::height] for row in range(height))
+
+
+def _input_rows(inputs: Mapping[str, Input]) -> Iterator[Row]:
+    for name, item in inputs.items():
+        notes = [_tensor_note(name, item.ref), "optional" * item.optional]
+        yield name, show_type(item.dtype, item.dims), ", ".join(filter(None, notes))
+
+
+def _output_rows(outputs: Mapping[str, Ref], types: TensorTypes) -> Iterator[Row]:
+    return ((name, types.show(ref), _tensor_note(name, ref)) for name, ref in outputs.items())
+
+
+def _tensor_note(name: str, ref: Ref) -> str:
+    return "" if ref == Ref(name) else f"tensor {ref}"
+
+
+def _signature_rows(model: Model, types: TensorTypes) -> Iterator[Row]:
+    for name, signature in model.signatures.items():
+        if signature.outputs == model.outputs and signature.inputs.items() <= model.inputs.items():
+            yield name, f"({listed(list(signature.inputs))}) -> ({listed(list(signature.outputs))})"
+            continue
+        rows = [("input", *row) for row in _input_rows(signature.inputs)]
+        rows += [("output", *row) for row in _output_rows(signature.outputs, types)]
+        yield from (("" if index else name, *row) for index, row in enumerate(rows or [()]))
+
+
+def _parameter_rows(model: Model, types: TensorTypes) -> list[Row]:
+    graph = inlined(model.graph)
+    weights = find_weights(model, graph, types, find_chores(model, graph))
+    rows: list[Row] = []
+    for kind, (words, noun) in _WEIGHT_LABELS.items():
+        found = {name: weight for name, weight in weights.items() if weight.kind == kind}
+        if found:
+            total = sum(weight.size or 0 for weight in found.values())
+            rows.append((f"{total:,} {words} {counted(len(found), noun)}{_remarks(model, found)}",))
+    return rows or [("none",)]
+
+
+def _remarks(model: Model, weights: dict[str, Weight]) -> str:
+    declared = (model.variables[name] for name in weights if name in model.variables)
+    fixed = [weights[v.name].size or 0 for v in declared if not (v.trainable or v.optimizer_state)]
+    remarks = f", of which {sum(fixed):,} not trainable" if fixed else ""
+    if unknown := sum(weight.size is None for weight in weights.values()):
+        remarks += f" (the size of {unknown:,} is not known until run time, and is not counted)"
+    return remarks
+
+
+def _problems(types: TensorTypes) -> list[Row]:
+    graph = types.graph
+    unknown = {
+        op: count
+        for op, count in _count_ops(graph).items()
+        if op not in graph.functions and not registry.find(op)
+    }
+    lines = [f"unknown op {op}, in {counted(count, 'node')}" for op, count in unknown.items()]
+    for node, message in types.refusals:
+        if node is None or node.op not in unknown:
+            subject = f"{node.name} ({node.op})" if node else "the graph"
+            lines.append(f"TensorFlow refuses {subject}: {messages.gist(message)}")
+    if len(lines) > _MOST_PROBLEMS:
+        lines[_MOST_PROBLEMS:] = [f"and {len(lines) - _MOST_PROBLEMS:,} more"]
+    return [(line,) for line in lines]

@@ -1,0 +1,59 @@
+"""Counts, attribute values and tensors as short pieces of text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphdsl.diagnostics import quoted
+from graphdsl.ir import AttrVariable, FunctionRef, Ref, Shape, Tensor, as_text, show_dims
+
+_MOST_ITEMS = 8
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[str], most: int = _MOST_ITEMS) -> str:
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
+
+
+def show_ref(ref: Ref) -> str:
+    return str(ref) if ref.port else ref.node
+
+
+def show_value(value: Any) -> str:
+    """An attribute's value, or one element of a tensor."""
+    match value:
+        case tuple():
+            return f"[{listed([show_value(item) for item in value])}]"
+        case Tensor():
+            return show_tensor(value)
+        case Shape(dims):
+            return show_dims(dims)
+        case FunctionRef(name, attrs):
+            given = ", ".join(f"{key}={show_value(item)}" for key, item in attrs)
+            return f"{name}({given})" if given else name
+        case AttrVariable(name):
+            return f"${name}"
+        case bytes():
+            return quoted(as_text(value))
+        case str() | bool() | None:
+            return quoted(value)
+    text = str(value)
+    return text.lower() if text in ("True", "False") else text
+
+
+def is_literal(tensor: Tensor) -> bool:
+    """Whether it is short enough to be shown by its values."""
+    return len(tensor.shape) <= 1 and tensor.size <= _MOST_ITEMS and tensor.dtype.kind != "handle"
+
+
+def show_tensor(tensor: Tensor) -> str:
+    """Its values if they are few, and otherwise its dtype and shape."""
+    if not is_literal(tensor):
+        return f"{tensor.dtype}{show_dims(tensor.shape)}"
+    items = tuple(tensor.array().reshape(-1))
+    return show_value(items if tensor.shape else items[0])
