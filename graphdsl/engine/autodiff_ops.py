@@ -1,0 +1,122 @@
+"""The gradients that TensorFlow lacks or gets wrong. Only the autodiff worker imports this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework import ops
+
+from graphdsl.engine import autodiff_cells
+
+_BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+
+# The only outputs that these ops' gradients heed. The others would count as constants, silently.
+THROUGH = {
+    "GRUBlockCell": (3,),
+    **dict.fromkeys(("LSTMBlockCell", "BlockLSTM", "BlockLSTMV2"), (1, 6)),
+    **dict.fromkeys(_BATCH_NORMS, (0,)),
+    **dict.fromkeys(("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"), (0, 1, 2)),
+    **dict.fromkeys(("CTCLoss", "CTCLossV2"), (0,)),
+}
+
+
+def registered(op_type: str) -> Callable[..., Any] | None:
+    """TensorFlow's own gradient function for an op."""
+    try:
+        return ops._gradient_registry.lookup(op_type)  # type: ignore[no-any-return]
+    except LookupError:
+        return None
+
+
+def _stock(op: Any, *grads: Any) -> list[Any]:
+    function = registered(op.type)
+    assert function
+    return list(function(op, *grads))
+
+
+def _flat(tensor: Any) -> Any:
+    return tf.reshape(tensor, [-1])
+
+
+def _canonical_to_params(op: Any, grad: Any) -> list[Any]:
+    """The buffer is the weights and then the biases, end to end."""
+    pieces = op.inputs[3:]
+    parts = tf.split(grad, tf.stack([tf.size(piece) for piece in pieces]), num=len(pieces))
+    shaped = (tf.reshape(part, tf.shape(piece)) for part, piece in zip(parts, pieces, strict=True))
+    return [None, None, None, *shaped]
+
+
+def _params_to_canonical(op: Any, *grads: Any) -> list[Any]:
+    return [None, None, None, tf.concat([_flat(grad) for grad in grads], 0)]
+
+
+def _batch_norm(op: Any, *grads: Any) -> list[Any]:
+    """In inference the given mean and variance have gradients too."""
+    found = _stock(op, *grads)
+    if not op.get_attr("is_training"):
+        scale, variance = op.inputs[1], op.inputs[4] + op.get_attr("epsilon")
+        found[3] = -found[2] * scale * tf.math.rsqrt(variance)
+        found[4] = -0.5 * found[1] * scale / variance
+    return found
+
+
+def _max_pool_backward(op: Any, grad: Any) -> list[Any]:
+    """Where pooling keeps the size, the CPU kernel of the second derivative takes `grad`'s buffer
+    for its result and clears it before reading it. It cannot while a later node needs `grad`.
+    """
+    grad = tf.convert_to_tensor(grad)
+    found = _stock(op, grad)
+    sizes = op.inputs[0].shape[1:], op.inputs[1].shape[1:]
+    if sizes[0].is_compatible_with(sizes[1]):
+        both = tf.concat([_flat(found[2]), _flat(grad)], 0)
+        found[2] = tf.reshape(both[: tf.size(op.inputs[1])], tf.shape(op.inputs[1]))
+    return found
+
+
+def _max_pool_second_derivative(op: Any, grad: Any) -> list[Any]:
+    x, y, _, ksize, strides = op.inputs
+    attrs = {name: op.get_attr(name) for name in ("padding", "data_format")}
+    back = tf.raw_ops.MaxPoolGradV2(
+        orig_input=x, orig_output=y, grad=grad, ksize=ksize, strides=strides, **attrs
+    )
+    return [tf.zeros_like(x), tf.zeros_like(y), back, None, None]
+
+
+def _resource_gather(op: Any, grad: Any) -> list[Any]:
+    """TensorFlow's ignores `batch_dims`."""
+    batch_dims = op.get_attr("batch_dims")
+    if not batch_dims:
+        return _stock(op, grad)
+    indices = op.inputs[1]
+    shape = tf.raw_ops.VariableShape(input=op.inputs[0], out_type=indices.dtype)
+    batches, rows = tf.reduce_prod(shape[:batch_dims]), shape[batch_dims]
+    ids = _flat(tf.reshape(indices, [batches, -1]) + tf.range(batches)[:, None] * rows)
+    values = tf.reshape(
+        grad, [tf.size(ids, indices.dtype), tf.reduce_prod(shape[batch_dims + 1 :])]
+    )
+    return [tf.reshape(tf.math.unsorted_segment_sum(values, ids, batches * rows), shape), None]
+
+
+def _pad_with_value(op: Any, grad: Any) -> list[Any]:
+    inner = _stock(op, grad)[0]
+    return [inner, None, tf.reduce_sum(grad) - tf.reduce_sum(inner)]
+
+
+GRADIENTS: dict[str, Callable[..., Any]] = {
+    "GRUBlockCell": autodiff_cells.gru_cell,
+    "LSTMBlockCell": autodiff_cells.lstm_cell,
+    "BlockLSTM": autodiff_cells.lstm_sequence,
+    "BlockLSTMV2": autodiff_cells.lstm_sequence,
+    "CudnnRNNCanonicalToParams": _canonical_to_params,
+    "CudnnRNNCanonicalToParamsV2": _canonical_to_params,
+    "CudnnRNNParamsToCanonical": _params_to_canonical,
+    "CudnnRNNParamsToCanonicalV2": _params_to_canonical,
+    **dict.fromkeys(_BATCH_NORMS, _batch_norm),
+    "MaxPoolGrad": _max_pool_backward,
+    "MaxPoolGradV2": _max_pool_backward,
+    "MaxPoolGradGradV2": _max_pool_second_derivative,
+    "ResourceGather": _resource_gather,
+    "PadV2": _pad_with_value,
+}
