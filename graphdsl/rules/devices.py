@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
 
@@ -106,36 +105,48 @@ def pin_syntax(n: Site) -> None:
 def placement(n: Site) -> None:
     node, device = n.node, n.scope.device
     pin = pinned_type(node.device)
-    if "_kernel" in n.attrs or (pin and pin not in ("CPU", "GPU") and device is None):
-        return
     on_cpu, on_gpu = runs_on(node, "cpu"), runs_on(node, "gpu")
-    if not on_cpu and not on_gpu:
-        if device is None and _FOR_OTHER_HARDWARE.search(n.op) and not registry.kernels(n.op):
-            return
-        if not n.scope.will_rewrite(node):
-            raise _no_kernel(n, None)
+    is_for_other_hardware = pin not in (None, "", "CPU", "GPU") or (
+        not registry.kernels(n.op) and _FOR_OTHER_HARDWARE.search(n.op)
+    )
+    if "_kernel" in n.attrs or (device is None and is_for_other_hardware):
+        return
     if pin == "GPU" and on_cpu and not on_gpu and not _follows_its_resource(n):
         message = f"{_described(n)} has no GPU kernel, so it cannot be pinned to one"
         raise n.error("impossible-pin", "device", message, "drop the pin, or pin it to /CPU:0")
-    if n.scope.will_rewrite(node):
-        return
-    if device is None and n.op in _BEFORE_CUDNN_9:
-        message = f"{n.op} runs nowhere as written: it has no CPU kernel, and cuDNN 9 refuses it"
-        hint = "build with --device cpu or --device gpu, which rewrite it, or use the V3 op"
-        raise n.warning("needs-device", "op", message, hint)
-    if device == "cpu" and not on_cpu:
-        raise _no_kernel(n, "cpu")
+    if not on_cpu and _has_portable_form(n):
+        if device == "cpu" and n.scope.will_rewrite(node):
+            return
+        if device is None and (pin == "CPU" or not on_gpu or n.op in _BEFORE_CUDNN_9):
+            raise _needs_device(n, pin == "CPU")
+    if not on_cpu and (device == "cpu" or not on_gpu):
+        raise _no_kernel(n, on_gpu)
     if pin == "CPU" and not on_cpu:
         message = f"{_described(n)} has no CPU kernel, so it cannot be pinned to one"
-        if device is None and (
-            n.op.startswith("CudnnRNN") or "data_format" in deciding_attrs(n.op)
-        ):
-            raise n.warning("needs-device", "device", message, "build with --device cpu")
         raise n.error("impossible-pin", "device", message, "drop the pin")
     if device == "gpu" and not on_gpu and pin != "CPU" and not _belongs_on_the_host(n):
         message = f"{_described(n)} has no GPU kernel, so it will run on the CPU"
         hint = _choices(n, "gpu") or "if that is meant, pin it with `device: /CPU:0`"
         raise n.warning("cpu-fallback", "op", message, hint)
+
+
+def _has_portable_form(n: Site) -> bool:
+    channels_last = n.attrs | {"data_format": "NHWC"}
+    is_layout = n.attrs.get("data_format") == "NCHW"
+    return n.op.startswith("CudnnRNN") or (
+        is_layout and registry.has_kernel(n.op, channels_last, "CPU")
+    )
+
+
+def _needs_device(n: Site, is_pinned: bool) -> Exception:
+    hint = "build with --device cpu, which rewrites it"
+    message = f"{_described(n)} runs nowhere as written: it has no CPU kernel, and "
+    if is_pinned:
+        return n.warning("needs-device", "device", message + "is pinned to the CPU", hint)
+    if n.op in _BEFORE_CUDNN_9:
+        hint = "build with --device cpu or --device gpu, which rewrite it, or use the V3 op"
+        return n.warning("needs-device", "op", message + "cuDNN 9 refuses it", hint)
+    return n.warning("needs-device", "op", message + "none for a GPU", hint)
 
 
 def _follows_its_resource(n: Site) -> bool:
@@ -153,17 +164,17 @@ def _belongs_on_the_host(n: Site) -> bool:
     return n.op in _AT_HOME_ON_THE_HOST or (variable is not None and variable.optimizer_state)
 
 
-def _no_kernel(n: Site, device: Device | None) -> Exception:
+def _no_kernel(n: Site, on_gpu: bool) -> Exception:
     if n.op == "Cast":
         source, target = n.attrs["SrcT"], n.attrs["DstT"]
         by_text = {source: "read text with StringToNumber", target: "make text with AsString"}
         hint = by_text.get(dtypes.STRING, "cast in two steps, through float32 or int32")
         return n.error("no-kernel", "DstT", f"no kernel casts {source} to {target}", hint)
-    where = "no CPU kernel" if device else "no kernel for a CPU or a GPU"
+    where = "no CPU kernel" if on_gpu else "no kernel for a CPU or a GPU"
     hint = _choices(n, "cpu") or _choices(n, "gpu")
     if not registry.kernels(n.op):
         hint = "if XLA compiles it, put it in a function that is called with _XlaMustCompile"
-    elif device:
+    elif on_gpu:
         hint = _choices(n, "cpu") or "it runs on a GPU only: use --device gpu"
     return n.error("no-kernel", "op", f"{_described(n)} has {where}", hint)
 
@@ -180,9 +191,8 @@ def _described(n: Site) -> str:
 def _choices(n: Site, device: Device) -> str | None:
     """The values of one attribute that would have a kernel, the others being as they are."""
     for name in deciding_attrs(n.op):
-        others: Mapping[str, Any] = n.attrs
         listed = {v for k in registry.kernels(n.op) for v in k.constraints.get(name, ())}
-        good = [v for v in listed if registry.has_kernel(n.op, {**others, name: v}, device.upper())]
+        good = [v for v in listed if registry.has_kernel(n.op, n.attrs | {name: v}, device.upper())]
         if good:
             choices = ", ".join(sorted(map(str, good)))
             return f"on a {device.upper()}, {name} can be {choices}"
@@ -200,7 +210,7 @@ def target(n: Site) -> Device | None:
 
 def not_on(device: Device, n: Site, field: str, what: str, hint: str | None = None) -> Exception:
     """What to raise for something that only the other device's kernel can do."""
-    if target(n) != device or n.scope.will_rewrite(n.node):
+    if target(n) != device or (field == "data_format" and n.scope.will_rewrite(n.node)):
         return Unknown()
     message = f"the {device.upper()} kernel of {n.op} {what}"
     if n.scope.device is None and field == "data_format":

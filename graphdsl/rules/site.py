@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -61,6 +61,19 @@ class Scope:
         inputs = self.model.inputs.values()
         roots = {i.ref.node for i in inputs if any(type(d) is not int for d in i.dims or ())}
         return roots | downstream(self.nodes, roots)
+
+    @cached_property
+    def readers(self) -> dict[Ref, list[Node]]:
+        found: dict[Ref, list[Node]] = {}
+        for node in self.nodes.values():
+            for ref in node.inputs:
+                found.setdefault(ref, []).append(node)
+        return found
+
+    def is_used(self, ref: Ref, apart_from: Container[str]) -> bool:
+        """Whether the tensor is an output of the model, or is read by any but these ops."""
+        is_read = any(node.op not in apart_from for node in self.readers.get(ref, ()))
+        return is_read or ref in self.model.outputs.values()
 
 
 class Site:
@@ -175,7 +188,7 @@ class Site:
         return Found(Finding(self.node, "warning", code, field, message, hint))
 
 
-Rule = Callable[[Site], None]
+Rule = Callable[[Site], object]
 
 # The rules of a family. A key names several ops, with spaces between them.
 Table = dict[str, list[Rule]]

@@ -143,7 +143,7 @@ def _interpreted_functions(graph: Graph) -> Iterator[Function]:
 
 
 def _nodes_that_run(function: Function) -> list[Node]:
-    """TensorFlow prunes a body before placing it. A generic node has no dtype until it is called."""
+    """TensorFlow prunes a body before placing it. A generic node has no dtype until the call."""
     nodes = function.nodes
     roots = [*(result.ref.node for result in function.results), *function.control.values()]
     kept = upstream(nodes, roots) - set(function.args)

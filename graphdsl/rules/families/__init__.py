@@ -4,9 +4,29 @@ from __future__ import annotations
 
 from functools import cache
 
-from graphdsl.rules.site import Rule, Table
+from graphdsl.rules.families import (
+    arithmetic,
+    axes,
+    block_rnn,
+    convolution,
+    cudnn,
+    images,
+    indexing,
+    losses,
+    normalization,
+    pooling,
+    sampling,
+    segments,
+    shapes,
+    state,
+    text,
+)
+from graphdsl.rules.site import Rule
 
-_TABLES: tuple[Table, ...] = ()
+_FAMILIES = (
+    arithmetic, axes, block_rnn, convolution, cudnn, images, indexing, losses,
+    normalization, pooling, sampling, segments, shapes, state, text,
+)  # fmt: skip
 
 
 def rules_for(op: str) -> list[Rule]:
@@ -16,8 +36,8 @@ def rules_for(op: str) -> list[Rule]:
 @cache
 def _by_op() -> dict[str, list[Rule]]:
     found: dict[str, list[Rule]] = {}
-    for table in _TABLES:
-        for ops, rules in table.items():
+    for family in _FAMILIES:
+        for ops, rules in family.RULES.items():
             for op in ops.split():
                 found.setdefault(op, []).extend(rules)
     return found

@@ -1,0 +1,56 @@
+"""Cross-entropy and CTC."""
+
+from __future__ import annotations
+
+from graphdsl.ir import show_dims
+from graphdsl.rules import checks
+from graphdsl.rules.site import Site, Table
+
+
+def _broadcast_labels(n: Site) -> None:
+    logits, labels = n.dims("features"), n.dims("labels")
+    if not checks.fits(labels, logits):
+        message = (
+            f"labels has the shape {show_dims(labels)} and features {show_dims(logits)}, "
+            "so one is repeated to fit the other"
+        )
+        hint = "give a distribution for each row, or use SparseSoftmaxCrossEntropyWithLogits"
+        raise n.warning("broadcast-labels", "labels", message, hint)
+
+
+def _class_numbers(n: Site) -> None:
+    classes = checks.expect_rank(n, "features", 2)[1]
+    checks.expect_indices(n, "labels", n.value("labels"), classes, "the class axis of features")
+
+
+def _targets(n: Site) -> None:
+    classes, targets = n.size("predictions", 1), n.numbers("targets")
+    if outside := [target for target in targets if not 0 <= target < classes]:
+        message = f"target {outside[0]} is not one of the {classes} classes, so it is never a hit"
+        raise n.warning("no-effect", "targets", message)
+
+
+def _ctc_lengths(n: Site) -> None:
+    longest, steps = max(n.numbers("sequence_length"), default=0), n.size("inputs", 0)
+    if longest > steps:
+        message = f"{n.subject('sequence_length')} holds {longest}, but inputs has {steps} steps"
+        raise n.error("out-of-range", "sequence_length", message, "inputs is time, batch, classes")
+
+
+def _ctc_labels(n: Site) -> None:
+    _, batch, classes = checks.expect_rank(n, "inputs", 3)
+    checks.expect_indices(n, "labels_values", n.value("labels_values"), None, "")
+    checks.expect_coordinates(n, "labels_indices", (batch, None), "the labels")
+    if classes and (highest := max(n.numbers("labels_values"), default=0)) >= classes:
+        message = f"labels_values holds {highest}, but inputs has only {classes} classes"
+        raise n.error("index-out-of-range", "labels_values", message, "the last class is the blank")
+
+
+RULES: Table = {
+    "SoftmaxCrossEntropyWithLogits": [_broadcast_labels],
+    "SparseSoftmaxCrossEntropyWithLogits": [_class_numbers],
+    "InTopK InTopKV2": [_targets],
+    "CTCLoss CTCGreedyDecoder CTCBeamSearchDecoder": [checks.not_empty("inputs"), _ctc_lengths],
+    "CTCLoss": [checks.within("sequence_length", 0), _ctc_labels],
+    "CTCBeamSearchDecoder": [checks.ordered("top_paths", "beam_width", strictly=False)],
+}

@@ -1,0 +1,84 @@
+"""Random tensors and candidate samplers."""
+
+from __future__ import annotations
+
+from graphdsl.ir import show_dims
+from graphdsl.rules import checks
+from graphdsl.rules.site import Site, Table
+
+_BOUNDED = (
+    "RandomUniformInt StatelessRandomUniformInt StatelessRandomUniformIntV2 StatefulUniformInt"
+)
+_KEYED = (
+    "StatelessRandomUniformV2 StatelessRandomNormalV2 StatelessTruncatedNormalV2 "
+    "StatelessRandomUniformIntV2 StatelessRandomUniformFullIntV2 StatelessRandomGammaV3"
+)
+_PER_PARAMETER = "StatelessRandomGammaV2 StatelessRandomGammaV3 StatelessRandomPoisson"
+_SHAPED = (
+    "RandomUniform RandomStandardNormal TruncatedNormal ParameterizedTruncatedNormal RandomGamma "
+    "RandomPoissonV2 RandomUniformInt NonDeterministicInts StatelessRandomUniform "
+    "StatelessRandomNormal StatelessTruncatedNormal StatelessRandomUniformInt "
+    "StatelessRandomUniformFullInt StatelessRandomGammaV2 StatelessRandomPoisson "
+    "StatelessRandomBinomial StatelessParameterizedTruncatedNormal StatefulUniform "
+    "StatefulUniformInt StatefulUniformFullInt StatefulStandardNormalV2 StatefulTruncatedNormal "
+    f"StatefulRandomBinomial {_KEYED}"
+)
+_SAMPLERS = (
+    "UniformCandidateSampler LogUniformCandidateSampler LearnedUnigramCandidateSampler "
+    "FixedUnigramCandidateSampler ThreadUnsafeUnigramCandidateSampler"
+)
+_PHILOX, _AUTOMATIC = 1, 3
+
+
+def _algorithm(n: Site) -> None:
+    if n.number("alg") not in (_PHILOX, _AUTOMATIC):
+        message = f"{n.subject('alg')} must be 1 (Philox) or 3 (automatic), unless XLA compiles it"
+        raise n.error("out-of-range", "alg", message)
+    if n.size("counter", 0) < 2:
+        raise checks.wrong_shape(n, "counter", "hold two numbers")
+
+
+def _ends_with_parameters(n: Site) -> None:
+    field = n.first("alpha", "lam")
+    shape, dims = n.partial("shape"), n.dims(field)
+    if dims and 0 not in shape and not checks.fits(shape[-len(dims) :], dims):
+        message = f"shape is {show_dims(shape)}, but must end in that of {field}, {show_dims(dims)}"
+        raise n.error("wrong-shape", "shape", message)
+
+
+def _draws_something(n: Site) -> bool:
+    return 0 not in n.partial("shape")
+
+
+def _positive_spread(n: Site) -> None:
+    field = n.first("stdevs", "stddevs")
+    if min(n.numbers(field), default=1) <= 0:
+        raise n.error("out-of-range", field, f"{n.subject(field)} must be positive")
+
+
+def _true_classes(n: Site) -> None:
+    checks.expect(n, "true_classes", (None, n.attrs["num_true"]), "batch, num_true")
+    classes = n.value("true_classes")
+    checks.expect_indices(n, "true_classes", classes, n.attrs["range_max"], "range_max")
+
+
+RULES: Table = {
+    _SHAPED: [checks.sizes("shape")],
+    _BOUNDED: [checks.ordered("minval", "maxval")],
+    _KEYED: [_algorithm],
+    _PER_PARAMETER: [_ends_with_parameters],
+    "ParameterizedTruncatedNormal StatelessParameterizedTruncatedNormal": [
+        checks.when(_draws_something, _positive_spread),
+        checks.when(_draws_something, checks.ordered("minvals", "maxvals")),
+    ],
+    "Multinomial StatelessMultinomial": [
+        checks.sizes("num_samples"),
+        checks.not_empty("logits", slice(1, None)),
+    ],
+    _SAMPLERS: [
+        _true_classes,
+        checks.when(
+            lambda n: n.attrs["unique"], checks.ordered("num_sampled", "range_max", strictly=False)
+        ),
+    ],
+}

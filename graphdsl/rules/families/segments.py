@@ -1,0 +1,115 @@
+"""Segments, partitions, counts and sparse tensors."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+from graphdsl.rules import checks
+from graphdsl.rules.site import Site, Sizes, Table
+
+_SORTED = "SegmentSum SegmentMean SegmentMax SegmentMin SegmentProd"
+_UNSORTED = "UnsortedSegmentSum UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd"
+_SPARSE = " ".join(
+    f"SparseSegment{kind} SparseSegment{kind}WithNumSegments" for kind in ("Sum", "Mean", "SqrtN")
+)
+
+
+def _an_id_for_each_row(n: Site) -> None:
+    checks.expect(n, "segment_ids", n.dims("data")[:1], "an id for each row of data")
+
+
+def _sorted_ids(n: Site) -> None:
+    checks.expect_indices(n, "segment_ids", n.value("segment_ids"), None, "")
+    for before, after in pairwise(n.numbers("segment_ids")):
+        if after < before:
+            message = f"{n.subject('segment_ids')} must be sorted, but {after} follows {before}"
+            raise n.error(
+                "not-sorted", "segment_ids", message, "the UnsortedSegment ops take any order"
+            )
+
+
+def _ids_below_count(n: Site) -> None:
+    ids, count = n.value("segment_ids"), n.number("num_segments")
+    # The unsorted ops drop the rows whose id is negative.
+    checks.expect_indices(n, "segment_ids", ids[ids >= 0], count, "num_segments")
+
+
+def _rows_exist(n: Site) -> None:
+    checks.expect_indices(n, "indices", n.value("indices"), n.size("data", 0), "axis 0 of data")
+
+
+def _partitions(n: Site) -> None:
+    count = n.attrs["num_partitions"]
+    checks.expect_indices(n, "partitions", n.value("partitions"), count, "num_partitions")
+
+
+def _stitch(n: Site) -> None:
+    for ref in n.inputs["indices"]:
+        checks.expect_indices(n, "indices", n.value(ref), None, "")
+
+
+def _count_weights(n: Site) -> None:
+    counted = n.dims(n.first("arr", "input"))
+    weights = checks.product(*n.dims("weights"))
+    if weights and (n.op != "Bincount" or checks.differ(weights, checks.product(*counted))):
+        checks.expect(n, "weights", counted, "a weight for each value, or none at all")
+
+
+def _value_range(n: Site) -> None:
+    bounds = n.numbers("value_range")
+    if len(bounds) == 2 and bounds[0] >= bounds[1]:
+        message = f"{n.subject('value_range')} must run from a lower number to a higher"
+        raise n.error("out-of-range", "value_range", message)
+
+
+def _dense_shape(n: Site, field: str) -> Sizes:
+    return tuple(None if size is None or size < 0 else size for size in n.partial(field))
+
+
+def _sparse_to_dense(n: Site) -> None:
+    field = "sparse_indices"
+    count, rank, *rest = (*n.dims(field), 1, 1)
+    if len(rest) > 2:
+        raise checks.wrong_shape(n, field, "have rank 2 or less")
+    checks.expect(n, "output_shape", (rank,), "a size for each column of sparse_indices")
+    if n.dims("sparse_values"):
+        checks.expect(n, "sparse_values", (count,), "a value for each index, or a scalar")
+    rows = n.value(field).reshape(count or 0, rank or 0)
+    for axis, size in enumerate(_dense_shape(n, "output_shape")):
+        checks.expect_indices(n, field, rows[:, axis], size, f"axis {axis} of the result")
+    for before, after in pairwise(rows.tolist() if n.attrs["validate_indices"] else ()):
+        if after <= before:
+            message = (
+                f"{n.subject(field)} must ascend without repeats, but {after} follows {before}"
+            )
+            raise n.error("not-sorted", field, message, "sort them, or use ScatterNd")
+
+
+def _sparse_operand(n: Site) -> None:
+    count, rank = checks.expect_rank(n, "a_indices", 2)
+    checks.expect(n, "a_values", (count,), "a value for each index")
+    checks.expect(n, "a_shape", (rank,), "a size for each column of a_indices")
+    if n.op == "SparseTensorDenseAdd":
+        checks.expect(n, "b", _dense_shape(n, "a_shape"), "a_shape", "this op does not broadcast")
+    checks.expect_coordinates(n, "a_indices", _dense_shape(n, "a_shape"), "a_shape")
+
+
+RULES: Table = {
+    _SORTED: [_an_id_for_each_row],
+    f"{_SORTED} {_SPARSE}": [_sorted_ids],
+    f"{_UNSORTED} {_SPARSE}": [
+        checks.sizes("num_segments"),
+        checks.unless_empty("data", _ids_below_count),
+    ],
+    _SPARSE: [_rows_exist],
+    "DynamicPartition": [_partitions],
+    "DynamicStitch ParallelDynamicStitch": [_stitch],
+    "Bincount DenseBincount": [checks.sizes("size"), checks.within("arr input", 0), _count_weights],
+    "HistogramFixedWidth": [_value_range],
+    "SparseToDense": [
+        checks.sizes("output_shape"),
+        checks.scalar("default_value"),
+        _sparse_to_dense,
+    ],
+    "SparseTensorDenseMatMul SparseTensorDenseAdd": [checks.sizes("a_shape"), _sparse_operand],
+}
