@@ -10,7 +10,7 @@ import numpy as np
 
 from graphdsl import arrays, emit, registry
 from graphdsl.diagnostics import Mistake, Report, RunError, quoted, run_error, suggest
-from graphdsl.engine import messages, session
+from graphdsl.engine import cluster, messages, session
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.session import Options
 from graphdsl.ir import Array, Graph, Ref, show_dims, upstream
@@ -33,7 +33,10 @@ class Runner:
         self._plans: dict[Any, _Plan] = {}
         options = options._replace(inline=options.inline or runs_best_inline(model.graph))
         with explained(model):
-            self._session = session.Session.open(emit.to_bytes(model.graph), options)
+            if options.target:
+                self._session = cluster.connect(model.graph, options)
+            else:
+                self._session = session.Session.open(emit.to_bytes(model.graph), options)
         try:
             self._start(weights or {})
         except BaseException:

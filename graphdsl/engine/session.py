@@ -6,7 +6,7 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Literal, NamedTuple, Self
 
@@ -15,6 +15,8 @@ from graphdsl.dtypes import DType
 from graphdsl.engine import capi, loader, tensors
 from graphdsl.engine.capi import Output, TensorFlowError, tf
 from graphdsl.ir import Array, Ref
+
+Prepared = Callable[[Sequence[Array]], list[Array]]
 
 
 class Options(NamedTuple):
@@ -35,7 +37,7 @@ class Session:
         self._graph, self._session = graph, session
         self._running: list[None] = []  # one item for each call in flight
         self._closed = False
-        self._delete = weakref.finalize(self, _delete, graph, session)
+        self._delete = weakref.finalize(self, delete, graph, session)
         self._delete.atexit = False
 
     @classmethod
@@ -69,7 +71,7 @@ class Session:
         feeds: Sequence[tuple[Ref, DType]],
         fetches: Sequence[Ref],
         targets: Sequence[str] = (),
-    ) -> Call:
+    ) -> Prepared:
         self._enter()
         try:
             return Call(self, feeds, fetches, targets)
@@ -155,7 +157,7 @@ class Call:
                 tensors.release(tensor, dtype)
 
 
-def _delete(graph: int, session: int) -> None:
+def delete(graph: int, session: int) -> None:
     with capi.owned(tf.TF_NewStatus(), tf.TF_DeleteStatus) as ignored:
         tf.TF_CloseSession(session, ignored)
         tf.TF_DeleteSession(session, ignored)

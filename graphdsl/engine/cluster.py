@@ -1,0 +1,239 @@
+"""Sessions on `tf.distribute.Server` workers, which fail in bounded time if one is down.
+
+Left alone, TensorFlow waits for ever to create a session, to run in it and to close it. Its own
+time limit would also cut a long computation short, so only sessions that run nothing have one.
+"""
+
+from __future__ import annotations
+
+import re
+import socket
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from graphdsl import emit, registry
+from graphdsl.diagnostics import NOWHERE, Origin, RunError, quoted, run_error
+from graphdsl.dtypes import DType
+from graphdsl.engine import capi
+from graphdsl.engine.capi import TensorFlowError, tf
+from graphdsl.engine.session import Options, Prepared, Session, delete
+from graphdsl.ir import Array, Graph, Node, Ref, Versions
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 10.0
+PULSE_SECONDS = 1.0
+
+_TARGET = re.compile(r"grpc://(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):(\d{1,5})", re.ASCII)
+_TASK_PART = re.compile(r"(?:^|/)(job:[A-Za-z]\w*|(?:replica|task):\d{1,9})(?=/|$)", re.ASCII)
+_BLAMED_TASK = re.compile(r"/job:\w+/replica:\d+/task:\d+")
+# No job has this name, so as a filter it leaves only the target's own devices.
+_ONLY_THE_TARGET = "/job:only_the_target"
+# What opens an HTTP/2 connection. gRPC answers it even while every thread is computing.
+_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"\0\0\0\4\0\0\0\0\0"
+
+
+def connect(graph: Graph, options: Options) -> Session:
+    """Raises RunError if a task that the graph names is down or is not in the cluster."""
+    workers = _Workers(graph, options.target)
+    opened = _WatchedSession.open(emit.to_bytes(graph), options._replace(tasks=workers.tasks))
+    opened.workers = workers
+    # This creates the session on the workers, which TensorFlow would put off until a call.
+    workers.await_result(opened.devices)
+    return opened
+
+
+def has_gpu(graph: Graph, target: str) -> bool:
+    """Whether the target, or a task that the graph names, has one."""
+    return any("/device:GPU:" in name for name in _Workers(graph, target).devices)
+
+
+class _Background(Future[T]):
+    """Work on a thread that can be left behind: unlike a pool's, it does not hold up exit."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        super().__init__()
+        threading.Thread(target=self._do, args=(work,), daemon=True).start()
+
+    def _do(self, work: Callable[[], T]) -> None:
+        try:
+            self.set_result(work())
+        except Exception as error:
+            self.set_exception(error)
+
+    def ends_within(self, seconds: float) -> bool:
+        return bool(wait([self], seconds).done)
+
+
+class _RemoteSession(Session):
+    """One that can be closed, or forgotten, while its workers are down."""
+
+    def __init__(self, graph: int, session: int) -> None:
+        super().__init__(graph, session)
+        self._delete.detach()
+        self._delete = weakref.finalize(self, _delete_soon, graph, session)
+        self._delete.atexit = False
+
+    def devices(self) -> list[str]:
+        found = capi.call(tf.TF_SessionListDevices, self._session)
+        with capi.owned(found, tf.TF_DeleteDeviceList):
+            indices = range(tf.TF_DeviceListCount(found))
+            return [capi.call(tf.TF_DeviceListName, found, index).decode() for index in indices]
+
+    def end_on_workers(self) -> None:
+        capi.call(tf.TF_CloseSession, self._session)
+
+    def close(self) -> None:
+        _Background(super().close).ends_within(2 * PULSE_SECONDS)
+
+
+def _delete_soon(graph: int, session: int) -> None:
+    with suppress(RuntimeError):  # no thread can start while Python exits
+        _Background(partial(delete, graph, session)).ends_within(PULSE_SECONDS)
+
+
+class _Probe:
+    """Asks after one task. Only the target knows its address, so this goes through sessions."""
+
+    def __init__(self, target: str, task: str) -> None:
+        milliseconds = int(PATIENCE_SECONDS * 1000)
+        self._options = Options(target=target, tasks=(task,), timeout_ms=milliseconds)
+        self._spare: _RemoteSession | None = None
+        self.devices = self._renew()
+
+    def _renew(self) -> list[str]:
+        empty = emit.to_bytes(Graph(Versions(registry.GRAPH_VERSION)))
+        fresh = _RemoteSession.open(empty, self._options)
+        devices, self._spare = fresh.devices(), fresh
+        return devices
+
+    def is_up(self) -> bool:
+        """A task whose threads are all computing opens no session, but it still closes one."""
+        with suppress(TensorFlowError):
+            return bool(self._renew())
+        spare, self._spare = self._spare, None
+        try:
+            if spare is not None:
+                spare.end_on_workers()
+        except TensorFlowError:
+            return False
+        return True
+
+
+class _Workers:
+    """The target and the tasks that a graph names. The rest of the cluster may be down."""
+
+    def __init__(self, graph: Graph, target: str) -> None:
+        self._target, self._address = target, _address(target)
+        pinned = _pinned_tasks(graph)
+        self.tasks = tuple(pinned) or (_ONLY_THE_TARGET,)
+        self.devices: list[str] = []
+        self._probes: dict[str, _Probe] = {}
+        asked = {t: _Background(partial(_Probe, target, t)) for t in (_ONLY_THE_TARGET, *pinned)}
+        for task, answer in asked.items():
+            origin = pinned[task].origin.at("device") if task in pinned else NOWHERE
+            try:
+                probe = answer.result()
+            except TensorFlowError:
+                raise _silent(task if task in pinned else target, origin) from None
+            self.devices += probe.devices
+            if task in pinned:
+                self._probes[task] = probe
+                if not any({*task.split("/")} <= {*name.split("/")} for name in probe.devices):
+                    message = f"{quoted(pinned[task].name)} is pinned to {task}, "
+                    message += f"but the cluster of {target} has no such task"
+                    raise run_error("unknown-task", message, "tasks count from 0", origin)
+        # Through a proxy the target cannot be greeted, even though it is up.
+        self._can_greet = self._greets()
+        self._checks: dict[str, Future[bool]] = {}
+        self._lock = threading.Lock()
+
+    def await_result(self, work: Callable[[], T]) -> T:
+        """Waits for as long as the work takes, provided that every worker stays up."""
+        running = _Background(work)
+        while not running.ends_within(PULSE_SECONDS):
+            self._check_again()
+        try:
+            return running.result()
+        except TensorFlowError as error:
+            if error.code != "UNAVAILABLE":
+                raise
+            task = _BLAMED_TASK.search(error.message)
+            raise _lost(task[0] if task else self._target) from error
+
+    def _check_again(self) -> None:
+        """Raises if the last check of a worker failed."""
+        tests = {self._target: self._greets} if self._can_greet else {}
+        tests |= {task: probe.is_up for task, probe in self._probes.items()}
+        with self._lock:
+            for worker, test in tests.items():
+                last = self._checks.get(worker)
+                if last is not None and last.done() and not last.result():
+                    raise _lost(worker)
+                if last is None or last.done():
+                    self._checks[worker] = _Background(test)
+
+    def forget(self) -> None:
+        """Closes the probes' sessions, which the workers would otherwise keep for ever."""
+        self._probes = {}
+
+    def _greets(self) -> bool:
+        with suppress(OSError), socket.create_connection(self._address, PATIENCE_SECONDS) as line:
+            line.sendall(_GREETING)
+            return bool(line.recv(1 << 12))
+        return False
+
+
+class _WatchedSession(_RemoteSession):
+    workers: _Workers
+
+    def prepare(
+        self,
+        feeds: Sequence[tuple[Ref, DType]],
+        fetches: Sequence[Ref],
+        targets: Sequence[str] = (),
+    ) -> Prepared:
+        call = super().prepare(feeds, fetches, targets)
+
+        def watched(arrays: Sequence[Array]) -> list[Array]:
+            return self.workers.await_result(partial(call, arrays))
+
+        return watched
+
+    def close(self) -> None:
+        super().close()
+        _Background(self.workers.forget).ends_within(PULSE_SECONDS)
+
+
+def _address(target: str) -> tuple[str, int]:
+    match = _TARGET.fullmatch(target)
+    if match is None or not 0 < int(match[3]) < 1 << 16:
+        message = f"{quoted(target)} is not the address of a worker"
+        raise run_error("invalid-target", message, "write it like grpc://127.0.0.1:2222")
+    return match[1] or match[2], int(match[3])
+
+
+def _pinned_tasks(graph: Graph) -> dict[str, Node]:
+    """Each job or task that the graph names, with the first node that is pinned to it."""
+    pinned: dict[str, Node] = {}
+    for body in graph.bodies():
+        for pin, node in {n.device: n for n in reversed(body.nodes.values())}.items():
+            if parts := _TASK_PART.findall(pin):
+                pinned.setdefault("/" + "/".join(parts), node)
+    return dict(sorted(pinned.items()))
+
+
+def _silent(worker: str, origin: Origin) -> RunError:
+    message = f"the worker {worker} did not answer within {PATIENCE_SECONDS:g} seconds"
+    hint = "start it, and check that each worker was given the same list of addresses"
+    return run_error("worker-down", message, hint, origin)
+
+
+def _lost(worker: str) -> RunError:
+    hint = "start it again, and open a new session"
+    return run_error("worker-down", f"the worker {worker} has stopped answering", hint)
