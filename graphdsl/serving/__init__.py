@@ -1,0 +1,1 @@
+"""SavedModel export, and a local server that speaks TensorFlow Serving's REST protocol."""

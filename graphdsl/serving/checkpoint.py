@@ -1,0 +1,111 @@
+"""An export's variables: written by TensorFlow's own SaveV2, and the nodes that restore them."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from graphdsl import dtypes
+from graphdsl.assembler import Assembler
+from graphdsl.diagnostics import quoted, spec_error
+from graphdsl.engine.session import Options
+from graphdsl.formats.meta_graph import VARIABLE_OPS, has_values
+from graphdsl.ir import Array, Graph, Node, Ref, upstream
+from graphdsl.model import Model, Startup
+from graphdsl.running import Runner
+
+# Nodes that an export adds are named under this.
+PREFIX = "export"
+
+
+class Saver(NamedTuple):
+    """Running `restore`, with the checkpoint's prefix fed to `path`, loads the variables."""
+
+    path: Ref
+    restore: str
+    variables: list[Node]
+
+
+def write(model: Model, graph: Graph, weights: Mapping[str, Array], prefix: Path) -> Saver | None:
+    """Starts the model, saves the variables that `graph` has, and adds their restoring to it."""
+    variables = _lasting_variables(model, graph)
+    if not variables:
+        return None
+    saving = Assembler(model.graph.copy(), PREFIX, model.origin)
+    ready = [_is_initialized(saving, node) for node in variables]
+    names, values = [node.name for node in variables], [read(saving, node) for node in variables]
+    save = saving.add("SaveV2", os.fsencode(prefix), names, [""] * len(names), values)
+    with Runner(replace(model, graph=saving.graph), Options(), weights) as runner:
+        states = zip(variables, runner.call({}, ready), strict=True)
+        _require_values([node for node, is_ready in states if not is_ready])
+        prefix.parent.mkdir()
+        runner.call({}, [], [save.node])
+    return _add_restore(Assembler(graph, PREFIX, model.origin), variables)
+
+
+def copy(model: Model, graph: Graph, restore: Startup, prefix: Path) -> Saver:
+    """A SavedModel's own saver may restore more than variables, so it and its files are kept."""
+    ((path, value),) = restore.feeds.items()
+    source = Path(os.fsdecode(value))
+    if not has_values(source):
+        message = f"the model has variables, but its checkpoint {source.name}.index is missing"
+        raise spec_error("no-values", message, None, model.origin)
+    prefix.parent.mkdir()
+    for file in source.parent.iterdir():
+        ending = file.name.removeprefix(source.name)
+        if ending != file.name and ending.startswith((".index", ".data-")):
+            shutil.copyfile(file, f"{prefix}{ending}")
+    variables = [node for node in graph.nodes.values() if node.op in VARIABLE_OPS]
+    return Saver(path, restore.target, variables)
+
+
+def read(writer: Assembler, variable: Node) -> Ref:
+    if variable.op == "VarHandleOp":
+        return writer.add("ReadVariableOp", Ref(variable.name), dtype=variable.attrs["dtype"])
+    return writer.add("Identity", Ref(variable.name))
+
+
+def _lasting_variables(model: Model, graph: Graph) -> list[Node]:
+    """Leaves out scratch variables, which start with no value and get one in each request."""
+    assignments = ("AssignVariableOp", "Assign")
+    assigned = {node.inputs[0].node for node in graph.nodes.values() if node.op in assignments}
+    started = upstream(model.graph.nodes, (step.target for step in model.startup))
+    return [
+        node
+        for name, node in graph.nodes.items()
+        if node.op in VARIABLE_OPS and (name in started or name not in assigned)
+    ]
+
+
+def _is_initialized(writer: Assembler, variable: Node) -> Ref:
+    op = "VarIsInitializedOp" if variable.op == "VarHandleOp" else "IsVariableInitialized"
+    return writer.add(op, Ref(variable.name))
+
+
+def _require_values(empty: list[Node]) -> None:
+    if empty:
+        others = f" and {len(empty) - 1} more have" if empty[1:] else " has"
+        message = f"the variable {quoted(empty[0].name)}{others} no value to export"
+        hint = (
+            "a GraphDef holds no weights unless it is frozen: export the spec or the SavedModel "
+            "that it came from. In a spec, declare it under `variables`."
+        )
+        raise spec_error("no-values", message, hint, empty[0].origin)
+
+
+def _add_restore(writer: Assembler, variables: list[Node]) -> Saver:
+    names = [node.name for node in variables]
+    path = writer.constant("", dtypes.STRING, writer.fresh_name("checkpoint"))
+    kinds = [node.attrs["dtype"] for node in variables]
+    values = writer.add("RestoreV2", path, names, [""] * len(names), dtypes=kinds)
+    steps = []
+    for port, node in enumerate(variables):
+        op, key = ("AssignVariableOp", "dtype") if node.op == "VarHandleOp" else ("Assign", "T")
+        inputs = (Ref(node.name), Ref(values.node, port))
+        steps.append(writer.add(op, *inputs, **{key: node.attrs["dtype"]}).node)
+    restore = writer.add("NoOp", name=writer.fresh_name("restore"), after=steps)
+    return Saver(path, restore.node, variables)

@@ -1,0 +1,224 @@
+"""What is wrong with a model for serving. An error could not work; a warning is seldom meant."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from graphdsl import registry
+from graphdsl.diagnostics import Mistake, Report, Severity, quoted
+from graphdsl.engine.inference import Inference
+from graphdsl.ir import AttrVariable, Graph, Node, Ref, downstream, in_order, show_dims, upstream
+from graphdsl.model import Model, Signature
+from graphdsl.rewrites import lowering
+from graphdsl.rules.devices import runs_on
+from graphdsl.serving.json_tensors import CARRIED
+from graphdsl.serving.signatures import needed_by
+
+_PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+_FILE_OPS = re.compile(
+    r"File(?!name|spec)|TextLine|TFRecord|FixedLengthRecord|CSVDataset|LMDB|SqlDataset|RecordInput"
+    r"|^(Save|Restore|Load)|Checkpoints|Snapshot\w*Dataset|SummaryDb|VocabRemapping"
+)
+_WRITING_OPS = re.compile(
+    r"^(Resource)?(Assign|Scatter(Add|Sub|Mul|Div|M..|Update)|(Sparse)?Apply|CountUpTo)"
+    r"|^ResourceScatter|^ScatterNd(Add|Sub|Update)|StridedSliceAssign"
+    r"|^LookupTable(Insert|Remove|Import)|^Queue(En|De)queue|^(Write|Save)"
+)
+_RANDOM_OPS = re.compile(r"Random(Uniform|StandardNormal|Normal|Binomial)|TruncatedNormal")
+_TRAINING_FLAG = re.compile(r"training|is_train|learning_phase|phase_train", re.IGNORECASE)
+_CONDITIONALS = ("If", "StatelessIf", "Case", "StatelessCase")
+_NO_AXIS = "it has no batch axis"
+_FOR_INFERENCE = "export the model as it is built for inference: in a spec, use $training"
+
+
+def changes_state(graph: Graph, signature: Signature) -> bool:
+    """Whether a request leaves something behind, in a variable, a table or a file."""
+    nodes = _with_bodies(graph, needed_by(graph, signature))
+    return any(_WRITING_OPS.search(node.op) for node in nodes)
+
+
+def check(model: Model, inference: Inference, device: str | None, report: Report) -> None:
+    """`model` is trimmed and lowered, and `inference` is over the part that a loader runs."""
+    checker = _Checker(model, inference, report)
+    live: set[str] = set()
+    for name, signature in model.signatures.items():
+        needed = needed_by(inference.graph, signature)
+        live |= needed
+        checker.dtypes(name, signature)
+        checker.batching(signature, needed)
+    checker.ops(device)
+    checker.files(live | upstream(inference.graph.nodes, model.initializers))
+    checker.training(live)
+
+
+def check_weights(model: Model, graph: Graph, report: Report) -> None:
+    """For a model that was given no weights."""
+    drawn = [name for name, item in model.variables.items() if item.random and name in graph.nodes]
+    drawn = [name for name in drawn if "untrained-weights" not in graph.nodes[name].allow]
+    if drawn:
+        others = f" and {len(drawn) - 1} more hold their" if drawn[1:] else " holds its"
+        message = f"{quoted(drawn[0])}{others} random initial values"
+        hint = "give trained ones with --weights"
+        report.warning("untrained-weights", graph.nodes[drawn[0]].origin, message, hint, key=True)
+
+
+def _with_bodies(graph: Graph, names: set[str], skip: tuple[str, ...] = ()) -> Iterator[Node]:
+    """The nodes, then those of the functions that they call, except through the ops in `skip`."""
+    pending, seen = [node for name, node in graph.nodes.items() if name in names], set()
+    for node in pending:
+        yield node
+        for name in (node.op, *node.functions()) if graph.functions and node.op not in skip else ():
+            if name in graph.functions and name not in seen:
+                seen.add(name)
+                pending += graph.functions[name].nodes.values()
+
+
+class _Checker:
+    def __init__(self, model: Model, inference: Inference, report: Report) -> None:
+        self._model, self._inference, self._report = model, inference, report
+        self._graph, self._nodes = inference.graph, inference.graph.nodes
+
+    def _tell(self, node: Node, mistake: Mistake, severity: Severity = "warning") -> None:
+        if severity == "error" or mistake.code not in node.allow:
+            mistake.key = True
+            self._report.add(mistake, node.origin, severity)
+
+    def dtypes(self, name: str, signature: Signature) -> None:
+        if not signature.inputs:
+            message = f"the signature {quoted(name)} has no input, so REST cannot call it"
+            self._report.warning("not-for-rest", self._model.origin, message, "gRPC can")
+        inputs = [(key, item.ref) for key, item in signature.inputs.items()]
+        for key, ref in (*inputs, *signature.outputs.items()):
+            dtype, node = self._inference.dtype(ref), self._nodes[ref.node]
+            if dtype.kind == "handle":
+                message = f"{quoted(key)} is a {dtype}, which cannot leave or enter TensorFlow"
+                self._tell(node, Mistake("invalid-fetch", message), "error")
+            elif dtype not in CARRIED:
+                message = f"{quoted(key)} is {dtype}, which REST cannot carry"
+                hint = "gRPC can. For REST, Cast from or to float32 or int32 inside the graph."
+                self._tell(node, Mistake("not-for-rest", message, hint))
+
+    def batching(self, signature: Signature, needed: set[str]) -> None:
+        """The first fault hides the rest, which mostly follow from it."""
+        if found := next(self._batch_faults(signature, needed), None):
+            self._tell(*found)
+
+    def _batch_faults(
+        self, signature: Signature, needed: set[str]
+    ) -> Iterator[tuple[Node, Mistake]]:
+        def fault(ref: Ref, message: str) -> tuple[Node, Mistake]:
+            hint = (
+                "REST's `instances` and the server's batching need one open first axis on every "
+                "input and output, as in float32[batch, 3]. Without it, send `inputs`."
+            )
+            return self._nodes[ref.node], Mistake("no-batch-axis", message, hint)
+
+        first: dict[object, str] = {}
+        for key, item in signature.inputs.items():
+            if item.dims is not None and (not item.dims or type(item.dims[0]) is int):
+                yield fault(item.ref, f"input {quoted(key)} is {show_dims(item.dims)}: {_NO_AXIS}")
+            if (
+                item.dims
+                and item.dims[0]
+                and first.setdefault(item.dims[0], key)
+                and len(first) > 1
+            ):
+                other = quoted(next(iter(first.values())))
+                yield fault(item.ref, f"inputs {other} and {quoted(key)} begin with different axes")
+        if not signature.inputs:
+            return
+        fixed = {key: ref for key, ref in signature.outputs.items() if not self._is_open(ref)}
+        yield from self._fixing_reshapes(signature, needed, [ref.node for ref in fixed.values()])
+        for key, ref in fixed.items():
+            dims = show_dims(self._inference.shape(ref))
+            yield fault(ref, f"output {quoted(key)} is {dims}: {_NO_AXIS}")
+
+    def _is_open(self, ref: Ref) -> bool:
+        dims = self._inference.shape(ref)
+        return dims is None or dims[:1] == (None,)
+
+    def _fixing_reshapes(
+        self, signature: Signature, needed: set[str], fixed_outputs: list[str]
+    ) -> Iterator[tuple[Node, Mistake]]:
+        fed = {item.ref.node for item in signature.inputs.values()}
+        from_inputs = fed | downstream(self._nodes, fed)
+        before_fixed = upstream(self._nodes, fixed_outputs)
+        for node in self._nodes.values():
+            if node.op != "Reshape" or node.name not in needed:
+                continue
+            data, dims = node.inputs[0], self._inference.shape(Ref(node.name))
+            is_batched = data.node in fed or self._inference.shape(data) is not None
+            if not (is_batched and data.node in from_inputs and self._is_open(data) and dims):
+                continue
+            if dims[0] is not None and (None not in dims or node.name in before_fixed):
+                message = f"{quoted(node.name)} reshapes to {show_dims(dims)}, "
+                message += "which fixes the batch size"
+                hint = "write -1 or $batch as the first size"
+                yield node, Mistake("fixed-batch-size", message, hint)
+
+    def ops(self, device: str | None) -> None:
+        for node in _with_bodies(self._graph, set(self._nodes)):
+            subject = f"{quoted(node.name)} ({node.op})"
+            if node.op in _PYTHON_OPS:
+                message = f"{subject} calls Python, which a server does not have"
+                self._tell(node, Mistake("python-op", message, "write it with ops"), "error")
+            elif node.op in self._graph.functions:
+                continue
+            elif not registry.in_snapshot(node.op):
+                message = f"{subject} is not one of TensorFlow's own ops"
+                hint = "a stock TensorFlow Serving refuses it: build one with the op linked in"
+                self._tell(node, Mistake("custom-op", message, hint))
+            elif device is None and _needs_gpu(node):
+                message = f"{subject} runs on a GPU only, as it is written"
+                hint = "export with --device cpu, or with --device gpu for a server that has one"
+                self._tell(node, Mistake("needs-device", message, hint), "error")
+
+    def files(self, live: set[str]) -> None:
+        assets = set(self._model.assets)
+        from_assets = assets | downstream(self._nodes, assets)
+        for node in _with_bodies(self._graph, live):
+            if not _FILE_OPS.search(node.op) or node.op in self._graph.functions:
+                continue
+            # A function's path comes from its caller, so there any asset is taken to be it.
+            is_inner = self._nodes.get(node.name) is not node
+            has_asset = assets if is_inner else from_assets.intersection(node.needs())
+            if _WRITING_OPS.search(node.op) or not has_asset:
+                message = f"{quoted(node.name)} ({node.op}) touches files on the server"
+                hint = "a file that is written {asset: NAME} is copied into the export"
+                self._tell(node, Mistake("touches-files", message, hint))
+
+    def training(self, live: set[str]) -> None:
+        for node in _with_bodies(self._graph, live - self._branches(live), _CONDITIONALS):
+            attrs, subject = node.attrs, quoted(node.name)
+            if attrs.get("is_training") is True and ("BatchNorm" in node.op or attrs["dropout"]):
+                message = f"{subject} ({node.op}) has is_training on"
+            elif _RANDOM_OPS.search(node.op) and (
+                not node.op.startswith("Stateless") or "dropout" in node.name.lower()
+            ):
+                message = f"{subject} draws random numbers for each request, as dropout does"
+            elif _TRAINING_FLAG.search(node.name) and self._is_true(node):
+                message = f"{subject} is true"
+            else:
+                continue
+            self._tell(node, Mistake("training-mode", message, _FOR_INFERENCE))
+
+    def _branches(self, live: set[str]) -> set[str]:
+        """The nodes between a Switch and its Merge, which run only if a flag says so."""
+        inside: set[str] = set()
+        for node in in_order(self._nodes, live):
+            if node.op == "Switch" or (node.op != "Merge" and not inside.isdisjoint(node.needs())):
+                inside.add(node.name)
+        return inside
+
+    def _is_true(self, node: Node) -> bool:
+        if node.op == "PlaceholderWithDefault" and self._nodes.get(node.name) is node:
+            node = self._nodes[node.inputs[0].node]
+        value = node.attrs["value"] if node.op == "Const" else None
+        return bool(value and value.dtype.kind == "bool" and not value.shape and value.array())
+
+
+def _needs_gpu(node: Node) -> bool:
+    if any(type(value) is AttrVariable for value in node.attrs.values()):
+        return False
+    return lowering.will_rewrite(node, "cpu") or not runs_on(node, "cpu")

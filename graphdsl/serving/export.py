@@ -1,0 +1,149 @@
+"""From a model to the next version in a folder that TensorFlow Serving watches."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from graphdsl import files, formats, pipeline
+from graphdsl.diagnostics import Report, SpecError, file_origin, spec_error
+from graphdsl.engine.inference import Inference
+from graphdsl.engine.session import Options, has_gpu
+from graphdsl.formats.reading import read_with_meta_graph
+from graphdsl.ir import Array
+from graphdsl.model import Model
+from graphdsl.serving import checks, commands, saved_model, signatures, trimming, versions, warmup
+from graphdsl.serving.servable import Servable
+
+
+class Exported(NamedTuple):
+    path: Path
+    commands: str
+
+
+class Source(NamedTuple):
+    """A model as written, and the method name of each signature that a SavedModel gave it."""
+
+    model: Model
+    methods: Mapping[str, str] = {}
+
+
+def open_source(path: Path, params: Mapping[str, Any]) -> Source:
+    if params or formats.is_spec(path):
+        return Source(pipeline.open_model(path, params))
+    model, meta = read_with_meta_graph(path)
+    signature_defs = meta.signature_def if meta else {}
+    return Source(model, {name: item.method_name for name, item in signature_defs.items()})
+
+
+def export(
+    source: Source,
+    base: Path,
+    report: Report,
+    *,
+    weights: Mapping[str, Array] | None = None,
+    device: Literal["cpu", "gpu"] | None = None,
+    version: int | None = None,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+) -> Exported:
+    """Writes `base/N`, or raises SpecError and leaves nothing. Warnings go to `report`."""
+    if version is not None and not 0 <= version <= versions.HIGHEST_VERSION:
+        message = f"a version is a whole number from 0 to {versions.HIGHEST_VERSION}"
+        raise spec_error("invalid-value", message)
+    _free_number(base, version)
+    try:
+        model = signatures.select(source.model, inputs, outputs, bool(source.methods), report)
+        model = trimming.trim(model, device, report)
+    except (LookupError, TypeError):
+        # Trimming comes first so that a broken node can be cut away. One that cannot is named here.
+        pipeline.for_device(source.model, device)
+        raise
+    report.raise_errors()
+    model = pipeline.for_device(model, device)
+    inference = Inference(trimming.serving_part(model))
+    inference.verify()
+    checks.check(model, inference, device, report)
+    if not weights:
+        checks.check_weights(model, inference.graph, report)
+    report.raise_errors()
+    with _draft(base) as draft:
+        saved_model.write(model, inference, weights or {}, {} if outputs else source.methods, draft)
+        requests = _try_out(model, draft, device == "gpu", report)
+        if requests:
+            warmup.write(requests, model, draft)
+        body = commands.example_body(model, requests)
+        if body and len(body) > commands.LONGEST_INLINE_BODY:
+            with files.replacing(draft / commands.BODY_FILE) as stream:
+                stream.write(body)
+        path = _publish(draft, base, version)
+    return Exported(path, commands.to_serve(path, body, device == "gpu"))
+
+
+def _try_out(model: Model, draft: Path, gpu: bool, report: Report) -> list[warmup.Request]:
+    """Loads the files as the real server would, and returns the warm-up requests to keep."""
+    requests, can_run = warmup.from_tests(model), not gpu or has_gpu()
+    options = Options(gpu=gpu, placement="as pinned") if can_run else Options()
+    try:
+        servable = Servable(draft, options)
+    except SpecError as error:
+        message = f"the export was not kept, since {error.diagnostics[0].message}"
+        raise spec_error("cannot-load", message, None, model.origin) from None
+    if not can_run:
+        message = "there is no GPU here, so the export was loaded but its kernels were not tried"
+        report.warning("not-tried", model.origin, message)
+        return requests
+    requests = warmup.that_run(requests, servable, report)
+    report.raise_errors()
+    return requests
+
+
+def _free_number(base: Path, wanted: int | None) -> int:
+    try:
+        taken = versions.numbered(base) if base.exists() else {}
+    except OSError as error:
+        raise files.cannot_write(base, error) from None
+    if versions.is_saved_model(base):
+        message = "this folder is a SavedModel itself, so versions cannot go inside it"
+        raise spec_error("cannot-write", message, "name the folder above it", file_origin(base))
+    number = max(taken, default=0) + 1
+    if wanted in taken:
+        message = f"version {wanted} exists already, and a version is never overwritten"
+        hint = f"leave --version out to write version {number}"
+        raise spec_error("version-exists", message, hint, file_origin(taken[wanted]))
+    return number if wanted is None else wanted
+
+
+@contextmanager
+def _draft(base: Path) -> Iterator[Path]:
+    """A folder beside the versions, under a name that servers pass over."""
+    is_new = not base.exists()
+    draft = base.absolute() / f".draft-{os.urandom(4).hex()}"
+    try:
+        draft.mkdir(parents=True)
+        yield draft
+    except OSError as error:
+        raise files.cannot_write(base, error) from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+        if is_new:
+            with suppress(OSError):
+                base.rmdir()
+
+
+def _publish(draft: Path, base: Path, wanted: int | None) -> Path:
+    for file in filter(Path.is_file, draft.rglob("*")):
+        with file.open("ab") as stream:
+            os.fsync(stream.fileno())
+    while True:
+        target = base / str(_free_number(base, wanted))
+        try:
+            # A rename cannot replace a folder with files in it, so of two exports one wins.
+            return draft.rename(target)
+        except OSError:
+            if not target.exists():
+                raise

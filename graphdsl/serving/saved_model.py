@@ -1,0 +1,156 @@
+"""The files of one version: `saved_model.pb`, its checkpoint and its assets."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from graphdsl import attr_protos, dtypes, emit, files, limits, protos, registry
+from graphdsl.assembler import Assembler
+from graphdsl.diagnostics import quoted, spec_error
+from graphdsl.engine.inference import Inference
+from graphdsl.ir import Array, Dims, Graph, Ref, Shape, Tensor, upstream
+from graphdsl.model import Model
+from graphdsl.serving import checkpoint, signatures, trimming
+from graphdsl.serving.servable import TAGS
+
+_PREDICT = "tensorflow/serving/predict"
+_INIT_SIGNATURE = "__saved_model_init_op"
+# Field numbers, with the wire type of a length-delimited field.
+_META_GRAPHS, _GRAPH_DEF = b"\x12", b"\x12"
+
+
+def write(
+    model: Model,
+    inference: Inference,
+    weights: Mapping[str, Array],
+    methods: Mapping[str, str],
+    folder: Path,
+) -> None:
+    """`inference` is over the model's serving part, and `folder` is empty. Raises OSError."""
+    graph, meta = inference.graph.copy(), protos.message("MetaGraphDef")()
+    writer = Assembler(graph, checkpoint.PREFIX, model.origin)
+    meta.meta_info_def.tags.extend(TAGS)
+    meta.meta_info_def.tensorflow_version = registry.TENSORFLOW_VERSION
+    meta.meta_info_def.stripped_default_attrs = True
+    _describe_signatures(meta, model, inference, methods)
+    prefix = folder / "variables" / "variables"
+    if restore := trimming.own_restore(model):
+        _describe_saver(meta, model, writer, checkpoint.copy(model, graph, restore, prefix))
+    elif saver := checkpoint.write(model, graph, weights, prefix):
+        _describe_saver(meta, model, writer, saver)
+    if steps := [*model.initializers, *_copy_assets(meta, model, writer, folder / "assets")]:
+        init = writer.add("NoOp", name=writer.fresh_name("init"), after=steps)
+        output = meta.signature_def[_INIT_SIGNATURE].outputs[_INIT_SIGNATURE]
+        output.name, output.tensor_shape.unknown_rank = init.node, True
+    _write_proto(meta, graph, model, folder / "saved_model.pb")
+
+
+def _describe_signatures(
+    meta: Any, model: Model, inference: Inference, methods: Mapping[str, str]
+) -> None:
+    def describe(info: Any, ref: Ref, dims: Dims) -> None:
+        info.name, info.dtype = str(ref), inference.dtype(ref).number
+        attr_protos.write_shape(info.tensor_shape, dims)
+
+    for name, signature in model.signatures.items():
+        proto = meta.signature_def[name]
+        proto.method_name = methods.get(name) or _PREDICT
+        for key, (ref, _, dims, _) in signature.inputs.items():
+            sizes = None if dims is None else tuple(d if type(d) is int else None for d in dims)
+            describe(proto.inputs[key], ref, sizes)
+        for key, ref in signature.outputs.items():
+            describe(proto.outputs[key], ref, inference.shape(ref))
+
+
+def _describe_saver(meta: Any, model: Model, writer: Assembler, saver: checkpoint.Saver) -> None:
+    meta.saver_def.filename_tensor_name = meta.saver_def.save_tensor_name = str(saver.path)
+    meta.saver_def.restore_op_name, meta.saver_def.version = saver.restore, "V2"
+    # Unless they are listed, Python gives the variables of every model that it loads one home.
+    for node in saver.variables:
+        if node.op == "VarHandleOp":
+            declared = model.variables.get(node.name)
+            proto = protos.message("VariableDef")(
+                variable_name=str(Ref(node.name)),
+                initializer_name=saver.restore,
+                snapshot_name=str(checkpoint.read(writer, node)),
+                is_resource=True,
+                trainable=declared is not None and declared.trainable,
+            )
+            meta.collection_def["variables"].bytes_list.value.append(proto.SerializeToString())
+
+
+def _copy_assets(meta: Any, model: Model, writer: Assembler, folder: Path) -> list[str]:
+    """Returns the nodes that must run at loading, which is the only time that paths are fed."""
+    graph, steps = writer.graph, []
+    live = signatures.needed_by_any(graph, model)
+    starting = upstream(graph.nodes, model.initializers)
+    copies: dict[Path, str] = {}
+    for name, source in model.assets.items():
+        if name not in graph.nodes:
+            continue
+        if source not in copies:
+            copies[source] = _copy_asset(source, folder, model, name)
+        node, fed = graph.nodes[name], writer.fresh_name("asset") if name in live else name
+        attrs = node.attrs | {"value": Tensor.of(copies[source], dtypes.STRING)}
+        graph.nodes[fed] = replace(node, name=fed, attrs=attrs)
+        meta.asset_file_def.add(filename=copies[source]).tensor_info.name = str(Ref(fed))
+        if name in live:
+            steps.append(_keep_path(writer, name, Ref(fed), starting, folder / copies[source]))
+    return steps
+
+
+def _keep_path(writer: Assembler, name: str, path: Ref, starting: set[str], file: Path) -> str:
+    """Has requests read the asset `name` from a variable. Returns the node that sets it."""
+    nodes = writer.graph.nodes
+    # Python's loader shares a variable among all models that give it the same name.
+    digest = hashlib.sha256()
+    for part in sorted(file.rglob("*")) if file.is_dir() else [file]:
+        if part.is_file():
+            with part.open("rb") as stream:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+    shared = f"asset_{digest.hexdigest()}"
+    handle = writer.add("VarHandleOp", dtype=dtypes.STRING, shape=Shape(()), shared_name=shared)
+    # An initialiser would read the variable before it is set.
+    for reader in map(nodes.__getitem__, starting):
+        if Ref(name) in reader.inputs:
+            inputs = tuple(path if ref.node == name else ref for ref in reader.inputs)
+            nodes[reader.name] = replace(reader, inputs=inputs)
+    del nodes[name]
+    writer.add("ReadVariableOp", handle, name=name, dtype=dtypes.STRING)
+    return writer.add("AssignVariableOp", handle, path).node
+
+
+def _copy_asset(source: Path, folder: Path, model: Model, name: str) -> str:
+    folder.mkdir(exist_ok=True)
+    target, count = folder / source.name, 0
+    while target.exists():
+        count += 1
+        target = folder / f"{source.stem}_{count}{source.suffix}"
+    try:
+        if source.is_dir():
+            shutil.copytree(source, target)
+        else:
+            shutil.copyfile(source, target)
+    except OSError as error:
+        message = f"cannot copy the asset {quoted(str(source), 300)}: {files.reason(error)}"
+        raise spec_error("cannot-read", message, None, model.graph.nodes[name].origin) from None
+    return target.name
+
+
+def _write_proto(meta: Any, graph: Graph, model: Model, path: Path) -> None:
+    """Framed here, so that large constants go to the file without a copy."""
+    graph_def = emit.framed(_GRAPH_DEF, emit.to_chunks(graph, strip_defaults=True))
+    chunks = [
+        protos.message("SavedModel")(saved_model_schema_version=1).SerializeToString(),
+        *emit.framed(_META_GRAPHS, [*graph_def, meta.SerializeToString(deterministic=True)]),
+    ]
+    if sum(map(len, chunks)) > limits.GRAPH_BYTES:
+        message = "saved_model.pb would reach 2 GiB, which TensorFlow cannot read"
+        raise spec_error("graph-too-large", message, "keep weights in `variables`", model.origin)
+    with path.open("wb") as stream:
+        stream.writelines(chunks)

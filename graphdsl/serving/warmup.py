@@ -1,0 +1,86 @@
+"""Warm-up requests: a spec's tests, as the PredictionLog records that the real server replays."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from graphdsl import arrays, attr_protos, dtypes, emit, protos, registry
+from graphdsl.assembler import Assembler
+from graphdsl.diagnostics import Mistake, Report, quoted
+from graphdsl.engine import messages
+from graphdsl.engine.capi import TensorFlowError
+from graphdsl.engine.session import Options
+from graphdsl.ir import Array, Graph, Shape, Tensor, Versions
+from graphdsl.model import Model, Test
+from graphdsl.running import Runner
+from graphdsl.serving import checks
+from graphdsl.serving.servable import Servable
+
+FILE = Path("assets.extra", "tf_serving_warmup_requests")
+_MOST_REQUESTS = 1000  # the real server refuses a version with more
+
+# Field numbers of TensorFlow Serving's messages, with the wire type of a length-delimited field.
+_PREDICT_LOG, _REQUEST, _MODEL_SPEC, _INPUTS = b"\x32", b"\x0a", b"\x0a", b"\x12"
+_SIGNATURE_NAME, _KEY, _VALUE = b"\x1a", b"\x0a", b"\x12"
+
+
+class Request(NamedTuple):
+    signature: str
+    inputs: dict[str, Array]
+    test: Test
+
+
+def from_tests(model: Model) -> list[Request]:
+    """A request for each signature that a test feeds, unless running it would change the model."""
+    requests = []
+    for name, signature in model.signatures.items() if model.tests else ():
+        if checks.changes_state(model.graph, signature):
+            continue
+        for test in model.tests:
+            inputs = signature.inputs.items()
+            try:
+                feeds = {key: arrays.convert(test.feed[key], item.dtype) for key, item in inputs}
+            except (KeyError, Mistake):
+                continue
+            requests.append(Request(name, feeds, test))
+    return requests[:_MOST_REQUESTS]
+
+
+def that_run(requests: list[Request], servable: Servable, report: Report) -> list[Request]:
+    """The real server gives up on a version if one of its warm-up requests fails."""
+    good = []
+    for request in requests:
+        function, test = servable.functions[request.signature], request.test
+        try:
+            function([request.inputs[name] for name in function.inputs])
+            good.append(request)
+        except TensorFlowError as error:
+            message = f"the export fails on the test {quoted(test.name)}: "
+            mistake = Mistake("warm-up-failed", message + messages.gist(error.message), key=True)
+            # The test may depend on an input that the signature lacks.
+            is_whole = test.feed.keys() == request.inputs.keys()
+            report.add(mistake, test.origin, "error" if is_whole else "warning")
+    return good
+
+
+def write(requests: list[Request], model: Model, folder: Path) -> None:
+    """Writes a TFRecord file, with TensorFlow's own ops."""
+    (folder / FILE).parent.mkdir(exist_ok=True)
+    writer = Assembler(Graph(Versions(registry.GRAPH_VERSION)), "", model.origin)
+    records = writer.placeholder(dtypes.STRING, (None,))
+    dataset = writer.add("TensorSliceDataset", [records], output_shapes=[Shape(())])
+    done = writer.add("DatasetToTFRecord", dataset, os.fsencode(folder / FILE), "")
+    with Runner(Model(writer.graph, model.name, model.origin), Options()) as runner:
+        runner.call({records: [_record(request, model) for request in requests]}, [], [done.node])
+
+
+def _record(request: Request, model: Model) -> bytes:
+    fields = emit.framed(_MODEL_SPEC, emit.framed(_SIGNATURE_NAME, [request.signature.encode()]))
+    for name, item in model.signatures[request.signature].inputs.items():
+        tensor = protos.message("TensorProto")()
+        attr_protos.write_tensor(tensor, Tensor.of(request.inputs[name], item.dtype))
+        key = emit.framed(_KEY, [name.encode()])
+        fields += emit.framed(_INPUTS, key + emit.framed(_VALUE, [tensor.SerializeToString()]))
+    return b"".join(emit.framed(_PREDICT_LOG, emit.framed(_REQUEST, fields)))
