@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from graphdsl import registry
-from graphdsl.ir import Node, Shape
+from graphdsl.ir import Node
 from graphdsl.rewrites.writer import Value, Writer
 
 
@@ -46,11 +46,11 @@ def channels_last(w: Writer) -> None:
     node, roles = w.node, _ROLES[w.node.op]
     old = node.attrs["data_format"]
     rank = len(node.attrs["strides"] if node.op == "Conv" else old)
-    attrs = {key: value for key, value in node.attrs.items() if key != "_output_shapes"}
-    attrs["data_format"] = _CHANNELS_LAST[old]
-    for key, count in _NUMBERS_PER_AXIS.items():
-        if len(attrs.get(key, ())) == rank * count:
-            attrs[key] = _moved_last(attrs[key], count, count)
+    attrs = {
+        key: _moved_last(node.attrs[key], count, count)
+        for key, count in _NUMBERS_PER_AXIS.items()
+        if len(node.attrs.get(key, ())) == rank * count
+    }
 
     batch_axes = node.attrs.get("batch_dims", 1)
     order = _moved_last(range(rank + batch_axes - 1), batch_axes)
@@ -61,12 +61,13 @@ def channels_last(w: Writer) -> None:
     for index in roles.per_axis:
         inputs[index] = _reordered(w, names[index], old)
 
-    outputs = w.ops(node.op, *inputs, **attrs)
+    outputs = w.again(inputs, data_format=_CHANNELS_LAST[old], **attrs)
     if roles.gives_image:
         outputs[0] = w.op("Transpose", outputs[0], [order.index(i) for i in range(len(order))])
     # A shape function can read a vector that is known in part, but not once it is reordered.
-    if any(w.input_value(names[i]) is None for i in roles.per_axis) and w.output_shape():
-        outputs[0] = w.op("EnsureShape", outputs[0], shape=Shape(w.output_shape()))
+    hidden = w.is_gated and (roles.per_axis or not roles.gives_image)
+    if hidden or any(w.input_value(names[index]) is None for index in roles.per_axis):
+        outputs[0] = w.with_output_shape(outputs[0])
     w.finish(outputs)
 
 

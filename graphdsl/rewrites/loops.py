@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from graphdsl import dtypes, registry
 from graphdsl.assembler import Assembler
 from graphdsl.dtypes import DType
-from graphdsl.ir import Function, FunctionRef, Graph, Ref, Result
+from graphdsl.engine.xla import LOWERED
+from graphdsl.ir import Function, FunctionRef, Ref, Result
 from graphdsl.rewrites.writer import Scope, Size, Value, Writer
 
 # From the position, the state and one item of each sequence, to the next state and what to keep.
@@ -38,7 +37,9 @@ def scan(
     args = [Value(w, body, ref) for ref in _arguments(body, [v.dtype for v in carried])]
     counter, old_state, old_lists = args[0], args[2 : 2 + len(state)], args[2 + len(state) :]
     position = counter if last is None else last - counter
-    items = [w.op("GatherV2", sequence, position, 0) for sequence in sequences]
+    # Unlike a gather, this slice can share its sequence's memory.
+    at = w.op("ExpandDims", position, 0)
+    items = [w.op("StridedSlice", s, at, at, [1], shrink_axis_mask=1) for s in sequences]
     new_state, kept = step(position, old_state, items)
     pairs = zip(old_lists, kept, strict=True)
     new_lists = [w.op("TensorListSetItem", old, position, item) for old, item in pairs]
@@ -52,8 +53,6 @@ def scan(
         inputs,
         body=_define(w, "body", body, [*(arg.ref for arg in args), *passed], [*results, *passed]),
         cond=_condition(w, [value.dtype for value in inputs]),
-        **({"_lower_using_switch_merge": True} if os.environ.get("LW") else {}),
-        parallel_iterations=int(os.environ.get("PI", 10)),
     )[2:]
     stacked = [
         w.op("TensorListStack", full, shape, element_dtype=dtype)
@@ -83,7 +82,7 @@ def _define(
 ) -> FunctionRef:
     functions = w.site.graph.functions
     # The count of functions makes the name new at the first try, however many nodes share a name.
-    name = f"lowered_{re.sub('[^A-Za-z0-9]', '_', w.node.name)}_{role}_{len(functions)}"
+    name = f"{LOWERED}{re.sub('[^A-Za-z0-9]', '_', w.node.name)}_{role}_{len(functions)}"
     while name in functions:
         name += "_"
     assembler = scope.assembler

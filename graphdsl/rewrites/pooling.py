@@ -6,7 +6,6 @@ buffer for the result, and clears it before reading it.
 
 from __future__ import annotations
 
-from graphdsl.ir import Shape
 from graphdsl.rewrites.writer import Value, Writer
 
 
@@ -17,9 +16,7 @@ def _safe_second_gradient(w: Writer) -> None:
         return
     ksize, strides = _window(w, "ksize"), _window(w, "strides")
     result = _gathered(w, ksize, strides) if ksize and strides else _with_grad_held(w)
-    if w.output_shape():
-        result = w.op("EnsureShape", result, shape=Shape(w.output_shape()))
-    w.finish([result])
+    w.finish([w.with_output_shape(result)])
 
 
 def _window(w: Writer, name: str) -> list[int] | None:
@@ -34,15 +31,12 @@ def _gathered(w: Writer, ksize: list[int], strides: list[int]) -> Value:
     x, padding = w.input("orig_input"), w.node.attrs["padding"]
     window = {"ksize": ksize, "strides": strides, "padding": padding}
     _, positions = w.ops("MaxPoolWithArgmax", x, include_batch_in_index=True, **window)
-    # Unlike a reshape, this fails for a `grad` that has the right size in the wrong shape.
-    grad = w.op("BroadcastTo", w.input("grad"), w.op("Shape", x))
-    return w.op("GatherV2", w.reshape(grad, -1), positions, 0)
+    return w.op("GatherV2", w.reshape(w.input("grad"), w.op("Size", x)), positions, 0)
 
 
 def _with_grad_held(w: Writer) -> Value:
     """Runs the kernel, with a later reader of `grad` so that its buffer is not free to take."""
-    attrs = {key: value for key, value in w.node.attrs.items() if key != "_output_shapes"}
-    result = w.op(w.node.op, *(values[0] for values in w.inputs.values()), **attrs)
+    (result,) = w.again([w.input(name) for name in w.inputs])
     both = w.concat([w.reshape(result, -1), w.reshape(w.input("grad"), -1)], 0)
     flat, _ = w.cut(both, [w.op("Size", result), -1])
     return w.op("Reshape", flat, w.op("Shape", result))

@@ -11,7 +11,7 @@ from graphdsl import registry
 from graphdsl.assembler import Assembler
 from graphdsl.dtypes import DType
 from graphdsl.engine.inference import Inference
-from graphdsl.ir import Array, Dims, Graph, Node, Ref
+from graphdsl.ir import Array, Dims, Graph, Node, Ref, Shape
 
 
 @dataclass(eq=False)
@@ -91,12 +91,17 @@ class Writer:
         self._refs = registry.named_inputs(node)
         self._gate: Ref | None = None
 
+    @property
+    def is_gated(self) -> bool:
+        """Whether the inputs pass through one node, which hides their values from inference."""
+        return bool(self.node.after) or self.site.has_frames
+
     @cached_property
     def inputs(self) -> dict[str, list[Value]]:
         """The node's inputs, by the OpDef's names. None is read before the node could have run."""
         top, node = self.scopes[0], self.node
         refs: Sequence[Ref] = node.inputs
-        if node.after or self.site.has_frames:
+        if self.is_gated:
             self._gate = top.assembler.add("IdentityN", refs, after=node.after)
             refs = top.assembler.outputs(self._gate)
         ports = registry.get(node.op).input_ports(node.attrs)
@@ -111,8 +116,8 @@ class Writer:
     def input_value(self, name: str) -> Array | None:
         return self.site.inference.value(self._refs[name][0])
 
-    def output_shape(self, port: int = 0) -> Dims:
-        return self.site.inference.shape(Ref(self.node.name, port))
+    def output_shape(self) -> Dims:
+        return self.site.inference.shape(Ref(self.node.name))
 
     def op(self, op: str, /, *inputs: Any, **attrs: Any) -> Value:
         """As `Assembler.add`, with values for inputs."""
@@ -163,6 +168,20 @@ class Writer:
 
     def cut(self, value: Value, sizes: Sequence[Size], axis: int = 0) -> list[Value]:
         return self.ops("SplitV", value, self.vector(sizes), axis, num_split=len(sizes))
+
+    def continue_as(self, other: Writer) -> None:
+        """From now on, what is computed from this writer's values belongs to `other`'s node."""
+        self.node, self.scopes = other.node, other.scopes
+
+    def with_output_shape(self, value: Value) -> Value:
+        """For a result whose static shape TensorFlow can no longer work out."""
+        dims = self.output_shape()
+        return self.op("EnsureShape", value, shape=Shape(dims)) if dims else value
+
+    def again(self, inputs: Sequence[Value], **changes: Any) -> list[Value]:
+        """The outputs of the node's own op, for other inputs or attributes."""
+        attrs = {key: value for key, value in self.node.attrs.items() if key != "_output_shapes"}
+        return self.ops(self.node.op, *inputs, **attrs | changes)
 
     def finish(self, outputs: Sequence[Value]) -> None:
         """Gives the node's name to one that passes on `outputs`."""

@@ -7,7 +7,6 @@ all steps at once. Gates lie side by side on the last axis.
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -35,17 +34,19 @@ class History(NamedTuple):
 
 class Cell(ABC):
     keeps_gates = True  # whether a step has something for `History.kept`
+    needs_d_h = False  # whether the gradient of every step's `h` is needed after the loop back
 
     def __init__(self, w: Writer, weights: Weights) -> None:
         self.w, self.weights = w, weights
-        self._recurrent = w.op("Transpose", weights.recurrent, [1, 0]) if os.environ.get("TR") else weights.recurrent
+        # Once, since a product that transposes is slower at every step.
+        self._recurrent = w.op("Transpose", weights.recurrent, [1, 0])
 
     def bias(self) -> Value:
         """What can be added to `a` before the loop."""
         return self.weights.input_bias + self.weights.recurrent_bias
 
     def recur(self, h: Value) -> Value:
-        return self.w.op("MatMul", h, self._recurrent, transpose_b=not os.environ.get("TR"))
+        return self.w.op("MatMul", h, self._recurrent)
 
     def recur_back(self, d_gates: Value) -> Value:
         return self.w.op("MatMul", d_gates, self.weights.recurrent)
@@ -61,10 +62,8 @@ class Cell(ABC):
     def step_back(self, d_state: list[Value], factors: list[Value]) -> tuple[list[Value], Value]:
         """The gradients of the earlier state and of the recurrent product."""
 
-    # Where this is set, the two methods below are given the gradient of every step's `h`.
-    needs_d_h = False
-
     def d_a(self, d_recurrent: Value, d_h: Value) -> Value:
+        """The gradient of `a` at every step. Known once `factors` has run."""
         return d_recurrent
 
     def projected(self) -> Value | None:

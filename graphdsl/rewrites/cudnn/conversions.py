@@ -5,7 +5,13 @@ from __future__ import annotations
 import math
 
 from graphdsl.diagnostics import Mistake
-from graphdsl.rewrites.cudnn.geometry import GATES, Geometry, differs, direction_count, first_width
+from graphdsl.rewrites.cudnn.geometry import (
+    GATES,
+    Geometry,
+    direction_count,
+    first_width,
+    projection_rows,
+)
 from graphdsl.rewrites.writer import Size, Writer
 
 
@@ -17,7 +23,7 @@ def to_params(w: Writer) -> None:
     geometry = _geometry(w)
     pieces = zip(w.inputs["weights"] + w.inputs["biases"], _shapes(w, geometry), strict=True)
     # Like the kernel, this asks of each piece only the right number of elements.
-    flat = w.concat([w.reshape(piece, math.prod(shape)) for piece, shape in pieces], 0)  # type: ignore[type-var]
+    flat = w.concat([w.reshape(piece, math.prod(shape)) for piece, shape in pieces], 0)
     w.finish([w.reshape(flat, geometry.size)])
 
 
@@ -25,17 +31,15 @@ def to_canonical(w: Writer) -> None:
     geometry = _geometry(w)
     shapes = _shapes(w, geometry)
     flat = w.reshape(w.input("params"), geometry.size)
-    pieces = w.cut(flat, [math.prod(shape) for shape in shapes])  # type: ignore[type-var]
+    pieces = w.cut(flat, [math.prod(shape) for shape in shapes])
     w.finish([w.reshape(piece, *shape) for piece, shape in zip(pieces, shapes, strict=True)])
 
 
 def _geometry(w: Writer) -> Geometry:
     attrs = w.node.attrs
     layers, units, width = (_scalar(w, name) for name in ("num_layers", "num_units", "input_size"))
-    projection: Size = 0
+    projection = projection_rows(w, attrs.get("num_proj", 0), units)
     state_width = attrs.get("num_proj") or units
-    if attrs.get("num_proj"):
-        projection = state_width * differs(w, state_width, units)
     gates, directions = GATES[attrs["rnn_mode"]], direction_count(attrs)
     first = first_width(w, width, units)
     return Geometry(gates, directions, layers, units, projection, state_width, first)
@@ -49,10 +53,10 @@ def _scalar(w: Writer, name: str) -> Size:
 
 
 def _shapes(w: Writer, geometry: Geometry) -> list[list[Size]]:
-    """Of every matrix and then every bias. The lengths of the lists say how many layers there are."""
+    """Of every matrix and then every bias. The lists' lengths give the number of layers."""
     attrs, gates, units = w.node.attrs, geometry.gates, geometry.units
-    matrices = attrs.get("num_params_weights", attrs.get("num_params"))
-    biases = attrs.get("num_params_biases", matrices)
+    matrices = attrs.get("num_params") or attrs["num_params_weights"]
+    biases = attrs.get("num_params") or attrs["num_params_biases"]
     count, rest = divmod(biases, 2 * gates)
     if rest or count % geometry.directions or matrices not in (biases, biases + count):
         raise Mistake(

@@ -31,6 +31,11 @@ class Geometry:
     def output_width(self) -> Size:
         return self.directions * self.state_width
 
+    @property
+    def state_widths(self) -> list[Size]:
+        """Of h, and of c if there is one."""
+        return [self.state_width, self.units][: 2 if self.gates == GATES["lstm"] else 1]
+
     def columns(self, first: bool) -> Size:
         return self.first_width if first else self.output_width
 
@@ -59,11 +64,16 @@ def direction_count(attrs: Attrs) -> int:
 def first_width(w: Writer, input_width: Size, auto_skip_width: Size) -> Size:
     mode = w.node.attrs["input_mode"]
     if mode == "auto_select":
-        return input_width * differs(w, input_width, auto_skip_width)
+        return input_width * _differs(w, input_width, auto_skip_width)
     return 0 if mode == "skip_input" else input_width
 
 
-def differs(w: Writer, one: Size, other: Size) -> Size:
+def projection_rows(w: Writer, num_proj: int, units: Size) -> Size:
+    """A projection as wide as the cell is none."""
+    return num_proj and num_proj * _differs(w, num_proj, units)
+
+
+def _differs(w: Writer, one: Size, other: Size) -> Size:
     """1 or 0."""
     if isinstance(one, int) and isinstance(other, int):
         return int(one != other)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import starmap
 from typing import NamedTuple
 
 from graphdsl.rewrites.cudnn.cells import CELLS, History, Weights
@@ -79,14 +80,13 @@ class Layer:
         w = self._w
         d_outputs = w.split(d_output, self._geometry.directions, -1)
         given = zip(self._passes, d_outputs, self._by_direction(d_states), strict=True)
-        d_xs, d_weights, d_firsts = zip(*(item.back(*rest) for item, *rest in given), strict=True)  # type: ignore[arg-type]
+        d_xs, d_weights, d_firsts = zip(*starmap(_Pass.back, given), strict=True)
         matrices, biases = [], []
         for own in d_weights:
-            parts = (self._stored_columns(own.input), own.recurrent, own.projection)
-            matrices += [w.reshape(part, -1) for part in parts if part]
+            matrices += self._packed(own)
             biases += [own.input_bias, own.recurrent_bias]
         share = Share(w.concat(matrices, 0), w.concat(biases, 0), self._stacked(list(d_firsts)))
-        return self._batch.unflat(sum(d_xs), self._width), share
+        return self._batch.unflat(sum(d_xs[1:], d_xs[0]), self._width), share
 
     def _by_direction(self, states: list[Value]) -> list[list[Value]]:
         parts = [self._w.ops("Unpack", state, num=self._geometry.directions) for state in states]
@@ -95,32 +95,42 @@ class Layer:
     def _stacked(self, states: list[list[Value]]) -> list[Value]:
         return [self._w.op("Pack", list(parts)) for parts in zip(*states, strict=True)]
 
-    @property
-    def _may_skip(self) -> bool:
-        return self._geometry.columns(self._first) != self._width and self._first
-
     def _unpacked(self, matrices: Value, biases: Value) -> Weights:
+        """An identity stands in for a matrix that `params` turns out not to hold."""
         w, geometry = self._w, self._geometry
         rows, columns = geometry.gate_width, geometry.columns(self._first)
-        for_input, recurrent, projection = w.cut(matrices, geometry.matrix_sizes(self._first))
-        for_input = w.reshape(for_input, rows, columns)
+        stored = w.cut(matrices, geometry.matrix_sizes(self._first))
+        for_input, projection = w.reshape(stored[0], rows, columns), None
         if self._may_skip:
-            # Either the stored columns or these, an identity for each gate, number zero.
-            unit = w.op("FloorMod", w.op("Range", 0, w.tensor(rows), 1), geometry.units)
-            one = w.constant(1, matrices.dtype)
-            for_input = w.concat([for_input, w.op("OneHot", unit, self._width - columns, one, 0)], 1)
-        projects = geometry.projection != 0
-        return Weights(
-            for_input,
-            w.reshape(recurrent, rows, geometry.state_width),
-            w.reshape(projection, geometry.projection, geometry.units) if projects else None,
-            *w.split(biases, 2, 0),
-        )
+            for_input = self._with_identity(for_input, rows, self._width - columns, 1)
+        if geometry.projection != 0:
+            projection = w.reshape(stored[2], geometry.projection, geometry.units)
+            if isinstance(geometry.projection, Value):
+                missing = geometry.state_width - geometry.projection
+                projection = self._with_identity(projection, missing, geometry.units, 0)
+        recurrent = w.reshape(stored[1], rows, geometry.state_width)
+        return Weights(for_input, recurrent, projection, *w.split(biases, 2, 0))
 
-    def _stored_columns(self, matrix: Value) -> Value:
-        if not self._may_skip:
-            return matrix
-        return self._w.cut(matrix, [self._geometry.first_width, -1], 1)[0]
+    def _packed(self, weights: Weights) -> list[Value]:
+        """The matrices, flat, without what `_unpacked` added."""
+        w, geometry = self._w, self._geometry
+        for_input, projection = weights.input, weights.projection
+        if self._may_skip:
+            for_input = w.cut(for_input, [geometry.first_width, -1], 1)[0]
+        if projection and isinstance(geometry.projection, Value):
+            projection = w.cut(projection, [geometry.projection, -1])[0]
+        return [w.reshape(part, -1) for part in (for_input, weights.recurrent, projection) if part]
+
+    @property
+    def _may_skip(self) -> bool:
+        return self._first and self._geometry.first_width != self._width
+
+    def _with_identity(self, matrix: Value, rows: Size, columns: Size, axis: int) -> Value:
+        """`matrix` joined to an identity for each gate. One of the two is empty."""
+        w = self._w
+        unit = w.op("FloorMod", w.op("Range", 0, w.tensor(rows), 1), self._geometry.units)
+        identity = w.op("OneHot", unit, columns, w.constant(1, matrix.dtype), 0)
+        return w.concat([matrix, identity], axis)
 
 
 class _Pass:
@@ -142,7 +152,7 @@ class _Pass:
         cell = self._cell = CELLS[w.node.attrs["rnn_mode"]](w, weights)
         product = w.op("MatMul", x, weights.input, transpose_b=True)
         self._a = batch.unflat(w.op("BiasAdd", product, cell.bias()), geometry.gate_width)
-        widths = [geometry.state_width, geometry.units][: len(first) if for_gradient else 1]
+        widths = geometry.state_widths if for_gradient else [geometry.state_width]
         widths += [geometry.gate_width] * (for_gradient and cell.keeps_gates)
 
         def step(t: Value, state: list[Value], a: list[Value]) -> tuple[list[Value], list[Value]]:

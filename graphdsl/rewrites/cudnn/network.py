@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from graphdsl import dtypes
 from graphdsl.rewrites.cudnn.geometry import Geometry
 from graphdsl.rewrites.cudnn.layer import Batch, Layer, Share
 from graphdsl.rewrites.loops import scan
 from graphdsl.rewrites.writer import Size, Value, Writer
 
+_MOST_WRITTEN_OUT = 16
 _PHILOX = 1  # named, so that XLA draws the same mask as TensorFlow's own kernel
 
 
 class Network:
     """Adds the way forward at once. States are [layers * directions, batch, width].
 
-    Layers are written out one by one where their number is known. Otherwise those above the
+    Layers are written out one by one where they are known to be few. Otherwise those above the
     first are a loop, whose way back computes each layer again.
     """
 
@@ -32,8 +35,11 @@ class Network:
         self.w, self.geometry, self.batch, self._key = w, geometry, batch, dropout_key
         layers = geometry.layers
         # The layers of each group: one, or all that the loop runs.
-        self._groups: list[Size] = [1] * layers if isinstance(layers, int) else [1, layers - 1]
-        self._state_widths = [geometry.state_width, geometry.units][: len(states)]
+        self._groups: Sequence[Size] = (
+            [1] * layers
+            if isinstance(layers, int) and layers <= _MOST_WRITTEN_OUT
+            else [1, w.tensor(layers - 1)]
+        )
         self._shares = self._divided(params, states)
         self._layers: list[Layer] = []
         finals = []
@@ -94,7 +100,7 @@ class Network:
     def _share_shapes(self) -> list[list[Size]]:
         """Of the tensors in the share of one layer above the first."""
         geometry = self.geometry
-        states = [[geometry.directions, self.batch.size, width] for width in self._state_widths]
+        states = [[geometry.directions, self.batch.size, width] for width in geometry.state_widths]
         return [[geometry.layer_matrices(first=False)], [geometry.layer_biases], *states]
 
     def _by_layer(self, values: list[Value], count: Value) -> list[Value]:

@@ -10,9 +10,15 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from graphdsl import dtypes, registry
-from graphdsl.diagnostics import quoted
-from graphdsl.ir import Dims, Node, Ref
-from graphdsl.rewrites.cudnn.geometry import GATES, Geometry, direction_count, first_width
+from graphdsl.diagnostics import Mistake
+from graphdsl.ir import Node, Ref
+from graphdsl.rewrites.cudnn.geometry import (
+    GATES,
+    Geometry,
+    direction_count,
+    first_width,
+    projection_rows,
+)
 from graphdsl.rewrites.cudnn.layer import Batch
 from graphdsl.rewrites.cudnn.network import Network
 from graphdsl.rewrites.writer import Site, Size, Value, Writer
@@ -38,7 +44,8 @@ def forward(w: Writer) -> None:
     outputs = [call.give_sequence(network.output, call.geometry.output_width)]
     outputs += call.give_states(network.states)
     outputs += [w.constant(0, dtype)] * (not call.is_lstm)
-    outputs.append(w.cast(key, dtype) if key else w.constant([0] if training else 0, dtype))
+    unused = [0] * _KEY_BYTES if training else 0
+    outputs.append(w.cast(key, dtype) if key else w.constant(unused, dtype))
     if node.op != "CudnnRNN":
         tuned = training and node.op == "CudnnRNNV2"
         outputs.append(w.constant([0, 0] if tuned else 0, dtypes.INT8))
@@ -50,9 +57,7 @@ def backprop(w: Writer) -> None:
     source = registry.named_inputs(w.node)["reserve_space"][0].node
     if source in w.site.shared and _are_a_pair(w.site, w.site.original.nodes[source], w.node):
         network = w.site.shared[source]
-        # The rest is written by the forward op's values, whose nodes bear that op's name.
-        network.w.scopes[0].assembler.prefix = w.node.name
-        network.w.scopes[0].assembler.origin = w.node.origin
+        network.w.continue_as(w)
     else:
         network = call.network(_reserved_key(w) if call.has_dropout else None, for_gradient=True)
     d_output = call.take_sequence("output_backprop", call.geometry.output_width)
@@ -85,8 +90,12 @@ def _fresh_key(w: Writer) -> Value:
 
 
 def _reserved_key(w: Writer) -> Value:
+    message = "with dropout, reserve_space must come from the forward op, as it runs on a CPU"
+    dims = w.input_shape("reserve_space")
+    if dims not in (None, (None,), (_KEY_BYTES,)):
+        hint = f"there it holds {_KEY_BYTES} numbers; to feed them, leave its shape open"
+        raise Mistake("cannot-lower", message, hint, at=("reserve_space",))
     reserve = w.cast(w.input("reserve_space"), dtypes.INT32)
-    message = "reserve_space must come from the forward op, run for training on a CPU"
     reserve = _checked(w, reserve, [w.op("Equal", w.op("Size", reserve), _KEY_BYTES)], message)
     return w.reshape(reserve, _KEY_BYTES)
 
@@ -122,10 +131,13 @@ class _Call:
             directions,
             self._state_count // directions,
             units,
-            0 if projection == units else projection,
+            projection_rows(w, projection, units),
             state_width,
             first_width(w, self.input_width, state_width),
         )
+        if self.geometry.layers == 0:
+            hint = "it needs a state for each direction of each layer"
+            raise Mistake("cannot-lower", "input_h holds no whole layer", hint, at=("input_h",))
         self.has_dropout = attrs["dropout"] > 0 and self.geometry.layers != 1
 
     def _size(self, names: Sequence[str], axis: int) -> Size:
@@ -138,7 +150,7 @@ class _Call:
 
     @cached_property
     def params_length(self) -> Size:
-        dims: Dims = self._w.input_shape("params")
+        dims = self._w.input_shape("params")
         return dims[0] if dims and dims[0] else self.geometry.size
 
     def network(self, key_bytes: Value | None, for_gradient: bool) -> Network:
@@ -194,17 +206,13 @@ class _Call:
         value = self._w.reshape(value, self._steps, self._batch_size, width)
         return self._w.cast(self._swapped(value), self._w.node.attrs["T"])
 
-    @property
-    def _state_widths(self) -> list[Size]:
-        return [self.geometry.state_width, self.geometry.units][: 1 + self.is_lstm]
-
     def take_states(self, *names: str) -> list[Value]:
         """A reshape in either layout: the kernel hands cuDNN the bytes as they are."""
         w, sizes = self._w, (self._state_count, self._batch_size)
-        pairs = zip(names, self._state_widths, strict=False)
+        pairs = zip(names, self.geometry.state_widths, strict=False)
         return [w.reshape(w.cast(w.input(n), self._dtype), *sizes, width) for n, width in pairs]
 
     def give_states(self, values: list[Value]) -> list[Value]:
         w, sizes = self._w, [self._state_count, self._batch_size][:: 1 if self._time_major else -1]
-        pairs = zip(values, self._state_widths, strict=True)
+        pairs = zip(values, self.geometry.state_widths, strict=True)
         return [w.reshape(w.cast(v, w.node.attrs["T"]), *sizes, width) for v, width in pairs]
