@@ -10,7 +10,7 @@ import numpy as np
 
 from graphdsl import arrays, emit, registry
 from graphdsl.diagnostics import Mistake, Report, RunError, quoted, run_error, suggest
-from graphdsl.engine import cluster, messages, session
+from graphdsl.engine import cluster, messages, session, xla
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.session import Options
 from graphdsl.ir import Array, Graph, Ref, show_dims, upstream
@@ -32,11 +32,12 @@ class Runner:
         self.model = model
         self._plans: dict[Any, _Plan] = {}
         options = options._replace(inline=options.inline or runs_best_inline(model.graph))
+        graph = xla.with_compiled_loops(model.graph) if options.xla else model.graph
         with explained(model):
             if options.target:
-                self._session = cluster.connect(model.graph, options)
+                self._session = cluster.connect(graph, options)
             else:
-                self._session = session.Session.open(emit.to_bytes(model.graph), options)
+                self._session = session.Session.open(emit.to_bytes(graph), options)
         try:
             self._start(weights or {})
         except BaseException:
