@@ -23,53 +23,63 @@ _STRING_FIELDS = ["string", "length"]
 
 def read_arrays(path: Path) -> dict[str, Any]:
     """Every named array in a file."""
-    with _opened(path) as content:
+    with _reading(path):
+        content = _open(path)
         if not isinstance(content, Mapping):
             message = f"{quoted(path.name)} holds one array, but named arrays are needed here"
             raise Mistake("invalid-file", message, "save them with numpy.savez(file, name=array)")
         return {key: _restored(content[key]) for key in content}
 
 
-def read_array(path: Path, key: str | None = None) -> Any:
-    """One array: the file's only one, or the one called `key`."""
-    with _opened(path) as content:
+def read_array(
+    path: Path, key: str | None = None, opened: dict[Path, Any] | None = None, or_only: bool = False
+) -> Any:
+    """The array called `key`, or the file's only one. `opened` keeps files open between calls."""
+    opened = {} if opened is None else opened
+    with _reading(path):
+        content = opened[path] if path in opened else opened.setdefault(path, _open(path))
         if not isinstance(content, Mapping):
-            if key is not None:
+            if key is not None and not or_only:
                 message = f"{quoted(path.name)} holds one array, so it has no keys"
                 raise Mistake("invalid-file", message, at=("key",))
             return _restored(content)
-        keys = list(content)
-        if key is None and len(keys) != 1:
-            message = f"{quoted(path.name)} holds {len(keys)} arrays; `key` must choose one"
-            raise Mistake("invalid-file", message, suggest("", keys, "keys"))
-        if key is not None and key not in keys:
+        if len(content) == 1 and (key is None or or_only):
+            key = next(iter(content))
+        if key is None:
+            message = f"{quoted(path.name)} holds {len(content)} arrays; `key` must choose one"
+            raise Mistake("invalid-file", message, suggest("", content, "keys"))
+        try:
+            return _restored(content[key])
+        except KeyError:
             message = f"{quoted(path.name)} has no array called {quoted(key)}"
-            raise Mistake("invalid-file", message, suggest(key, keys, "keys"), at=("key",))
-        return _restored(content[keys[0] if key is None else key])
+            hint = suggest(key, content, "keys")
+            raise Mistake("invalid-file", message, hint, at=("key",)) from None
+
+
+def _open(path: Path) -> Any:
+    """An array, or a mapping of them."""
+    with path.open("rb") as stream:
+        head = stream.read(64)
+    if head.startswith(b"\x93NUMPY"):
+        # Mapped, so that its size can be refused before the memory is spent.
+        return np.load(path, mmap_mode="r", allow_pickle=False)
+    if head.startswith(b"PK"):
+        return np.load(path, allow_pickle=False)
+    if head[8:9] == b"{" and head[4:8] == bytes(4):
+        import ml_dtypes  # noqa: F401  (gives NumPy the name bfloat16)
+        from safetensors.numpy import load_file
+
+        return load_file(path)
+    if path.suffix.lower() == ".json":
+        return json.loads(path.read_bytes())
+    kind = "a pickle, which is never read" if head[:1] == b"\x80" else "not an array file"
+    raise Mistake("invalid-file", f"{quoted(path.name)} is {kind}", "use " + ", ".join(SUFFIXES))
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with path.open("rb") as stream:
-            head = stream.read(64)
-        if head.startswith(b"\x93NUMPY"):
-            # Mapped, so that its size can be refused before the memory is spent.
-            yield np.load(path, mmap_mode="r", allow_pickle=False)
-        elif head.startswith(b"PK"):
-            with np.load(path, allow_pickle=False) as archive:
-                yield archive
-        elif head[8:9] == b"{" and head[4:8] == bytes(4):
-            import ml_dtypes  # noqa: F401  (gives NumPy the name bfloat16)
-            from safetensors.numpy import load_file
-
-            yield load_file(path)
-        elif path.suffix.lower() == ".json":
-            yield json.loads(path.read_bytes())
-        else:
-            kind = "a pickle, which is never read" if head[:1] == b"\x80" else "not an array file"
-            hint = "use " + ", ".join(SUFFIXES)
-            raise Mistake("invalid-file", f"{quoted(path.name)} is {kind}", hint)
+        yield
     except Mistake:
         raise
     except OSError as error:

@@ -115,7 +115,8 @@ def _numpy_dtype(dtype: DType) -> np.dtype[Any]:
         return np.dtype(name)
     import ml_dtypes
 
-    return np.empty(0, getattr(ml_dtypes, name)).dtype
+    found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return found
 
 
 def from_numpy(dtype: np.dtype[Any]) -> DType | None:

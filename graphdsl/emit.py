@@ -31,6 +31,10 @@ _MAP_KEY, _MAP_VALUE, _ATTR_TENSOR, _TENSOR_CONTENT = b"\x0a", b"\x12", b"\x42",
 
 _LARGE_TENSOR_BYTES = 1 << 20
 _ONE_BYTE = [bytes([length]) for length in range(0x80)]
+TOO_LARGE_HINT = (
+    "keep large weights in `variables`, load them with --weights, and `export` rather than freeze. "
+    "For one value repeated, use the op Fill or write `compact: true`."
+)
 HANDLE_ATTRS = ("_handle_dtypes", "_handle_shapes")
 
 
@@ -98,8 +102,7 @@ def _refuse_above_limit(size: int, graph: Graph) -> None:
             "graph-too-large",
             f"the graph would take {files.human_size(size)}, but a GraphDef holds under 2 GiB; "
             f"its largest constant is {quoted(node.name)}, at {files.human_size(largest)}",
-            "keep large weights in `variables`, load them with --weights, and `export` rather "
-            "than freeze. For one value repeated, use the op Fill or write `compact: true`.",
+            TOO_LARGE_HINT,
             node.origin,
         )
 

@@ -43,11 +43,11 @@ def default_outputs(graph: Graph) -> dict[str, Ref]:
     return {
         name: Ref(name)
         for name, node in graph.nodes.items()
-        if name not in read and name not in saving and _only_yields(node, graph)
+        if name not in read and name not in saving and only_yields(node, graph)
     }
 
 
-def _only_yields(node: Node, graph: Graph) -> bool:
+def only_yields(node: Node, graph: Graph) -> bool:
     if node.op in PLACEHOLDERS or node.op.startswith(_CHANGING_OPS):
         return False
     try:

@@ -77,6 +77,10 @@ class Op:
         names = (name for a in self.inputs for name in (a.type_attr, a.count_attr, a.types_attr))
         return frozenset(names) - {""}
 
+    @cached_property
+    def has_list_inputs(self) -> bool:
+        return any(arg.is_list for arg in self.inputs)
+
     def output_ports(self, attrs: Attrs) -> dict[str, range]:
         return _ports(self.outputs, attrs)
 

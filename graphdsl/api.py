@@ -1,0 +1,141 @@
+"""The public functions, and the graph and session that they give."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self
+
+from graphdsl import emit, pipeline
+from graphdsl.diagnostics import Diagnostic, Report, SpecError, quoted, spec_error
+from graphdsl.engine import loader
+from graphdsl.files import StrPath
+from graphdsl.ir import Array
+from graphdsl.model import Model
+from graphdsl.pipeline import Device, Weights
+from graphdsl.running import Runner
+from graphdsl.schema.spec import Spec
+from graphdsl.syntax import reader, writer
+
+RunDevice = Literal["auto", "cpu", "gpu"]
+
+
+def load(path: StrPath) -> Spec:
+    """Reads a YAML or JSON spec. Its fields are checked; its references and shapes are not yet."""
+    report = Report()
+    spec = reader.read_file(path, report)
+    report.raise_errors()
+    assert spec is not None
+    return spec
+
+
+def dump(spec: Spec) -> str:
+    """The spec as YAML, which `load` reads back as an equal one."""
+    return writer.dump(spec)
+
+
+def check(
+    spec: Spec | StrPath, *, params: Mapping[str, Any] | None = None, device: Device | None = None
+) -> list[Diagnostic]:
+    """Every error and warning that `build` would find."""
+    try:
+        return build(spec, params=params, device=device).warnings
+    except SpecError as error:
+        return error.diagnostics
+
+
+def build(
+    spec: Spec | StrPath,
+    *,
+    params: Mapping[str, Any] | None = None,
+    device: Device | None = None,
+    freeze: bool = False,
+    weights: Weights | None = None,
+) -> Graph:
+    """Checks a spec and makes its graph. Without a `device`, ops stay as they are written."""
+    if not isinstance(spec, Spec | str | os.PathLike):
+        raise TypeError(f"expected a Spec or a path, not {type(spec).__name__}")
+    if device not in (None, "cpu", "gpu"):
+        raise spec_error(
+            "invalid-choice", f"the device cannot be {quoted(device)}", "it is cpu or gpu"
+        )
+    if weights is not None and not freeze:
+        hint = "freeze it, or give the weights to `run`, `session` or `export`"
+        raise spec_error("conflicting-fields", "a GraphDef holds weights only when frozen", hint)
+    report = Report()
+    model = pipeline.build(spec, params, device, report, freeze, weights)
+    return Graph(model, device, report.diagnostics)
+
+
+class Graph:
+    """A checked graph, made by `build`."""
+
+    def __init__(self, model: Model, device: Device | None, warnings: list[Diagnostic]) -> None:
+        self._model, self._device = model, device
+        self.warnings = warnings
+
+    def __repr__(self) -> str:
+        return f"<Graph {self._model.name!r} with {len(self._model.graph.nodes)} nodes>"
+
+    def to_bytes(self, *, strip_defaults: bool = False) -> bytes:
+        """The serialised GraphDef."""
+        return emit.to_bytes(self._model.graph, strip_defaults)
+
+    def save(self, path: StrPath, *, strip_defaults: bool = False) -> None:
+        """Writes the GraphDef, as text if the path ends in `.pbtxt`."""
+        emit.write(self._model.graph, path, strip_defaults)
+
+    def to_graph_def(self) -> Any:
+        """A `tf.compat.v1.GraphDef`. This imports TensorFlow's Python package."""
+        return loader.import_tensorflow().compat.v1.GraphDef.FromString(self.to_bytes())
+
+    def run(
+        self,
+        feeds: Mapping[str, Any] | None = None,
+        fetches: Sequence[str] | str | None = None,
+        *,
+        device: RunDevice = "auto",
+        xla: bool = False,
+        target: str = "",
+        weights: Weights | None = None,
+    ) -> dict[str, Array]:
+        """Initialises the variables, and computes the outputs or else the fetches."""
+        with self.session(device=device, xla=xla, target=target, weights=weights) as session:
+            return session.run(feeds, fetches)
+
+    def session(
+        self,
+        *,
+        device: RunDevice = "auto",
+        xla: bool = False,
+        target: str = "",
+        weights: Weights | None = None,
+    ) -> Session:
+        """A session with its variables initialised, or loaded from `weights`."""
+        model = self._model
+        wanted = "cpu" if (device, self._device) == ("auto", "cpu") else device
+        chosen = pipeline.choose_device(wanted, model, target)
+        return Session(pipeline.open_session(model, chosen, xla, target, weights), chosen)
+
+
+class Session:
+    """Keeps variables and tables between calls. Thread-safe."""
+
+    def __init__(self, runner: Runner, device: Device) -> None:
+        self._runner = runner
+        self.device = device
+
+    def run(
+        self, feeds: Mapping[str, Any] | None = None, fetches: Sequence[str] | str | None = None
+    ) -> dict[str, Array]:
+        """The outputs, or else the fetches. One with no output, such as a step, only runs."""
+        return self._runner.run(feeds or {}, (fetches,) if isinstance(fetches, str) else fetches)
+
+    def close(self) -> None:
+        self._runner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

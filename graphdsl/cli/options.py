@@ -1,0 +1,107 @@
+"""The options that several commands share, and getting TensorFlow ready for a command."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, Literal, cast
+
+import typer
+
+
+class BuildDevice(StrEnum):
+    cpu = "cpu"
+    gpu = "gpu"
+
+
+class RunDevice(StrEnum):
+    auto = "auto"
+    cpu = "cpu"
+    gpu = "gpu"
+
+
+SpecPath = Annotated[Path, typer.Argument(metavar="SPEC", help="A YAML or JSON spec.")]
+SpecPaths = Annotated[list[Path], typer.Argument(metavar="SPEC...", help="YAML or JSON specs.")]
+ModelPath = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A spec, a GraphDef or a SavedModel folder.")
+]
+Sets = Annotated[
+    list[str] | None, typer.Option("--set", metavar="K=V", help="Give a param this value.")
+]
+Device = Annotated[
+    BuildDevice | None,
+    typer.Option(
+        "--device",
+        case_sensitive=False,
+        help="Check for this device, and rewrite what would not run there.",
+    ),
+]
+RunOn = Annotated[
+    RunDevice,
+    typer.Option("--device", case_sensitive=False, help="auto takes the GPU where there is one."),
+]
+Weights = Annotated[
+    Path | None,
+    typer.Option(
+        "--weights",
+        metavar="F",
+        help="Variables' values: .npz, .safetensors or a checkpoint prefix.",
+    ),
+]
+OpLibraries = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--op-library",
+        metavar="FILE.so",
+        help="Load custom ops. This runs the library's native code.",
+    ),
+]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Show TensorFlow's own log.")]
+
+
+def start(verbose: bool, op_libraries: list[Path] | None) -> None:
+    """Call this first: TensorFlow's library then loads while the rest of graphdsl is imported."""
+    import numpy  # noqa: F401
+    import pydantic_core  # noqa: F401
+    import yaml  # noqa: F401
+
+    from graphdsl.engine import loader
+
+    loader.set_logging(verbose)
+    loader.start_opening()
+    for path in op_libraries or ():
+        from graphdsl.engine.op_libraries import load_op_library
+
+        load_op_library(path)
+
+
+def device_of(choice: BuildDevice | None) -> Literal["cpu", "gpu"] | None:
+    return cast(Literal["cpu", "gpu"], choice.value) if choice else None
+
+
+def pairs(items: list[str] | None, flag: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for item in items or ():
+        name, equals, text = item.partition("=")
+        if not equals or not name:
+            raise typer.BadParameter(f"{item!r} is not NAME=VALUE", param_hint=flag)
+        found[name] = text
+    return found
+
+
+def params(sets: list[str] | None) -> dict[str, Any]:
+    from graphdsl.diagnostics import SpecError
+    from graphdsl.syntax.reader import read_value
+
+    try:
+        return {name: read_value(text) for name, text in pairs(sets, "--set").items()}
+    except SpecError as error:
+        raise typer.BadParameter(error.diagnostics[0].message, param_hint="--set") from None
+
+
+def refuse_to_overwrite(out: Path, *inputs: Path | None) -> None:
+    for path in inputs:
+        if path is not None and out.exists() and path.exists() and out.samefile(path):
+            raise typer.BadParameter(
+                f"{out} is an input, and would be overwritten", param_hint="-o"
+            )

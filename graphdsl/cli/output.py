@@ -1,0 +1,32 @@
+"""Writing to standard error: diagnostics and notes. Results go to standard output."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+
+from graphdsl import rendering
+from graphdsl.diagnostics import Diagnostic
+
+
+def note(text: str) -> None:
+    _write(rendering.printable(text))
+
+
+def show(diagnostics: Sequence[Diagnostic]) -> None:
+    colour = (
+        sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    )
+    if diagnostics:
+        _write("\n\n".join(rendering.as_text(diagnostic, colour) for diagnostic in diagnostics))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _write(text: str) -> None:
+    if loader := sys.modules.get("graphdsl.engine.loader"):
+        loader.finish_opening()
+    print(text, file=sys.stderr, flush=True)

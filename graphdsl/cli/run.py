@@ -1,0 +1,81 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from graphdsl.cli import options, output
+
+
+def command(
+    model: options.ModelPath,
+    feed: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--feed",
+            metavar="NAME=VALUE_OR_FILE",
+            help="A value such as [[1, 2]], an array file, or @FILE for a file's bytes.",
+        ),
+    ] = None,
+    feeds: Annotated[
+        Path | None, typer.Option("--feeds", metavar="F.npz", help="Arrays named after the inputs.")
+    ] = None,
+    random: Annotated[
+        bool, typer.Option("--random", help="Make up the inputs that are not fed.")
+    ] = False,
+    fetch: Annotated[
+        list[str] | None,
+        typer.Option("--fetch", metavar="REF", help="Compute this instead of the outputs."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("-o", "--out", metavar="OUT.npz", help="Save the results.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print {name: nested list}.")] = False,
+    device: options.RunOn = options.RunDevice.auto,
+    xla: Annotated[bool, typer.Option("--xla", help="Compile with XLA.")] = False,
+    target: Annotated[
+        str,
+        typer.Option(
+            "--target", metavar="grpc://HOST:PORT", help="Run on a cluster, through this worker."
+        ),
+    ] = "",
+    weights: options.Weights = None,
+    sets: options.Sets = None,
+    op_libraries: options.OpLibraries = None,
+    verbose: options.Verbose = False,
+) -> None:
+    """Initialise a model's variables, and compute its outputs.
+
+    \b
+    Examples:
+      graphdsl run model.yaml --feed 'x=[[1, 2, 3]]'
+      graphdsl run frozen.pb --random --fetch logits --json
+      graphdsl run model.yaml --feeds batch.npz --weights trained.npz -o results.npz
+    """
+    written = options.pairs(feed, "--feed")
+    if out is not None:
+        options.refuse_to_overwrite(out, model, feeds, weights)
+    options.start(verbose, op_libraries)
+    from graphdsl import array_files, pipeline
+    from graphdsl.cli import values
+    from graphdsl.diagnostics import Report
+
+    report = Report()
+    opened = pipeline.read(model, options.params(sets), report).model
+    if report.failed:
+        pipeline.for_device(opened, None, report)  # raises, with the other mistakes as well
+    given = values.read_feeds(opened, written, feeds)
+    chosen = pipeline.choose_device(device.value, opened, target)
+    opened = pipeline.for_fetches(opened, fetch or None, given, chosen, report)
+    output.show(report.diagnostics)
+    if random:
+        given |= values.random_feeds(opened, fetch or None, given)
+    with pipeline.open_session(opened, chosen, xla, target, weights) as runner:
+        results = runner.run(given, fetch or None)
+    output.note(f"ran on the {chosen.upper()}" + f" of {target}" * bool(target))
+    if out is not None:
+        array_files.write_npz(out, results)
+        output.note(f"wrote {out}")
+    if as_json:
+        print(values.as_json(results))
+    elif out is None:
+        print(values.as_text(results), end="")

@@ -1,0 +1,61 @@
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from graphdsl.cli import options, output
+from graphdsl.diagnostics import Report, SpecError
+from graphdsl.rendering import printable
+
+
+def command(
+    specs: options.SpecPaths,
+    device: options.RunOn = options.RunDevice.auto,
+    weights: options.Weights = None,
+    sets: options.Sets = None,
+    op_libraries: options.OpLibraries = None,
+    verbose: options.Verbose = False,
+) -> None:
+    """Run each spec's tests, each from freshly initialised variables.
+
+    \b
+    Examples:
+      graphdsl test specs/*.yaml
+      graphdsl test model.yaml --device gpu --weights trained.npz
+    """
+    options.start(verbose, op_libraries)
+    params, verdicts = options.params(sets), []
+    for spec in specs:
+        try:
+            verdicts += _test_spec(spec, params, device.value, weights)
+        except SpecError as error:
+            output.show(error.diagnostics)
+            print(printable(f"FAIL {spec}"))
+            verdicts.append(False)
+    print(f"{sum(verdicts)} passed, {len(verdicts) - sum(verdicts)} failed")
+    raise typer.Exit(int(not all(verdicts)))
+
+
+def _test_spec(spec: Path, params: dict[str, Any], device: str, weights: Path | None) -> list[bool]:
+    from graphdsl import pipeline
+    from graphdsl.spec_tests import run_test
+
+    report = Report()
+    model = pipeline.read(spec, params, report).model
+    chosen = pipeline.choose_device(device, model)
+    if report.failed or not model.tests:
+        pipeline.for_device(model, None, report)
+        output.note(f"{spec} has no tests")
+        return []
+    fetches = [name for test in model.tests for name in test.expect]
+    feeds = [name for test in model.tests for name in test.feed]
+    model = pipeline.for_fetches(model, fetches, feeds, chosen, report)
+    output.show(report.diagnostics)
+    verdicts = []
+    for test in model.tests:
+        with pipeline.open_session(model, chosen, weights=weights) as runner:
+            result = run_test(runner, test)
+        output.show(result.diagnostics)
+        print(printable(f"{'FAIL' if result.failed else 'ok  '} {spec}: {test.name}"), flush=True)
+        verdicts.append(not result.failed)
+    return verdicts

@@ -1,0 +1,125 @@
+"""Tensors on the command line: reading feeds, making them up, and printing results."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphdsl import array_files, arrays, dtypes, files, limits, running
+from graphdsl.diagnostics import Mistake, SpecError, file_origin, quoted, run_error
+from graphdsl.ir import Array, show_dims
+from graphdsl.model import Input, Model
+from graphdsl.rendering import printable
+from graphdsl.schema import scalars, tensors
+from graphdsl.schema.base import plain_lists
+from graphdsl.syntax.reader import read_value
+
+_MADE_UP_SIZE = 2
+
+
+def read_feeds(model: Model, written: Mapping[str, str], file: Path | None) -> dict[str, Any]:
+    try:
+        feeds = {} if file is None else array_files.read_arrays(file)
+    except Mistake as mistake:
+        raise run_error(mistake.code, mistake.message, mistake.hint, file_origin(file)) from None
+    for name, text in written.items():
+        item = running.find_input(model, name)
+        try:
+            feeds[name] = _read_feed(name, text, item)
+        except (Mistake, scalars.Mistakes, SpecError) as error:
+            cause = (
+                error.diagnostics[0]
+                if isinstance(error, SpecError)
+                else scalars.mistakes_in(error)[0]
+            )
+            raise run_error(
+                "invalid-feed", f"cannot feed {quoted(name)}: {cause.message}", cause.hint
+            ) from None
+    return feeds
+
+
+def _read_feed(name: str, text: str, item: Input) -> Any:
+    is_text = item.dtype is dtypes.STRING
+    if text.startswith("@") and is_text:
+        content = files.read_bytes(text[1:], limits.GRAPH_BYTES)
+        return np.array(content, object).reshape([1] * len(item.dims or ()))
+    if text.lower().endswith(array_files.SUFFIXES):
+        return array_files.read_array(Path(text), name, or_only=True)
+    if is_text and not text.lstrip().startswith(("[", '"', "'")):
+        return text
+    value = scalars.read_data(tensors.by_kind(read_value(text), item.dtype.kind))
+    if isinstance(value, str) and not is_text:
+        if Path(text).is_file():
+            return array_files.read_array(Path(text), name, or_only=True)
+        hint = "write a value as in [1, 2], or name a file: " + ", ".join(array_files.SUFFIXES)
+        raise scalars.wrong(f"{item.dtype} values", value, hint)
+    return value
+
+
+def random_feeds(
+    model: Model, fetches: Sequence[str] | None, given: Mapping[str, Any]
+) -> dict[str, Array]:
+    """The same values on every run. Integers are 0 or 1, which most indices and labels can be."""
+    wanted, targets = running.find_fetches(model, fetches)
+    fed = {running.find_input(model, name): value for name, value in given.items()}
+    sizes = {
+        dim: size
+        for item, value in fed.items()
+        for dim, size in zip(
+            item.dims or (),
+            np.shape(np.asarray(value, object) if isinstance(value, list) else value),
+            strict=False,
+        )
+        if isinstance(dim, str)
+    }
+    generator, feeds = np.random.default_rng(0), {}
+    for name, item in sorted(
+        model.inputs_for([*(ref.node for ref in wanted.values()), *targets]).items()
+    ):
+        if item in fed or item.optional or item.dtype.kind == "handle":
+            continue
+        shape = [
+            dim if isinstance(dim, int) else sizes.get(dim or "", _MADE_UP_SIZE)
+            for dim in item.dims or ()
+        ]
+        if item.dtype.kind in ("float", "complex"):
+            feeds[name] = generator.random(shape).astype(item.dtype.numpy)
+        elif item.dtype is dtypes.STRING:
+            feeds[name] = np.asarray(generator.choice(["one", "two", "three"], shape))
+        else:
+            feeds[name] = generator.integers(0, 2, shape).astype(item.dtype.numpy)
+    return feeds
+
+
+def as_json(results: Mapping[str, Array]) -> str:
+    def encode(value: bytes | complex) -> Any:
+        if isinstance(value, complex):
+            return [value.real, value.imag]
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return {"b64": base64.b64encode(value).decode()}
+
+    return json.dumps({name: plain_lists(array) for name, array in results.items()}, default=encode)
+
+
+def as_text(results: Mapping[str, Array]) -> str:
+    def text(item: bytes) -> str:
+        return printable(quoted(item.decode(errors="backslashreplace"), 200))
+
+    blocks = []
+    for name, array in results.items():
+        head = f"{printable(name)}: {arrays.natural_dtype(array) if array.size or array.dtype != object else 'string'}{show_dims(array.shape)}"
+        if array.dtype == object and not array.ndim:
+            body = text(array.item())
+        else:
+            body = np.array2string(
+                array, 100, separator=", ", threshold=200, formatter={"object": text}
+            )  # type: ignore[typeddict-item]
+        blocks.append(f"{head} = {body}\n" if "\n" not in body else f"{head} =\n{body}\n")
+    return "".join(blocks)

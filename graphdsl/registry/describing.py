@@ -1,0 +1,97 @@
+"""An op's signature as text, and searching for ops by a word."""
+
+from __future__ import annotations
+
+import json
+import textwrap
+
+from graphdsl import registry
+from graphdsl.diagnostics import spec_error
+from graphdsl.registry.familiar_names import unknown_op
+from graphdsl.registry.fields import Field, fields, is_inferred
+from graphdsl.registry.signature import Arg, Op
+
+_WIDTH = 100
+
+
+def look_up(word: str) -> str:
+    """The op of that name in any letter case, and the names that hold the word."""
+    names = registry.names()
+    matches = [name for name in names if word.replace("_", "").lower() in name.lower()]
+    exact = next((name for name in matches if name.lower() == word.lower()), None)
+    if exact is None and registry.in_snapshot(word):
+        exact = word
+    if exact is not None:
+        others = [name for name in matches if name != exact]
+        shown = ", ".join(others[:12]) + (f" and {len(others) - 12} more" if others[12:] else "")
+        return describe(registry.get(exact)) + (
+            f"\n\n{_wrapped('see also: ', shown)}" if others else ""
+        )
+    if not matches:
+        mistake = unknown_op(word)
+        raise spec_error(mistake.code, mistake.message, mistake.hint)
+    return "\n".join(matches)
+
+
+def describe(op: Op) -> str:
+    own = fields(op)
+    notes = ["stateful"] * op.stateful + [f"removed in graph version {op.removed_in}"] * bool(
+        op.removed_in
+    )
+    tables = {
+        "inputs": [(_names(field), _arg_type(field.arg)) for field in own if field.arg],
+        "attributes": [(_names(field), _attr_type(op, field)) for field in own if field.attr],
+        "outputs": [(arg.name, _arg_type(arg)) for arg in op.outputs],
+        "kernels": [(device, _kernels(op, device)) for device in ("CPU", "GPU")],
+    }
+    width = max(len(name) for rows in tables.values() for name, _ in rows)
+    lines = [op.name + (f" ({', '.join(notes)})" if notes else "")]
+    for title, rows in tables.items():
+        if rows:
+            lines += [
+                "",
+                f"{title}:",
+                *(_wrapped(f"  {name:<{width}}  ", text) for name, text in rows),
+            ]
+    return "\n".join(lines)
+
+
+def _wrapped(head: str, text: str) -> str:
+    return textwrap.fill(text, _WIDTH, initial_indent=head, subsequent_indent=" " * len(head))
+
+
+def _names(field: Field) -> str:
+    return field.name if field.name == field.own_name else f"{field.name} (or {field.own_name})"
+
+
+def _arg_type(arg: Arg) -> str:
+    if arg.types_attr:
+        return f"a list, of the dtypes {arg.types_attr}"
+    dtype = f"{arg.dtype or arg.type_attr}{' by reference' * arg.by_reference}"
+    return f"a list of {arg.count_attr}, each {dtype}" if arg.count_attr else dtype
+
+
+def _attr_type(op: Op, field: Field) -> str:
+    attr = field.attr
+    assert attr is not None
+    parts = [attr.kind]
+    if is_inferred(op, field.own_name):
+        parts.append("inferred")
+    else:
+        parts.append("required" if field.required else f"default {json.dumps(field.default)}")
+    if attr.minimum is not None:
+        parts.append(f"at least {attr.minimum}{' long' * attr.kind.startswith('list')}")
+    choices = ", ".join(dict.fromkeys(str(item) or '""' for item in attr.allowed))
+    return ", ".join(parts) + (f"; one of {choices}" if choices else "")
+
+
+def _kernels(op: Op, device: str) -> str:
+    found = [
+        " and ".join(
+            f"{name} = {' | '.join(map(str, values))}"
+            for name, values in kernel.constraints.items()
+        )
+        for kernel in registry.kernels(op.name)
+        if kernel.device in (device, "DEFAULT")
+    ]
+    return "any dtype" if "" in found else "; ".join(dict.fromkeys(found)) or "none"

@@ -1,0 +1,69 @@
+"""What to say of an op that does not exist, given the names that people bring from elsewhere."""
+
+from __future__ import annotations
+
+from graphdsl import registry
+from graphdsl.diagnostics import Mistake, closest, quoted
+
+# Names from Keras, tf.nn, NumPy and ONNX, in lower case and without underscores.
+_SUBGRAPHS = {
+    "dense": "dense linear fullyconnected gemm",
+    "conv2d": "convolution2d",
+    "batch_norm": "batchnorm batchnormalization batchnorm2d",
+    "layer_norm": "layernorm layernormalization",
+    "dropout": "dropout",
+    "embedding": "embedding embeddinglookup",
+    "attention": "attention multiheadattention selfattention",
+    "rnn": "lstm gru rnn simplernn bidirectional",
+}
+_OPS = {
+    "AvgPool": "averagepooling2d avgpool2d averagepool",
+    "Cast": "astype",
+    "ClipByValue": "clip clamp",
+    "ConcatV2": "concatenate cat",
+    "Const": "constant",
+    "Conv2D": "convolution conv1d",
+    "Conv2DBackpropInput": "conv2dtranspose convtranspose deconv2d",
+    "DepthwiseConv2dNative": "depthwiseconv2d",
+    "ExpandDims": "unsqueeze",
+    "Fill": "zeros ones full",
+    "If": "cond",
+    "MatMul": "dot",
+    "MaxPool": "maxpooling2d maxpool2d",
+    "Mean": "globalaveragepooling2d average",
+    "Mul": "multiply",
+    "Neg": "negative",
+    "Pack": "stack",
+    "Placeholder": "input",
+    "Pow": "power",
+    "RandomStandardNormal": "randomnormal normal",
+    "RealDiv": "divide truediv",
+    "Reshape": "flatten view",
+    "ResizeBilinear": "resize upsampling2d",
+    "SparseSoftmaxCrossEntropyWithLogits": "sparsecategoricalcrossentropy crossentropy",
+    "Sub": "subtract",
+    "Transpose": "permute",
+    "Unpack": "unstack",
+    "While": "whileloop loop",
+}
+
+
+def unknown_op(name: str) -> Mistake:
+    return Mistake("unknown-op", f"there is no op called {quoted(name)}", _hint(name))
+
+
+def _hint(name: str) -> str:
+    word = name.rpartition(".")[2].replace("_", "").lower()
+    for subgraph, words in _SUBGRAPHS.items():
+        if word in words.split():
+            return f"this is a layer, not one op: write `use: std.{subgraph}`"
+    ops = {op.lower(): op for op in registry.names()}
+    match = (
+        next((op for op, words in _OPS.items() if word in words.split()), None)
+        or ops.get(word)
+        or ops.get(word.removeprefix("reduce"))
+        or closest(word, ops.values())
+    )
+    if match:
+        return f'did you mean "{match}"?'
+    return "search with `graphdsl ops WORD`; load a custom op with --op-library"

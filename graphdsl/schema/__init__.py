@@ -1,0 +1,1 @@
+"""What users write: pydantic models of specs, their entries and every op."""

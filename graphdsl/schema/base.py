@@ -1,0 +1,183 @@
+"""The base of every model in a spec: how it is read, compared and traced to where it was written."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import core_schema
+
+from graphdsl import arrays
+from graphdsl.diagnostics import Mistake, Path, Source, Span, closest, quoted, suggest
+from graphdsl.schema import scalars
+from graphdsl.schema.scalars import Mistakes, Reader
+from graphdsl.schema.sites import call_site
+
+
+class Read:
+    """Marks a field as read by a function of ours, so that its errors are in our words."""
+
+    def __init__(self, reader: Reader, json_schema: Mapping[str, Any] | None = None) -> None:
+        self.reader, self.json_schema = reader, json_schema or {}
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return core_schema.no_info_plain_validator_function(self.reader)
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Any:
+        return dict(self.json_schema)
+
+
+if TYPE_CHECKING:
+    _Traced = BaseModel
+else:
+
+    class _RecordsCallSite(type(BaseModel)):
+        def __call__(cls, /, *args, **fields):
+            model = super().__call__(*args, **fields)
+            object.__setattr__(model, "_source", call_site())
+            return model
+
+    class _Traced(BaseModel, metaclass=_RecordsCallSite, defer_build=True):
+        __slots__ = ("_source",)
+
+
+class Part(_Traced):
+    """A part of a spec. Two are equal if they say the same, wherever they were written."""
+
+    model_config = ConfigDict(extra="forbid", validate_assignment=True, protected_namespaces=())
+    noun: ClassVar[str] = "this"
+
+    def __eq__(self, other: object) -> bool:
+        if type(self) is not type(other):
+            return False
+        assert isinstance(other, Part)
+        return same(self.__dict__, other.__dict__) and same(self.model_extra, other.model_extra)
+
+    def __copy__(self) -> Self:
+        return traced(super().__copy__(), source_of(self))
+
+    def __deepcopy__(self, memo: Any = None) -> Self:
+        return traced(super().__deepcopy__(memo), source_of(self))
+
+
+def traced(part: Any, source: Source | None) -> Any:
+    object.__setattr__(part, "_source", source)
+    return part
+
+
+def source_of(value: object) -> Source | None:
+    return getattr(value, "_source", None) if isinstance(value, Part) else None
+
+
+def same(one: Any, other: Any) -> bool:
+    one, other = (plain_lists(v) if hasattr(v, "tolist") else v for v in (one, other))
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(same(v, other[k]) for k, v in one.items())
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(same, one, other))
+    if isinstance(one, float | complex):
+        return repr(one) == repr(other)
+    return type(one) is type(other) and bool(one == other)
+
+
+def plain_lists(array: Any) -> Any:
+    """An array as nested lists, each float32 as the shortest decimal that gives it back."""
+    if array.dtype.name in ("float16", "float32"):
+        shortest = array.astype(str).astype(float)
+        # Rounding twice, to float64 and then to float32, can land on the neighbour.
+        if shortest.astype(array.dtype).tobytes() == array.tobytes():
+            return shortest.tolist()
+    return arrays.to_lists(array)
+
+
+def reader_of(kind: type[Part], field: str) -> Reader:
+    marks = kind.__pydantic_fields__[field].metadata
+    return next(mark.reader for mark in marks if isinstance(mark, Read))
+
+
+def read_part(kind: type[Part], value: Any) -> Any:
+    """A model from a mapping. Raises Mistake or Mistakes, never pydantic's own error."""
+    if type(value) is not dict:
+        if isinstance(value, kind):
+            return value
+        if not isinstance(value, Mapping):
+            raise scalars.wrong(f"a mapping for {kind.noun}", value)
+        value = dict(value)
+    try:
+        return kind.model_validate(value)
+    except ValidationError as error:
+        raise Mistakes(_reworded(kind, value, error)) from None
+
+
+def _reworded(kind: type[Part], data: dict[Any, Any], error: ValidationError) -> list[Mistake]:
+    details = error.errors(include_url=False, include_input=False)
+    missing = [str(item["loc"][0]) for item in details if item["type"] == "missing"]
+    unset = [name for name in kind.__pydantic_fields__ if name not in data]
+    mistakes = []
+    for item in details:
+        cause = item.get("ctx", {}).get("error")
+        if isinstance(cause, Mistake | Mistakes):
+            mistakes += scalars.mistakes_in(cause, *item["loc"])
+        elif item["type"] in ("extra_forbidden", "invalid_key"):
+            name = str(item["loc"][0])
+            meant = closest(name, missing) or closest(name, unset)
+            if meant is None and len(missing) == 1 and data.get(name) is not None:
+                meant = missing[0]
+            missing = [field for field in missing if field != meant]
+            mistakes.append(_unknown_field(kind, data, name, meant))
+        elif item["type"] != "missing":
+            mistakes.append(
+                Mistake("invalid-value", f"this is not valid in {kind.noun}", at=item["loc"])
+            )
+    if missing:
+        names = ", ".join(missing[:-1]) + " and " * (len(missing) > 1) + missing[-1]
+        mistakes.append(Mistake("missing-field", f"{kind.noun} needs {names}", key=True))
+    return mistakes
+
+
+def _unknown_field(kind: type[Part], data: dict[Any, Any], name: str, meant: str | None) -> Mistake:
+    fields = kind.__pydantic_fields__
+    for field, info in fields.items():
+        if name in getattr(info.validation_alias, "choices", ()):
+            message = f"{name} and {field} are two names for one field, and both are given"
+            return Mistake("duplicate-key", message, at=(name,), key=True)
+    own = [field for field in fields if field not in getattr(kind, "common_fields", ())]
+    hint = scalars.typing_hint(name) or suggest(
+        meant or "", [*own, *{meant} - {*own, None}], "fields"
+    )  # type: ignore[list-item]
+    if data.get(name) is None and meant is None:
+        hint = scalars.FLOW_HINT
+        if name[:1].isdigit():
+            hint = f"a decimal comma? Write a point. Also, {hint}"
+    if data.get(name) is None and name.partition(":")[0] in fields:
+        hint = "put a space after the colon"
+    elif name.startswith("_") and "attrs" in fields:
+        hint = f"an attribute that the op does not declare goes under attrs: {{{name}: ...}}"
+    message = f"{kind.noun} has no field called {quoted(name)}"
+    return Mistake("unknown-field", message, hint, at=(name,), key=True)
+
+
+class PartSource(NamedTuple):
+    """Finds a place in a spec, each part of which may come from a file or from a Python call."""
+
+    root: Part
+
+    def locate(self, path: Path, key: bool) -> Span:
+        value: Any = self.root
+        source, rest = source_of(value), path
+        for depth, step in enumerate(path):
+            value = _child(value, step)
+            if (own := source_of(value)) is not None:
+                source, rest = own, path[depth + 1 :]
+        return source.locate(rest, key) if source else Span("<spec>")
+
+
+def _child(value: Any, step: Any) -> Any:
+    if isinstance(value, Part):
+        value = value.__dict__ | (value.model_extra or {})
+    if isinstance(value, dict):
+        return next(
+            (value[s] for s in (step if type(step) is tuple else (step,)) if s in value), None
+        )
+    return value[step] if type(value) is list and type(step) is int and step < len(value) else None

@@ -1,0 +1,183 @@
+"""Nodes as they are written: one op, or one use of a subgraph, and what their inputs take."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
+
+from pydantic import ConfigDict, model_validator
+
+from graphdsl import registry
+from graphdsl.diagnostics import Mistake, closest, quoted
+from graphdsl.registry.familiar_names import unknown_op
+from graphdsl.schema import scalars
+from graphdsl.schema.attributes import read_extra_attrs
+from graphdsl.schema.base import Part, Read, read_part
+from graphdsl.schema.scalars import Plain, is_expression, optional
+from graphdsl.schema.tensors import BoolField, Tensor, TextField, read_tensor
+
+RESERVED = ("op", "device", "after", "when", "attrs", "use", "repeat")
+_TENSOR_KEYS = ("value", "file", "asset")
+
+
+class Referable:
+    """Something that stands for a reference, such as what `Builder.add` returns."""
+
+    __slots__ = ()
+
+    def _reference(self) -> str:
+        raise NotImplementedError
+
+
+def read_reference(value: Any) -> Any:
+    if isinstance(value, Referable):
+        return value._reference()
+    if not isinstance(value, str):
+        raise scalars.wrong("a name", value)
+    return scalars.read_text(value)
+
+
+def read_input(value: Any) -> Any:
+    """A reference, a number, a list of inputs, a constant in full, or a node written in place."""
+    kind = type(value)
+    if kind is str and value.isascii():
+        return value
+    if kind is Plain:
+        return value.value()
+    if kind in (int, float, bool) or isinstance(value, Node | Tensor):
+        return value
+    if isinstance(value, str | Referable):
+        return read_reference(value)
+    if isinstance(value, list | tuple | range):
+        return scalars.read_each(read_input, enumerate(value))
+    if isinstance(value, Mapping) and not _is_constant(value):
+        if not value or (None in value.values() and len(value) == 1):
+            raise scalars.wrong("a reference, a constant or a node", value, scalars.FLOW_HINT)
+        return read_node(value)
+    if value is None:
+        raise scalars.wrong("a reference or a value", value, "for an unknown size, write -1")
+    return read_tensor(value)
+
+
+def _is_constant(value: Mapping[str, Any]) -> bool:
+    return "op" not in value and "use" not in value and any(k in Tensor.model_fields for k in value)
+
+
+def read_arguments(value: Any) -> Any:
+    """A function's arguments: by name, or by position."""
+    if isinstance(value, Mapping) and "op" not in value and "use" not in value:
+        return scalars.mapping_of(read_input)(value)
+    return read_input(value)
+
+
+def _read_argument(value: Any) -> Any:
+    """An input or a param of a subgraph: only the subgraph can say which."""
+    if isinstance(value, Mapping) and "op" not in value and "use" not in value:
+        if any(key in value for key in _TENSOR_KEYS):
+            return read_tensor(value)
+        return scalars.mapping_of(_read_argument)(value)
+    if isinstance(value, list | tuple):
+        return scalars.read_each(_read_argument, enumerate(value))
+    if value is None or isinstance(value, type) or hasattr(value, "as_numpy_dtype"):
+        return scalars.read_data(value)
+    return read_input(value)
+
+
+Names = Annotated[
+    list[str] | str | None, Read(optional(scalars.list_of(read_reference, or_one=True)))
+]
+InputField = Annotated[Any, Read(read_input)]
+OptionalInput = Annotated[Any, Read(optional(read_input))]
+
+
+class Node(Part):
+    """What every node takes."""
+
+    noun: ClassVar[str] = "a node"
+    common_fields: ClassVar[tuple[str, ...]] = (*RESERVED, "allow")
+
+    device: TextField = None
+    after: Names = None
+    when: BoolField = None
+
+
+class Op(Node):
+    """The base of the model of each op."""
+
+    op: Annotated[str, Read(scalars.read_text)]
+    attrs: Annotated[dict[str, Any] | None, Read(read_extra_attrs)] = None
+    allow: Names = None
+
+
+class _Open(Node):
+    """A node whose fields are known only once params are."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_other_fields(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        others = {name: value for name, value in data.items() if name not in cls.model_fields}
+        return data | scalars.mapping_of(_read_argument)(others)
+
+
+class Use(_Open):
+    """A copy of a subgraph. Any other field gives one of its inputs or params."""
+
+    use: Annotated[str, Read(scalars.read_text)]
+    repeat: Annotated[int | str | None, Read(optional(scalars.at_least("repeat", 0)))] = None
+
+
+class ChosenOp(_Open):
+    """A node whose `op` is an expression."""
+
+    op: Annotated[str, Read(scalars.read_text)]
+
+
+def read_node(value: Any) -> Any:
+    from_document = type(value) is dict
+    if from_document and (
+        model := _models.get(name) if type(name := value.get("op")) is str else None
+    ):
+        return read_part(model, value)
+    if isinstance(value, Node):
+        return value
+    if not isinstance(value, Mapping):
+        raise scalars.wrong("a node", value, "a node is a mapping, as in {op: Relu, features: x}")
+    if "op" not in value:
+        if "use" in value:
+            return read_part(Use, value)
+        raise _no_op(value)
+    name = scalars.read_each(scalars.read_text, [("op", value["op"])])[0]
+    if is_expression(name):
+        return read_part(ChosenOp, value)
+    op = registry.find_any_case(name)
+    if op is None:
+        mistake = unknown_op(name).under("op")
+        mistake.hint = scalars.typing_hint(name) or mistake.hint
+        raise mistake
+    return read_part(op_model(op.name), value)
+
+
+def _no_op(value: Mapping[Any, Any]) -> Mistake:
+    for key in map(str, value):
+        meant = "op" if key.lower() in ("type", "op_type") else closest(key, ("op", "use"))
+        if meant or key.startswith(("op:", "use:")):
+            hint = "put a space after the colon" if ":" in key else f'did you mean "{meant}"?'
+            message = f"a node has no field called {quoted(key)}"
+            return Mistake("unknown-field", message, hint, at=(key,), key=True)
+    return Mistake("missing-field", "a node needs op, or use for a subgraph", key=True)
+
+
+_models: dict[str, type[Op]] = {}
+
+
+def op_model(name: str) -> type[Op]:
+    """The pydantic model of a known op, made on first use."""
+    if name not in _models:
+        from graphdsl.schema.op_models import make_model
+
+        _models.setdefault(name, make_model(registry.get(name)))
+    return _models[name]

@@ -1,0 +1,87 @@
+"""Making an op's pydantic model from its signature."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from annotated_types import Ge, MinLen
+from pydantic import AliasChoices, Field, create_model
+
+from graphdsl import registry
+from graphdsl.diagnostics import Mistake, quoted
+from graphdsl.ir import AttrDeclaration
+from graphdsl.registry import fields as op_fields
+from graphdsl.schema import attributes, nodes, scalars
+from graphdsl.schema.base import Read
+from graphdsl.schema.tensors import Dim, Tensor
+
+_PYTHON_TYPES: dict[str, Any] = {
+    "string": str,
+    "int": int,
+    "float": float,
+    "bool": bool,
+    "type": str,
+    "shape": list[Dim] | None,
+    "tensor": Tensor,
+    "func": str | attributes.Function,
+}
+_JSON_TYPES = {
+    "string": "string",
+    "type": "string",
+    "int": "integer",
+    "float": "number",
+    "bool": "boolean",
+}
+
+
+def make_model(op: registry.Op) -> type[nodes.Op]:
+    def read_own_name(value: Any) -> str:
+        if value != op.name and str(value).lower() != op.name.lower():
+            raise Mistake("invalid-choice", f"the op of {op.name} cannot be {quoted(value)}")
+        return op.name
+
+    own_name = Annotated[Literal[op.name], Read(read_own_name, {"const": op.name})]  # type: ignore[name-defined]
+    definitions: dict[str, Any] = {"op": (own_name, op.name)}
+    for field in op_fields.fields(op):
+        definitions[field.name] = (_annotation(op, field), _field_info(field))
+    model: type[nodes.Op] = create_model(
+        op.name, __base__=nodes.Op, __module__="graphdsl.ops", **definitions
+    )
+    model.noun = op.name
+    return model
+
+
+def _annotation(op: registry.Op, field: op_fields.Field) -> Any:
+    if field.arg is not None:
+        if op_fields.takes_arguments(op, field.arg):
+            return Annotated[Any, Read(scalars.optional(nodes.read_arguments))]
+        return nodes.InputField
+    attr = field.attr
+    assert attr is not None
+    read = attributes.attr_reader(f"{field.name} of {op.name}", attr)
+    kind, choices = attributes.item_kind(attr.kind), tuple(attributes.choices(attr))
+    item = Literal[choices] if choices else _PYTHON_TYPES[kind]
+    is_list = kind != attr.kind
+    bounds = [] if attr.minimum is None else [(MinLen if is_list else Ge)(attr.minimum)]
+    mark = Read(read if field.required else scalars.optional(read), json_schema(attr))
+    return Annotated[(list[item] if is_list else item, *bounds, mark)]  # type: ignore[valid-type]
+
+
+def _field_info(field: op_fields.Field) -> Any:
+    names: dict[str, Any] = {}
+    if field.own_name != field.name:
+        names["validation_alias"] = AliasChoices(field.name, field.own_name)
+    return Field(**names) if field.required else Field(field.default, **names)
+
+
+def json_schema(attr: AttrDeclaration) -> dict[str, Any]:
+    """The JSON Schema of an attribute's usual spelling."""
+    kind = attributes.item_kind(attr.kind)
+    item: dict[str, Any] = {"type": _JSON_TYPES[kind]} if kind in _JSON_TYPES else {}
+    if attr.allowed:
+        item["enum"] = attributes.choices(attr)
+    if kind != attr.kind:
+        return {"type": "array", "items": item} | (
+            {"minItems": attr.minimum} if attr.minimum else {}
+        )
+    return item | ({} if attr.minimum is None else {"minimum": attr.minimum})

@@ -1,0 +1,158 @@
+"""The entries of a spec's sections, other than nodes and constants."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from graphdsl.diagnostics import Mistake
+from graphdsl.schema import scalars
+from graphdsl.schema.base import Part, Read, read_part
+from graphdsl.schema.nodes import InputField, Names, OptionalInput, read_reference
+from graphdsl.schema.scalars import Mistakes, Plain, optional
+from graphdsl.schema.tensors import (
+    BoolField,
+    DTypeField,
+    ShapeField,
+    Tensor,
+    TextField,
+    read_tensor,
+    split_type,
+)
+
+INITIALIZERS = ("zeros", "ones", "glorot_uniform", "he_normal")
+OPTIMIZERS = ("sgd", "momentum", "adam", "rmsprop")
+
+IntField = Annotated[int | str | None, Read(optional(scalars.read_int))]
+
+
+def read_typed(kind: type[Part], value: Any) -> Any:
+    """An input or a variable: a mapping, or the short form `float32[batch, 3]`."""
+    if isinstance(value, str):
+        try:
+            return read_part(kind, split_type(value))
+        except Mistakes as error:
+            for mistake in error.mistakes:
+                mistake.at = ()
+            raise
+    return read_part(kind, {} if value is None else value)
+
+
+class Input(Part):
+    """Something to feed. Without a shape, its rank is unknown."""
+
+    noun: ClassVar[str] = "an input"
+
+    dtype: DTypeField = None
+    shape: ShapeField = None
+    default: Annotated[Tensor | None, Read(optional(read_tensor))] = None
+    device: TextField = None
+
+
+def _read_pair(value: Any) -> Any:
+    pair = scalars.list_of(scalars.read_float)(value)
+    if isinstance(pair, list) and len(pair) != 2:
+        raise Mistake("wrong-type", f"expected two numbers, found {len(pair)}")
+    return pair
+
+
+class RandomInit(Part):
+    """A variable's initial value, drawn at random."""
+
+    noun: ClassVar[str] = "init"
+
+    uniform: Annotated[list[float] | str | None, Read(optional(_read_pair))] = None
+    normal: Annotated[list[float] | str | None, Read(optional(_read_pair))] = None
+    glorot_uniform: BoolField = None
+    he_normal: BoolField = None
+    seed: IntField = None
+
+    def distributions(self) -> list[str]:
+        return [n for n in ("uniform", "normal", "glorot_uniform", "he_normal") if getattr(self, n)]
+
+    @model_validator(mode="after")
+    def _names_a_distribution(self) -> Self:
+        if not self.distributions():
+            message = "init needs one of uniform, normal, glorot_uniform and he_normal"
+            raise Mistake("missing-field", message, key=True)
+        return self
+
+
+def read_init(value: Any) -> Any:
+    if isinstance(value, str) and type(value) is not Plain:
+        return scalars.choice("init", INITIALIZERS)(value)
+    is_mapping = isinstance(value, Mapping)
+    if isinstance(value, RandomInit) or (is_mapping and not value.keys() & Tensor.model_fields):
+        return read_part(RandomInit, value)
+    return read_tensor(value)
+
+
+class Variable(Part):
+    """A resource variable. Its shape may be left to an `init` that is a tensor."""
+
+    noun: ClassVar[str] = "a variable"
+
+    dtype: DTypeField = None
+    shape: ShapeField = None
+    init: Annotated[str | RandomInit | Tensor | None, Read(optional(read_init))] = None
+    trainable: BoolField = None
+    device: TextField = None
+
+
+class Gradients(Part):
+    """The gradient of one tensor with respect to others."""
+
+    noun: ClassVar[str] = "a gradient"
+
+    of: InputField
+    wrt: Annotated[list[str] | str, Read(scalars.list_of(read_reference, "wrt", 1, or_one=True))]
+    upstream: OptionalInput = None
+
+
+class Training(Part):
+    """One step of an optimiser. Without `wrt`, it trains each trainable variable in the loss."""
+
+    noun: ClassVar[str] = "a training step"
+
+    minimize: InputField
+    optimizer: Annotated[str, Read(scalars.choice("optimizer", OPTIMIZERS))] = "sgd"
+    learning_rate: OptionalInput = None
+    wrt: Names = None
+    clip_norm: Annotated[float | str | None, Read(optional(scalars.read_float))] = None
+    after: Names = None
+
+
+_Tensors = Annotated[dict[str, Tensor], Read(scalars.mapping_of(read_tensor))]
+
+
+class Test(Part):
+    """Feeds, and the values that they should give."""
+
+    noun: ClassVar[str] = "a test"
+
+    feed: _Tensors = Field(default_factory=dict)
+    expect: _Tensors
+    tolerance: Annotated[
+        float | str | None, Read(optional(scalars.at_least("tolerance", 0, scalars.read_float)))
+    ] = None
+
+
+def _read_version(value: Any) -> Any:
+    number = scalars.at_least("a version", 0)(value)
+    if isinstance(number, int) and number >= 2**31:
+        raise Mistake("value-does-not-fit", f"{number} does not fit int32")
+    return number
+
+
+class Versions(Part):
+    """The GraphDef's version numbers."""
+
+    noun: ClassVar[str] = "versions"
+
+    producer: Annotated[int | str | None, Read(optional(_read_version))] = None
+    min_consumer: Annotated[int | str | None, Read(optional(_read_version))] = None
+    bad_consumers: Annotated[
+        list[int] | str | None, Read(optional(scalars.list_of(_read_version)))
+    ] = None

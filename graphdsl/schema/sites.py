@@ -1,0 +1,84 @@
+"""Where in a Python program a model was made."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from functools import lru_cache
+from pathlib import Path as FilePath
+from types import CodeType
+from typing import Any, NamedTuple
+
+from graphdsl.diagnostics import Path, Span
+
+_PACKAGE = str(FilePath(__file__).parent.parent / "_")[:-1]
+
+
+class CallSite(NamedTuple):
+    code: CodeType
+    instruction: int
+
+    def locate(self, path: Path, key: bool) -> Span:
+        """The call, or the argument that the path leads to if it is written there."""
+        file = self.code.co_filename
+        line, end_line, start, end = list(self.code.co_positions())[self.instruction // 2]
+        line, start = line or self.code.co_firstlineno, start or 0
+        call = _calls(file, "".join(linecache.getlines(file))).get((end_line, end))
+        if call is not None:
+            found = _follow(call, path, key)
+            line, end_line, start, end = (
+                found.lineno,
+                found.end_lineno,
+                found.col_offset,
+                found.end_col_offset,
+            )
+        text = linecache.getline(file, line).rstrip("\r\n")
+        # Python counts columns in bytes.
+        before, marked = (
+            text.encode()[:start],
+            text.encode()[start : end if end_line == line else None],
+        )
+        column = len(before.decode(errors="ignore")) + 1 if text else start + 1
+        return Span(file, line, column, len(marked.decode(errors="ignore")), text)
+
+
+def call_site() -> CallSite:
+    """The nearest call from outside graphdsl."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return CallSite(frame.f_code, frame.f_lasti)
+
+
+@lru_cache(maxsize=8)
+def _calls(file: str, text: str) -> dict[tuple[int | None, int | None], Any]:
+    """The calls in a file, by where they end."""
+    import ast
+
+    try:
+        nodes = ast.walk(ast.parse(text, file))
+    except (SyntaxError, ValueError):
+        return {}
+    return {(n.end_lineno, n.end_col_offset): n for n in nodes if isinstance(n, ast.Call)}
+
+
+def _follow(node: Any, path: Path, key: bool) -> Any:
+    import ast
+
+    name = None
+    for step in path:
+        children: dict[Any, tuple[Any, Any]] = {}
+        if isinstance(node, ast.Call):
+            children = {item.arg: (item, item.value) for item in node.keywords}
+        elif isinstance(node, ast.Dict):
+            pairs = zip(node.keys, node.values, strict=True)
+            children = {k.value: (k, v) for k, v in pairs if isinstance(k, ast.Constant)}
+        elif isinstance(node, ast.List | ast.Tuple):
+            children = {index: (item, item) for index, item in enumerate(node.elts)}
+        found = [
+            children[s] for s in (step if isinstance(step, tuple) else (step,)) if s in children
+        ]
+        if not found:
+            return node
+        name, node = found[0]
+    return name if key and name is not None else node

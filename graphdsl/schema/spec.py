@@ -1,0 +1,173 @@
+"""The model of a whole spec. A subgraph is one too."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
+
+from pydantic import Field
+
+from graphdsl.diagnostics import Mistake, Path
+from graphdsl.schema import scalars, sections
+from graphdsl.schema.base import Part, Read, read_part
+from graphdsl.schema.nodes import Names, Node, read_input, read_node, read_reference
+from graphdsl.schema.scalars import Mistakes, Reader, optional
+from graphdsl.schema.tensors import Tensor, TextField, read_path, read_tensor
+from graphdsl.version import SPEC_FORMAT
+
+# The sections whose entries share one namespace.
+NAMED_SECTIONS = ("inputs", "constants", "variables", "nodes", "gradients", "training")
+_ENTRY_SECTIONS = (*NAMED_SECTIONS, "params", "subgraphs", "outputs", "signatures", "tests")
+
+_keep_going: ContextVar[bool] = ContextVar("keep_going", default=False)
+
+
+class Unreadable(NamedTuple):
+    """Stands for an entry with mistakes, so that the rest of the spec can still be checked."""
+
+    mistakes: list[Mistake]
+    data: Any
+
+
+def _section(read: Reader) -> Reader:
+    def read_or_keep(value: Any) -> Any:
+        try:
+            return read(value)
+        except (Mistake, Mistakes) as error:
+            return Unreadable(scalars.mistakes_in(error), value)
+
+    return lambda value: scalars.mapping_of(read_or_keep if _keep_going.get() else read)(value)
+
+
+def _read_format(value: Any) -> Any:
+    number = scalars.at_least("graphdsl", 1)(value)
+    if not isinstance(number, int):
+        raise scalars.wrong("the format's number", value)
+    if number > SPEC_FORMAT:
+        message = f"this spec is in format {number}, but this graphdsl reads up to {SPEC_FORMAT}"
+        raise Mistake("newer-format", f"{message}: upgrade graphdsl")
+    return number
+
+
+def _read_inputs(value: Any) -> Any:
+    """A function's inputs need no types, so they may be a list of names."""
+    if isinstance(value, list | tuple):
+        names = scalars.list_of(scalars.read_text)(value)
+        if len(set(names)) < len(names):
+            raise Mistake("duplicate-key", "this list names an input twice")
+        value = dict.fromkeys(names)
+    return _section(partial(sections.read_typed, sections.Input))(value)
+
+
+def _read_outputs(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return _section(read_input)(value)
+    return None if value is None else scalars.list_of(read_reference, or_one=True)(value)
+
+
+read_signature = scalars.list_of(read_reference, "a signature", 1, or_one=True)
+
+
+def _read_subgraph(value: Any) -> Any:
+    return read_path(value) if isinstance(value, str | os.PathLike) else read_part(Spec, value)
+
+
+def _entries(read: Reader) -> Read:
+    return Read(_section(read), {"type": "object"})
+
+
+def _parts(kind: type[Part]) -> Read:
+    return _entries(partial(read_part, kind))
+
+
+class Spec(Part):
+    """A graph as it is written. Each entry may be given as a model or as the data in a YAML file."""
+
+    noun: ClassVar[str] = "a spec"
+
+    graphdsl: Annotated[int | None, Read(optional(_read_format))] = None
+    name: TextField = None
+    description: TextField = None
+    versions: Annotated[
+        sections.Versions | None, Read(optional(partial(read_part, sections.Versions)))
+    ] = None
+    params: Annotated[dict[str, Any], _entries(scalars.read_data)] = Field(default_factory=dict)
+    subgraphs: Annotated[dict[str, Any], _entries(_read_subgraph)] = Field(default_factory=dict)
+    inputs: Annotated[dict[str, sections.Input], Read(_read_inputs)] = Field(default_factory=dict)
+    constants: Annotated[dict[str, Tensor], _entries(read_tensor)] = Field(default_factory=dict)
+    variables: Annotated[
+        dict[str, sections.Variable], _entries(partial(sections.read_typed, sections.Variable))
+    ] = Field(default_factory=dict)
+    nodes: Annotated[dict[str, Node], _entries(read_node)] = Field(default_factory=dict)
+    gradients: Annotated[dict[str, sections.Gradients], _parts(sections.Gradients)] = Field(
+        default_factory=dict
+    )
+    training: Annotated[dict[str, sections.Training], _parts(sections.Training)] = Field(
+        default_factory=dict
+    )
+    init: Names = None
+    outputs: Annotated[dict[str, Any] | list[str] | str | None, Read(_read_outputs)] = None
+    signatures: Annotated[dict[str, Any], _entries(read_signature)] = Field(default_factory=dict)
+    tests: Annotated[dict[str, sections.Test], _parts(sections.Test)] = Field(default_factory=dict)
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            graphdsl: int | None = None,
+            name: str | None = None,
+            description: str | None = None,
+            versions: Mapping[str, Any] | None = None,
+            params: Mapping[str, Any] = ...,
+            subgraphs: Mapping[str, Any] = ...,
+            inputs: Mapping[str, Any] | Sequence[str] = ...,
+            constants: Mapping[str, Any] = ...,
+            variables: Mapping[str, Any] = ...,
+            nodes: Mapping[str, Node | Mapping[str, Any]] = ...,
+            gradients: Mapping[str, Any] = ...,
+            training: Mapping[str, Any] = ...,
+            init: Sequence[str] | None = None,
+            outputs: Mapping[str, Any] | Sequence[str] | None = None,
+            signatures: Mapping[str, Any] = ...,
+            tests: Mapping[str, Any] = ...,
+        ) -> None: ...
+
+
+def read_spec(data: Any) -> tuple[Spec | None, list[Mistake]]:
+    """As much of a spec as can be read, and all its mistakes.
+
+    An entry with mistakes becomes Unreadable. There is no spec if whole sections are lost, since
+    every name in them would then be reported as unknown.
+    """
+    if not isinstance(data, dict):
+        hint = "a spec is a mapping, with sections such as inputs, nodes and outputs"
+        return None, [scalars.wrong("a spec", data, hint)]
+    token = _keep_going.set(True)
+    mistakes: list[Mistake] = []
+    try:
+        spec = read_part(Spec, data)
+    except Mistakes as error:
+        mistakes = error.mistakes
+        if newer := [mistake for mistake in mistakes if mistake.code == "newer-format"]:
+            return None, newer
+        lost = {mistake.at[0] for mistake in mistakes}
+        spec = read_part(Spec, {key: value for key, value in data.items() if key not in lost})
+        if any(isinstance(data[key], dict) or key in (*NAMED_SECTIONS, "params") for key in lost):
+            return None, [*mistakes, *_kept_mistakes(spec, ())]
+    finally:
+        _keep_going.reset(token)
+    return spec, [*mistakes, *_kept_mistakes(spec, ())]
+
+
+def _kept_mistakes(spec: Spec, path: Path) -> Iterator[Mistake]:
+    for section in _ENTRY_SECTIONS:
+        entries = getattr(spec, section)
+        for name, entry in entries.items() if isinstance(entries, dict) else ():
+            if type(entry) is Unreadable:
+                yield from (mistake.under(*path, section, name) for mistake in entry.mistakes)
+            elif type(entry) is Spec:
+                yield from _kept_mistakes(entry, (*path, section, name))

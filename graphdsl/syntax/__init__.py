@@ -1,0 +1,1 @@
+"""YAML text to and from a Spec, with a position for every key and value."""

@@ -1,0 +1,108 @@
+"""A YAML file's text, and where each key and value stands in it."""
+
+from __future__ import annotations
+
+import json
+import re
+from functools import cached_property
+from pathlib import Path as FilePath
+from typing import Any, NamedTuple
+
+import yaml
+
+from graphdsl.diagnostics import Origin, Path, Span, spec_error
+
+Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_LINE_BREAK = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
+
+
+class _Fixed(NamedTuple):
+    span: Span
+
+    def locate(self, path: Path, key: bool) -> Span:
+        return self.span
+
+
+class Document:
+    """Keeping positions would double the cost of reading, so they are found on demand."""
+
+    def __init__(self, name: str, text: str, folder: FilePath) -> None:
+        self.name, self.text, self.folder = name, text, folder
+        self._entries: dict[int, dict[Any, tuple[Any, Any]]] = {}
+
+    @classmethod
+    def decode(cls, name: str, data: bytes, folder: FilePath) -> Document:
+        encoding = json.detect_encoding(data)
+        try:
+            return cls(name, data.decode(encoding), folder)
+        except UnicodeDecodeError as error:
+            before = error.object[: error.start].decode(encoding, "replace")
+            shown = cls(name, data.decode(encoding, "replace"), folder)
+            message = f"the file is not {encoding.upper().removesuffix('-SIG')} text"
+            origin = shown.origin_of_offset(len(before))
+            raise spec_error("encoding", message, "save it as UTF-8", origin) from None
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return _LINE_BREAK.split(self.text)
+
+    def span(self, line: int, column: int, width: int = 1) -> Span:
+        """From libyaml's positions, which count from 0 and may lie past the last line."""
+        last = len(self.lines) - 1 - (len(self.lines) > 1 and not self.lines[-1])
+        if line > last:
+            line, column = last, len(self.lines[last])
+        return Span(self.name, line + 1, column + 1, width, self.lines[line])
+
+    def span_of(self, item: Any) -> Span:
+        start, end = item.start_mark, item.end_mark
+        stop = end.column if end.line == start.line else len(self.lines[start.line].rstrip())
+        return self.span(start.line, start.column, stop - start.column)
+
+    def origin(self, span: Span) -> Origin:
+        return Origin(_Fixed(span))
+
+    def origin_of_offset(self, offset: int) -> Origin:
+        before = _LINE_BREAK.split(self.text[:offset])
+        return self.origin(self.span(len(before) - 1, len(before[-1])))
+
+    def locate(self, path: Path, key: bool) -> Span:
+        """The value at the path, or its key. Where the path leads nowhere, the last that it met."""
+        name, value = None, self._tree
+        if value is None:
+            return self.span(0, 0)
+        for step in path:
+            entries = self._children(value)
+            found = [entries[s] for s in (step if type(step) is tuple else (step,)) if s in entries]
+            if not found:
+                key = False
+                break
+            name, value = found[0]
+        is_block = isinstance(value, yaml.CollectionNode) and not value.flow_style
+        is_empty = value.start_mark.index == value.end_mark.index
+        prefer_key = key or is_block or is_empty or isinstance(value, yaml.MappingNode)
+        return self.span_of(name if prefer_key and name is not None else value)
+
+    @cached_property
+    def _tree(self) -> Any:
+        try:
+            trees = yaml.compose_all(self.text, Loader)
+            return next((tree for tree in trees if not tree.tag.endswith(":null")), None)
+        except yaml.YAMLError:
+            return None
+
+    def _children(self, node: Any) -> dict[Any, tuple[Any, Any]]:
+        if id(node) not in self._entries:
+            found: dict[Any, tuple[Any, Any]] = {}
+            if isinstance(node, yaml.SequenceNode):
+                found = {index: (None, item) for index, item in enumerate(node.value)}
+            elif isinstance(node, yaml.MappingNode):
+                for name, value in reversed(node.value):
+                    found[name.value] = (name, value)
+                for name, value in node.value:
+                    if name.tag.endswith(":merge"):
+                        for other in (
+                            value.value if isinstance(value, yaml.SequenceNode) else [value]
+                        ):
+                            found = self._children(other) | found
+            self._entries[id(node)] = found
+        return self._entries[id(node)]

@@ -1,0 +1,46 @@
+"""Reading a spec from a file, and one value from the command line."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from graphdsl import files, limits
+from graphdsl.diagnostics import Origin, Report, SpecError
+from graphdsl.schema.base import traced
+from graphdsl.schema.spec import Spec, read_spec
+from graphdsl.syntax.document import Document
+from graphdsl.syntax.parser import parse
+
+
+def read_file(path: files.StrPath, report: Report, name: str | None = None) -> Spec | None:
+    """As much of the spec as can be read. Its mistakes go to the report."""
+    try:
+        data = files.read_bytes(path, limits.FILE_BYTES)
+        document = Document.decode(name or str(path), data, Path(path).absolute().parent)
+        content = parse(document, report)
+    except SpecError as error:
+        report.extend(error.diagnostics)
+        return None
+    spec, mistakes = read_spec(content)
+    for mistake in mistakes:
+        report.add(mistake, Origin(document))
+    return None if spec is None else traced(spec, document)
+
+
+def read_value(text: str) -> Any:
+    """A scalar, list or mapping in YAML's one-line form. Anything else is the text itself."""
+    is_collection = text.lstrip()[:1] in ("[", "{", '"', "'")
+    report = Report()
+    try:
+        value = parse(Document("", f"- {text}", Path()), report)[0]
+    except SpecError:
+        if is_collection:
+            raise
+        return text
+    report.raise_errors()
+    return (
+        value
+        if is_collection or value == text or (value is None and text in ("null", "~"))
+        else text
+    )

@@ -1,0 +1,74 @@
+"""libyaml's complaints, reworded to name the likely cause."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from graphdsl.diagnostics import SpecError, spec_error
+from graphdsl.schema.scalars import FLOW_HINT, typing_hint
+from graphdsl.syntax.document import Document
+
+# By a part of libyaml's message: ours, and the hint.
+_CAUSES = {
+    "expected ',' or '}'": ("expected , or } here", "is a comma or a closing brace missing?"),
+    "expected ',' or ']'": ("expected , or ] here", "is a comma or a closing bracket missing?"),
+    "mapping values are not allowed": (
+        "a colon cannot stand here",
+        "line up the keys of one mapping, end each key with a colon, and quote text that holds `: `",
+    ),
+    "expected ':'": ("this key has no colon", "write `key: value`, with a space after the colon"),
+    "expected key": (
+        "this does not line up with the keys above it",
+        "check the indentation and any quotes",
+    ),
+    "expected '-'": ("this does not line up with the items above it", "check the indentation"),
+    "unexpected end of stream": ("this quoted text never ends", "add the closing quote"),
+    "unknown escape": (
+        "this is not an escape that YAML knows",
+        "put a path with \\ in 'single quotes'",
+    ),
+    "hexdecimal": ("this escape needs hexadecimal digits", "put a path with \\ in 'single quotes'"),
+    "cannot start any token": ("a value cannot start with this character", "put it in quotes"),
+    "expected node content": ("a value is missing here", None),
+}
+_NEEDS_QUOTES = re.compile(r"[\w$)]\[|[\[,]\s*\?")
+
+
+def explain(document: Document, error: Any) -> SpecError:
+    mark = getattr(error, "problem_mark", None)
+    if mark is None:
+        found = re.search(
+            "[^\t\n\r\x20-\x7e\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]", document.text
+        )
+        origin = document.origin_of_offset(found.start() if found else 0)
+        return spec_error(
+            "encoding", "the file holds a control character", "is it a text file?", origin
+        )
+    problem = error.problem or "this is not YAML"
+    message, hint = next((v for part, v in _CAUSES.items() if part in problem), (problem, None))
+    span = document.span(mark.line, mark.column)
+    start = error.context_mark or mark
+    indent = re.match(r"\s*", span.text)
+    if "tab character" in problem or (
+        indent and "\t" in indent[0] and "flow" not in str(error.context)
+    ):
+        span = document.span(span.line - 1, max(0, span.text.find("\t")))
+        message, hint = "YAML does not allow a tab here", "indent with spaces"
+    elif "flow" in str(error.context) and _NEEDS_QUOTES.search(span.text[: span.column + 1]):
+        hint = FLOW_HINT
+    elif start.line < mark.line and (
+        "flow" in str(error.context) or "':'" in problem or "stream" in problem
+    ):
+        # libyaml notices on a later line what was left open on this one.
+        if "flow" not in str(error.context) or not document.lines[start.line].rstrip().endswith(
+            ("{", "[")
+        ):
+            span = document.span(start.line, start.column)
+            message = message.replace("expected , or", "this is never closed with").removesuffix(
+                " here"
+            )
+    hint = typing_hint(span.text) or hint
+    if span.text.startswith(("<<<<<<<", "=======", ">>>>>>>")):
+        message, hint = "this is a marker of a merge conflict", "finish the merge"
+    return spec_error("yaml-syntax", message, hint, document.origin(span))
