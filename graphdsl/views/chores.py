@@ -17,6 +17,7 @@ OPTIMIZER_OP = re.compile(r"(Resource)?(Sparse)?Apply[A-Z]")
 ASSIGN_OPS = ("Assign", "AssignVariableOp")
 _DATA_OP = re.compile(r"IteratorGetNext|QueueDequeue")
 _GRADIENT_SCOPE = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
+_SPARSE_UPDATE = re.compile(r"/update_.*/(Resource)?Scatter(Add|Sub)$")
 _CHORE_OP = re.compile(
     rf"(?P<{SAVING}>(Save|Restore)(V2|Slices?)?|MergeV2Checkpoints)"
     rf"|(?P<{INITIALISING}>IsVariableInitialized|VarIsInitializedOp|InitializeTable\w*"
@@ -79,6 +80,7 @@ def _named_chores(model: Model, graph: Graph) -> list[tuple[str, str]]:
     matches = {op: _CHORE_OP.fullmatch(op) for op in {node.op for node in graph.nodes.values()}}
     kinds = {op: match.lastgroup for op, match in matches.items() if match and match.lastgroup}
     found = [(name, kinds[node.op]) for name, node in graph.nodes.items() if node.op in kinds]
+    found += [(name, TRAINING) for name in graph.nodes if _SPARSE_UPDATE.search(name)]
     found += [(name, INITIALISING) for name in model.initializers]
     scopes = set(model.steps)
     if optimizers := [name for name, kind in found if kind == TRAINING]:

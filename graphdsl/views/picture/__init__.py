@@ -13,8 +13,6 @@ from graphdsl.views.picture.dot import to_dot
 from graphdsl.views.picture.folding import fold
 from graphdsl.views.picture.sketch import Sketch
 
-FORMATS = ("svg", "png", "dot")
-
 
 def source(model: Model) -> str:
     """The picture in the DOT language."""
@@ -25,9 +23,6 @@ def source(model: Model) -> str:
 def write(model: Model, path: Path) -> None:
     """The format follows from the end of `path`."""
     kind = path.suffix.lower().removeprefix(".")
-    if kind not in FORMATS:
-        message = "the name of a picture must end in .svg, .png or .dot"
-        raise spec_error("cannot-draw", message, None, file_origin(path))
     data = source(model).encode()
     if kind != "dot":
         data = _rendered(data, kind, path)

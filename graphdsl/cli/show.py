@@ -1,0 +1,45 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from graphdsl.cli import options, output
+
+
+def command(
+    model: options.ModelPath,
+    out: Annotated[
+        Path | None,
+        typer.Option("-o", "--out", help="Draw a picture: .svg or .png (with Graphviz), or .dot."),
+    ] = None,
+    sets: options.Sets = None,
+    op_libraries: options.OpLibraries = None,
+    verbose: options.Verbose = False,
+) -> None:
+    """Summarise a model, or draw it.
+
+    \b
+    Examples:
+      graphdsl show frozen.pb
+      graphdsl show model.yaml -o model.svg
+    """
+    if out is not None:
+        options.refuse_to_overwrite(out, model)
+        if out.suffix.lower() not in (".svg", ".png", ".dot"):
+            raise typer.BadParameter("a picture ends in .svg, .png or .dot", param_hint="-o")
+    options.start(verbose, op_libraries)
+    from graphdsl import pipeline
+    from graphdsl.diagnostics import Report
+
+    report = Report()
+    opened = pipeline.open_model(model, options.params(sets), report)
+    output.show(report.diagnostics)
+    if out is None:
+        from graphdsl.views.summary import summarise
+
+        print("\n".join(summarise(opened)))
+    else:
+        from graphdsl.views import picture
+
+        picture.write(opened, out)
+        output.note(f"wrote {out}")
