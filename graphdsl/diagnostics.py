@@ -185,9 +185,11 @@ class Report:
         )
 
     def extend(self, diagnostics: Iterable[Diagnostic]) -> None:
+        known = set(self._found.values())
         for diagnostic in diagnostics:
             self.failed |= diagnostic.severity == "error"
-            self._found.setdefault(diagnostic, diagnostic)
+            if diagnostic not in known:
+                self._found.setdefault(diagnostic, diagnostic)
 
     def raise_errors(self) -> None:
         if self.failed:
