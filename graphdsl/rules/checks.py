@@ -181,6 +181,14 @@ def min_rank(fields: str, least: int) -> Rule:
     return each(fields, check)
 
 
+def max_rank(fields: str, most: int) -> Rule:
+    def check(n: Site, field: str) -> None:
+        if len(n.dims(field)) > most:
+            raise wrong_shape(n, field, f"have rank {most} or less", "Reshape it to fewer axes")
+
+    return each(fields, check)
+
+
 def shaped_like(reference: str, fields: str, or_scalar: bool = False) -> Rule:
     def check(n: Site, field: str) -> None:
         if not (or_scalar and n.dims(field) == ()):

@@ -29,7 +29,7 @@ _BEFORE_CUDNN_9 = frozenset({"CudnnRNN", "CudnnRNNV2", "CudnnRNNBackprop", "Cudn
 _NAME = r"[A-Za-z][A-Za-z0-9_]*"
 _PIN_PART = re.compile(
     rf"job:(\*|{_NAME})|(replica|task):(\*|\d+)"
-    rf"|device:(?P<long>\*|{_NAME})(:(\*|\d+))?|(?P<short>cpu|CPU|gpu|GPU):(\*|\d+)|",
+    rf"|device:(?P<long>\*|{_NAME})(:(\*|\d+))?|(?P<short>cpu|CPU|gpu|GPU):(\*|\d+)",
     re.ASCII,
 )
 
@@ -40,8 +40,10 @@ _INT4 = frozenset({"int4", "uint4"})
 @lru_cache(maxsize=1024)
 def pinned_type(pin: str) -> str | None:
     """The device type in a pin, such as `GPU`; empty if it names none; None if it is malformed."""
-    found = ""
-    for part in pin.split("/"):
+    found, (before_slash, *parts) = "", pin.split("/")
+    if before_slash:
+        return None
+    for part in () if pin == "/" else parts:
         match = _PIN_PART.fullmatch(part)
         if match is None:
             return None
@@ -165,6 +167,7 @@ def _belongs_on_the_host(n: Site) -> bool:
 
 
 def _no_kernel(n: Site, on_gpu: bool) -> Exception:
+    hint: str | None
     if n.op == "Cast":
         source, target = n.attrs["SrcT"], n.attrs["DstT"]
         by_text = {source: "read text with StringToNumber", target: "make text with AsString"}

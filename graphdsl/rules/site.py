@@ -155,7 +155,7 @@ class Site:
         if name in self.attrs:
             value = self.attrs[name]
             return list(value) if isinstance(value, tuple) else [value]
-        return self.value(name).reshape(-1).tolist()  # type: ignore[no-any-return]
+        return self.value(name).reshape(-1).tolist()
 
     def number(self, name: str) -> int:
         numbers = self.numbers(name)
@@ -170,6 +170,10 @@ class Site:
             return tuple(self.numbers(name))
         values = map(self.scope.inference.value, source.inputs)
         return tuple(None if value is None else value.item() for value in values)
+
+    def spelled_shape(self, name: str) -> Sizes:
+        """The shape that an input's value spells out. A negative size is another rule's matter."""
+        return tuple(None if size is None or size < 0 else size for size in self.partial(name))
 
     def label(self, name: str) -> str:
         """The field as users write it."""

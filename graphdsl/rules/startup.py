@@ -26,8 +26,8 @@ def findings(scope: Scope, ops: set[str]) -> list[Finding]:
     }
     if not holders:
         return []
-    readers: dict[object, list[Node]] = {}
-    fillers: dict[object, list[Node]] = {}
+    readers: dict[tuple[bool, str], list[Node]] = {}
+    fillers: dict[tuple[bool, str], list[Node]] = {}
     for holder, user in _users(nodes, holders):
         # Handles with one shared name are one table or variable.
         key = (holder.op in _TABLES, holder.attrs.get("shared_name") or holder.name)
@@ -43,8 +43,9 @@ def findings(scope: Scope, ops: set[str]) -> list[Finding]:
     for key, group in readers.items():
         names = [filler.name for filler in fillers.get(key, ())]
         is_table = group[0].op in _TABLE_READERS
-        # Graphs from TensorFlow gather their variables' assignments under an `init` or a restore.
-        if at_start.intersection(names) or (not is_table and needed.intersection(names)):
+        # A graph from TensorFlow leaves it to its loader to run an `init` or a restore.
+        is_loaded = any(name in needed or nodes[name].op != "AssignVariableOp" for name in names)
+        if at_start.intersection(names) or (is_loaded and not is_table):
             continue
         early = (node for node in group if not (names and node.name in waiting))
         reader = next((node for node in early if scope.inference.accepts(node.name)), None)

@@ -118,10 +118,8 @@ def slid(n: Site, image: Sizes, window: Sequence[int | None], channels: int | No
 
 def shape_in(n: Site, field: str, rank: int) -> Sizes:
     """The shape of a tensor, or the shape that a field such as `input_sizes` spells out."""
-    if not field.endswith(("_sizes", "_shape")):
+    if not field.endswith(("_size", "_sizes", "_shape")):
         return checks.expect_rank(n, field, rank)
     checks.expect_rank(n, field, 1)
-    sizes = checks.expect_count(n, field, rank, "a size for each axis")
-    if any(size is not None and size < 0 for size in sizes):
-        raise Unknown
-    return sizes
+    checks.expect_count(n, field, rank, "a size for each axis")
+    return n.spelled_shape(field)

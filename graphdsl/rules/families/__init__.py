@@ -13,28 +13,30 @@ from graphdsl.rules.families import (
     images,
     indexing,
     losses,
+    matrices,
     normalization,
     pooling,
     sampling,
     segments,
     shapes,
+    sparse,
     state,
     text,
 )
 from graphdsl.rules.site import Rule
 
 _FAMILIES = (
-    arithmetic, axes, block_rnn, convolution, cudnn, images, indexing, losses,
-    normalization, pooling, sampling, segments, shapes, state, text,
+    arithmetic, axes, block_rnn, convolution, cudnn, images, indexing, losses, matrices,
+    normalization, pooling, sampling, segments, shapes, sparse, state, text,
 )  # fmt: skip
 
 
 def rules_for(op: str) -> list[Rule]:
-    return _by_op().get(op, [])
+    return by_op().get(op, [])
 
 
 @cache
-def _by_op() -> dict[str, list[Rule]]:
+def by_op() -> dict[str, list[Rule]]:
     found: dict[str, list[Rule]] = {}
     for family in _FAMILIES:
         for ops, rules in family.RULES.items():

@@ -48,9 +48,13 @@ RULES: Table = {
     "Sum Mean Prod Max Min All Any EuclideanNorm ReduceJoin Transpose ConjugateTranspose": [
         checks.each("reduction_indices perm", _distinct_axes)
     ],
-    "ArgMax ArgMin": [_arg_axis],
+    "ArgMax ArgMin": [_arg_axis, checks.max_rank("input", 7)],
     "Cumsum Cumprod CumulativeLogsumexp": [checks.scalar("axis"), checks.axes_of("x", "axis")],
     "Roll": [checks.axes_of("input", "axis", repeats=True)],
-    "ReverseSequence": [checks.within("seq_dim batch_dim seq_lengths", 0), _reverse_sequence],
+    "ReverseSequence": [
+        checks.within("seq_dim batch_dim seq_lengths", 0),
+        checks.max_rank("input", 5),
+        _reverse_sequence,
+    ],
     "DataFormatVecPermute DataFormatDimMap": [_formats],
 }

@@ -21,7 +21,7 @@ def _is_dilated(n: Site) -> bool:
 
 
 def _no_dilation_on_cpu(n: Site) -> None:
-    if _is_dilated(n):
+    if _is_dilated(n) and (n.op != "Conv" or Layout.of(n).rank == 5):
         raise devices.not_on("cpu", n, "dilations", "takes no dilations", _SPACE_TO_BATCH)
 
 
@@ -71,6 +71,11 @@ def _no_groups_on_cpu(n: Site) -> None:
         raise devices.not_on("cpu", n, field, what, "use a node for each group")
 
 
+def _one_group(n: Site) -> None:
+    if n.attrs["groups"] > 1:
+        raise n.error("out-of-range", "groups", f"no kernel of {n.op} takes groups", "use Conv2D")
+
+
 def _fixed_batch(n: Site) -> None:
     sizes, source = n.partial("input_sizes"), n.ref("out_backprop").node
     is_open = n.dims("out_backprop", len(sizes))[0] is None and source in n.scope.of_open_size
@@ -94,15 +99,16 @@ RULES: Table = {
         windows.explicit_padding,
         windows.channels_last_on_cpu,
     ],
-    _FORWARD: [checks.not_empty("filter")],
-    f"Conv3D {_GRADIENTS}": [_no_dilation_on_cpu],
+    f"{_FORWARD} Conv2DBackpropInput": [checks.not_empty("filter", slice(-1))],
+    f"Conv Conv3D {_GRADIENTS}": [_no_dilation_on_cpu],
+    "Conv": [_one_group],
     _DEPTHWISE: [_depthwise_window],
     f"{_GRADIENTS} {_DEPTHWISE_GRADIENTS}": [
         checks.sizes("input_sizes filter_sizes"),
         _gradient_shapes,
         _fixed_batch,
     ],
-    _GRADIENTS: [_no_groups_on_cpu],
+    f"Conv3D {_GRADIENTS}": [_no_groups_on_cpu],
     f"Dilation2D {_DILATION_GRADIENTS} ExtractImagePatches ExtractVolumePatches": [
         windows.steps("ksizes strides rates")
     ],

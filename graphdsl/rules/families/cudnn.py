@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from graphdsl import dtypes
 from graphdsl.diagnostics import quoted
-from graphdsl.ir import Ref
+from graphdsl.ir import Ref, show_dims
 from graphdsl.rules import checks, devices
 from graphdsl.rules.checks import differ, expect, expect_rank, first_known
 from graphdsl.rules.site import Site, Sizes, Table, Unknown
@@ -131,7 +131,7 @@ def _is_lstm(n: Site) -> bool:
 
 
 def _projection(n: Site) -> int:
-    return max(n.attrs.get("num_proj", 0), 0) if _is_lstm(n) else 0  # type: ignore[no-any-return]
+    return max(n.attrs.get("num_proj", 0), 0) if _is_lstm(n) else 0
 
 
 def _layers(n: Site) -> int | None:
@@ -263,10 +263,12 @@ def _canonical_shapes(n: Site) -> None:
             dims = n.known_dims(ref)
             if dims is None:
                 continue
-            message = f"item {index} of {field} has the shape {list(dims)}, not {list(wanted)}"
+            message = (
+                f"item {index} of {field} has the shape {show_dims(dims)}, not {show_dims(wanted)}"
+            )
             if differ(checks.product(*dims), checks.product(*wanted)):
                 raise n.error("wrong-shape", field, message)
-            if len(dims) == 2 and dims == wanted[::-1] != wanted and min(wanted) > 1:  # type: ignore[type-var]
+            if dims == wanted[::-1] != wanted and 1 not in wanted:
                 raise n.error("wrong-shape", field, message, "transpose it: a row is one unit")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphdsl.rules import checks
+from graphdsl.rules import checks, windows
 from graphdsl.rules.site import Rule, Site, Table
 
 _RESIZES = "ResizeBilinear ResizeBicubic ResizeNearestNeighbor ResizeArea QuantizedResizeBilinear"
@@ -29,8 +29,16 @@ def _jpeg_channels(n: Site) -> None:
 
 
 def _box_indices(n: Site) -> None:
-    batch = checks.expect_rank(n, "image", 4)[0]
+    batch = windows.shape_in(n, n.first("image", "image_size"), 4)[0]
     checks.expect_indices(n, "box_ind", n.value("box_ind"), batch, "the batch")
+
+
+def _crop_gradient(n: Site) -> None:
+    count = checks.expect_rank(n, "grads", 4)[0]
+    checks.expect(n, "boxes", (count, 4), "four corners for each crop")
+    checks.expect(n, "box_ind", (count,), "an image for each crop")
+    channels = windows.shape_in(n, n.first("image", "image_size"), 4)[3]
+    checks.expect(n, "grads", (count, None, None, channels), "the image's channels")
 
 
 def _resize_gradient(n: Site) -> None:
@@ -71,9 +79,10 @@ RULES: Table = {
     ],
     f"{_RESIZES} {_RESIZE_GRADIENTS}": [checks.exclusive("align_corners", "half_pixel_centers")],
     _RESIZE_GRADIENTS: [_resize_gradient],
-    "CropAndResize CropAndResizeGradBoxes": [
+    "CropAndResizeGradBoxes CropAndResizeGradImage": [_crop_gradient],
+    "CropAndResize CropAndResizeGradBoxes CropAndResizeGradImage": [
         checks.sizes("crop_size", 1),
-        checks.not_empty("image", slice(1, 3)),
+        checks.not_empty("image grads", slice(1, 3)),
         _box_indices,
     ],
     "CropAndResizeGradImage ExtractGlimpse ExtractGlimpseV2": [checks.sizes("image_size size")],

@@ -59,11 +59,13 @@ def _gather_nd(n: Site) -> None:
 def _scattered_into(n: Site) -> Sizes:
     if n.op != "ScatterNd":
         return n.dims(n.first("ref", "tensor", "input"))
-    return tuple(None if size is None or size < 0 else size for size in n.partial("shape"))
+    return n.spelled_shape("shape")
 
 
 def _scatter_nd_shapes(n: Site) -> None:
     dims, indices = _scattered_into(n), n.dims("indices")
+    if n.has("tensor") and n.known_dims("updates") == ():
+        raise checks.wrong_shape(n, "updates", "have rank 1 or more")
     if len(indices) < 2 or indices[-1] is None or checks.is_empty(n, "indices", "updates"):
         return
     if indices[-1] > len(dims):
@@ -136,6 +138,6 @@ RULES: Table = {
     "UnravelIndex": [checks.sizes("dims", 1), _unravel],
     "LowerBound UpperBound": [_same_rows],
     "Bucketize": [_sorted_boundaries],
-    "Where": [checks.min_rank("input", 1)],
+    "Where": [checks.min_rank("input", 1), checks.max_rank("input", 8)],
     "Unique UniqueWithCounts": [checks.rank("x", 1)],
 }

@@ -7,7 +7,7 @@ from graphdsl.rules.site import Site, Sizes, Table
 from graphdsl.rules.windows import Layout
 
 _OVER_CHANNELS = "MaxPool MaxPoolV2"
-_SPATIAL = "AvgPool AvgPool3D MaxPool3D MaxPoolWithArgmax QuantizedAvgPool QuantizedMaxPool"
+_SPATIAL = "AvgPool3D MaxPool3D QuantizedAvgPool QuantizedMaxPool"
 _GRADIENTS = (
     "AvgPoolGrad AvgPool3DGrad MaxPoolGrad MaxPoolGradV2 MaxPool3DGrad MaxPoolGradWithArgmax"
 )
@@ -19,9 +19,6 @@ def _channel_pooling(n: Site) -> None:
     ksize, strides = layout.per_axis(n, "ksize"), layout.per_axis(n, "strides")
     window, stride = ksize[layout.channel], strides[layout.channel]
     hint = f"the order is {layout.legend()}"
-    if window == 1 and stride > 1:
-        message = f"{n.op} ignores a stride over the channels, though its inferred shape does not"
-        raise n.error("invalid-window", "strides", message, hint)
     if window == 1:
         return
     if max(layout.spatial(ksize)) > 1:
@@ -37,6 +34,14 @@ def _channel_pooling(n: Site) -> None:
         message = f"a window of {window} does not divide the {channels} channels"
         raise n.error("invalid-window", "ksize", message, hint)
     raise devices.not_on("gpu", n, "ksize", "cannot pool channels", "pin it to /CPU:0")
+
+
+def _channel_stride(n: Site) -> None:
+    layout = Layout.of(n)
+    window, stride = (layout.per_axis(n, field)[layout.channel] for field in ("ksize", "strides"))
+    if window == 1 and stride > 1:
+        message = f"{n.op} ignores a stride over the channels, though its inferred shape does not"
+        raise n.warning("no-effect", "strides", message, f"the order is {layout.legend()}")
 
 
 def _padding_below_window(n: Site) -> None:
@@ -93,6 +98,9 @@ def _fractional_ratio(n: Site) -> None:
     if ratios[0] != 1 or ratios[3] != 1:
         message = f"{n.subject(field)} must be 1 for the batch and the channels"
         raise n.error("invalid-window", field, message)
+    if not n.attrs["deterministic"] and (n.attrs["seed"] or n.attrs["seed2"]):
+        message = f"{n.op} takes a seed only with `deterministic: true`"
+        raise n.error("conflicting-attributes", "seed" if n.attrs["seed"] else "seed2", message)
     for ratio, size in zip(ratios, n.dims("value", 4), strict=True):
         if size is not None and ratio > size:
             message = f"{n.subject(field)} holds {ratio:g}, but {n.shaped('value')}"
@@ -101,9 +109,16 @@ def _fractional_ratio(n: Site) -> None:
 
 RULES: Table = {
     _OVER_CHANNELS: [windows.steps("ksize strides", over_channels=True), _channel_pooling],
+    "AvgPool MaxPoolWithArgmax": [
+        windows.steps("ksize"),
+        windows.steps("strides", over_channels=True),
+    ],
+    f"{_OVER_CHANNELS} AvgPool MaxPoolWithArgmax": [_channel_stride],
     f"{_SPATIAL} {_GRADIENTS} {_SECOND_GRADIENTS}": [windows.steps("ksize strides")],
     "MaxPool MaxPoolGrad": [windows.explicit_padding, _padding_below_window],
-    f"{_OVER_CHANNELS} {_SPATIAL} {_GRADIENTS} {_SECOND_GRADIENTS}": [windows.channels_last_on_cpu],
+    f"{_OVER_CHANNELS} AvgPool {_SPATIAL} {_GRADIENTS} {_SECOND_GRADIENTS}": [
+        windows.channels_last_on_cpu
+    ],
     f"{_GRADIENTS} {_SECOND_GRADIENTS} MaxPoolGradGradWithArgmax": [
         checks.sizes("orig_input_shape"),
         _same_window_as_forward,

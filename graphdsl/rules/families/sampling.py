@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from graphdsl.ir import show_dims
 from graphdsl.rules import checks
-from graphdsl.rules.site import Site, Table
+from graphdsl.rules.site import Site, Table, Unknown
 
 _BOUNDED = (
     "RandomUniformInt StatelessRandomUniformInt StatelessRandomUniformIntV2 StatefulUniformInt"
@@ -13,7 +15,11 @@ _KEYED = (
     "StatelessRandomUniformV2 StatelessRandomNormalV2 StatelessTruncatedNormalV2 "
     "StatelessRandomUniformIntV2 StatelessRandomUniformFullIntV2 StatelessRandomGammaV3"
 )
-_PER_PARAMETER = "StatelessRandomGammaV2 StatelessRandomGammaV3 StatelessRandomPoisson"
+_PER_PARAMETER = (
+    "StatelessRandomGammaV2 StatelessRandomGammaV3 StatelessRandomPoisson StatelessRandomBinomial "
+    "StatefulRandomBinomial StatelessParameterizedTruncatedNormal"
+)
+_PARAMETERS = ("alpha", "lam", "counts", "probs", "means", "stddevs", "minvals", "maxvals")
 _SHAPED = (
     "RandomUniform RandomStandardNormal TruncatedNormal ParameterizedTruncatedNormal RandomGamma "
     "RandomPoissonV2 RandomUniformInt NonDeterministicInts StatelessRandomUniform "
@@ -39,15 +45,22 @@ def _algorithm(n: Site) -> None:
 
 
 def _ends_with_parameters(n: Site) -> None:
-    field = n.first("alpha", "lam")
-    shape, dims = n.partial("shape"), n.dims(field)
-    if dims and 0 not in shape and not checks.fits(shape[-len(dims) :], dims):
-        message = f"shape is {show_dims(shape)}, but must end in that of {field}, {show_dims(dims)}"
-        raise n.error("wrong-shape", "shape", message)
+    shape, fields = n.spelled_shape("shape"), [field for field in _PARAMETERS if n.has(field)]
+    for field in fields if 0 not in shape else ():
+        dims = n.dims(field)
+        # Several parameters are broadcast together first.
+        wanted = [None if size == 1 and len(fields) > 1 else size for size in dims]
+        if dims and not checks.fits(shape[-len(dims) :], wanted):
+            message = (
+                f"shape is {show_dims(shape)}, but must end in that of {field}, {show_dims(dims)}"
+            )
+            raise n.error("wrong-shape", "shape", message)
 
 
 def _draws_something(n: Site) -> bool:
-    return 0 not in n.partial("shape")
+    with suppress(Unknown):
+        return 0 not in n.partial("shape")
+    return True
 
 
 def _positive_spread(n: Site) -> None:
@@ -64,7 +77,7 @@ def _true_classes(n: Site) -> None:
 
 RULES: Table = {
     _SHAPED: [checks.sizes("shape")],
-    _BOUNDED: [checks.ordered("minval", "maxval")],
+    _BOUNDED: [checks.when(_draws_something, checks.ordered("minval", "maxval"))],
     _KEYED: [_algorithm],
     _PER_PARAMETER: [_ends_with_parameters],
     "ParameterizedTruncatedNormal StatelessParameterizedTruncatedNormal": [

@@ -1,11 +1,11 @@
-"""Segments, partitions, counts and sparse tensors."""
+"""Segments, partitions and counts."""
 
 from __future__ import annotations
 
 from itertools import pairwise
 
 from graphdsl.rules import checks
-from graphdsl.rules.site import Site, Sizes, Table
+from graphdsl.rules.site import Site, Table
 
 _SORTED = "SegmentSum SegmentMean SegmentMax SegmentMin SegmentProd"
 _UNSORTED = "UnsortedSegmentSum UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd"
@@ -62,36 +62,10 @@ def _value_range(n: Site) -> None:
         raise n.error("out-of-range", "value_range", message)
 
 
-def _dense_shape(n: Site, field: str) -> Sizes:
-    return tuple(None if size is None or size < 0 else size for size in n.partial(field))
-
-
-def _sparse_to_dense(n: Site) -> None:
-    field = "sparse_indices"
-    count, rank, *rest = (*n.dims(field), 1, 1)
-    if len(rest) > 2:
-        raise checks.wrong_shape(n, field, "have rank 2 or less")
-    checks.expect(n, "output_shape", (rank,), "a size for each column of sparse_indices")
-    if n.dims("sparse_values"):
-        checks.expect(n, "sparse_values", (count,), "a value for each index, or a scalar")
-    rows = n.value(field).reshape(count or 0, rank or 0)
-    for axis, size in enumerate(_dense_shape(n, "output_shape")):
-        checks.expect_indices(n, field, rows[:, axis], size, f"axis {axis} of the result")
-    for before, after in pairwise(rows.tolist() if n.attrs["validate_indices"] else ()):
-        if after <= before:
-            message = (
-                f"{n.subject(field)} must ascend without repeats, but {after} follows {before}"
-            )
-            raise n.error("not-sorted", field, message, "sort them, or use ScatterNd")
-
-
-def _sparse_operand(n: Site) -> None:
-    count, rank = checks.expect_rank(n, "a_indices", 2)
-    checks.expect(n, "a_values", (count,), "a value for each index")
-    checks.expect(n, "a_shape", (rank,), "a size for each column of a_indices")
-    if n.op == "SparseTensorDenseAdd":
-        checks.expect(n, "b", _dense_shape(n, "a_shape"), "a_shape", "this op does not broadcast")
-    checks.expect_coordinates(n, "a_indices", _dense_shape(n, "a_shape"), "a_shape")
+def _sparse_segment_gradient(n: Site) -> None:
+    rows = n.size("grad", 0)
+    checks.expect_indices(n, "segment_ids", n.value("segment_ids"), rows, "axis 0 of grad")
+    checks.expect_indices(n, "indices", n.value("indices"), n.number("output_dim0"), "output_dim0")
 
 
 RULES: Table = {
@@ -106,10 +80,5 @@ RULES: Table = {
     "DynamicStitch ParallelDynamicStitch": [_stitch],
     "Bincount DenseBincount": [checks.sizes("size"), checks.within("arr input", 0), _count_weights],
     "HistogramFixedWidth": [_value_range],
-    "SparseToDense": [
-        checks.sizes("output_shape"),
-        checks.scalar("default_value"),
-        _sparse_to_dense,
-    ],
-    "SparseTensorDenseMatMul SparseTensorDenseAdd": [checks.sizes("a_shape"), _sparse_operand],
+    "SparseSegmentSumGrad SparseSegmentMeanGrad SparseSegmentSqrtNGrad": [_sparse_segment_gradient],
 }

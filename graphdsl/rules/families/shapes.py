@@ -88,8 +88,7 @@ def _sliced(n: Site, dims: Sizes) -> Sizes:
 
 
 def _slice_gradient(n: Site) -> None:
-    dims = tuple(None if size is None or size < 0 else size for size in n.partial("shape"))
-    checks.expect(n, "dy", _sliced(n, dims), "like the slice")
+    checks.expect(n, "dy", _sliced(n, n.spelled_shape("shape")), "like the slice")
 
 
 def _slice_update(n: Site) -> None:
@@ -108,8 +107,8 @@ def _mirror_widths(n: Site) -> None:
 
 
 def _broadcast_to(n: Site) -> None:
-    target = n.partial("shape")
-    if not checks.broadcasts_to(n.dims("input"), target) and min(s or 0 for s in (0, *target)) == 0:
+    target = n.spelled_shape("shape")
+    if not checks.broadcasts_to(n.dims("input"), target):
         raise checks.wrong_shape(n, "input", f"broadcast to {show_dims(target)}")
 
 
@@ -127,7 +126,7 @@ RULES: Table = {
     "StridedSliceGrad": [checks.sizes("shape"), _slice_gradient],
     "StridedSliceAssign ResourceStridedSliceAssign TensorStridedSliceUpdate": [_slice_update],
     "PadV2": [checks.scalar("constant_values")],
-    "MirrorPad MirrorPadGrad": [_mirror_widths],
+    "MirrorPad MirrorPadGrad FusedPadConv2D": [checks.max_rank("input", 5), _mirror_widths],
     "Tile Fill Empty BroadcastTo": [checks.sizes("multiples dims shape")],
     "BroadcastTo": [_broadcast_to],
     "BroadcastArgs BroadcastGradientArgs": [_broadcast_shapes],

@@ -1,11 +1,13 @@
-"""Optimizer steps, lookup tables, tensor lists and arrays."""
+"""Optimizer steps, lookup tables, tensor lists and arrays, and datasets."""
 
 from __future__ import annotations
+
+from contextlib import suppress
 
 from graphdsl import dtypes, registry
 from graphdsl.diagnostics import quoted
 from graphdsl.rules import checks
-from graphdsl.rules.site import Site, Table
+from graphdsl.rules.site import Site, Table, Unknown
 
 _SPARSE_OPTIMIZERS = (
     "Adadelta Adagrad AdagradDA AdagradV2 CenteredRMSProp Ftrl FtrlV2 KerasMomentum Momentum "
@@ -53,11 +55,50 @@ def _table_dtypes(n: Site) -> None:
             raise n.error("table-mismatch", field, message, f"give it `dtype: {dtype}`, or Cast it")
 
 
+def _table_kind(n: Site) -> None:
+    table = n.source("table_handle")[0]
+    is_mutable, name = "Mutable" in table.op, quoted(table.node.name)
+    if "HashTable" in table.op and is_mutable == n.op.startswith("InitializeTable"):
+        message = f"{n.op} cannot write to {name}, which is a {table.op}"
+        hint = "use LookupTableImportV2" if is_mutable else "make it a MutableHashTableV2"
+        raise n.error("table-mismatch", "table_handle", message, hint)
+
+
+def _item_exists(n: Site, field: str) -> None:
+    holder, length = n.source(n.first("input_handle", "handle"))[0], None
+    with suppress(Unknown):
+        if holder.op == "TensorListFromTensor":
+            length = holder.size("tensor", 0)
+        elif holder.op == "TensorListReserve":
+            length = holder.number("num_elements")
+        elif holder.op == "TensorArrayV3" and not holder.attrs["dynamic_size"]:
+            length = holder.number("size")
+    if not n.attrs.get("resize_if_index_out_of_bounds"):
+        checks.expect_indices(n, field, n.value(field), length, quoted(holder.node.name))
+
+
+def _list_scatter(n: Site) -> None:
+    rows = n.dims("tensor")[:1]
+    if not rows:
+        raise checks.wrong_shape(n, "tensor", "have rank 1 or more")
+    checks.expect(n, "indices", rows, "an index for each row of tensor")
+    length = n.number("num_elements") if n.has("num_elements") else -1
+    limit = None if length < 0 else length
+    checks.expect_indices(n, "indices", n.value("indices"), limit, "num_elements")
+
+
+def _list_split(n: Site) -> None:
+    field = n.first("tensor", "value")
+    if (length := sum(n.numbers("lengths"))) != n.size(field, 0):
+        message = f"{n.subject('lengths')} add up to {length}, but {n.shaped(field)}"
+        raise n.error("invalid-size", "lengths", message)
+
+
 def _one_value_per_key(n: Site) -> None:
     seen: dict[object, object] = {}
     for key, value in zip(n.numbers("keys"), n.numbers("values"), strict=False):
         if seen.setdefault(key, value) != value and value == value:
-            shown = quoted(key.decode(errors="replace") if isinstance(key, bytes) else key)  # type: ignore[unreachable]
+            shown = quoted(key.decode(errors="replace") if isinstance(key, bytes) else key)
             raise n.error(
                 "table-mismatch", "keys", f"the key {shown} is given two different values"
             )
@@ -71,8 +112,20 @@ RULES: Table = {
     _TABLE_OPS: [_table_dtypes],
     "InitializeTable InitializeTableV2": [_one_value_per_key],
     "TensorListReserve": [checks.scalar("num_elements"), checks.sizes("num_elements")],
+    "TensorListScatter TensorListScatterV2 TensorListScatterIntoExistingList": [
+        checks.scalar("num_elements"),
+        checks.within("num_elements", -1),
+        _list_scatter,
+    ],
+    "TensorListSplit TensorArraySplitV3": [checks.sizes("lengths"), _list_split],
     "TensorArrayV3 TensorListResize": [checks.sizes("size")],
     "TensorListGetItem TensorListGather TensorArrayReadV3 TensorArrayWriteV3 TensorArrayGatherV3": [
-        checks.each("index indices", lambda n, f: checks.expect_indices(n, f, n.value(f), None, ""))
+        checks.each("index indices", _item_exists)
+    ],
+    "TensorListSetItem TensorArrayScatterV3": [checks.each("index indices", _item_exists)],
+    "InitializeTable InitializeTableV2 InitializeTableFromTextFileV2 LookupTableInsert "
+    "LookupTableInsertV2 LookupTableRemoveV2": [_table_kind],
+    "BatchDataset BatchDatasetV2 PaddedBatchDataset PaddedBatchDatasetV2 WindowDataset": [
+        checks.sizes("batch_size size shift stride", 1)
     ],
 }

@@ -1,0 +1,87 @@
+"""Sparse and ragged tensors."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+from graphdsl.ir import show_dims
+from graphdsl.rules import checks
+from graphdsl.rules.site import Rule, Site, Table
+
+_REDUCTIONS = "SparseReduceSum SparseReduceMax SparseReduceSumSparse SparseReduceMaxSparse"
+
+
+def _sparse_to_dense(n: Site) -> None:
+    field = "sparse_indices"
+    if len(n.dims(field)) > 2:
+        raise checks.wrong_shape(n, field, "have rank 2 or less")
+    count, rank = (*n.dims(field), 1, 1)[:2]
+    checks.expect(n, "output_shape", (rank,), "a size for each column of sparse_indices")
+    if n.dims("sparse_values"):
+        checks.expect(n, "sparse_values", (count,), "a value for each index, or a scalar")
+    rows = n.value(field).reshape(count or 0, rank or 0)
+    for axis, size in enumerate(n.spelled_shape("output_shape")):
+        checks.expect_indices(n, field, rows[:, axis], size, f"axis {axis} of the result")
+    for before, after in pairwise(rows.tolist() if n.attrs["validate_indices"] else ()):
+        if after <= before:
+            message = (
+                f"{n.subject(field)} must ascend without repeats, but {after} follows {before}"
+            )
+            raise n.error("not-sorted", field, message, "sort them, or use ScatterNd")
+
+
+def _sparse_tensor(indices: str, values: str, shape: str, axes: int | None = None) -> Rule:
+    """`axes` is how many of the leading axes the kernel needs to be in range; None for all."""
+
+    def rule(n: Site) -> None:
+        count, rank = checks.expect_rank(n, indices, 2)
+        if n.has(values):
+            checks.expect(n, values, (count,), "a value for each index")
+        checks.expect(n, shape, (rank,), f"a size for each column of {indices}")
+        checks.sizes(shape)(n)
+        checks.expect_coordinates(n, indices, n.spelled_shape(shape)[:axes], shape)
+
+    return rule
+
+
+def _dense_operand(n: Site) -> None:
+    checks.expect(n, "b", n.spelled_shape("a_shape"), "a_shape", "this op does not broadcast")
+
+
+def _reduced_axes(n: Site) -> None:
+    checks.expect_axes(n, "reduction_axes", n.size("input_shape", 0), "the input", repeats=True)
+
+
+def _new_shape(n: Site) -> None:
+    target, size = n.numbers("new_shape"), checks.product(*n.spelled_shape("input_shape"))
+    given = checks.product(*(item for item in target if item != -1)) or 0
+    divides = not size or (given and not size % given if -1 in target else size == given)
+    if target.count(-1) > 1 or min(target, default=0) < -1 or not divides:
+        message = f"a sparse tensor of {size} elements cannot have the shape {show_dims(target)}"
+        raise n.error("invalid-size", "new_shape", message)
+
+
+def _moves_on(n: Site) -> None:
+    if 0 in n.numbers("deltas"):
+        raise n.error("out-of-range", "deltas", f"{n.subject('deltas')} cannot hold 0")
+
+
+RULES: Table = {
+    "SparseToDense": [
+        checks.sizes("output_shape"),
+        checks.scalar("default_value"),
+        _sparse_to_dense,
+    ],
+    "SparseTensorDenseMatMul SparseTensorDenseAdd": [
+        _sparse_tensor("a_indices", "a_values", "a_shape")
+    ],
+    "SparseTensorDenseAdd": [_dense_operand],
+    _REDUCTIONS: [
+        _sparse_tensor("input_indices", "input_values", "input_shape"),
+        checks.max_rank("reduction_axes", 1),
+        _reduced_axes,
+    ],
+    "SparseReshape": [_sparse_tensor("input_indices", "", "input_shape", axes=0), _new_shape],
+    "SparseFillEmptyRows": [_sparse_tensor("indices", "values", "dense_shape", axes=1)],
+    "RaggedRange": [_moves_on],
+}
