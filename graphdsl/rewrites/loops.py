@@ -53,6 +53,8 @@ def scan(
         inputs,
         body=_define(w, "body", body, [*(arg.ref for arg in args), *passed], [*results, *passed]),
         cond=_condition(w, [value.dtype for value in inputs]),
+        # As for tf.while_loop: only a loop that is inlined gets oneDNN's kernels and is pruned.
+        _lower_using_switch_merge=True,
     )[2:]
     stacked = [
         w.op("TensorListStack", full, shape, element_dtype=dtype)

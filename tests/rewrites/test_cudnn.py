@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 
 from graphdsl import dtypes, emit
+from graphdsl.engine import xla
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.inference import Inference
+from graphdsl.engine.session import Options
 from graphdsl.ir import Function, FunctionRef, Node, Ref, Result, Tensor
+from graphdsl.model import Model
+from graphdsl.running import Runner
 from tests.rewrites import lowered, rnn_model
 from tests.rewrites.lowered import for_device, ports, rnn_graph, rnn_values, run
 
@@ -182,6 +186,31 @@ def test_inside_a_loop_of_the_old_kind():
     once = values | {"input_h": rnn_model.run(values, attrs)[1]}
     (found,) = run(for_device(a.graph), values, [result], timeout_ms=20_000)
     np.testing.assert_allclose(found, rnn_model.run(once, attrs)[1], atol=1e-12)
+
+
+def test_inside_a_branch_of_the_old_kind():
+    values, a = rnn_values({}, layers=1), lowered.new_graph()
+    refs = lowered.placeholders(a, values)
+    taken = a.placeholder(dtypes.BOOL, (), "taken")
+    skipped, refs["input_h"] = a.outputs(a.add("Switch", refs["input_h"], taken))
+    result = a.add("Merge", [skipped, lowered.add(a, "CudnnRNNV3", "rnn", refs, {})["output_h"]])
+    with lowered.open_session(for_device(a.graph), timeout_ms=20_000) as session:
+        for flag, expected in ((True, rnn_model.run(values, {})[1]), (False, values["input_h"])):
+            (found,) = lowered.call(session, values | {"taken": np.array(flag)}, [result])
+            np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("attrs", "shapes"), [({"num_proj": 3}, "static"), ({"rnn_mode": "gru"}, "widths")]
+)
+def test_xla_compiles_whole_loops(attrs, shapes):
+    values = rnn_values(attrs, layers=1)
+    graph = for_device(rnn_graph(values, attrs, shapes=shapes))
+    compiled = xla.with_compiled_loops(graph)
+    assert sum("_XlaMustCompile" in node.attrs for node in compiled.nodes.values()) >= 2
+    outputs = {str(ref): ref for ref in FETCHES}
+    with Runner(Model(graph, "rnn", outputs=outputs), Options(xla=True)) as runner:
+        assert_right(list(runner.run(values).values()), values, attrs)
 
 
 def test_lowering_repeats_and_leaves_its_argument_alone():

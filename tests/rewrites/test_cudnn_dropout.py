@@ -11,7 +11,7 @@ from tests.rewrites.lowered import for_device, ports, rnn_graph, rnn_values, run
 UNITS = 50
 
 
-def masks(calls=1, layers=2, dtype="float32", shapes="static", **attrs):
+def masks(calls=1, layers=2, dtype="float32", shapes="static", xla=False, **attrs):
     """The output of layers that each pass on their input, which is all ones."""
     attrs = {"rnn_mode": "rnn_relu", "dropout": 0.25} | attrs
     sizes = {"width": UNITS, "units": UNITS, "steps": 40, "lengths": (40, 40), "dtype": dtype}
@@ -20,7 +20,8 @@ def masks(calls=1, layers=2, dtype="float32", shapes="static", **attrs):
     values["params"][:] = np.concatenate([*[one_layer] * layers, np.zeros(2 * UNITS * layers)])
     values["input"][:] = values["output_backprop"][:] = 1
     values["output_h_backprop"][:] = 0
-    with lowered.open_session(for_device(rnn_graph(values, attrs, shapes=shapes))) as session:
+    graph = for_device(rnn_graph(values, attrs, shapes=shapes))
+    with lowered.open_session(graph, xla=xla) as session:
         found = [lowered.call(session, values, [Ref("rnn"), Ref("back")]) for _ in range(calls)]
     for output, gradient in found:
         np.testing.assert_array_equal(gradient, output)
@@ -48,6 +49,10 @@ def test_masks_change_between_calls_in_an_order_that_the_seeds_fix():
 
 def test_bfloat16_carries_the_key_exactly():
     np.testing.assert_array_equal(masks(dtype="bfloat16")[0] == 0, masks()[0] == 0)
+
+
+def test_xla_draws_the_same_masks():
+    np.testing.assert_array_equal(masks(xla=True), masks())
 
 
 def test_nothing_is_dropped_from_one_layer():

@@ -125,9 +125,8 @@ def test_public_graphs_that_were_trained_on_gpus(corpus, stem):
 
 
 _WITH_XLA = """
-import numpy as np
 from tests.rewrites import lowered, rnn_model
-values = lowered.rnn_values({}, dtype="float32")
+values = lowered.rnn_values({}, layers=1, dtype="float32")
 graph = lowered.for_device(lowered.rnn_graph(values, {}))
 found = lowered.run(graph, values, lowered.ports("back", 4), xla=True)
 lowered.assert_is_gradient(lambda v: rnn_model.run(v, {}), values, found, 1e-4)

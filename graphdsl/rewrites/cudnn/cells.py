@@ -1,8 +1,8 @@
 """One step of each kind of cell, and its derivative.
 
-A step sees `a`, the input's product with every gate's matrix, which is made before the loop. The
-way back is linear in the incoming gradient, so its `factors` are made before that loop too, for
-all steps at once. Gates lie side by side on the last axis.
+A step sees `a`, the input's product with the gates' matrices, which is made before the loop, whole
+or in parts. The way back is linear in the incoming gradient, so its `factors` are made before that
+loop too, for all steps at once. Gates lie side by side on the last axis.
 """
 
 from __future__ import annotations
@@ -26,13 +26,14 @@ class Weights(NamedTuple):
 class History(NamedTuple):
     """What the way back needs of every step, as [steps, batch, width]."""
 
-    a: Value
+    a: list[Value]
     before: list[Value]  # the states
     after: list[Value]
     kept: list[Value]
 
 
 class Cell(ABC):
+    parts_of_a = 1
     keeps_gates = True  # whether a step has something for `History.kept`
     needs_d_h = False  # whether the gradient of every step's `h` is needed after the loop back
 
@@ -52,7 +53,7 @@ class Cell(ABC):
         return self.w.op("MatMul", d_gates, self.weights.recurrent)
 
     @abstractmethod
-    def step(self, a: Value, state: list[Value]) -> tuple[list[Value], list[Value]]:
+    def step(self, a: list[Value], state: list[Value]) -> tuple[list[Value], list[Value]]:
         """The next state, and what to keep."""
 
     @abstractmethod
@@ -78,8 +79,8 @@ class Plain(Cell):
     def _is_relu(self) -> bool:
         return bool(self.w.node.attrs["rnn_mode"] == "rnn_relu")
 
-    def step(self, a: Value, state: list[Value]) -> tuple[list[Value], list[Value]]:
-        return [self.w.op("Relu" if self._is_relu else "Tanh", self.recur(state[0]) + a)], []
+    def step(self, a: list[Value], state: list[Value]) -> tuple[list[Value], list[Value]]:
+        return [self.w.op("Relu" if self._is_relu else "Tanh", self.recur(state[0]) + a[0])], []
 
     def factors(self, history: History) -> list[Value]:
         return history.after
@@ -100,9 +101,9 @@ class Lstm(Cell):
         parts = self.w.split(summed, 4, -1)
         return [self.w.op(kind, part) for kind, part in zip(kinds, parts, strict=True)]
 
-    def step(self, a: Value, state: list[Value]) -> tuple[list[Value], list[Value]]:
+    def step(self, a: list[Value], state: list[Value]) -> tuple[list[Value], list[Value]]:
         h, c = state
-        summed = self.recur(h) + a
+        summed = self.recur(h) + a[0]
         i, f, g, o = self._gates(summed)
         c = f * c + i * g
         h = o * self.w.op("Tanh", c)
@@ -136,22 +137,29 @@ class Lstm(Cell):
 
 
 class Gru(Cell):
-    """The reset gate scales the recurrent product with its bias, so that bias stays in the loop."""
+    """The reset gate scales the candidate's recurrent bias, so that one stays in the loop."""
 
+    parts_of_a = 3  # which saves splitting it at every step
     needs_d_h = True
 
+    def __init__(self, w: Writer, weights: Weights) -> None:
+        super().__init__(w, weights)
+        *self._gate_biases, self._candidate_bias = w.split(weights.recurrent_bias, 3, 0)
+
     def bias(self) -> Value:
-        return self.weights.input_bias
+        zeros = self.w.op("ZerosLike", self._candidate_bias)
+        return self.weights.input_bias + self.w.concat([*self._gate_biases, zeros], 0)
 
-    def _gates(self, a: Value, q: Value) -> list[Value]:
+    def _gates(self, a: list[Value], q: Value) -> list[Value]:
         op = self.w.op
-        (a_r, a_z, a_n), (q_r, q_z, q_n) = self.w.split(a, 3, -1), self.w.split(q, 3, -1)
-        r, z = op("Sigmoid", a_r + q_r), op("Sigmoid", a_z + q_z)
-        return [r, z, op("Tanh", a_n + r * q_n), q_n]
+        (a_r, a_z, a_n), (q_r, q_z, q_n) = a, self.w.split(q, 3, -1)
+        r, z = op("Sigmoid", q_r + a_r), op("Sigmoid", q_z + a_z)
+        q_n = op("BiasAdd", q_n, self._candidate_bias)
+        return [r, z, op("Tanh", r * q_n + a_n), q_n]
 
-    def step(self, a: Value, state: list[Value]) -> tuple[list[Value], list[Value]]:
+    def step(self, a: list[Value], state: list[Value]) -> tuple[list[Value], list[Value]]:
         (h,) = state
-        q = self.w.op("BiasAdd", self.recur(h), self.weights.recurrent_bias)
+        q = self.recur(h)
         _, z, n, _ = self._gates(a, q)
         return [n + z * (h - n)], [q]
 

@@ -150,18 +150,21 @@ class _Pass:
         self._w, self._geometry, self._batch = w, geometry, batch
         self._x, self._first, self._backwards = x, first, backwards
         cell = self._cell = CELLS[w.node.attrs["rnn_mode"]](w, weights)
-        product = w.op("MatMul", x, weights.input, transpose_b=True)
-        self._a = batch.unflat(w.op("BiasAdd", product, cell.bias()), geometry.gate_width)
+        count, self._a = cell.parts_of_a, []
+        parts = w.split(weights.input, count, 0), w.split(cell.bias(), count, 0)
+        for matrix, bias in zip(*parts, strict=True):
+            part = w.op("BiasAdd", w.op("MatMul", x, matrix, transpose_b=True), bias)
+            self._a.append(batch.unflat(part, geometry.gate_width // count))
         widths = geometry.state_widths if for_gradient else [geometry.state_width]
         widths += [geometry.gate_width] * (for_gradient and cell.keeps_gates)
 
         def step(t: Value, state: list[Value], a: list[Value]) -> tuple[list[Value], list[Value]]:
-            new, kept = cell.step(a[0], state)
+            new, kept = cell.step(a, state)
             new = batch.held(t, new, state)
             return new, (new + kept)[: len(widths)]
 
         shapes = [[batch.size, width] for width in widths]
-        self.last, self._kept = scan(w, step, batch.steps, first, [self._a], shapes, backwards)
+        self.last, self._kept = scan(w, step, batch.steps, first, self._a, shapes, backwards)
         self.outputs = self._kept[0]
 
     def back(self, d_outputs: Value, d_last: list[Value]) -> tuple[Value, Weights, list[Value]]:

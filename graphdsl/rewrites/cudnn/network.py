@@ -11,7 +11,10 @@ from graphdsl.rewrites.loops import scan
 from graphdsl.rewrites.writer import Size, Value, Writer
 
 _MOST_WRITTEN_OUT = 16
-_PHILOX = 1  # named, so that XLA draws the same mask as TensorFlow's own kernel
+_PHILOX = 1
+
+# XLA ignores seeds and draws other numbers, which could give the way back a different mask.
+WITHOUT_XLA = {"_XlaCompile": False}
 
 
 class Network:
@@ -88,7 +91,7 @@ class Network:
         w, rate = self.w, self.w.node.attrs["dropout"]
         counter = w.cast(w.vector([0, layer]), dtypes.UINT64)
         shape = w.vector(self._sequence_shape)
-        draws = w.op("StatelessRandomUniformV2", shape, self._key, counter, _PHILOX)
+        draws = w.op("StatelessRandomUniformV2", shape, self._key, counter, _PHILOX, **WITHOUT_XLA)
         scale = 1 / (1 - rate) if rate < 1 else 0
         return w.op("SelectV2", w.op("GreaterEqual", draws, rate), x * scale, 0)
 

@@ -20,7 +20,7 @@ from graphdsl.rewrites.cudnn.geometry import (
     projection_rows,
 )
 from graphdsl.rewrites.cudnn.layer import Batch
-from graphdsl.rewrites.cudnn.network import Network
+from graphdsl.rewrites.cudnn.network import WITHOUT_XLA, Network
 from graphdsl.rewrites.writer import Site, Size, Value, Writer
 
 FORWARD_OPS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
@@ -86,7 +86,9 @@ def _fresh_key(w: Writer) -> Value:
     """New bytes at each call, in an order that the seeds fix."""
     seed, seed2 = (w.node.attrs[name] % 2**32 for name in ("seed", "seed2"))
     # To cuDNN two zeros are a seed like any other; to this op they would ask for a random one.
-    return w.op("RandomUniformInt", [_KEY_BYTES], 0, 256, seed=seed + 2**32, seed2=seed2)
+    return w.op(
+        "RandomUniformInt", [_KEY_BYTES], 0, 256, seed=seed + 2**32, seed2=seed2, **WITHOUT_XLA
+    )
 
 
 def _reserved_key(w: Writer) -> Value:
