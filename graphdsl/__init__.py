@@ -52,7 +52,7 @@ if _TYPE_CHECKING:
     from graphdsl.schema.spec import Spec
 else:
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         if name == "ops":
             return _import_module("graphdsl.ops")
         if name not in _HOMES:
@@ -60,5 +60,5 @@ else:
         globals()[name] = getattr(_import_module(f"graphdsl.{_HOMES[name]}"), name)
         return globals()[name]
 
-    def __dir__():
+    def __dir__() -> list[str]:
         return __all__

@@ -136,7 +136,7 @@ class Builder:
         return name
 
     def use(self, subgraph: str, /, name: str | None = None, **fields: Any) -> Named:
-        """Copies a subgraph in. The fields are its inputs and params, and `repeat`, `after` and so on."""
+        """Copies a subgraph in. The fields are its inputs, its params and keys such as `repeat`."""
         handle: Named = self.add({"use": subgraph, **fields}, name)
         return handle
 

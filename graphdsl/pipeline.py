@@ -120,7 +120,7 @@ def choose_device(wanted: str, model: Model, target: str = "") -> Device:
 
 
 def read(source: Spec | StrPath, params: Params, report: Report) -> Compiled:
-    """Compiles a spec as far as its mistakes allow, or reads a graph. Shapes are not yet checked."""
+    """Compiles a spec as far as its mistakes allow, or reads a graph. Shapes are not checked."""
     with _reporting(report, raising=False):
         if isinstance(source, Spec):
             return compile_spec(source, params or {}, report)
@@ -137,7 +137,7 @@ def read(source: Spec | StrPath, params: Params, report: Report) -> Compiled:
 
 @contextmanager
 def _reporting(report: Report, raising: bool = True) -> Iterator[None]:
-    """Gathers every error into one. The collector rests, since it would walk each node many times."""
+    """Gathers every error into one. The collector rests, or it would walk each node often."""
     collecting = gc.isenabled()
     gc.disable()
     try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -76,7 +76,7 @@ def start(verbose: bool, op_libraries: list[Path] | None) -> None:
 
 
 def device_of(choice: BuildDevice | None) -> Literal["cpu", "gpu"] | None:
-    return cast(Literal["cpu", "gpu"], choice.value) if choice else None
+    return choice.value if choice else None
 
 
 def pairs(items: list[str] | None, flag: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl import array_files, arrays, dtypes, files, limits, running
+from graphdsl import array_files, dtypes, files, limits, running
 from graphdsl.diagnostics import Mistake, SpecError, file_origin, quoted, run_error
 from graphdsl.ir import Array, show_dims
 from graphdsl.model import Input, Model
@@ -112,14 +112,13 @@ def as_text(results: Mapping[str, Array]) -> str:
     def text(item: bytes) -> str:
         return printable(quoted(item.decode(errors="backslashreplace"), 200))
 
+    formatter: Any = {"object": text}
     blocks = []
     for name, array in results.items():
-        head = f"{printable(name)}: {arrays.natural_dtype(array) if array.size or array.dtype != object else 'string'}{show_dims(array.shape)}"
+        head = f"{printable(name)}: {dtypes.from_numpy(array.dtype)}{show_dims(array.shape)}"
         if array.dtype == object and not array.ndim:
             body = text(array.item())
         else:
-            body = np.array2string(
-                array, 100, separator=", ", threshold=200, formatter={"object": text}
-            )  # type: ignore[typeddict-item]
+            body = np.array2string(array, 100, separator=", ", threshold=200, formatter=formatter)
         blocks.append(f"{head} = {body}\n" if "\n" not in body else f"{head} =\n{body}\n")
     return "".join(blocks)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from graphdsl import dtypes, registry
 from graphdsl.compiler import functions, operands
-from graphdsl.compiler.program import Broken, Value, VariableValue
+from graphdsl.compiler.program import Broken, Operand, Value, VariableValue
 from graphdsl.diagnostics import Mistake, quoted, suggest
 from graphdsl.dtypes import DType
 from graphdsl.ir import Dims, Ref
@@ -140,7 +140,7 @@ def _add_next_state(
         operand, site = outputs.get(label, (arg, item.site))
         result = body.add_result(operand, site, item.dtype)
         if result.dtype.base is not item.dtype:
-            message = f"the loop variable {quoted(label)} starts as {item.dtype}, but {subject} makes it {result.dtype}"
+            message = f"{quoted(label)} starts as {item.dtype}, but {subject} gives {result.dtype}"
             raise _fail(
                 body,
                 Mistake("dtype-mismatch", message, see=(("it starts at", item.site.origin),)),
@@ -159,10 +159,11 @@ def _branches(call: Call) -> None:
     call.ordered = not by_name
     labels = sorted(bodies[0].outputs) if by_name else list(bodies[0].outputs)
     for body in bodies:
-        if len(body.outputs) != len(labels) or (by_name and not same_names and len(labels) > 1):
-            if body.outputs.keys() != set(labels):
-                message = f"every branch must give {', '.join(labels) or 'nothing'}, but this gives {', '.join(body.outputs) or 'nothing'}"
-                raise _fail(body, Mistake("wrong-count", message))
+        names_differ = by_name and len(labels) > 1 and body.outputs.keys() != set(labels)
+        if names_differ or len(body.outputs) != len(labels):
+            wanted, found = (", ".join(names) or "nothing" for names in (labels, body.outputs))
+            message = f"every branch must give {wanted}, but this gives {found}"
+            raise _fail(body, Mistake("wrong-count", message))
     rows = [
         [b.outputs[n] for n in labels] if by_name and same_names else list(b.outputs.values())
         for b in bodies
@@ -184,7 +185,7 @@ def _branches(call: Call) -> None:
 
 
 def _add_column(
-    bodies: Sequence[Body], column: Sequence[tuple[operands.Operand, operands.Site]], label: str
+    bodies: Sequence[Body], column: Sequence[tuple[Operand, operands.Site]], label: str
 ) -> DType:
     """Adds one result to every branch. A literal takes the dtype that another branch gives."""
     first, place = next((item for item in column if item[0].dtype), column[0])
@@ -202,7 +203,8 @@ def _add_column(
 
 def _other(call: Call) -> None:
     """The dataset ops and the rest: a function takes what the op gives it, then its own extras."""
-    op, passed = call.op, set()
+    op = call.op
+    passed: set[str | None] = set()
     for name, callees in call.callees.items():
         spellings = (
             "other_arguments",

@@ -88,7 +88,7 @@ def _compiler_of(section: str) -> Any:
 
 
 def entries_read(scope: Scope, written: Any, owner: str) -> list[str]:
-    """The entries that an entry or an input reads, which are noted as read. Its mistakes are left for when it is compiled."""
+    """Notes and returns the entries that something reads. Its mistakes are left for later."""
     found: list[str] = []
     for _, text in _references(scope, written, owner, ()):
         found += (text,) if text in scope.sections and "." not in text else scope.owners(text)

@@ -78,10 +78,10 @@ def _parse(text: str) -> ast.expr:
         hint = "inside $(...), a param has no $" if "$" in text[1:] else _WHAT_IS_ALLOWED
         raise invalid("cannot be read as an expression", hint) from None
     for node in ast.walk(tree):
-        is_call = isinstance(node, ast.Call)
-        if not isinstance(node, _FORMS) or (
-            is_call and getattr(node.func, "id", "") not in _FUNCTIONS
-        ):  # type: ignore[attr-defined]
+        is_other_call = (
+            isinstance(node, ast.Call) and getattr(node.func, "id", "") not in _FUNCTIONS
+        )
+        if is_other_call or not isinstance(node, _FORMS):
             raise invalid("is more than an expression may be", _WHAT_IS_ALLOWED)
         if isinstance(node, ast.Constant) and type(node.value) not in (
             int,

@@ -76,13 +76,13 @@ class Body:
         definition = self.target.definition
         names = self._bound_names(parameters)
         stray, params = subgraphs.split_fields(definition, self.target.fields, set(names))
-        for name in stray:
+        for key in stray:
             hint = "pass it in the node's own arguments"
             raise Mistake(
                 "unknown-field",
-                f"{quoted(name)} is an input, not a param",
+                f"{quoted(key)} is an input, not a param",
                 hint,
-                at=(name,),
+                at=(key,),
                 key=True,
             )
         values = subgraphs.param_values(self.caller, params, self.caller.full_path(self.site.name))
@@ -105,7 +105,7 @@ class Body:
         free = [name for name in declared if name not in named]
         if (count := sum(parameter.name is None for parameter in parameters)) > len(free):
             subject = quoted(self.target.definition.name)
-            message = f"{subject} is passed {count} arguments by position, but has {len(free)} inputs for them"
+            message = f"{subject} gets {count} arguments by position, but takes {len(free)}"
             raise Mistake("wrong-count", message)
         positional = iter(free)
         return [

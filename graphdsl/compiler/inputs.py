@@ -100,7 +100,8 @@ def _default(scope: Scope, entry: sections.Input, dims: Any, site: Site) -> Oper
 def _check(scope: Scope, value: Value, dtype: DType, dims: Dims, site: Site) -> None:
     found = scope.unit.graph.nodes[value.ref.node].attrs["value"].shape
     if value.dtype is not dtype or not compatible(dims, found):
-        message = f"the default is {value.dtype}{show_dims(found)}, but the input is {dtype}{show_dims(dims)}"
+        given = f"{value.dtype}{show_dims(found)}"
+        message = f"the default is {given}, but the input is {dtype}{show_dims(dims)}"
         raise Mistake(
             "invalid-shape" if value.dtype is dtype else "dtype-mismatch", message, at=("default",)
         )
@@ -171,6 +172,7 @@ def bind_inputs(scope: Scope, given: Mapping[str, tuple[Operand, Site]]) -> None
     declared: dict[str, Any] = scope.spec.inputs
     if any(not isinstance(entry, sections.Input) for entry in declared.values()):
         raise Broken
+    given = _with_borrowed_defaults(scope, given)
     values: dict[str, Any] = {}
     # Typed inputs first, so that a literal can take the dtype which one of them binds.
     order = sorted(
@@ -188,6 +190,19 @@ def bind_inputs(scope: Scope, given: Mapping[str, tuple[Operand, Site]]) -> None
                 failed = True
         if failed:
             raise Broken
+
+
+def _with_borrowed_defaults(
+    scope: Scope, given: Mapping[str, tuple[Operand, Site]]
+) -> dict[str, tuple[Operand, Site]]:
+    """A default may be the name of another input, unless it could be meant as text."""
+    found, declared = dict(given), scope.spec.inputs
+    for _ in declared:
+        for name in declared.keys() - found.keys():
+            other = getattr(declared[name].default, "value", None)
+            if isinstance(other, str) and other in found and declared[name].dtype != "string":
+                found[name] = (found[other][0], _own_site(scope, name))
+    return found
 
 
 def _own_site(scope: Scope, name: str) -> Site:
@@ -257,7 +272,8 @@ def _axes(scope: Scope, name: str, shape: list[Dim], found: Dims) -> list[Any]:
 def _misfit(
     scope: Scope, name: str, shape: list[Any], found: Dims, hint: str | None = None
 ) -> Mistake:
-    message = f"{name} of {quoted(scope.definition.name)} must have the shape {show_dims(shape)}, not {show_dims(found)}"
+    subject = f"{name} of {quoted(scope.definition.name)}"
+    message = f"{subject} must have the shape {show_dims(shape)}, not {show_dims(found)}"
     return Mistake("shape-mismatch", message, hint, see=(("declared at", scope.origin_of(name)),))
 
 

@@ -110,8 +110,7 @@ class Scope:
             raise Mistake("left-out", message, hint)
         if reference.output is None and reference.item is None and bound.main != 0:
             if bound.main is None:
-                first = next(iter(bound.names or ()), "")
-                hint = f"name one, as in {text}.{first}; the outputs are {', '.join(bound.names or ())}"
+                hint = "name one: " + ", ".join(f"{text}.{name}" for name in bound.names or ())
                 raise Mistake("unknown-output", f"{quoted(text)} has several outputs", hint)
             return bound.tensors[bound.main]
         names = self._output_names(bound) if reference.output is not None else {}
@@ -136,7 +135,7 @@ class Scope:
         if len(found) > 1:
             (whole, _), (part, _) = found[:2]
             message = f"{quoted(text)} is both a node and an output of {quoted(part.owner)}"
-            hint = f"write {whole.owner}:0 for the node, or the output by position, as in {part.owner}:1"
+            hint = f"write {whole.owner}:0 for the node, or the output by position: {part.owner}:N"
             raise Mistake("ambiguous-name", message, hint)
         return found[0]
 
@@ -182,7 +181,7 @@ class Scope:
         elif hint is None and len(self.callers) > 1:
             hint = "a subgraph sees only its own names: pass it in as an input"
         elif hint is None:
-            hint = f"bare text is a reference; a text constant is written {{value: {quoted(text, 30)}}}"
+            hint = f"bare text is a reference; for a constant, write {{value: {quoted(text, 30)}}}"
         return Mistake("unknown-name", f"nothing is called {quoted(name)}", hint)
 
 

@@ -87,7 +87,7 @@ def _from_file(scope: Scope, name: str, path: Path, shown: str, origin: Origin) 
 def split_fields(
     definition: Definition, fields: Mapping[str, Any], also_given: Any = ()
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The inputs and the params among a caller's fields. `also_given` are inputs given otherwise."""
+    """The inputs and the params among a caller's fields. Inputs may be `also_given`."""
     spec, subject = definition.spec, quoted(definition.name)
     given_inputs = {name: value for name, value in fields.items() if name in spec.inputs}
     params = {

@@ -75,7 +75,7 @@ def _request(
     seed: Value | None = None,
     optional: bool = False,
 ) -> dict[str, Value]:
-    """Stand-ins of the right shapes, so that the rest can be checked without waiting for autodiff."""
+    """Stand-ins of the right shapes, so that the rest can be checked before autodiff."""
     assembler, results = scope.unit.assembler(site.name, site.origin), {}
     after = sorted({of.ref.node, *([seed.ref.node] if seed else [])})
     for text, target in targets.items():

@@ -14,7 +14,7 @@ from graphdsl.assembler import Assembler
 from graphdsl.compiler import literals
 from graphdsl.compiler.params import seed_for
 from graphdsl.compiler.program import Bound, Program, Value
-from graphdsl.compiler.scope import Scope
+from graphdsl.compiler.scope import LEFT_OUT, Scope
 from graphdsl.device_names import merge_devices
 from graphdsl.diagnostics import Mistake, Origin, quoted
 from graphdsl.dtypes import DType
@@ -33,6 +33,8 @@ Initial = Callable[[Assembler, Variable], Ref]
 
 def add_variable(scope: Scope, written: sections.Variable, site: Site) -> Bound:
     name = scope.full_path(site.name)
+    if written.when is not None and not scope.params.field(written, "when", name):
+        return LEFT_OUT
     entry = scope.params.resolve(written, name)
     shape = None if entry.shape is None else literals.known_shape(entry.shape)
     try:

@@ -1,9 +1,9 @@
-"""The base of every model in a spec: how it is read, compared and traced to where it was written."""
+"""The base of a spec's models: how it is read, compared and traced to where it was written."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import core_schema
@@ -13,6 +13,8 @@ from graphdsl.diagnostics import Mistake, Path, Source, Span, closest, quoted, s
 from graphdsl.schema import scalars
 from graphdsl.schema.scalars import Mistakes, Reader
 from graphdsl.schema.sites import call_site
+
+P = TypeVar("P", bound="Part")
 
 
 class Read:
@@ -61,7 +63,7 @@ class Part(_Traced):
         return traced(super().__deepcopy__(memo), source_of(self))
 
 
-def traced(part: Any, source: Source | None) -> Any:
+def traced(part: P, source: Source | None) -> P:
     object.__setattr__(part, "_source", source)
     return part
 
@@ -143,9 +145,8 @@ def _unknown_field(kind: type[Part], data: dict[Any, Any], name: str, meant: str
             message = f"{name} and {field} are two names for one field, and both are given"
             return Mistake("duplicate-key", message, at=(name,), key=True)
     own = [field for field in fields if field not in getattr(kind, "common_fields", ())]
-    hint = scalars.typing_hint(name) or suggest(
-        meant or "", [*own, *{meant} - {*own, None}], "fields"
-    )  # type: ignore[list-item]
+    own += [meant] if meant and meant not in own else []
+    hint = scalars.typing_hint(name) or suggest(meant or "", own, "fields")
     if data.get(name) is None and meant is None:
         hint = scalars.FLOW_HINT
         if name[:1].isdigit():

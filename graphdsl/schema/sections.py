@@ -98,6 +98,7 @@ class Variable(Part):
     shape: ShapeField = None
     init: Annotated[str | RandomInit | Tensor | None, Read(optional(read_init))] = None
     trainable: BoolField = None
+    when: BoolField = None
     device: TextField = None
 
 

@@ -84,7 +84,7 @@ def _parts(kind: type[Part]) -> Read:
 
 
 class Spec(Part):
-    """A graph as it is written. Each entry may be given as a model or as the data in a YAML file."""
+    """A graph as it is written. An entry is a model, or the data that YAML would hold."""
 
     noun: ClassVar[str] = "a spec"
 

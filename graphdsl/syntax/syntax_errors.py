@@ -15,7 +15,7 @@ _CAUSES = {
     "expected ',' or ']'": ("expected , or ] here", "is a comma or a closing bracket missing?"),
     "mapping values are not allowed": (
         "a colon cannot stand here",
-        "line up the keys of one mapping, end each key with a colon, and quote text that holds `: `",
+        "line up a mapping's keys, end each with a colon, and quote text that holds `: `",
     ),
     "expected ':'": ("this key has no colon", "write `key: value`, with a space after the colon"),
     "expected key": (
@@ -57,18 +57,19 @@ def explain(document: Document, error: Any) -> SpecError:
         message, hint = "YAML does not allow a tab here", "indent with spaces"
     elif "flow" in str(error.context) and _NEEDS_QUOTES.search(span.text[: span.column + 1]):
         hint = FLOW_HINT
-    elif start.line < mark.line and (
-        "flow" in str(error.context) or "':'" in problem or "stream" in problem
-    ):
-        # libyaml notices on a later line what was left open on this one.
-        if "flow" not in str(error.context) or not document.lines[start.line].rstrip().endswith(
-            ("{", "[")
-        ):
-            span = document.span(start.line, start.column)
-            message = message.replace("expected , or", "this is never closed with").removesuffix(
-                " here"
-            )
+    elif start.line < mark.line and _was_left_open(error, document.lines[start.line]):
+        span = document.span(start.line, start.column)
+        message = message.replace("expected , or", "this is never closed with").removesuffix(
+            " here"
+        )
     hint = typing_hint(span.text) or hint
     if span.text.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         message, hint = "this is a marker of a merge conflict", "finish the merge"
     return spec_error("yaml-syntax", message, hint, document.origin(span))
+
+
+def _was_left_open(error: Any, first_line: str) -> bool:
+    """libyaml notices only on a later line that a bracket, a quote or a key was not finished."""
+    if "flow" in str(error.context):
+        return not first_line.rstrip().endswith(("{", "["))
+    return "':'" in error.problem or "stream" in error.problem

@@ -1,0 +1,80 @@
+"""The spellings that graphs made elsewhere need: exact functions, graph files, full signatures."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+
+from graphdsl.schema import attributes, scalars
+from graphdsl.schema.base import Part, Read, read_part
+from graphdsl.schema.nodes import Names, read_reference
+from graphdsl.schema.scalars import optional
+from graphdsl.schema.tensors import BoolField, TextField, read_path
+
+
+def _read_named(value: Any) -> Any:
+    """References under names of their own, or a list of those that keep theirs."""
+    if isinstance(value, Mapping):
+        return scalars.mapping_of(read_reference)(value)
+    return None if value is None else scalars.list_of(read_reference, or_one=True)(value)
+
+
+_Named = Annotated[dict[str, str] | list[str] | str | None, Read(_read_named)]
+_References = Annotated[dict[str, str], Read(scalars.mapping_of(read_reference))]
+
+
+def by_name(named: Any) -> dict[str, str]:
+    return named if isinstance(named, dict) else {name: name for name in named}
+
+
+class Generic(Part):
+    """An attribute that a function leaves to its callers."""
+
+    noun: ClassVar[str] = "a generic attribute"
+
+    kind: Annotated[str, Read(scalars.choice("kind", attributes.KINDS))] = "type"
+    default: Annotated[Any, Read(scalars.read_data)] = None
+    allowed: Annotated[Any, Read(optional(scalars.list_of(scalars.read_data)))] = None
+    minimum: Annotated[int | None, Read(optional(scalars.read_int))] = None
+
+
+class FunctionSection(Part):
+    """Makes a subgraph one FunctionDef, under its own name and with its own inputs and outputs."""
+
+    noun: ClassVar[str] = "the function section"
+
+    control: _Named = None
+    stateful: BoolField = None
+    attrs: Annotated[dict[str, Any] | None, Read(attributes.read_extra_attrs)] = None
+    generics: Annotated[
+        dict[str, Generic], Read(scalars.mapping_of(partial(read_part, Generic)))
+    ] = Field(default_factory=dict)
+    gradient: TextField = None
+    gradient_of: TextField = None
+    resource_ids: Annotated[
+        dict[str, int], Read(scalars.mapping_of(scalars.at_least("an id", 0)))
+    ] = Field(default_factory=dict)
+    undeclared_outputs: _References = Field(default_factory=dict)
+
+
+class GraphFile(Part):
+    """An existing GraphDef as a subgraph."""
+
+    noun: ClassVar[str] = "a graph in a file"
+
+    file: Annotated[str, Read(read_path)]
+    inputs: _Named = None
+    outputs: _Named = None
+    init: Names = None
+
+
+class Signature(Part):
+    """A signature with names of its own for its tensors."""
+
+    noun: ClassVar[str] = "a signature"
+
+    inputs: _References = Field(default_factory=dict)
+    outputs: _References
