@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, Self
+from warnings import warn
 
 from graphdsl import emit, pipeline
 from graphdsl.diagnostics import Diagnostic, Report, SpecError, quoted, spec_error
@@ -116,6 +118,34 @@ class Graph:
         wanted = "cpu" if (device, self._device) == ("auto", "cpu") else device
         chosen = pipeline.choose_device(wanted, model, target)
         return Session(pipeline.open_session(model, chosen, xla, target, weights), chosen)
+
+    def export(
+        self,
+        folder: StrPath,
+        *,
+        weights: Weights | None = None,
+        device: Device | None = None,
+        version: int | None = None,
+        inputs: Sequence[str] | str = (),
+        outputs: Sequence[str] | str = (),
+    ) -> Path:
+        """Writes the SavedModel `folder/N` and returns its path. Doubts are Python warnings."""
+        from graphdsl.serving.export import Source, export
+
+        exported = export(
+            Source(self._model),
+            Path(folder),
+            report := Report(),
+            weights=weights,
+            device=device or self._device,
+            version=version,
+            inputs=[inputs] if isinstance(inputs, str) else inputs,
+            outputs=[outputs] if isinstance(outputs, str) else outputs,
+        )
+        for diagnostic in report.diagnostics:
+            if diagnostic not in self.warnings:
+                warn(str(diagnostic), stacklevel=2)
+        return exported.path
 
 
 class Session:

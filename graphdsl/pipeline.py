@@ -44,9 +44,9 @@ def build(
         if freeze:
             from graphdsl.rewrites.freeze import freeze as frozen
 
-            values = _values(model, weights)
+            values = weight_values(model, weights)
             wanted = [ref.node for ref in model.outputs.values()]
-            model = frozen(_with_gradients(_narrowed(model, wanted), report), values, report)
+            model = frozen(_with_gradients(narrowed(model, wanted), report), values, report)
         model = _lowered(_with_gradients(model, report), device, report)
         if model.graph is not checked:
             _check_rewritten(model, device, report)
@@ -85,7 +85,7 @@ def for_fetches(
         wanted, targets = running.find_fetches(model, fetches)
         fed = [running.find_input(model, name).ref.node for name in feeds]
     return for_device(
-        _narrowed(model, [*(r.node for r in wanted.values()), *targets, *fed]), device, report
+        narrowed(model, [*(r.node for r in wanted.values()), *targets, *fed]), device, report
     )
 
 
@@ -100,7 +100,7 @@ def open_session(
     with _reporting(report := Report()):
         model = _lowered(model, device, report)
     return running.Runner(
-        model, session.Options(gpu=device == "gpu", xla=xla, target=target), _values(model, weights)
+        model, session.Options(gpu=device == "gpu", xla=xla, target=target), weight_values(model, weights)
     )
 
 
@@ -178,7 +178,7 @@ def _check_rewritten(model: Model, device: Device | None, report: Report) -> Non
         raise SpecError(d for d in error.diagnostics if d.severity == "error") from None
 
 
-def _values(model: Model, weights: Weights | None) -> dict[str, Array]:
+def weight_values(model: Model, weights: Weights | None) -> dict[str, Array]:
     if weights is None:
         return {}
     from graphdsl.weights import check_weights, read_weights
@@ -215,7 +215,7 @@ def _lowered(model: Model, device: Device | None, report: Report) -> Model:
     return replace(model, graph=graph, aliases=aliases | model.aliases)
 
 
-def _narrowed(model: Model, roots: list[str]) -> Model:
+def narrowed(model: Model, roots: list[str]) -> Model:
     """The model with only what the roots and its start-up need, and so perhaps no autodiff."""
     roots = [*roots, *(item.ref.node for item in model.inputs.values()), *model.initializers]
     roots += [
