@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from graphdsl import dtypes
-from graphdsl.compiler import entries, operands
+from graphdsl import dtypes, registry
+from graphdsl.compiler import attributes, entries, operands
 from graphdsl.compiler.params import RuntimeSize, has_expression
 from graphdsl.compiler.program import (
     FAILURES,
@@ -48,7 +48,7 @@ def sizes(scope: Scope, shape: list[Dim]) -> list[Dim]:
 
 def add_input(scope: Scope, written: sections.Input, site: Site) -> Bound:
     """Only for the main graph: a subgraph's inputs are bound before its entries are compiled."""
-    entry = scope.params.resolve(_with_bare_dimensions(scope, written), site.name)
+    entry = scope.params.resolve(_with_bare_dimensions(scope, written), site.name, ("attrs",))
     if entry.dtype is None:
         raise Mistake(
             "missing-field", "an input needs a dtype", "write float32[batch, 3]", key=True
@@ -67,6 +67,9 @@ def add_input(scope: Scope, written: sections.Input, site: Site) -> Bound:
         ref = assembler.add(
             "PlaceholderWithDefault", default.ref, name=site.name, shape=Shape(static)
         )
+    if written.attrs:
+        node = unit.graph.nodes[site.name]
+        node.attrs |= attributes.extra_attrs(scope, written, registry.get(node.op), site.name)
     scope.program.model.inputs[site.name] = Input(ref, dtype, dims, entry.default is not None)
     return Bound([Value(ref, dtype)], (site.name,))
 

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from graphdsl.diagnostics import Mistake
 from graphdsl.schema import scalars
+from graphdsl.schema.attributes import read_extra_attrs
 from graphdsl.schema.base import Part, Read, read_part
 from graphdsl.schema.nodes import InputField, Names, OptionalInput, read_reference
 from graphdsl.schema.scalars import Mistakes, Plain, optional
@@ -48,6 +49,7 @@ class Input(Part):
     dtype: DTypeField = None
     shape: ShapeField = None
     default: Annotated[Tensor | None, Read(optional(read_tensor))] = None
+    attrs: Annotated[dict[str, Any] | None, Read(read_extra_attrs)] = None
     device: TextField = None
 
 
