@@ -1,0 +1,77 @@
+description: Attention of x to value, by default to itself, as Keras's MultiHeadAttention.
+params:
+  num_heads: null
+  key_dim: null
+  value_dim: $key_dim
+  output_shape: $width
+  dropout: 0
+  use_bias: true
+  use_causal_mask: false
+inputs:
+  x: $T[batch, targets, width]
+  value: {dtype: $T, shape: [batch, sources, value_width], default: x}
+  key: {dtype: $T, shape: [batch, sources, key_width], default: value}
+  attention_mask: {dtype: bool, shape: [...mask_dims], default: true}
+# Each kernel starts as Glorot's would for one matrix, with the heads side by side.
+variables:
+  query/kernel:
+    dtype: $T
+    shape: [$width, $num_heads, $key_dim]
+    init: {uniform: [$(-(6 / (width + num_heads * key_dim)) ** 0.5), $((6 / (width + num_heads * key_dim)) ** 0.5)]}
+  key/kernel:
+    dtype: $T
+    shape: [$key_width, $num_heads, $key_dim]
+    init: {uniform: [$(-(6 / (key_width + num_heads * key_dim)) ** 0.5), $((6 / (key_width + num_heads * key_dim)) ** 0.5)]}
+  value/kernel:
+    dtype: $T
+    shape: [$value_width, $num_heads, $value_dim]
+    init: {uniform: [$(-(6 / (value_width + num_heads * value_dim)) ** 0.5), $((6 / (value_width + num_heads * value_dim)) ** 0.5)]}
+  attention_output/kernel:
+    dtype: $T
+    shape: [$num_heads, $value_dim, $output_shape]
+    init: {uniform: [$(-(6 / (output_shape + num_heads * value_dim)) ** 0.5), $((6 / (output_shape + num_heads * value_dim)) ** 0.5)]}
+  query/bias: {when: $use_bias, dtype: $T, shape: [$num_heads, $key_dim]}
+  key/bias: {when: $use_bias, dtype: $T, shape: [$num_heads, $key_dim]}
+  value/bias: {when: $use_bias, dtype: $T, shape: [$num_heads, $value_dim]}
+  attention_output/bias: {when: $use_bias, dtype: $T, shape: [$output_shape]}
+subgraphs:
+  project:
+    params: {equation: "btd,dhk->bthk"}
+    inputs: [x, kernel, bias]
+    outputs: {x: {op: AddV2, x: {op: Einsum, inputs: [x, kernel], equation: $equation}, y: bias}}
+nodes:
+  queries: {use: project, x: x, kernel: query/kernel, bias: $('query/bias' if use_bias else 0)}
+  keys: {use: project, x: key, kernel: key/kernel, bias: $('key/bias' if use_bias else 0)}
+  values: {use: project, x: value, kernel: value/kernel, bias: $('value/bias' if use_bias else 0)}
+  logits:
+    op: Einsum
+    inputs: [{op: Mul, x: queries, y: $(key_dim ** -0.5)}, keys]
+    equation: "bthk,bshk->bhts"
+  given: {when: $(len(mask_dims) > 0), op: ExpandDims, input: attention_mask, axis: -3}
+  allowed:
+    when: $(use_causal_mask or len(mask_dims) > 0)
+    op: LogicalAnd
+    x: $('given' if len(mask_dims) > 0 else 'attention_mask')
+    y: $('earlier' if use_causal_mask else true)
+  earlier:
+    when: $use_causal_mask
+    op: MatrixBandPart
+    input: {op: Fill, dims: [$targets, $sources], value: true}
+    num_lower: -1
+    num_upper: 0
+  # The second choice gives zeros for a position that may attend to nothing.
+  masked:
+    when: $(use_causal_mask or len(mask_dims) > 0)
+    op: SelectV2
+    condition: allowed
+    t: {op: Softmax, logits: {op: SelectV2, condition: allowed, t: logits, e: $(-3e4 if T == 'float16' else -1e9)}}
+    e: 0
+  unmasked: {when: $(not (use_causal_mask or len(mask_dims) > 0)), op: Softmax, logits: logits}
+  scores: {use: std.dropout, x: $('masked' if use_causal_mask or len(mask_dims) > 0 else 'unmasked'), rate: $dropout}
+  result:
+    use: project
+    x: {op: Einsum, inputs: [scores, values], equation: "bhts,bshk->bthk"}
+    kernel: attention_output/kernel
+    bias: $('attention_output/bias' if use_bias else 0)
+    equation: "bthk,hkd->btd"
+outputs: {x: result, attention_scores: scores}

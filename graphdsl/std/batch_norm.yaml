@@ -1,0 +1,40 @@
+description: Normalises each channel (the last axis) over the batch, as Keras's BatchNormalization.
+params: {momentum: 0.99, epsilon: 1e-3, center: true, scale: true}
+inputs:
+  x: $T[...lead, channels]
+variables:
+  gamma: {when: $scale, dtype: $T, shape: [$channels], init: ones}
+  beta: {when: $center, dtype: $T, shape: [$channels]}
+  moving_mean: {dtype: $T, shape: [$channels], trainable: false}
+  moving_variance: {dtype: $T, shape: [$channels], init: ones, trainable: false}
+subgraphs:
+  follow:
+    params: {momentum: null}
+    inputs: [average, latest]
+    nodes:
+      update:
+        op: AssignSubVariableOp
+        resource: average
+        value: {op: Mul, x: {op: Sub, x: average, y: latest}, y: $(1 - momentum)}
+    outputs: {x: {op: Identity, input: latest, after: update}}
+nodes:
+  axes: {when: $training, op: Range, start: 0, limit: $(len(lead)), delta: 1}
+  mean:
+    when: $training
+    use: follow
+    average: moving_mean
+    latest: {op: Mean, input: x, axis: axes}
+    momentum: $momentum
+  centered: {op: Sub, x: x, y: $('mean' if training else 'moving_mean')}
+  variance:
+    when: $training
+    use: follow
+    average: moving_variance
+    latest: {op: Mean, input: {op: Square, x: centered}, axis: axes}
+    momentum: $momentum
+  inverse: {op: Rsqrt, x: {op: AddV2, x: $('variance' if training else 'moving_variance'), y: $epsilon}}
+  gain: {when: $scale, op: Mul, x: inverse, y: gamma}
+  scaled: {op: Mul, x: centered, y: $('gain' if scale else 'inverse')}
+  shifted: {when: $center, op: AddV2, x: scaled, y: beta}
+outputs:
+  x: $('shifted' if center else 'scaled')

@@ -1,0 +1,8 @@
+description: Looks up a vector for each integer, as Keras's Embedding.
+params: {input_dim: null, output_dim: null, dtype: float32}
+inputs: [x]
+variables:
+  embeddings: {dtype: $dtype, shape: [$input_dim, $output_dim], init: {uniform: [-0.05, 0.05]}}
+nodes:
+  rows: {op: GatherV2, params: embeddings, indices: x, axis: 0}
+outputs: {x: rows}
