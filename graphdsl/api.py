@@ -36,6 +36,13 @@ def dump(spec: Spec) -> str:
     return writer.dump(spec)
 
 
+def import_graph(path: StrPath) -> Spec:
+    """A GraphDef or a SavedModel as a spec. Large tensors stay in memory, as arrays."""
+    from graphdsl import importer
+
+    return importer.import_model(path, Report()).spec
+
+
 def check(
     spec: Spec | StrPath, *, params: Mapping[str, Any] | None = None, device: Device | None = None
 ) -> list[Diagnostic]:

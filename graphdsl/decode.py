@@ -94,7 +94,7 @@ def _function(proto: Any, results: dict[str, list[str]], origin: Origin) -> Func
 
     for item in proto.node_def:
         nodes[item.name].inputs = tuple(ref(n) for n in item.input if not n.startswith("^"))
-    outputs = signature.output_arg
+    outputs, declared = signature.output_arg, set(results[signature.name])
     return Function(
         signature.name,
         args,
@@ -105,6 +105,7 @@ def _function(proto: Any, results: dict[str, list[str]], origin: Origin) -> Func
         signature.is_stateful,
         {attr.name: attr_protos.read_declaration(attr) for attr in signature.attr},
         {args[i]: number for i, number in proto.resource_arg_unique_id.items() if i < len(args)},
+        {k: v for k, v in sorted(proto.ret.items()) if k not in declared and v in args},
     )
 
 

@@ -229,6 +229,7 @@ def _write_function(proto: Any, function: Function, graph: Graph, encoder: _Enco
             whole = encoded if isinstance(encoded, bytes) else b"".join(encoded)
             proto.node_def.add().MergeFromString(whole)
     proto.ret.update({result.name: tensor_name(result.ref) for result in function.results})
+    proto.ret.update(function.undeclared_results)
     proto.control_ret.update(function.control)
     for name, value in function.attrs.items():
         attr_protos.write_attr(proto.attr[name], value)

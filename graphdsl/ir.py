@@ -181,6 +181,7 @@ class Function:
     stateful: bool = False
     generics: dict[str, AttrDeclaration] = field(default_factory=dict)
     resource_ids: dict[str, int] = field(default_factory=dict)  # arguments that may be aliases
+    undeclared_results: dict[str, str] = field(default_factory=dict)  # in `ret` and nowhere else
 
 
 class AttrDeclaration(NamedTuple):
@@ -234,6 +235,21 @@ def upstream(nodes: Mapping[str, Node], roots: Iterable[str], fed: Iterable[str]
             if name not in stops:
                 pending += nodes[name].needs()
     return found
+
+
+def used_functions(graph: Graph, nodes: Iterable[Node]) -> set[str]:
+    """The functions that the nodes call, directly or not, and their gradient functions."""
+    used: set[str] = set()
+    pending = list(nodes) if graph.functions else []
+    while pending:
+        node = pending.pop()
+        names = [node.op, *node.functions()]
+        for name in names:
+            if name in graph.functions and name not in used:
+                used.add(name)
+                pending += graph.functions[name].nodes.values()
+                names.append(graph.gradient_functions.get(name, ""))
+    return used
 
 
 def downstream(nodes: Mapping[str, Node], roots: Iterable[str]) -> set[str]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from graphdsl import dtypes, registry
-from graphdsl.compiler import literals
+from graphdsl.compiler import library_calls, literals
 from graphdsl.compiler.params import RuntimeSize
 from graphdsl.compiler.scope import Scope
 from graphdsl.diagnostics import Mistake, quoted
 from graphdsl.dtypes import DType
-from graphdsl.ir import Attrs, FunctionRef, Shape, as_text
-from graphdsl.schema import attributes, nodes, scalars
+from graphdsl.ir import Attrs, Shape, as_text
+from graphdsl.schema import attributes, scalars
+from graphdsl.schema.base import Part
 from graphdsl.schema.tensors import ANY_DIMS
 
 
@@ -32,7 +33,7 @@ def attr_value(scope: Scope, kind: str, value: Any, owner: str, dtype: DType | N
             literal, literal.dtype or dtype or literals.choose_dtype(scope.unit, [literal])
         )
     if kind == "func":
-        return FunctionRef(value if isinstance(value, str) else value.use)
+        return library_calls.function_ref(scope, value, owner)
     item = attributes.item_kind(kind)
     return tuple(
         scalars.read_each(lambda one: attr_value(scope, item, one, owner), enumerate(value))
@@ -50,7 +51,7 @@ def _size(scope: Scope, dim: int | str | None) -> int | None:
     return None if isinstance(size, RuntimeSize) else int(scalars.at_least(dim, 0)(size))
 
 
-def extra_attrs(scope: Scope, node: nodes.Op, op: registry.Op, owner: str) -> Attrs:
+def extra_attrs(scope: Scope, node: Part, op: registry.Op, owner: str) -> Attrs:
     """Those under `attrs`."""
 
     def read(name: str) -> Any:

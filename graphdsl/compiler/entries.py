@@ -136,6 +136,8 @@ def _node_fields(scope: Scope, written: nodes.Node, owner: str) -> list[tuple[st
             back = [item for item in items if op_nodes.back_edge(scope, item)]
             scope.read.update(item.removesuffix(":0") for item in back)
             fields = [(fields[0][0], [None if item in back else item for item in items])]
+    elif isinstance(node, nodes.Call):
+        fields = [("args", node.args)]
     else:
         assert isinstance(node, nodes.Use)
         fields = uses.given_inputs(scope, node, owner)

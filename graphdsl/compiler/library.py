@@ -39,7 +39,7 @@ def is_function(spec: object) -> bool:
     return isinstance(spec, Spec) and spec.function is not None
 
 
-def declare(scope: Scope) -> None:
+def start(scope: Scope) -> None:
     """The main spec's functions keep their names, and are in the graph even if nothing calls them."""
     scope.program.library = Library()
     for name, entry in scope.spec.subgraphs.items():
@@ -48,6 +48,7 @@ def declare(scope: Scope) -> None:
     if scope.spec.function is not None:
         mistake = Mistake("unsupported", "only a subgraph can be a function", key=True)
         scope.program.fail(mistake, scope.origin.at("function"))
+    finish(scope)
 
 
 def finish(scope: Scope) -> None:

@@ -73,6 +73,10 @@ def exact_call(
     ]
     waived = node.allow or ()
     if "unknown-subgraph" not in waived and not any(_function_called(scope, n) for _, n in names):
+        for key, value in written.items():
+            if getattr(value, "attrs", None):
+                message = "only a subgraph with a function section takes attrs"
+                raise Mistake("unknown-field", message, at=(key, "attrs"), key=True)
         return None
     callees: list[tuple[str, Definition]] = []
     for key, name in names:

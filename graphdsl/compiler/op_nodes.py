@@ -6,7 +6,16 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphdsl import dtypes, limits, registry
-from graphdsl.compiler import attributes, calls, dtype_inference, inputs, literals, operands, uses
+from graphdsl.compiler import (
+    attributes,
+    calls,
+    dtype_inference,
+    inputs,
+    library_calls,
+    literals,
+    operands,
+    uses,
+)
 from graphdsl.compiler.params import has_expression
 from graphdsl.compiler.program import FAILURES, Bound, Broken, Context, Value
 from graphdsl.compiler.scope import LEFT_OUT, Scope
@@ -89,6 +98,8 @@ def add_node(scope: Scope, written: nodes.Node, site: Site) -> Bound:
             broken = True
     if isinstance(node, nodes.Op):
         bound = _add_op(scope, node, site, owner)
+    elif isinstance(node, nodes.Call):
+        bound = library_calls.add_call(scope, node, site, owner)
     else:
         assert isinstance(node, nodes.Use)
         bound = uses.add_use(scope, node, site)
@@ -123,7 +134,8 @@ def _add_op(scope: Scope, node: nodes.Op, site: Site, owner: str) -> Bound:
         raise Broken
     call = None
     if plan.has_functions:
-        call = calls.add_functions(scope, node, plan, site, attrs)
+        exact = library_calls.exact_call(scope, node, op, site, attrs)
+        call = exact or calls.add_functions(scope, node, plan, site, attrs)
         order = {arg.name: index for index, arg in enumerate(op.inputs)}
         given = sorted(given + call.given, key=lambda item: order[item.arg.name])
     kinds = dtype_inference.infer(unit, op, given, attrs, origin)

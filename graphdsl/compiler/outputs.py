@@ -7,13 +7,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from graphdsl import dtypes, registry
-from graphdsl.compiler import entries, literals, operands
+from graphdsl.compiler import entries, full_signatures, literals, operands
 from graphdsl.compiler.program import FAILURES, Bound, Broken, Operand, Value, VariableValue
 from graphdsl.compiler.scope import BROKEN, LEFT_OUT, Scope, check_name
 from graphdsl.diagnostics import Mistake, Origin, quoted, suggest
 from graphdsl.formats.defaults import PLACEHOLDERS, only_yields
 from graphdsl.ir import Ref
 from graphdsl.model import Test
+from graphdsl.schema import existing
 from graphdsl.schema.spec import Unreadable, read_signature
 from graphdsl.tensor_names import find_tensor
 
@@ -152,6 +153,9 @@ def add_signatures(scope: Scope) -> None:
     for name, written in scope.spec.signatures.items():
         origin = scope.origin.at("signatures", name)
         if isinstance(written, Unreadable):
+            continue
+        if isinstance(written, existing.Signature):
+            full_signatures.add_signature(scope, name, written)
             continue
         try:
             names = read_signature(scope.params.fixed(scope.params.substitute(written, name)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphdsl import dtypes, limits, registry
 from graphdsl.assembler import Assembler, name_clash
@@ -17,6 +17,9 @@ from graphdsl.ir import Dims, Graph, Node, Ref, Shape, Tensor
 from graphdsl.model import Model, Variable
 from graphdsl.schema import scalars
 from graphdsl.schema.scalars import Mistakes
+
+if TYPE_CHECKING:
+    from graphdsl.compiler.library import Library
 
 
 class Broken(Exception):
@@ -104,6 +107,8 @@ class Choices:
 
 
 class Program:
+    library: Library
+
     def __init__(self, model: Model, choices: Choices) -> None:
         self.model, self.choices = model, choices
         self.report = Report()

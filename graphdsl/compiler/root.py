@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphdsl import registry
-from graphdsl.compiler import entries, inputs, outputs, subgraphs, unused, variables
+from graphdsl.compiler import entries, inputs, library, outputs, subgraphs, unused, variables
 from graphdsl.compiler.params import Params
 from graphdsl.compiler.program import FAILURES, Choices, Program
 from graphdsl.compiler.scope import Definition, Scope
@@ -59,12 +59,14 @@ def _one_pass(
         program.fail(error, origin)
         params.values["training"] = False
     _set_versions(scope)
+    library.start(scope)
     entries.compile_entries(scope, spec.inputs)
     holders = inputs.name_dimensions(scope)
     params.check_all()
     entries.compile_entries(scope)
     subgraphs.add_initializers(scope)
     outputs.add_outputs(scope)
+    library.finish(scope)
     subgraphs.finish_unit(program.root)
     try:
         variables.add_state_nodes(program, origin.at("variables"), spec.init is not None)

@@ -28,6 +28,7 @@ class Definition(NamedTuple):
     origin: Origin
     folder: Path
     outer: Definition | None = None
+    embedded: Any = None  # for a GraphDef, the nodes that stand in for those of `spec`
 
 
 class Scope:

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphdsl import limits
-from graphdsl.compiler import entries, inputs, op_nodes, operands, outputs, unused
+from graphdsl.compiler import embedded, entries, inputs, op_nodes, operands, outputs, unused
 from graphdsl.compiler.params import Params
 from graphdsl.compiler.program import FAILURES, Broken, Context, Operand, Unit
 from graphdsl.compiler.scope import Definition, Scope
 from graphdsl.diagnostics import SHIPPED, Mistake, Origin, Report, quoted, suggest
 from graphdsl.schema import nodes, scalars, tensors
 from graphdsl.schema.base import PartSource
+from graphdsl.schema.existing import GraphFile
 from graphdsl.schema.spec import Spec, Unreadable
 from graphdsl.syntax.reader import read_file
 
@@ -55,6 +56,8 @@ def _defined(scope: Scope, name: str, holder: Definition) -> Definition:
         raise Broken
     if isinstance(entry, Spec):
         return Definition(name, entry, origin, holder.folder, holder)
+    if isinstance(entry, GraphFile):
+        return embedded.define(scope, name, entry, holder)
     try:
         file = scalars.read_text(scope.params.fixed(scope.params.substitute(entry, name)))
     except FAILURES as error:
@@ -185,6 +188,8 @@ def _check_reserved(caller: Scope, definition: Definition, origin: Origin) -> No
 def fill(scope: Scope, given: Given) -> dict[str, tuple[Operand, Site]]:
     """Compiles a copy, and returns its outputs."""
     inputs.bind_inputs(scope, given)
+    if scope.definition.embedded is not None:
+        return embedded.fill(scope, scope.definition.embedded)
     scope.params.check_all()
     entries.compile_entries(scope)
     add_initializers(scope)

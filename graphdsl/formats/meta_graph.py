@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -39,7 +39,7 @@ def describe(model: Model, meta: Any, checkpoint: Path, assets: Path) -> None:
         if not name.startswith("__saved_model_"):
             model.signatures[name] = _signature(graph, name, meta.signature_def[name])
     if model.signatures:
-        first = model.signatures.get("serving_default") or next(iter(model.signatures.values()))
+        first = model.signatures[main_signature(model.signatures)]
         model.inputs, model.outputs = dict(first.inputs), dict(first.outputs)
     for item in _asset_files(meta):
         _add_asset(model, item, assets)
@@ -49,6 +49,11 @@ def describe(model: Model, meta: Any, checkpoint: Path, assets: Path) -> None:
         path = {_tensor(graph, saver.filename_tensor_name, "the saver"): os.fsencode(checkpoint)}
         model.startup.append(Startup(_tensor(graph, saver.restore_op_name, "the saver").node, path))
     model.startup += [Startup(name, {}) for name in model.initializers]
+
+
+def main_signature(names: Collection[str]) -> str:
+    """The one that `run` uses."""
+    return "serving_default" if "serving_default" in names else min(names)
 
 
 def has_values(checkpoint: Path) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from graphdsl.ir import Graph, Node, upstream
+from graphdsl.ir import Graph, Node, upstream, used_functions
 
 
 def prune(graph: Graph, roots: Iterable[str]) -> Graph:
@@ -16,16 +16,7 @@ def prune(graph: Graph, roots: Iterable[str]) -> Graph:
 
 
 def without_unused_functions(graph: Graph) -> Graph:
-    used: set[str] = set()
-    pending = list(graph.nodes.values()) if graph.functions else []
-    while pending:
-        node = pending.pop()
-        names = [node.op, *node.functions()]
-        for name in names:
-            if name in graph.functions and name not in used:
-                used.add(name)
-                pending += graph.functions[name].nodes.values()
-                names.append(graph.gradient_functions.get(name, ""))
+    used = used_functions(graph, graph.nodes.values())
     return replace(
         graph,
         functions={name: f for name, f in graph.functions.items() if name in used},

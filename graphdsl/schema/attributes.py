@@ -34,13 +34,14 @@ class Function(Part):
     noun: ClassVar[str] = "a function"
 
     use: Annotated[str, Read(scalars.read_text)]
+    attrs: Annotated[dict[str, Any] | None, Read(lambda value: read_extra_attrs(value))] = None
 
     @model_validator(mode="before")
     @classmethod
     def _read_params(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        params = {name: value for name, value in data.items() if name != "use"}
+        params = {name: value for name, value in data.items() if name not in cls.model_fields}
         return data | scalars.mapping_of(scalars.read_data)(params)
 
 
@@ -101,7 +102,7 @@ def _read_extra_attr(name: str, value: Any) -> Any:
             message = f"the attribute {quoted(name)} needs one key, which names its kind"
             raise Mistake("wrong-type", message, suggest(str(kind), KINDS, "kinds"))
         return scalars.mapping_of(attr_reader(name, AttrDeclaration(kind)))(value)
-    if name in KNOWN_KINDS:
+    if name in KNOWN_KINDS and value is not None:
         return attr_reader(name, AttrDeclaration(KNOWN_KINDS[name]))(value)
     value = scalars.read_data(value)
     kind = None if value is None else kind_of(name, value)

@@ -130,6 +130,17 @@ class Use(_Open):
     repeat: Annotated[int | str | None, Read(optional(scalars.at_least("repeat", 0)))] = None
 
 
+class Call(Node):
+    """A node whose op is a subgraph with a `function` section."""
+
+    noun: ClassVar[str] = "a call"
+
+    call: Annotated[str, Read(scalars.read_text)]
+    args: Annotated[Any, Read(optional(read_arguments))] = None
+    attrs: Annotated[dict[str, Any] | None, Read(read_extra_attrs)] = None
+    allow: Names = None
+
+
 class ChosenOp(_Open):
     """A node whose `op` is an expression."""
 
@@ -149,6 +160,8 @@ def read_node(value: Any) -> Any:
     if "op" not in value:
         if "use" in value:
             return read_part(Use, value)
+        if "call" in value:
+            return read_part(Call, value)
         raise _no_op(value)
     name = scalars.read_each(scalars.read_text, [("op", value["op"])])[0]
     if is_expression(name):

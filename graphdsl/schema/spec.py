@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 from pydantic import Field
 
 from graphdsl.diagnostics import Mistake, Path
-from graphdsl.schema import scalars, sections
+from graphdsl.schema import existing, scalars, sections
 from graphdsl.schema.base import Part, Read, read_part
 from graphdsl.schema.nodes import Names, Node, read_input, read_node, read_reference
 from graphdsl.schema.scalars import Mistakes, Reader, optional
@@ -71,7 +71,14 @@ def _read_outputs(value: Any) -> Any:
 read_signature = scalars.list_of(read_reference, "a signature", 1, or_one=True)
 
 
+def _read_any_signature(value: Any) -> Any:
+    is_full = isinstance(value, Mapping | existing.Signature)
+    return read_part(existing.Signature, value) if is_full else read_signature(value)
+
+
 def _read_subgraph(value: Any) -> Any:
+    if isinstance(value, existing.GraphFile) or (isinstance(value, Mapping) and "file" in value):
+        return read_part(existing.GraphFile, value)
     return read_path(value) if isinstance(value, str | os.PathLike) else read_part(Spec, value)
 
 
@@ -94,6 +101,10 @@ class Spec(Part):
     versions: Annotated[
         sections.Versions | None, Read(optional(partial(read_part, sections.Versions)))
     ] = None
+    function: Annotated[
+        existing.FunctionSection | None,
+        Read(optional(partial(read_part, existing.FunctionSection))),
+    ] = None
     params: Annotated[dict[str, Any], _entries(scalars.read_data)] = Field(default_factory=dict)
     subgraphs: Annotated[dict[str, Any], _entries(_read_subgraph)] = Field(default_factory=dict)
     inputs: Annotated[dict[str, sections.Input], Read(_read_inputs)] = Field(default_factory=dict)
@@ -110,7 +121,9 @@ class Spec(Part):
     )
     init: Names = None
     outputs: Annotated[dict[str, Any] | list[str] | str | None, Read(_read_outputs)] = None
-    signatures: Annotated[dict[str, Any], _entries(read_signature)] = Field(default_factory=dict)
+    signatures: Annotated[dict[str, Any], _entries(_read_any_signature)] = Field(
+        default_factory=dict
+    )
     tests: Annotated[dict[str, sections.Test], _parts(sections.Test)] = Field(default_factory=dict)
 
     if TYPE_CHECKING:
@@ -122,6 +135,7 @@ class Spec(Part):
             name: str | None = None,
             description: str | None = None,
             versions: Mapping[str, Any] | None = None,
+            function: Mapping[str, Any] | None = None,
             params: Mapping[str, Any] = ...,
             subgraphs: Mapping[str, Any] = ...,
             inputs: Mapping[str, Any] | Sequence[str] = ...,

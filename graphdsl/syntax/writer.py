@@ -60,7 +60,7 @@ def _part(part: Part) -> Any:
     fields |= part.model_extra or {}
     if isinstance(part, nodes.Node):
         last = [name for name in ("attrs", "device", "after", "when", "allow") if name in fields]
-        first = [name for name in ("op", "use") if name in fields]
+        first = [name for name in ("op", "use", "call") if name in fields]
         fields = {
             name: fields[name] for name in (*first, *(n for n in fields if n not in last), *last)
         }

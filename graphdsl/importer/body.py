@@ -1,0 +1,237 @@
+"""The nodes of one graph or function, as the sections `inputs`, `constants` and `nodes`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from graphdsl import dtypes, emit, registry, tensor_names
+from graphdsl.compiler.library_calls import PRODUCERS
+from graphdsl.dtypes import DType
+from graphdsl.importer.values import Values
+from graphdsl.ir import AttrVariable, Function, Graph, Node, Ref, Tensor
+from graphdsl.registry import fields as op_fields
+from graphdsl.schema.scalars import escaped
+
+# The dtypes that a bare number or bool has when nothing asks for another.
+_NATURAL = (dtypes.INT32, dtypes.FLOAT32, dtypes.BOOL)
+_NAMED_FIRST_OUTPUT = ("Switch", "RefSwitch")
+
+
+@cache
+def _fields(op: str) -> list[op_fields.Field]:
+    return op_fields.fields(registry.get(op))
+
+
+class Body:
+    """`kept` must stay entries of their own; `shallow` functions' results can be inferred."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        function: Function | None,
+        values: Values,
+        kept: Collection[str],
+        shallow: Collection[str],
+    ) -> None:
+        self._graph, self._nodes, self._function = graph, graph.nodes, function
+        self._values, self._shallow = values, shallow
+        self._prefix = f"{function.name}/" if function else ""
+        self._is_generic = bool(function and function.generics)
+        self._reads = Counter(need for node in graph.nodes.values() for need in node.needs())
+        self._reads.update(kept)
+        self._in_place: set[str] = set()
+
+    def sections(self, written: Collection[str], assets: Mapping[str, Path]) -> dict[str, Any]:
+        """Leaves out the nodes in `written`, which are in some other section."""
+        inputs, constants, nodes = {}, [], {}
+        for name, node in self._nodes.items():
+            if name in written:
+                continue
+            if _is_plain_constant(node):
+                constants.append(node)
+            elif (
+                node.op == "Placeholder"
+                and not node.after
+                and not node.allow
+                and not self._function
+            ):
+                inputs[name] = self.input(node)
+            else:
+                nodes[name] = self._node(node)
+                if name in assets:
+                    nodes[name]["value"] = {"asset": escaped(str(assets[name]))}
+        entries = {
+            node.name: {"asset": escaped(str(assets[node.name]))}
+            if node.name in assets
+            else self._values.tensor(node.attrs["value"], self._prefix + node.name)
+            for node in constants
+            if node.name not in self._in_place
+        }
+        found = {"inputs": inputs, "constants": entries, "nodes": nodes}
+        return {name: section for name, section in found.items() if section}
+
+    def input(self, node: Node) -> dict[str, Any]:
+        attrs, key = dict(node.attrs), self._prefix + node.name
+        dtype, shape = attrs.pop("dtype"), attrs.pop("shape")
+        noted = attrs.get("_output_shapes")
+        if (
+            self._function
+            and type(noted) is tuple
+            and len(noted) == 1
+            and getattr(noted[0], "dims", None) is not None
+        ):
+            (shape,) = attrs.pop("_output_shapes")
+        entry: dict[str, Any] = {"dtype": self._values.attr(dtype, key)}
+        if shape.dims is not None:
+            entry["shape"] = list(shape.dims)
+        if node.device:
+            entry["device"] = escaped(node.device)
+        if attrs:
+            entry["attrs"] = self._values.extra_attrs(attrs, key)
+        return entry
+
+    def reference(self, ref: Ref) -> str:
+        """By the output's own name where it is not the first, unless that could be misread."""
+        name, port = ref
+        node = self._nodes.get(name)
+        if node is not None and (port or node.op in _NAMED_FIRST_OUTPUT):
+            ports = tensor_names.named_ports(node, self._graph)
+            label = next((key for key, place in ports.items() if place == port), None)
+            if label is not None and self._readings(f"{name}.{label}") == 1:
+                return f"{name}.{label}"
+        return name if not port and ("." not in name or self._readings(name) == 1) else str(ref)
+
+    def _readings(self, text: str) -> int:
+        return len(tensor_names.parse(text, self._nodes.__contains__))
+
+    def _node(self, node: Node) -> dict[str, Any]:
+        key = self._prefix + node.name
+        if node.op in self._graph.functions:
+            entry: dict[str, Any] = {"call": escaped(node.op)}
+            if node.inputs:
+                entry["args"] = [self.reference(ref) for ref in node.inputs]
+            extra = node.attrs
+        else:
+            op = registry.get(node.op)
+            entry, implied = {"op": node.op}, self._implied(node, op)
+            inputs = registry.named_inputs(node)
+            for field in _fields(node.op):
+                if field.arg is not None:
+                    entry[field.name] = self._input(node, op, field.arg, inputs)
+                elif field.own_name not in implied and field.own_name in node.attrs:
+                    entry[field.name] = self._values.attr(node.attrs[field.own_name], key)
+            extra = {name: value for name, value in node.attrs.items() if name not in op.attrs}
+        if extra:
+            entry["attrs"] = self._values.extra_attrs(extra, key)
+        if node.device:
+            entry["device"] = escaped(node.device)
+        if node.after:
+            entry["after"] = list(dict.fromkeys(node.after))
+        if node.allow:
+            entry["allow"] = list(node.allow)
+        return entry
+
+    def _implied(self, node: Node, op: registry.Op) -> set[str]:
+        """The attributes that the compiler gives these same values when they are left out."""
+        attrs = node.attrs
+        found = {
+            name for name, value in op.defaults.items() if emit.same_attr(attrs.get(name), value)
+        }
+        found -= op.inferred
+        if node.op == "VarHandleOp":
+            found.discard("shared_name")
+            if attrs["shared_name"] == node.name and not self._function:
+                found.add("shared_name")
+        if self._is_generic:
+            return found
+        spans, unlike = op.input_ports(attrs), set()
+        for arg in op.inputs:
+            kinds = tuple(self._dtype(node.inputs[port]) for port in spans[arg.name])
+            if arg.types_attr:
+                (found if kinds == attrs[arg.types_attr] else unlike).add(arg.types_attr)
+            elif arg.type_attr and kinds:
+                (found if set(kinds) == {attrs[arg.type_attr]} else unlike).add(arg.type_attr)
+            found.add(arg.count_attr)
+        if node.op == "Const" and getattr(attrs["value"], "dtype", None) is attrs["dtype"]:
+            found.add("dtype")
+        if node.op == "ReadVariableOp":
+            maker = self._nodes[node.inputs[0].node]
+            if maker.op == "VarHandleOp" and maker.attrs["dtype"] is attrs["dtype"]:
+                found.add("dtype")
+        if "Tout" in op.attrs and node.op in PRODUCERS and attrs["Tout"] == self._results(node):
+            found.add("Tout")
+        return found - unlike
+
+    def _results(self, node: Node) -> tuple[DType | AttrVariable, ...] | None:
+        named = node.attrs[PRODUCERS[node.op]]
+        name = (named[0] if type(named) is tuple else named).name
+        function = self._graph.functions[name] if name in self._shallow else None
+        return function and tuple(result.dtype for result in function.results)
+
+    def _dtype(self, ref: Ref) -> DType:
+        node = self._nodes[ref.node]
+        op = None if node.op in self._graph.functions else registry.get(node.op)
+        if op and len(op.outputs) == 1:
+            # Listing every output of a Split for each of its readers would be quadratic.
+            (arg,) = op.outputs
+            found = (
+                node.attrs[arg.types_attr][ref.port]
+                if arg.types_attr
+                else arg.dtype or node.attrs[arg.type_attr]
+            )
+            return found.base  # type: ignore[no-any-return]
+        return registry.tensor_type(self._graph, ref)
+
+    def _input(
+        self, node: Node, op: registry.Op, arg: registry.Arg, inputs: Mapping[str, tuple[Ref, ...]]
+    ) -> Any:
+        stem = f"{node.name}/{op.spelling(arg.name)}"
+        items = [
+            self._literal(ref, node, op, arg, inputs)
+            if ref.node == (f"{stem}/{index}" if arg.is_list else stem) and self._may_inline(ref)
+            else self.reference(ref)
+            for index, ref in enumerate(inputs[arg.name])
+        ]
+        return items if arg.is_list else items[0]
+
+    def _may_inline(self, ref: Ref) -> bool:
+        is_own = self._reads[ref.node] == 1 and not self._is_generic
+        return is_own and _is_plain_constant(self._nodes[ref.node])
+
+    def _literal(
+        self,
+        ref: Ref,
+        node: Node,
+        op: registry.Op,
+        arg: registry.Arg,
+        inputs: Mapping[str, tuple[Ref, ...]],
+    ) -> Any:
+        """A constant under its one reader's name is what a literal builds to."""
+        self._in_place.add(ref.node)
+        tensor = self._nodes[ref.node].attrs["value"]
+        written = self._values.tensor(tensor, self._prefix + ref.node)
+        dtype = tensor.dtype
+        if not isinstance(written, dict) or "shape" in written or dtype.kind == "complex":
+            return written
+        if arg.type_attr:
+            declared = op.attrs[arg.type_attr]
+            others = (r for a in op.inputs if a.type_attr == arg.type_attr for r in inputs[a.name])
+            is_told = any(not self._may_inline(other) for other in others) or (
+                dtype in _NATURAL and declared.default in (None, dtype)
+            )
+        else:
+            is_told = arg.dtype is not None
+        if not is_told:
+            return written
+        return {"value": written["value"]} if dtype is dtypes.STRING else written["value"]
+
+
+def _is_plain_constant(node: Node) -> bool:
+    if node.op != "Const" or node.device or node.after or node.allow or len(node.attrs) != 2:
+        return False
+    value = node.attrs.get("value")
+    return type(value) is Tensor and value.dtype is node.attrs.get("dtype")

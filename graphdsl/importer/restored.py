@@ -1,0 +1,63 @@
+"""What a SavedModel's checkpoint holds for its variables and tables, by running its own restore."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from graphdsl import protos
+from graphdsl.assembler import Assembler
+from graphdsl.engine.session import Options
+from graphdsl.formats.meta_graph import VARIABLE_OPS
+from graphdsl.ir import Array, Node, Ref
+from graphdsl.model import Model, Startup
+from graphdsl.rewrites.prune import prune
+from graphdsl.running import Runner
+
+TABLE_OPS = ("MutableHashTable", "MutableDenseHashTable")
+
+
+def table_op(verb: str, table: Node) -> str:
+    """The op that exports or imports this table: older tables have ops of their own."""
+    return f"LookupTable{verb}" + ("V2" if table.op.endswith("V2") else "")
+
+
+def read_state(model: Model, restore: Startup, holders: Iterable[Node]) -> dict[str, list[Array]]:
+    """A variable's value, or a table's keys and values. What is not restored is left out."""
+    graph = model.graph.copy()
+    nodes = Assembler(graph, "graphdsl.state", model.origin)
+    reads: dict[str, list[Ref]] = {}
+    tests: dict[str, Ref] = {}
+    for holder in holders:
+        ref, attrs = Ref(holder.name), holder.attrs
+        if holder.op == "VarHandleOp":
+            tests[holder.name] = nodes.add("VarIsInitializedOp", ref)
+            reads[holder.name] = [nodes.add("ReadVariableOp", ref, dtype=attrs["dtype"])]
+        elif holder.op in VARIABLE_OPS:
+            tests[holder.name] = nodes.add("IsVariableInitialized", ref)
+            reads[holder.name] = [nodes.add("Identity", ref)]
+        else:
+            kinds = {"Tkeys": attrs["key_dtype"], "Tvalues": attrs["value_dtype"]}
+            reads[holder.name] = nodes.outputs(nodes.add(table_op("Export", holder), ref, **kinds))
+    roots = [ref.node for refs in (*reads.values(), tests.values(), restore.feeds) for ref in refs]
+    reader = replace(model, graph=prune(graph, [restore.target, *roots]), startup=[restore])
+    with Runner(reader, Options()) as runner:
+        restored = dict(zip(tests, runner.call({}, list(tests.values())), strict=True))
+        reads = {name: refs for name, refs in reads.items() if restored.get(name, True)}
+        wanted = [ref for refs in reads.values() for ref in refs]
+        values = iter(runner.call({}, wanted) if wanted else ())
+    return {name: [next(values) for _ in refs] for name, refs in reads.items()}
+
+
+def untrainable(meta: Any) -> set[str]:
+    """The names, of nodes or shared, of the variables that training should leave alone."""
+    saved = [node.variable for node in meta.object_graph_def.nodes if node.HasField("variable")]
+
+    def collected(key: str) -> set[str]:
+        items = meta.collection_def[key].bytes_list.value if key in meta.collection_def else ()
+        names = (protos.message("VariableDef").FromString(item).variable_name for item in items)
+        return {name.removesuffix(":0") for name in names}
+
+    fixed = collected("variables") - collected("trainable_variables")
+    return fixed | {variable.name for variable in saved if not variable.trainable}

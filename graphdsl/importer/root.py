@@ -1,0 +1,224 @@
+"""Importing a whole model. The spec is compiled and compared before it is handed over."""
+
+from __future__ import annotations
+
+import gc
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from graphdsl import emit, registry
+from graphdsl.compiler import compile_spec
+from graphdsl.diagnostics import Report, SpecError, quoted, spec_error
+from graphdsl.engine.inference import Inference
+from graphdsl.engine.refusals import add_refusals
+from graphdsl.files import StrPath
+from graphdsl.formats.meta_graph import VARIABLE_OPS, main_signature
+from graphdsl.formats.reading import read_with_meta_graph
+from graphdsl.importer import functions, saved_model, waivers
+from graphdsl.importer.body import Body
+from graphdsl.importer.values import Large, Values
+from graphdsl.ir import Graph, Node, Ref, Tensor
+from graphdsl.model import Model
+from graphdsl.schema.scalars import escaped
+from graphdsl.schema.spec import Spec, read_spec
+from graphdsl.version import SPEC_FORMAT
+
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9][\w./-]*", re.ASCII)
+
+
+class Imported(NamedTuple):
+    spec: Spec
+    large: list[Large]
+
+
+def import_model(path: StrPath, report: Report) -> Imported:
+    """What is waived or dropped goes to the report as warnings."""
+    collecting = gc.isenabled()
+    gc.disable()  # it would walk each node many times
+    try:
+        return _imported(path, report)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _imported(path: StrPath, report: Report) -> Imported:
+    model, meta = read_with_meta_graph(path)
+    inference = _verified(model)
+    variables: dict[str, saved_model.Stored] = {}
+    is_exact = meta is None or not saved_model.has_more_than_a_graph(model, meta, report)
+    if not is_exact:
+        model, variables = saved_model.unpack(model, meta, report)
+        inference = Inference(model.graph)
+    waivers.add_waivers(model, inference, report)
+    del inference
+    values = Values()
+    spec, mistakes = read_spec(_sections(model, variables, values, is_exact))
+    if spec is None or mistakes:
+        place = "/".join(map(str, mistakes[0].at))
+        raise _cannot_import(model, f"{place}: {mistakes[0].message}")
+    _compare(model, spec, is_exact)
+    return Imported(spec, values.large)
+
+
+def _verified(model: Model) -> Inference:
+    graph, report = model.graph, Report()
+    inference = Inference(graph)
+    add_refusals(inference.verify(), inference, report, origin=model.origin)
+    for function in graph.functions.values():
+        for node in function.nodes.values():
+            op = None if node.op in graph.functions else registry.find(node.op)
+            subject = f"{quoted(node.name)} in the function {quoted(function.name)}"
+            if op is None and node.op not in graph.functions:
+                message = f"{subject} has the unknown op {quoted(node.op)}"
+                report.error(
+                    "unknown-op", model.origin, message, "load its library with --op-library"
+                )
+            elif op and (missing := sorted(op.attrs.keys() - node.attrs.keys())):
+                report.error(
+                    "invalid-graph", model.origin, f"{subject} lacks the attribute {missing[0]}"
+                )
+    report.raise_errors()
+    return inference
+
+
+def _sections(
+    model: Model, variables: Mapping[str, saved_model.Stored], values: Values, is_exact: bool
+) -> dict[str, Any]:
+    graph = model.graph
+    shallow = functions.shallow_functions(graph)
+    signatures = model.signatures.values()
+    kept = [ref.node for item in signatures for ref in item.outputs.values()]
+    kept += [given.ref.node for item in signatures for given in item.inputs.values()]
+    body = Body(graph, None, values, [*kept, *model.assets, *model.initializers], shallow)
+    versions = graph.versions._replace(bad_consumers=list(graph.versions.bad_consumers))  # type: ignore[arg-type]
+    data = {
+        "graphdsl": SPEC_FORMAT,
+        "versions": {k: v for k, v in versions._asdict().items() if v or k == "producer"},
+        **body.sections(variables, model.assets),
+        "variables": {n: _variable(graph.nodes[n], item, values) for n, item in variables.items()},
+        "subgraphs": {
+            name: functions.subgraph(graph, function, values, shallow)
+            for name, function in graph.functions.items()
+        },
+    }
+    if model.initializers:
+        data["init"] = model.initializers
+    if is_exact:
+        return data | {"outputs": _outputs(body, model.outputs)}
+    return data | _interface(model, body)
+
+
+def _variable(node: Node, stored: saved_model.Stored, values: Values) -> dict[str, Any]:
+    value = stored.value
+    entry = {
+        "dtype": value.dtype.name,
+        "shape": list(value.shape),
+        "init": values.tensor(value, node.name),
+    }
+    if isinstance(entry["init"], dict):
+        entry["init"] = {"value": entry["init"]["value"]}
+    if not stored.trainable:
+        entry["trainable"] = False
+    return entry | ({"device": escaped(node.device)} if node.device else {})
+
+
+def _outputs(body: Body, outputs: Mapping[str, Ref]) -> Any:
+    written = {name: body.reference(ref) for name, ref in outputs.items()}
+    return list(written) if list(written) == list(written.values()) else written
+
+
+def _interface(model: Model, body: Body) -> dict[str, Any]:
+    """`outputs` and `signatures`, each left to its plain form where that says the same."""
+    nodes, signatures = model.graph.nodes, model.signatures
+    main = signatures[main_signature(signatures)]
+    found: dict[str, Any] = {}
+    if all(
+        _PLAIN_NAME.fullmatch(key)
+        and nodes[ref.node].op not in VARIABLE_OPS
+        and (
+            ref == Ref(key)
+            or (key not in nodes and "/" not in key and key not in saved_model.ADDED_NAMES)
+        )
+        for key, ref in main.outputs.items()
+    ):
+        found["outputs"] = _outputs(body, main.outputs)
+        placeholders = {n: Ref(n) for n, node in nodes.items() if node.op.startswith("Placeholder")}
+        given = {key: item.ref for key, item in main.inputs.items()}
+        if list(signatures) == ["serving_default"] and given == placeholders:
+            needed = replace(model, inputs=main.inputs).signature(main.outputs).inputs
+            if len(needed) == len(given):
+                return found
+    found["signatures"] = {
+        name: {
+            "inputs": {key: body.reference(item.ref) for key, item in signature.inputs.items()},
+            "outputs": {key: body.reference(ref) for key, ref in signature.outputs.items()},
+        }
+        for name, signature in signatures.items()
+    }
+    return found
+
+
+def _compare(model: Model, spec: Spec, is_exact: bool) -> None:
+    report = Report()
+    rebuilt = compile_spec(spec, {}, report).model.graph
+    if report.failed:
+        raise _cannot_import(
+            model, next(d.message for d in report.diagnostics if d.severity == "error")
+        )
+    bodies = [(model.graph, rebuilt)] if is_exact else []
+    for name, function in model.graph.functions.items():
+        other = rebuilt.functions[name]
+        if (function.results, function.stateful) != (other.results, other.stateful):
+            raise _cannot_import(model, f"the results of the function {quoted(name)} would change")
+        bodies.append((model.graph.body(function), rebuilt.body(other)))
+    for before, after in bodies:
+        if name := _first_difference(before, after):
+            raise _cannot_import(model, f"the node {quoted(name)} would change")
+
+
+def _first_difference(one: Graph, other: Graph) -> str:
+    for name, node in one.nodes.items():
+        twin = other.nodes.get(name)
+        if twin is None or not _same(node, twin):
+            return name
+    return min(other.nodes.keys() - one.nodes.keys(), default="")
+
+
+def _same(one: Node, other: Node) -> bool:
+    if (one.op, one.inputs, one.device, set(one.after)) != (
+        other.op,
+        other.inputs,
+        other.device,
+        set(other.after),
+    ):
+        return False
+    return all(
+        name in other.attrs and _same_value(value, other.attrs[name])
+        for name, value in one.attrs.items()
+    )
+
+
+def _same_value(one: Any, other: Any) -> bool:
+    if type(one) is tuple and type(other) is tuple:
+        return len(one) == len(other) and all(map(_same_value, one, other))
+    if type(one) is not Tensor or type(other) is not Tensor:
+        return emit.same_attr(one, other)
+    if (one.dtype, one.shape) != (other.dtype, other.shape):
+        return False
+    # The last value fills the rest, so nothing beyond the longer list can differ.
+    shape = (min(one.size, max(one.values.size, other.values.size, 1)),)
+    left, right = (replace(tensor, shape=shape).array() for tensor in (one, other))
+    return bool(
+        left.tolist() == right.tolist()
+        if left.dtype == object
+        else left.tobytes() == right.tobytes()
+    )
+
+
+def _cannot_import(model: Model, reason: str) -> SpecError:
+    message = f"a spec cannot say all that this graph does: {reason}"
+    hint = "`run`, `export` and a subgraph {file: ...} still take the file as it is"
+    return spec_error("cannot-import", message, hint, model.origin)

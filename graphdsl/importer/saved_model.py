@@ -1,0 +1,222 @@
+"""A SavedModel as a graph that needs no checkpoint: what its signatures use, with its values."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphdsl import registry
+from graphdsl.assembler import Assembler
+from graphdsl.diagnostics import Report, quoted
+from graphdsl.engine.inference import Inference
+from graphdsl.formats.meta_graph import VARIABLE_OPS, has_values
+from graphdsl.importer import restored
+from graphdsl.ir import Array, Graph, Node, Ref, Tensor, upstream
+from graphdsl.model import Model, Signature
+from graphdsl.renaming import free_name, with_node_names
+from graphdsl.rewrites.prune import prune
+
+ADDED_NAMES = ("init", "save", "restore")
+_VARIABLE_PARTS = ("value", "assign", "initial")
+
+
+class Stored(NamedTuple):
+    """An entry of `variables`."""
+
+    value: Tensor
+    trainable: bool
+
+
+def has_more_than_a_graph(model: Model, meta: Any, report: Report) -> bool:
+    """Otherwise the graph is imported whole and unchanged, as a GraphDef is."""
+    restore = next((step for step in model.startup if step.feeds), None)
+    checkpoint = restore and Path(os.fsdecode(*restore.feeds.values()))
+    has_variables = any(node.op in VARIABLE_OPS for node in model.graph.nodes.values())
+    if has_variables and meta.HasField("saver_def") and not (checkpoint and has_values(checkpoint)):
+        message = "the variables' values are not beside this file, so only its graph is imported"
+        report.warning("dropped", model.origin, message, "import the whole folder or checkpoint")
+        model.startup = [step for step in model.startup if step is not restore]
+        return bool(meta.signature_def and model.signatures)
+    return bool(model.signatures and (meta.signature_def or model.startup or model.assets))
+
+
+def unpack(model: Model, meta: Any, report: Report) -> tuple[Model, dict[str, Stored]]:
+    """The variables that are returned are still nodes of the graph, as VarHandleOp or VariableV2."""
+    whole = model.graph
+    initializers = [
+        n for n in model.initializers if whole.nodes[n].op != "NoOp" or whole.nodes[n].after
+    ]
+    served = _served(model)
+    graph = prune(whole, [*served, *initializers]).copy()
+    _report_dropped(whole, graph, meta, model, report)
+    state = _restored(model, graph, report)
+    fixed = restored.untrainable(meta)
+    variables = {
+        name: Stored(
+            Tensor.of(state[name][0], graph.nodes[name].attrs["dtype"]),
+            fixed.isdisjoint((name, graph.nodes[name].attrs["shared_name"])),
+        )
+        for name in _declarable(graph, state)
+    }
+    for name, node in graph.nodes.items():
+        if node.attrs.get("_class") == ():  # it named only nodes that are gone
+            graph.nodes[name] = _without(node, "_class")
+    _drop_inferable_shapes(graph)
+    model = replace(model, graph=graph, initializers=initializers, startup=[])
+    model.assets = {name: path for name, path in model.assets.items() if name in graph.nodes}
+    fillers = {
+        n: _add_filler(graph, n, values) for n, values in state.items() if n not in variables
+    }
+    _fill_before_init(model, fillers | {name: f"{name}/assign" for name in variables}, served)
+    model.initializers += fillers.values()
+    return _without_clashes(model, variables)
+
+
+def _served(model: Model) -> list[str]:
+    signatures = model.signatures.values()
+    outputs = [ref.node for item in signatures for ref in item.outputs.values()]
+    return outputs + [given.ref.node for item in signatures for given in item.inputs.values()]
+
+
+def _report_dropped(whole: Graph, graph: Graph, meta: Any, model: Model, report: Report) -> None:
+    nodes, functions = (
+        len(whole.nodes) - len(graph.nodes),
+        len(whole.functions) - len(graph.functions),
+    )
+    parts = [f"{nodes} of {len(whole.nodes)} nodes"] * bool(nodes)
+    parts += [f"{functions} of {len(whole.functions)} functions"] * bool(functions)
+    dropped = [f"{' and '.join(parts)}, which no signature needs"] * bool(parts)
+    if meta.HasField("object_graph_def"):
+        dropped.append("the object graph (Keras layers and other Python objects)")
+    if dropped:
+        hint = "the signatures give the same answers without them"
+        report.warning("dropped", model.origin, f"left out: {'; '.join(dropped)}", hint)
+
+
+def _restored(model: Model, graph: Graph, report: Report) -> dict[str, list[Array]]:
+    restore = next((step for step in model.startup if step.feeds), None)
+    if restore is None:
+        return {}
+    holders = []
+    for name in sorted(upstream(model.graph.nodes, [restore.target]) & graph.nodes.keys()):
+        node = graph.nodes[name]
+        holds = node.attrs.get("dtype") if node.op in VARIABLE_OPS else None
+        if node.op.startswith(restored.TABLE_OPS) or (holds and holds.kind != "handle"):
+            holders.append(node)
+        elif not node.inputs and any(
+            d.kind == "handle" for d in registry.output_types(node, graph)
+        ):
+            message = f"left out: what the checkpoint holds for {quoted(name)} ({node.op})"
+            report.warning(
+                "dropped", model.origin, message, "only variables and tables are carried over"
+            )
+    return restored.read_state(model, restore, holders) if holders else {}
+
+
+def _declarable(graph: Graph, state: dict[str, list[Array]]) -> list[str]:
+    """The variables that an entry of `variables` can stand for, with no change of meaning."""
+    holders = [n for body in graph.bodies() for n in body.nodes.values() if n.op in VARIABLE_OPS]
+    keys = Counter(key for node in holders for key in {node.name, node.attrs["shared_name"]} - {""})
+    written = set()
+    for node in graph.nodes.values():
+        if node.op not in graph.functions:
+            args = (arg.name for arg in registry.get(node.op).inputs if arg.by_reference)
+            written |= {ref.node for name in args for ref in registry.named_inputs(node)[name]}
+
+    def is_declarable(node: Node) -> bool:
+        if node.op not in VARIABLE_OPS or node.name in written or node.after:
+            return False
+        is_alone = keys[node.name] == 1 and keys[node.attrs["shared_name"]] <= 1
+        # A variable with an open shape may be assigned another.
+        is_fixed = node.op != "VarHandleOp" or node.attrs["shape"].dims == state[node.name][0].shape
+        return is_alone and is_fixed
+
+    return [name for name, node in graph.nodes.items() if name in state and is_declarable(node)]
+
+
+def _add_filler(graph: Graph, name: str, values: list[Array]) -> str:
+    """Adds a node that gives a table, or a variable that stays a plain node, its stored values."""
+    holder = graph.nodes[name]
+    filler = free_name(f"{name}/restore", graph.nodes)
+    nodes = Assembler(graph, filler, holder.origin)
+    if holder.op in VARIABLE_OPS:
+        value = Tensor.of(values[0], holder.attrs["dtype"])
+        if holder.op == "VarHandleOp":
+            return nodes.add("AssignVariableOp", Ref(name), value, name=filler).node
+        return nodes.add("Assign", Ref(name), value, name=filler, validate_shape=False).node
+    kinds = (holder.attrs["key_dtype"], holder.attrs["value_dtype"])
+    items = map(Tensor.of, values, kinds)
+    return nodes.add(restored.table_op("Import", holder), Ref(name), *items, name=filler).node
+
+
+def _fill_before_init(model: Model, fillers: dict[str, str], served: list[str]) -> None:
+    """TensorFlow restores and then runs the init op; a spec's `init` runs both at once."""
+    nodes = model.graph.nodes
+    for name in upstream(nodes, model.initializers) - upstream(nodes, served):
+        first = [fillers[ref.node] for ref in nodes[name].inputs if ref.node in fillers]
+        if first:
+            nodes[name] = replace(nodes[name], after=(*nodes[name].after, *first))
+
+
+def _without_clashes(model: Model, variables: dict[str, Stored]) -> tuple[Model, dict[str, Stored]]:
+    """Renames the nodes whose names the compiler needs for its own."""
+    nodes = model.graph.nodes
+    added = {f"{name}/{part}" for name in variables for part in _VARIABLE_PARTS}
+    owners = ADDED_NAMES if variables else ADDED_NAMES[:1] if model.initializers else ()
+    names = {name: name for name in nodes}
+    for name in nodes:
+        head, slash, rest = name.partition("/")
+        if head in owners and (head != "init" or not slash):
+            names[name] = free_name(f"{head}_{slash}{rest}", nodes)
+        elif name in added:
+            names[name] = free_name(f"{name}_", nodes)
+    if all(old == new for old, new in names.items()):
+        return model, variables
+    mentioned = {f"{name}/assign": f"{names[name]}/assign" for name in variables} | names
+
+    def ref(old: Ref) -> Ref:
+        return Ref(names[old.node], old.port)
+
+    signatures = {
+        name: Signature(
+            {key: item._replace(ref=ref(item.ref)) for key, item in signature.inputs.items()},
+            {key: ref(old) for key, old in signature.outputs.items()},
+        )
+        for name, signature in model.signatures.items()
+    }
+    renamed = replace(
+        model,
+        graph=replace(
+            model.graph, nodes={names[n]: with_node_names(nodes[n], mentioned) for n in nodes}
+        ),
+        signatures=signatures,
+        initializers=[names[name] for name in model.initializers],
+        assets={names[name]: path for name, path in model.assets.items()},
+    )
+    return renamed, {names[name]: stored for name, stored in variables.items()}
+
+
+def _drop_inferable_shapes(graph: Graph) -> None:
+    """TensorFlow notes every output's shape in a SavedModel. Most notes only hinder an edit."""
+    for body in graph.bodies():
+        # A twin without its note, on the same inputs, shows what follows from those alone.
+        probe, twins = replace(body, nodes=dict(body.nodes)), {}
+        for name, node in body.nodes.items():
+            if "_output_shapes" in node.attrs and (body is graph or node.op != "Placeholder"):
+                twins[name] = twin = free_name(f"{name}/twin", probe.nodes)
+                probe.nodes[twin] = replace(_without(node, "_output_shapes"), name=twin)
+        inference = Inference(probe)
+        for name, twin in twins.items():
+            noted = enumerate(body.nodes[name].attrs["_output_shapes"] or ())
+            if all(
+                inference.shape(Ref(name, port)) == inference.shape(Ref(twin, port))
+                for port, _ in noted
+            ):
+                body.nodes[name] = replace(probe.nodes[twin], name=name)
+
+
+def _without(node: Node, key: str) -> Node:
+    return replace(node, attrs={name: value for name, value in node.attrs.items() if name != key})

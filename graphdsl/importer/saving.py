@@ -1,0 +1,67 @@
+"""Writing an imported spec, with its large tensors and its assets beside it."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+from graphdsl import array_files, files
+from graphdsl.diagnostics import file_origin, spec_error
+from graphdsl.importer.root import Imported
+from graphdsl.renaming import free_name
+from graphdsl.schema.scalars import escaped
+from graphdsl.schema.tensors import Tensor
+from graphdsl.syntax import writer
+
+
+def tensor_file(path: Path) -> Path:
+    return path.with_name(f"{path.stem}.tensors.npz")
+
+
+def save(imported: Imported, path: Path) -> list[Path]:
+    """Changes the spec to name the files, and returns all that was written. The spec comes last."""
+    written = [path, *_save_tensors(imported, tensor_file(path))]
+    written += _save_assets(imported, path.with_name(f"{path.stem}.assets"))
+    text = writer.dump(imported.spec)
+    with files.replacing(path) as stream:
+        stream.write(text.encode())
+    return written
+
+
+def _save_tensors(imported: Imported, path: Path) -> list[Path]:
+    arrays = {}
+    for stem, tensor, array in imported.large:
+        key = free_name(stem, arrays)
+        arrays[key] = array
+        _change(tensor, value=None, file=escaped(path.name), key=escaped(key))
+    if arrays:
+        array_files.write_npz(path, arrays)
+    return [path] if arrays else []
+
+
+def _save_assets(imported: Imported, folder: Path) -> list[Path]:
+    spec = imported.spec
+    tensors = [*spec.constants.values(), *(getattr(n, "value", None) for n in spec.nodes.values())]
+    names: dict[str, str] = {}
+    for tensor in tensors:
+        if isinstance(tensor, Tensor) and (source := tensor.asset) is not None:
+            if source not in names:
+                names[source] = free_name(Path(source).name, names.values())
+                _copy(Path(source), folder / names[source])
+            _change(tensor, asset=escaped(f"{folder.name}/{names[source]}"))
+    return [folder] if names else []
+
+
+def _copy(source: Path, target: Path) -> None:
+    try:
+        with source.open("rb") as original, files.replacing(target) as stream:
+            shutil.copyfileobj(original, stream)
+    except OSError as error:
+        message = f"cannot read the asset: {files.reason(error)}"
+        raise spec_error("cannot-read", message, None, file_origin(source)) from None
+
+
+def _change(tensor: Tensor, **fields: str | None) -> None:
+    """All at once: one at a time, the tensor would have two sources or none."""
+    tensor.__dict__.update(fields)
+    tensor.model_fields_set.update(fields)

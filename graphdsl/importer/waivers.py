@@ -1,0 +1,72 @@
+"""Our own checks must not stop a graph that TensorFlow loads, so nodes that fail one waive it."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from graphdsl import registry, rules
+from graphdsl.compiler import library
+from graphdsl.compiler.library_calls import PRODUCERS
+from graphdsl.diagnostics import Report, quoted
+from graphdsl.engine.inference import Inference
+from graphdsl.ir import Graph, Node
+from graphdsl.model import Model
+
+
+def add_waivers(model: Model, inference: Inference, report: Report) -> None:
+    """Changes the nodes in place, and warns once for each code."""
+    graph = model.graph
+    found = [
+        (item.node, item.code, item.message)
+        for item in rules.findings(model, inference)
+        if item.severity == "error"
+    ]
+    for function in graph.functions.values():
+        refusals = (
+            () if function.generics else library.body_refusals(Inference(graph.body(function)))
+        )
+        found += [
+            (
+                function.nodes[refusal.node.name],
+                code,
+                f"TensorFlow would refuse to run it in {quoted(function.name)}",
+            )
+            for refusal, code in refusals
+            if refusal.node is not None and refusal.node.name in function.nodes
+        ]
+    for body in graph.bodies() if graph.functions else [graph]:
+        found += [
+            (node, *fault) for node in body.nodes.values() if (fault := _bad_call(node, graph))
+        ]
+    counts: Counter[str] = Counter()
+    first = {}
+    for node, code, message in found:
+        if code not in node.allow:
+            node.allow += (code,)
+            counts[code] += 1
+            first.setdefault(code, (node.name, message))
+    for code, (name, message) in first.items():
+        others = f" and {counts[code] - 1} more" if counts[code] > 1 else ""
+        text = f"{quoted(name)}{others} got `allow: [{code}]`: {message}"
+        report.warning("waived", model.origin, text, "mend the node, then remove its waiver")
+
+
+def _bad_call(node: Node, graph: Graph) -> tuple[str, str] | None:
+    if node.op in graph.functions:
+        callees, count = [node.op], len(node.inputs)
+    else:
+        op = registry.get(node.op)
+        declared = {key: node.attrs[key] for key, attr in op.attrs.items() if "func" in attr.kind}
+        if not declared:
+            return None
+        callees = [
+            item.name for v in declared.values() for item in (v if type(v) is tuple else (v,))
+        ]
+        if not callees or any(name not in graph.functions for name in callees):
+            return "unknown-subgraph", "it names no function of the graph's library"
+        if node.op not in PRODUCERS:
+            return None
+        count = sum(arg.length(node.attrs) for arg in op.inputs if arg.types_attr)
+    if any(len(graph.functions[name].args) != count for name in callees):
+        return "wrong-count", "it passes its function the wrong number of arguments"
+    return None
