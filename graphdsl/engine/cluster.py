@@ -13,11 +13,12 @@ import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from graphdsl import emit, registry
-from graphdsl.diagnostics import NOWHERE, Origin, RunError, quoted, run_error
+from graphdsl.diagnostics import NOWHERE, Origin, Report, RunError, quoted, run_error
 from graphdsl.dtypes import DType
 from graphdsl.engine import capi
 from graphdsl.engine.capi import TensorFlowError, tf
@@ -51,6 +52,27 @@ def connect(graph: Graph, options: Options) -> Session:
 def has_gpu(graph: Graph, target: str) -> bool:
     """Whether the target, or a task that the graph names, has one."""
     return any("/device:GPU:" in name for name in _Workers(graph, target).devices)
+
+
+def without_tasks(graph: Graph) -> Graph:
+    """The graph for one process: a pin keeps its device, and loses its job and task."""
+    if not _pinned_tasks(graph):
+        return graph
+    graph = graph.copy()
+    for body in graph.bodies():
+        for name, node in body.nodes.items():
+            if node.device:
+                body.nodes[name] = replace(node, device=_TASK_PART.sub("", node.device))
+    return graph
+
+
+def warn_of_tasks(graph: Graph, report: Report) -> None:
+    """For a graph that is about to run without a target."""
+    for task, node in _pinned_tasks(graph).items():
+        if "/job:" in task and "/job:localhost" not in task and "no-target" not in node.allow:
+            message = f"{quoted(node.name)} is pinned to {task}, but will run in this process"
+            hint = "to run it on the cluster, name a worker with --target"
+            report.warning("no-target", node.origin.at("device"), message, hint)
 
 
 class _Background(Future[T]):
