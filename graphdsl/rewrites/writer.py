@@ -190,8 +190,8 @@ class Writer:
             self.site.graph.nodes[self.node.name].attrs["_output_shapes"] = shapes
 
     def settle(self, added: Sequence[Node]) -> None:
-        """A constant has no input to draw it into the node's frame, so it waits for the gate."""
-        if self._gate and self.site.has_frames:
-            for node in added:
-                if not node.inputs:
-                    node.after = (self._gate.node,)
+        for node in added:
+            node.allow = self.node.allow
+            # A constant has no input to draw it into the node's frame, so it waits for the gate.
+            if not node.inputs and self._gate and self.site.has_frames:
+                node.after = (self._gate.node,)
