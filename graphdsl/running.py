@@ -37,7 +37,8 @@ class Runner:
             if options.target:
                 self._session = cluster.connect(graph, options)
             else:
-                self._session = session.Session.open(emit.to_bytes(graph), options)
+                local = cluster.without_tasks(graph)
+                self._session = session.Session.open(emit.to_bytes(local), options)
         try:
             self._start(weights or {})
         except BaseException:

@@ -58,6 +58,7 @@ def command(
     from graphdsl import array_files, pipeline
     from graphdsl.cli import values
     from graphdsl.diagnostics import Report
+    from graphdsl.engine import cluster
 
     report = Report()
     opened = pipeline.read(model, options.params(sets), report).model
@@ -66,6 +67,8 @@ def command(
     given = values.read_feeds(opened, written, feeds)
     chosen = pipeline.choose_device(device.value, opened, target)
     opened = pipeline.for_fetches(opened, fetch or None, given, chosen, report)
+    if not target:
+        cluster.warn_of_tasks(opened.graph, report)
     output.show(report.diagnostics)
     if random:
         given |= values.random_feeds(opened, fetch or None, given)
