@@ -39,9 +39,9 @@ def describe(op: Op) -> str:
         op.removed_in
     )
     tables = {
-        "inputs": [(_names(field), _arg_type(field.arg)) for field in own if field.arg],
-        "attributes": [(_names(field), _attr_type(op, field)) for field in own if field.attr],
-        "outputs": [(arg.name, _arg_type(arg)) for arg in op.outputs],
+        "inputs": [(_names(field), arg_type(field.arg)) for field in own if field.arg],
+        "attributes": [(_names(field), attr_type(op, field)) for field in own if field.attr],
+        "outputs": [(arg.name, arg_type(arg)) for arg in op.outputs],
         "kernels": [(device, _kernels(op, device)) for device in ("CPU", "GPU")],
     }
     width = max(len(name) for rows in tables.values() for name, _ in rows)
@@ -64,14 +64,14 @@ def _names(field: Field) -> str:
     return field.name if field.name == field.own_name else f"{field.name} (or {field.own_name})"
 
 
-def _arg_type(arg: Arg) -> str:
+def arg_type(arg: Arg) -> str:
     if arg.types_attr:
         return f"a list, of the dtypes {arg.types_attr}"
     dtype = f"{arg.dtype or arg.type_attr}{' by reference' * arg.by_reference}"
     return f"a list of {arg.count_attr}, each {dtype}" if arg.count_attr else dtype
 
 
-def _attr_type(op: Op, field: Field) -> str:
+def attr_type(op: Op, field: Field) -> str:
     attr = field.attr
     assert attr is not None
     parts = [attr.kind]
