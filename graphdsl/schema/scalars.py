@@ -23,7 +23,7 @@ _BOOLS = dict.fromkeys(("true", "True", "TRUE"), True) | dict.fromkeys(
 NOT_TEXT = re.compile(f"({_INTEGER})|({_FLOAT})|({_NON_FINITE})|{'|'.join(_BOOLS)}")
 NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 
-_BOOL_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+BOOL_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb"
 _LONGEST_INTEGER = 400
 FLOW_HINT = "inside {...} or [...], a value with a comma, a bracket or ? needs quotes"
@@ -145,8 +145,8 @@ def _dollar_hint(value: Any) -> str | None:
 
 
 def read_bool(value: Any) -> Any:
-    if isinstance(value, str) and value.lower() in _BOOL_WORDS:
-        return _BOOL_WORDS[value.lower()]
+    if isinstance(value, str) and value.lower() in BOOL_WORDS:
+        return BOOL_WORDS[value.lower()]
     if isinstance(flag := _number(value), bool):
         return flag
     if is_expression(value):
