@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,9 @@ from typing import BinaryIO
 from graphdsl.diagnostics import SpecError, file_origin, spec_error
 
 StrPath = str | os.PathLike[str]
+
+# A file or folder with such a name is unfinished, and is removed if its command crashes.
+DRAFT_NAME = re.compile(r"\.draft-[0-9a-f]{8}")
 
 
 def read_bytes(path: StrPath, limit: int) -> bytes:
@@ -41,7 +45,7 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
             return
         target = target.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
+        draft = target.with_name(f".draft-{os.urandom(4).hex()}")
         try:
             with draft.open("xb") as stream:
                 yield stream

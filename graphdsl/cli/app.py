@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import errno
 import importlib
 import importlib.util
+import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
+from graphdsl import files
 from graphdsl.cli import output
-from graphdsl.diagnostics import SpecError, spec_error
+from graphdsl.diagnostics import NOWHERE, SpecError, file_origin, spec_error
 from graphdsl.version import __version__
 
 COMMANDS = (
@@ -30,6 +35,9 @@ COMMANDS = (
     "ops",
     "schema",
 )
+_WITHOUT_TENSORFLOW = ("init", "ops", "schema")
+_STOPPING_IN_GOOD_ORDER = ("train", "serve")
+_OUTPUT_ERRORS = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
 
 def _show_version(wanted: bool) -> None:
@@ -74,33 +82,75 @@ def make_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
 def run(arguments: Sequence[str]) -> int:
     """Runs one command, and returns its exit status."""
     try:
-        make_app([arguments[0]] if arguments and arguments[0] in COMMANDS else COMMANDS)(
-            arguments, "graphdsl"
-        )
+        try:
+            names = [arguments[0]] if arguments and arguments[0] in COMMANDS else COMMANDS
+            make_app(names)(arguments, "graphdsl")
+        finally:
+            sys.stdout.flush()
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
-    except SpecError as error:
-        output.show(error.diagnostics)
-    except MemoryError:
-        output.show(spec_error("out-of-memory", "there is not enough memory").diagnostics)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        pass  # the reader, such as `head`, has all that it wants
     except Exception as error:
-        if "--verbose" in arguments:
-            raise
-        message = f"graphdsl itself failed: {type(error).__name__}: {error}"
-        output.show(
-            spec_error(
-                "internal", message, "please report this, with what --verbose prints"
-            ).diagnostics
-        )
+        with suppress(OSError):
+            output.show(_as_spec_error(error, "--verbose" in arguments).diagnostics)
     return 1
 
 
-def main() -> NoReturn:
-    status = run(sys.argv[1:])
-    try:
+def _as_spec_error(error: Exception, verbose: bool) -> SpecError:
+    if isinstance(error, SpecError):
+        return error
+    if isinstance(error, MemoryError):
+        return spec_error("out-of-memory", "there is not enough memory")
+    if isinstance(error, OSError) and error.errno in _OUTPUT_ERRORS:
+        return files.cannot_write(error.filename or "standard output", error)
+    if verbose:
+        import traceback
+
+        traceback.print_exception(error)
+    message = f"graphdsl itself failed: {type(error).__name__}: {error}"
+    return spec_error("internal", message, "please report this, with what --verbose prints")
+
+
+def _run_supervised(arguments: Sequence[str]) -> int:
+    from graphdsl.cli.supervisor import supervise
+
+    name = arguments[0]
+    ending = supervise(
+        lambda: run(arguments), name in _STOPPING_IN_GOOD_ORDER, "--verbose" in arguments
+    )
+    if isinstance(ending, int):
+        return ending
+    from graphdsl.cli import check, rehearsal
+
+    command = typer.main.get_group(make_app([name])).commands[name]
+    given = command.make_context(name, list(arguments[1:])).params
+    models = given.get("specs") or [given.get("spec") or given.get("model") or ""]
+    origin = file_origin(Path(models[0])) if len(models) == 1 and models[0] else NOWHERE
+    # A server's crash follows from a request, which cannot be made again.
+    found = rehearsal.explain(ending, None if name == "serve" else lambda: run(arguments), origin)
+    with suppress(OSError):
+        check.report(found, check.Format(given["form"] if name == "check" else "text"))
         sys.stdout.flush()
-        sys.stderr.flush()
-    except OSError:
-        status = status or 1
+    return 1
+
+
+def _prepare_streams() -> None:
+    """A closed stream swallows text, and one that cannot encode a character spells it out."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        stream = getattr(sys, name)
+        if stream is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), "w" if number else "r"))
+        elif number and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def main() -> NoReturn:
+    _prepare_streams()
+    arguments = sys.argv[1:]
+    can_crash = arguments and arguments[0] in COMMANDS and arguments[0] not in _WITHOUT_TENSORFLOW
+    status = _run_supervised(arguments) if can_crash and hasattr(os, "fork") else run(arguments)
     # Taking down TensorFlow and a large graph in good order would only keep the user waiting.
     os._exit(status)

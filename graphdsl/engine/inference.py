@@ -17,8 +17,8 @@ from graphdsl.engine.messages import named_node
 from graphdsl.ir import BACK_EDGE_OPS, Array, Dims, Graph, Node, Ref, Shape, in_order
 
 # Set to have each node named before TensorFlow sees it, and never many at once, so that
-# a crash can be laid at a node's door.
-on_each_node: Callable[[Node], None] | None = None
+# a crash can be laid at a node's door. No node stands for the graph as a whole.
+on_each_node: Callable[[Graph, Node | None], None] | None = None
 
 _STAND_IN = "graphdsl.stand.in"
 
@@ -70,6 +70,8 @@ class Inference:
         oper = self._oper(ref.node)
         if not oper or ref.node not in self._evaluable or self.dtype(ref).kind == "handle":
             return None
+        if on_each_node:
+            on_each_node(self.graph, node)
         result = ctypes.c_void_p()
         try:
             output, into = Output(oper, ref.port), ctypes.byref(result)
@@ -86,6 +88,7 @@ class Inference:
         """Every independent refusal. With none, TensorFlow has imported the whole graph."""
         if on_each_node:
             self._add_all(None)
+            on_each_node(self.graph, None)
         stood_in = self._with_stand_ins()
         try:
             if not self._refusals:
@@ -159,7 +162,7 @@ class Inference:
         if None in inputs:
             return None
         if on_each_node:
-            on_each_node(node)
+            on_each_node(self.graph, node)
         if node.op in self.graph.functions:
             count = len(self.graph.functions[node.op].results)
             self._hide(node, [None] * count)

@@ -26,6 +26,13 @@ MODEST_OPS = SHAPE_OPS | {
 _REACHING_OUT = (
     "File", "Dataset", "Debug", "PyFunc", "Immutable", "Vocab", "Remap", "Rpc", "Call", "Summary",
     "DecodeProto", "EncodeProto", "Compressed", "Restore", "Save", "Reader", "Dump", "Xla",
+    "Copy", "TPU", "Unbatch",
+)  # fmt: skip
+
+# Parts of the names of stateful ops that change nothing outside their session.
+_KEPT_IN_SESSION = (
+    "Var", "Resource", "Random", "Normal", "Multinomial", "Table", "TensorArray", "Stack", "Queue",
+    "While", "If", "Case", "PartitionedCall", "Assert", "Cudnn", "Restore", "ReadFile",
 )  # fmt: skip
 
 _NEVER_EVALUATED = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "NoOp"})
@@ -51,6 +58,14 @@ def is_safe_to_evaluate(node: Node, shapes: list[Dims]) -> bool:
         dims is not None and None not in dims and math.prod(dims) <= _MOST_ELEMENTS  # type: ignore[arg-type]
         for dims in shapes
     )
+
+
+def may_be_run_again(node: Node) -> bool:
+    """Whether running the node in a new session leaves no trace."""
+    op = registry.find(node.op)
+    if op is not None and op.stateful:
+        return registry.in_snapshot(op.name) and any(word in op.name for word in _KEPT_IN_SESSION)
+    return not any(word in node.op for word in ("Debug", "Dump", "PyFunc", "Write"))
 
 
 def substitute(node: Node) -> Node | None:

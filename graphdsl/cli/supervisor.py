@@ -1,0 +1,153 @@
+"""Running a command in a child process, which TensorFlow can crash and Ctrl-C can end at once.
+
+The parent loads nothing heavy. It passes on signals and TensorFlow's own output, and afterwards
+removes the temporary files that the child could not.
+"""
+
+from __future__ import annotations
+
+import _thread
+import os
+import re
+import select
+import shutil
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphdsl import files
+
+INTERRUPTED = 130
+_GRACE_SECONDS = 0.3
+_FINISHED = b"finished"
+_FATAL_LINE = re.compile(rb"(?m)^F\d{4} [^\]\n]*\] |^terminate called ")
+
+
+class Crash(NamedTuple):
+    signal: int | None  # None: native code called exit()
+    last_words: str
+    seconds: float
+
+
+def supervise(work: Callable[[], int], patient: bool, verbose: bool) -> int | Crash:
+    """The exit status, or the crash. A `patient` command may take its time over one Ctrl-C."""
+    news, log, lifeline = os.pipe(), os.pipe(), os.pipe()
+    relayed = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    started = time.monotonic()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*relayed, signal.SIGUSR1))
+    try:
+        pid = os.fork()
+    except OSError:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return work()
+    for end in (news[1], log[1], lifeline[0]) if pid else (news[0], log[0], lifeline[1]):
+        os.close(end)
+    if not pid:
+        try:
+            _become_child(news[1], log[1], lifeline[0], mask)
+            status = work()
+            os.write(news[1], _FINISHED)
+            os._exit(status)
+        finally:
+            os._exit(INTERRUPTED)
+    child = _Child(pid, patient, verbose)
+    for number in relayed:
+        if signal.getsignal(number) is not signal.SIG_IGN or (patient and number == signal.SIGINT):
+            signal.signal(number, child.relay)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    *drafts, last = child.listen(news[0], log[0]).split(b"\0")
+    for number in relayed:
+        signal.signal(number, signal.SIG_IGN)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    for number in relayed:
+        signal.signal(number, signal.SIG_DFL)
+    _remove(map(os.fsdecode, drafts))
+    if last == _FINISHED and status >= 0:
+        return status
+    if child.received or -status in relayed or status == INTERRUPTED:
+        return 128 + (child.received[-1] if child.received else abs(status) % 128)
+    words = child.last_words.decode(errors="replace").partition("\n***")[0]
+    return Crash(
+        -status if status < 0 else None, " ".join(words.split()), time.monotonic() - started
+    )
+
+
+class _Child:
+    def __init__(self, pid: int, patient: bool, verbose: bool) -> None:
+        self._pid, self._patient, self._verbose = pid, patient, verbose
+        self.received: list[int] = []
+        self.last_words = b""
+        self._dying = False
+
+    def relay(self, number: int, _: object) -> None:
+        is_again = number == signal.SIGINT and number in self.received
+        self.received.append(number)
+        os.kill(self._pid, signal.SIGUSR1 if number == signal.SIGINT else number)
+        if is_again or not self._patient:
+            # Python cannot see a signal while TensorFlow is running.
+            signal.signal(signal.SIGALRM, lambda *_: os.kill(self._pid, signal.SIGKILL))
+            signal.setitimer(signal.ITIMER_REAL, _GRACE_SECONDS)
+
+    def listen(self, news: int, log: int) -> bytes:
+        """All that the child tells, once it has ended. A process of its own may keep `log` open."""
+        told, pipes = b"", [news, log]
+        while ready := select.select(pipes, [], [], None if news in pipes else 0)[0]:
+            for pipe in ready:
+                if not (data := os.read(pipe, 1 << 16)):
+                    pipes.remove(pipe)
+                elif pipe == news:
+                    told += data
+                else:
+                    self._pass_on(data)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        return told
+
+    def _pass_on(self, data: bytes) -> None:
+        """What a Print op writes is for the user; a native stack trace is not."""
+        shown = b"" if self._dying else data
+        if self._dying:
+            self.last_words += data
+        elif fatal := _FATAL_LINE.search(data):
+            shown, self.last_words, self._dying = data[: fatal.start()], data[fatal.end() :], True
+        with suppress(OSError):
+            sys.stderr.buffer.write(data if self._verbose else shown)
+            sys.stderr.flush()
+
+
+def _become_child(news: int, log: int, lifeline: int, mask: Iterable[int]) -> None:
+    drafts: list[str] = []
+
+    def note_draft(event: str, args: tuple[Any, ...]) -> None:
+        if event in ("open", "os.mkdir", "tempfile.mkdtemp") and isinstance(args[0], str | Path):
+            path = Path(args[0])
+            is_new = event != "open" or args[2] & os.O_EXCL
+            if event == "tempfile.mkdtemp" or (is_new and files.DRAFT_NAME.fullmatch(path.name)):
+                drafts.append(str(path.absolute()))
+                os.write(news, os.fsencode(drafts[-1]) + b"\0")
+
+    def end_with_parent() -> None:
+        os.read(lifeline, 1)
+        _remove(drafts)
+        os._exit(1)
+
+    # Python writes straight to the user, and native code through the parent.
+    encoding = sys.stderr.encoding
+    sys.stderr = os.fdopen(os.dup(2), "w", 1, encoding, "backslashreplace")
+    os.dup2(log, 2)
+    sys.addaudithook(note_draft)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    # A terminal sends SIGINT to both processes. So that it counts once, only the parent's does.
+    signal.signal(signal.SIGUSR1, lambda *_: _thread.interrupt_main())
+    signal.pthread_sigmask(signal.SIG_SETMASK, {*mask, signal.SIGINT})
+
+
+def _remove(drafts: Iterable[str]) -> None:
+    for draft in drafts:
+        shutil.rmtree(draft, ignore_errors=True)
+        with suppress(OSError):
+            Path(draft).unlink()
