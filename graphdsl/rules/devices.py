@@ -26,6 +26,8 @@ _AT_HOME_ON_THE_HOST = frozenset({"Const", "SaveV2", "RestoreV2", "MergeV2Checkp
 
 _BEFORE_CUDNN_9 = frozenset({"CudnnRNN", "CudnnRNNV2", "CudnnRNNBackprop", "CudnnRNNBackpropV2"})
 
+_DEVICES: dict[str | None, Device] = {"CPU": "cpu", "GPU": "gpu"}
+
 _NAME = r"[A-Za-z][A-Za-z0-9_]*"
 _PIN_PART = re.compile(
     rf"job:(\*|{_NAME})|(replica|task):(\*|\d+)"
@@ -65,7 +67,7 @@ def runs_on(node: Node, device: Device) -> bool:
 @lru_cache(maxsize=4096)
 def _runs_on(op: str, values: tuple[Any, ...], device: Device) -> bool:
     attrs = dict(zip(deciding_attrs(op), values, strict=True))
-    if op == "Cast" and device == "cpu":
+    if op == "Cast" and device == "cpu" and all(isinstance(value, DType) for value in values):
         return _cpu_casts(attrs["SrcT"], attrs["DstT"])
     if op in _NEED_NO_KERNEL or op.startswith("_"):
         return True
@@ -84,14 +86,18 @@ def _cpu_casts(source: DType, target: DType) -> bool:
     pair = (source, target)
     if source is target or all(map(is_common, pair)):
         return True
-    if all(d.name in _FLOAT8 or (is_common(d) and d.kind == "float") for d in pair):
-        return True
+    if source.name in _FLOAT8:
+        return is_common(target) or target.name in _FLOAT8
+    if target.name in _FLOAT8:
+        return is_common(source) and source.kind == "float"
     return all(d.name in _INT4 or (is_common(d) and d.kind in ("int", "quantized")) for d in pair)
 
 
 def is_at_ease(node: Node, device: Device | None) -> bool:
-    """Whether, pins aside, `placement` has nothing to say about this op with these dtypes."""
-    return runs_on(node, device or "cpu") and node.op not in _BEFORE_CUDNN_9
+    """Whether there is nothing to say of any node with this op, these dtypes and this pin."""
+    pin = pinned_type(node.device)
+    can_hold = pin == "" or (pin in _DEVICES and runs_on(node, _DEVICES[pin]))
+    return can_hold and runs_on(node, device or "cpu")
 
 
 def pin_syntax(n: Site) -> None:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from graphdsl import registry
 from graphdsl.diagnostics import Severity
-from graphdsl.dtypes import DType
+from graphdsl.dtypes import RESOURCE, DType
 from graphdsl.engine.inference import Inference
 from graphdsl.ir import Array, Node, Ref, downstream, show_dims
 from graphdsl.model import Model
@@ -107,7 +107,7 @@ class Site:
             raise Unknown
         return self.inputs[name][0]
 
-    def dtype(self, name: str) -> DType:
+    def dtype(self, name: str | Ref) -> DType:
         return self.scope.inference.dtype(self.ref(name))
 
     def source(self, name: str | Ref) -> tuple[Site, int]:
@@ -121,7 +121,7 @@ class Site:
         """The shape of a tensor, or of what a variable's handle holds."""
         ref = self.ref(name)
         dims = self.scope.inference.shape(ref)
-        if not dims and self.scope.inference.dtype(ref).name == "resource":
+        if not dims and self.dtype(ref) is RESOURCE:
             attrs = self.source(ref)[0].attrs
             held = attrs["shape"] if "shared_name" in attrs and "shape" in attrs else None
             held = held or next(iter(attrs.get("_handle_shapes", ())), None)
@@ -165,11 +165,15 @@ class Site:
 
     def partial(self, name: str) -> Sizes:
         """Like `numbers`, with None for the items of `[$batch, 3]` that are read at run time."""
-        source = None if name in self.attrs else self.source(name)[0].node
-        if source is None or source.op != "Pack" or self.known_dims(source.inputs[0]) != ():
-            return tuple(self.numbers(name))
-        values = map(self.scope.inference.value, source.inputs)
-        return tuple(None if value is None else value.item() for value in values)
+        if name not in self.attrs:
+            source, port = self.source(name)
+            inputs = source.node.inputs
+            if source.op in ("Shape", "ShapeN") and self.dtype(inputs[port]).kind != "handle":
+                return self.dims(inputs[port])
+            if source.op == "Pack" and self.known_dims(inputs[0]) == ():
+                values = map(self.scope.inference.value, inputs)
+                return tuple(None if value is None else value.item() for value in values)
+        return tuple(self.numbers(name))
 
     def spelled_shape(self, name: str) -> Sizes:
         """The shape that an input's value spells out. A negative size is another rule's matter."""

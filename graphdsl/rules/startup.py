@@ -11,8 +11,17 @@ from graphdsl.rules.site import Finding, Scope, Site
 _TABLES = frozenset({"HashTable", "HashTableV2", "AnonymousHashTable"})
 _VARIABLES = frozenset({"VarHandleOp", "VariableV2", "Variable"})
 _TABLE_READERS = frozenset({"LookupTableFind", "LookupTableFindV2", "LookupTableExportV2"})
-_VARIABLE_READERS = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd"})
-_FILLERS = ("InitializeTable", "LookupTableImport", "AssignVariableOp")
+_VARIABLE_READERS = frozenset(
+    {
+        "ReadVariableOp",
+        "ResourceGather",
+        "ResourceGatherNd",
+        "AssignAddVariableOp",
+        "AssignSubVariableOp",
+    }
+)
+_ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
+_TABLE_FILLERS = ("InitializeTable", "LookupTableImport")
 
 
 def findings(scope: Scope, ops: set[str]) -> list[Finding]:
@@ -44,7 +53,7 @@ def findings(scope: Scope, ops: set[str]) -> list[Finding]:
         names = [filler.name for filler in fillers.get(key, ())]
         is_table = group[0].op in _TABLE_READERS
         # A graph from TensorFlow leaves it to its loader to run an `init` or a restore.
-        is_loaded = any(name in needed or nodes[name].op != "AssignVariableOp" for name in names)
+        is_loaded = any(name in needed or nodes[name].op not in _ASSIGNMENTS for name in names)
         if at_start.intersection(names) or (is_loaded and not is_table):
             continue
         early = (node for node in group if not (names and node.name in waiting))
@@ -56,7 +65,8 @@ def findings(scope: Scope, ops: set[str]) -> list[Finding]:
 
 def _may_fill(node: Node, scope: Scope) -> bool:
     is_call = node.op in scope.model.graph.functions or any(node.functions())
-    return is_call or node.op.startswith(_FILLERS) or node.op in ("Assign", "Switch", "Enter")
+    passes_it_on = is_call or node.op.removeprefix("Ref") in ("Switch", "Enter")
+    return passes_it_on or node.op in _ASSIGNMENTS or node.op.startswith(_TABLE_FILLERS)
 
 
 def _users(nodes: dict[str, Node], holders: dict[str, Node]) -> list[tuple[Node, Node]]:
@@ -94,4 +104,4 @@ def _unfilled(n: Site, is_table: bool, fillers: list[str]) -> Finding:
     kind, filler = ("table", "InitializeTableV2") if is_table else ("variable", "assignment")
     message = f"{quoted(n.node.name)} reads a {kind} that nothing fills first"
     hint = f"list {quoted(fillers[0]) if fillers else f'an {filler} for it'} under `init`"
-    return n.warning("never-filled", next(iter(n.inputs)), message, hint).finding
+    return n.warning("never-filled", next(iter(n.inputs), ""), message, hint).finding

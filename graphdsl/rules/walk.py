@@ -66,7 +66,7 @@ class _Plan(NamedTuple):
     """What is known of one op so far, so that a plain node costs two look-ups."""
 
     key: Callable[[dict[str, Any]], Any]
-    at_ease: set[Any]  # the values of `key` for which the device has a kernel
+    at_ease: set[Any]  # the values of `key`, each with a pin, that have been found fine
     rules: list[Rule]
 
 
@@ -80,28 +80,26 @@ def _visit(scope: Scope, nodes: Iterable[Node]) -> tuple[list[Finding], set[str]
             plan = plans[node.op] = _plan(node.op, scope)
         key, at_ease, rules = plan
         try:
-            placed = key(node.attrs) in at_ease
-        except KeyError:  # a file may lack an attribute
-            placed = False
-        if placed and not rules and not node.device:
+            placing = (key(node.attrs), node.device)
+        except KeyError:  # a file may lack an attribute, and then TensorFlow refuses the node
             continue
-        if node.device:
-            _apply([devices.pin_syntax], Site(node, scope), found)
-        if not _is_checkable(node, scope):
+        if placing in at_ease and not rules:
             continue
-        if not placed and devices.is_at_ease(node, scope.device):
-            at_ease.add(key(node.attrs))
-            placed = True
-        if node.device or not placed:
-            rules = [devices.placement, *rules]
-        _apply(rules, Site(node, scope), found)
+        if placing not in at_ease:
+            if devices.is_at_ease(node, scope.device):
+                at_ease.add(placing)
+            else:
+                _apply([devices.pin_syntax], Site(node, scope), found)
+                rules = [devices.placement, *rules]
+        if _is_checkable(node, scope):
+            _apply(rules, Site(node, scope), found)
     return found + frames.findings(scope, set(plans)), set(plans)
 
 
 def _plan(op: str, scope: Scope) -> _Plan:
     signature = None if op in scope.model.graph.functions else registry.find(op)
     if signature is None:
-        return _Plan(bool, {False, True}, [])
+        return _Plan(bool, set(), [])
     names = [name for name in devices.deciding_attrs(op) if name in signature.attrs]
     return _Plan(itemgetter(*names) if names else bool, set(), families.rules_for(op))
 

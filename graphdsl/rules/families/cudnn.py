@@ -159,7 +159,9 @@ def _auto_select(n: Site) -> None:
 
 def _projection_width(n: Site) -> None:
     width = n.attrs.get("num_proj", 0)
-    if width > 0 and not _is_lstm(n):
+    if width <= 0:
+        return
+    if not _is_lstm(n):
         message = f"num_proj needs rnn_mode lstm, not {n.attrs['rnn_mode']}"
         raise n.error("conflicting-attributes", "num_proj", message)
     cell = n.number("num_units") if n.has("num_units") else _Tensors.of(n).cell
@@ -189,6 +191,7 @@ def _steps(n: Site) -> None:
 def _lengths(n: Site) -> None:
     tensors, field = _Tensors.of(n), "sequence_lengths"
     expect(n, field, (tensors.batch,), "a length for each row of the batch")
+    checks.within(field, 0)(n)
     lengths = n.numbers(field)
     if tensors.steps and max(lengths, default=0) > tensors.steps:
         message = f"{n.subject(field)} holds {max(lengths)}, but input has {tensors.steps} steps"
@@ -289,7 +292,7 @@ def _gpu_doubts(n: Site) -> None:
         doubt = "loses the reserve space in bfloat16: use float16 or float32"
     elif n.op in _FORWARD_OF and len(n.scope.readers[n.ref("reserve_space")]) > 1:
         field, doubt = "reserve_space", "overwrites it: give each backprop its own forward op"
-    elif _Network.of(n).projection:
+    elif _projection(n) and _Network.of(n).projection:
         field, doubt = "num_proj", "refuses the narrower state: project with MatMul instead"
     if doubt:
         fault, _, hint = doubt.partition(": ")
@@ -307,11 +310,10 @@ RULES: Table = {
         _auto_select,
     ],
     # A wrong pairing explains the wrong shapes that follow from it, so it comes first.
-    _BACKPROP: [checks.in_turn(_pairing, _params_length, _backprop_shapes)],
+    _BACKPROP: [checks.in_turn(_pairing, _params_length, _steps, _lengths, _backprop_shapes)],
     f"{_FORWARD} {_UNPACK}": [_params_length],
-    f"{_FORWARD} {_BACKPROP}": [_steps, checks.within("sequence_lengths", 0)],
-    "CudnnRNNV3 CudnnRNNBackpropV3": [_lengths],
-    "CudnnRNNV3": [_batch_major_states],
+    _FORWARD: [_steps],
+    "CudnnRNNV3": [_lengths, _batch_major_states],
     "CudnnRNNParamsSize": [_Network.of],
     _PACK: [_canonical_shapes],
     _UNPACK: [_canonical_counts],

@@ -12,14 +12,6 @@ _RESERVES = ("reserve_space_1", "reserve_space_2")
 _BATCH_VARIANCE, _FIRST_RESERVE = 2, 3  # among a forward op's outputs
 
 
-def _running_statistics(n: Site) -> None:
-    """The shape function looks at them only where training does not use them."""
-    if n.attrs["exponential_avg_factor"] != 1:
-        hint = "they may be empty only in training with exponential_avg_factor 1"
-        for field in ("mean", "variance"):
-            checks.expect(n, field, n.dims("scale"), "a value for each channel", hint)
-
-
 def _negative_epsilon(n: Site) -> None:
     if n.attrs["epsilon"] < 0:
         message = f"{n.subject('epsilon')} is negative, so a steady channel gives NaN"
@@ -49,7 +41,7 @@ def _statistics_for_gradient(n: Site) -> None:
 
 
 RULES: Table = {
-    _FORWARD: [checks.rank("mean variance", 1), _running_statistics, _negative_epsilon],
+    _FORWARD: [checks.rank("mean variance", 1), _negative_epsilon],
     _GRADIENTS: [
         checks.shaped_like("x", "y_backprop"),
         _statistics_for_gradient,

@@ -12,20 +12,15 @@ from graphdsl.rules.site import Site, Sizes, Table, Unknown
 
 def _reshape(n: Site) -> None:
     # A shape that is worked out at run time is costly to evaluate, and seldom fixed.
-    if n.source("shape")[0].op not in ("Const", "Pack"):
+    if n.ref("tensor").node not in n.scope.of_open_size or n.source("shape")[0].op != "Const":
         return
-    target, dims = n.partial("shape"), n.known_dims("tensor")
-    if target.count(-1) > 1:
-        message = f"{n.subject('shape')} can leave only one size to -1, but is {show_dims(target)}"
-        raise n.error("invalid-size", "shape", message, "name the others, as in $batch")
-    if dims is None or None not in dims or None in target or -1 in target or 0 in (*dims, *target):
-        return
-    size, known = checks.product(*target) or 0, math.prod(d for d in dims if d)
-    told = f"{n.shaped('tensor')}, so reshaping it to {show_dims(target)}"
-    if size % known:
-        raise n.error("wrong-shape", "shape", f"{told} can never succeed")
-    if n.ref("tensor").node in n.scope.of_open_size:
-        message = f"{told} succeeds only if the unknown size is {size // known}"
+    target = n.numbers("shape")
+    if min(target, default=1) > 0 and None in (dims := n.dims("tensor")) and 0 not in dims:
+        size = math.prod(target) // math.prod(filter(None, dims))
+        message = (
+            f"{n.shaped('tensor')}, so reshaping it to {show_dims(target)} "
+            f"succeeds only if the unknown size is {size}"
+        )
         raise n.warning("fixed-size", "shape", message, "write -1 for the size that varies")
 
 

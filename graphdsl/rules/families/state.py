@@ -14,10 +14,6 @@ _SPARSE_OPTIMIZERS = (
     "ProximalAdagrad ProximalGradientDescent RMSProp"
 )
 _OPTIMIZERS = f"{_SPARSE_OPTIMIZERS} AdaMax Adam AdamWithAmsgrad AddSign GradientDescent PowerSign"
-_TABLE_OPS = (
-    "LookupTableFind LookupTableFindV2 LookupTableInsert LookupTableInsertV2 LookupTableImport "
-    "LookupTableImportV2 InitializeTable InitializeTableV2 LookupTableRemoveV2"
-)
 
 
 def _prefixed(prefix: str, names: str) -> str:
@@ -40,19 +36,6 @@ def _sparse_gradient(n: Site) -> None:
     if dims:
         checks.expect(n, "grad", (count, *dims[1:]), "a row of var for each index")
         checks.expect_indices(n, "indices", n.value("indices"), dims[0], "axis 0 of var")
-
-
-def _table_dtypes(n: Site) -> None:
-    table = n.source("table_handle")[0]
-    held = {"keys": "key_dtype", "values": "value_dtype", "default_value": "value_dtype"}
-    for field in filter(n.has, held):
-        dtype = table.attrs.get(held[field])
-        if "HashTable" in table.op and n.dtype(field) is not dtype:
-            message = (
-                f"{n.subject(field)} is {n.dtype(field)}, but the {held[field]} "
-                f"of {quoted(table.node.name)} is {dtype}"
-            )
-            raise n.error("table-mismatch", field, message, f"give it `dtype: {dtype}`, or Cast it")
 
 
 def _table_kind(n: Site) -> None:
@@ -109,7 +92,6 @@ RULES: Table = {
     _prefixed("ResourceSparseApply", _SPARSE_OPTIMIZERS): [_slots],
     f"{_prefixed('ResourceSparseApply', _SPARSE_OPTIMIZERS)} "
     + _prefixed("SparseApply", _SPARSE_OPTIMIZERS.replace("KerasMomentum", "")): [_sparse_gradient],
-    _TABLE_OPS: [_table_dtypes],
     "InitializeTable InitializeTableV2": [_one_value_per_key],
     "TensorListReserve": [checks.scalar("num_elements"), checks.sizes("num_elements")],
     "TensorListScatter TensorListScatterV2 TensorListScatterIntoExistingList": [
