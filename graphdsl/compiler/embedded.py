@@ -7,9 +7,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphdsl import formats, registry, rules
-from graphdsl.compiler import op_nodes, operands
+from graphdsl.assembler import Assembler
+from graphdsl.compiler import operands
 from graphdsl.compiler.program import FAILURES, Broken, Operand, Value
 from graphdsl.compiler.scope import Definition, Scope
+from graphdsl.device_names import merge_devices
 from graphdsl.diagnostics import Mistake, Origin, SpecError, quoted, suggest
 from graphdsl.engine.inference import Inference
 from graphdsl.engine.refusals import report_refusals
@@ -40,7 +42,7 @@ class Embedded(NamedTuple):
 
 def define(scope: Scope, name: str, written: GraphFile, holder: Definition) -> Definition:
     """Its spec only declares the inputs and outputs; `fill` makes the nodes."""
-    origin, known = holder.origin.at("subgraphs", name), scope.program.choices.files
+    origin, known = holder.origin.at("subgraphs", name), scope.program.library.graph_files
     try:
         entry = scope.params.resolve(written, name)
         key = (id(written), repr(entry))
@@ -56,7 +58,7 @@ def define(scope: Scope, name: str, written: GraphFile, holder: Definition) -> D
     except FAILURES as error:
         scope.program.fail(error, origin)
         raise Broken from None
-    return known[key]  # type: ignore[no-any-return]
+    return known[key]
 
 
 def _read(scope: Scope, entry: Any, holder: Definition, origin: Origin) -> Embedded:
@@ -92,7 +94,8 @@ def _read(scope: Scope, entry: Any, holder: Definition, origin: Origin) -> Embed
         name: model.graph.functions[name] for name in used_functions(model.graph, nodes.values())
     }
     part = Embedded(model, nodes, inputs, outputs, initializers, functions)
-    _check(scope, part, origin)
+    _check(scope, part)
+    _verify(scope, part, origin)
     return part
 
 
@@ -125,7 +128,7 @@ def _tensors(model: Model, written: Any, field: str, own: Mapping[str, Ref]) -> 
 def _between(
     graph: Graph, fed: set[Ref], outputs: list[Ref], targets: list[str]
 ) -> tuple[dict[str, Node], set[Ref]]:
-    """The nodes that the outputs and targets need beyond the fed tensors, and those that they read."""
+    """The nodes needed beyond the fed tensors, and the fed tensors that are read."""
     fed_nodes, read, needed = {ref.node for ref in fed}, fed.intersection(outputs), set()
     pending = [*(ref.node for ref in outputs if ref not in fed), *targets]
     while pending:
@@ -139,7 +142,7 @@ def _between(
     return {name: node for name, node in graph.nodes.items() if name in needed}, read
 
 
-def _check(scope: Scope, part: Embedded, origin: Origin) -> None:
+def _check(scope: Scope, part: Embedded) -> None:
     model, producer = part.model, scope.unit.graph.versions.producer
     restores = any(step.feeds for step in model.startup)
     for node in part.nodes.values():
@@ -150,18 +153,18 @@ def _check(scope: Scope, part: Embedded, origin: Origin) -> None:
             hint = "freeze it, or turn it into a spec with `graphdsl import` and use that"
             message = f"this graph is not frozen: it reads the variable {quoted(node.name)}"
             raise Mistake("unsupported", message, hint, at=("file",))
-        if (
-            (op := registry.find(node.op))
-            and op.removed_in is not None
-            and producer >= op.removed_in
-        ):
-            message = f"this graph has {op.name}, which TensorFlow removed in graph version {op.removed_in}"
+        removed_in = getattr(registry.find(node.op), "removed_in", None)
+        if removed_in is not None and producer >= removed_in:
+            message = f"this graph has {node.op}, which was removed in graph version {removed_in}"
             hint = f"give the spec versions: {{producer: {model.graph.versions.producer}}}"
             raise Mistake("removed-op", message, hint, at=("file",))
-    # The file's nodes cannot be given waivers, so what our rules find in it alone is waived here.
+
+
+def _verify(scope: Scope, part: Embedded, origin: Origin) -> None:
+    """A file's nodes cannot be given waivers, so what our rules find in it alone is waived."""
+    model = part.model
     alone = Graph(model.graph.versions, functions=part.functions)
-    assembler = scope.unit.assembler("", origin)
-    assembler.graph = alone
+    assembler = Assembler(alone, "", origin)
     stand_ins = {
         ref: assembler.placeholder(registry.tensor_type(model.graph, ref), None, f"input/{index}")
         for index, ref in enumerate(part.inputs.values())
@@ -233,7 +236,7 @@ def fill(scope: Scope, part: Embedded) -> dict[str, tuple[Operand, Site]]:
                 node.attrs[key] = scope.path + text
         if not any(need in copies for need in node.needs()):
             node.after = tuple(dict.fromkeys((*node.after, *after)))
-        node.device = op_nodes.merge_devices(device, node.device)
+        node.device = merge_devices(device, node.device)
         node.origin = scope.origin.at("file")
         unit.add(node)
     model.initializers += (prefix + name for name in part.initializers)
@@ -263,4 +266,4 @@ def _add_functions(scope: Scope, part: Embedded) -> dict[str, str]:
             graph.functions[names[name]] = replace(function, name=names[name], nodes=nodes)
             if source.gradient_functions.get(name) in names:
                 graph.gradient_functions[names[name]] = names[source.gradient_functions[name]]
-    return library.embedded[id(part)]  # type: ignore[no-any-return]
+    return library.embedded[id(part)]

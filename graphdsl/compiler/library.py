@@ -12,9 +12,9 @@ from graphdsl.compiler.params import Params
 from graphdsl.compiler.program import FAILURES, Bound, Broken, Unit, Value
 from graphdsl.compiler.scope import BROKEN, Definition, Scope
 from graphdsl.diagnostics import Mistake, Report, quoted, suggest
-from graphdsl.engine.inference import Inference, Refusal
+from graphdsl.engine.inference import Inference
 from graphdsl.engine.refusals import add_refusals
-from graphdsl.ir import Function, Node, Ref, Result, Shape
+from graphdsl.ir import Function, Graph, Node, Ref, Result, Shape
 from graphdsl.renaming import free_name
 from graphdsl.schema import sections
 from graphdsl.schema.existing import by_name
@@ -32,6 +32,7 @@ class Library:
     taken: set[str] = field(default_factory=set)
     waiting: dict[int, Definition] = field(default_factory=dict)
     open: list[str] = field(default_factory=list)
+    graph_files: dict[object, Definition] = field(default_factory=dict)
     embedded: dict[int, dict[str, str]] = field(default_factory=dict)  # new names, for each file
 
 
@@ -153,11 +154,11 @@ def _add_argument(scope: Scope, name: str) -> None:
     for key in ("default", "device"):
         if getattr(entry, key) is not None:
             raise Mistake("unsupported", f"a function's input has no {key}", at=(key,), key=True)
-    sizes = entry.shape and [size if isinstance(size, int) else None for size in entry.shape]
-    dtype, shape = dtypes.BY_NAME[entry.dtype], Shape(None if sizes is None else tuple(sizes))
+    dtype = dtypes.BY_NAME[entry.dtype]
     attrs: dict[str, Any] = {"dtype": dtype, "shape": Shape(None)}
-    if sizes is not None:
-        attrs["_output_shapes"] = (shape,)
+    if entry.shape is not None:
+        sizes = tuple(size if isinstance(size, int) else None for size in entry.shape)
+        attrs["_output_shapes"] = (Shape(sizes),)
     attrs |= attributes.extra_attrs(scope, written, registry.get("Placeholder"), scope.path + name)
     scope.unit.add(Node(name, "Placeholder", (), attrs, origin=scope.origin_of(name)))
     scope.bind(name, Bound([Value(Ref(name), dtype)], (name,)))
@@ -202,15 +203,21 @@ def find_function(scope: Scope, name: str) -> Definition:
 
 def _check_body(unit: Unit) -> None:
     """TensorFlow loads a function without looking inside, so here a refusal can be waived."""
-    for refusal, code in body_refusals(unit.inference):
-        if refusal.node is not None and code not in refusal.node.allow:
-            add_refusals([refusal], unit.inference, unit.program.report)
+    for node, code, report in body_refusals(unit.graph):
+        if code not in node.allow:
+            unit.program.report.extend(report.diagnostics)
             unit.program.broken = True
 
 
-def body_refusals(inference: Inference) -> Iterator[tuple[Refusal, str]]:
-    """Each with the code under which it is reported."""
+def body_refusals(body: Graph) -> Iterator[tuple[Node, str, Report]]:
+    """Each node that TensorFlow would refuse, with the code and the diagnostic for that."""
+    # In a function, `_class` may name any node of a caller, or none.
+    nodes = {
+        name: replace(node, attrs=node.attrs | {"_class": ()}) if "_class" in node.attrs else node
+        for name, node in body.nodes.items()
+    }
+    inference = Inference(replace(body, nodes=nodes))
     for refusal in inference.verify():
-        report = Report()
-        add_refusals([refusal], inference, report)
-        yield refusal, report.diagnostics[0].code
+        if refusal.node is not None and refusal.node.name in nodes:
+            add_refusals([refusal], inference, report := Report())
+            yield body.nodes[refusal.node.name], report.diagnostics[0].code, report

@@ -190,10 +190,10 @@ def _generic_attrs(function: Function, values: Sequence[Value], written: Attrs) 
         if isinstance(dtype := function.nodes[name].attrs["dtype"], AttrVariable):
             attrs.setdefault(dtype.name, value.dtype.base)
     for name, declaration in function.generics.items():
-        value = attrs.setdefault(name, declaration.default)
-        if isinstance(value, str) and declaration.kind == "type":
-            value = attrs[name] = dtypes.parse(value)
-        if value is None or (declaration.kind == "type" and not isinstance(value, DType)):
+        given = attrs.setdefault(name, declaration.default)
+        if isinstance(given, str) and declaration.kind == "type":
+            given = attrs[name] = dtypes.parse(given)
+        if given is None or (declaration.kind == "type" and not isinstance(given, DType)):
             message = f"{quoted(function.name)} needs a {declaration.kind} for {name} under attrs"
             raise Mistake("missing-field", message, key=True)
     return attrs

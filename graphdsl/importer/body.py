@@ -44,6 +44,7 @@ class Body:
         self._reads = Counter(need for node in graph.nodes.values() for need in node.needs())
         self._reads.update(kept)
         self._in_place: set[str] = set()
+        self._many_types: dict[str, tuple[DType, ...]] = {}  # so that a wide Split stays linear
 
     def sections(self, written: Collection[str], assets: Mapping[str, Path]) -> dict[str, Any]:
         """Leaves out the nodes in `written`, which are in some other section."""
@@ -118,10 +119,10 @@ class Body:
         else:
             op = registry.get(node.op)
             entry, implied = {"op": node.op}, self._implied(node, op)
-            inputs = registry.named_inputs(node)
+            inputs = self._inputs(node, op)
             for field in _fields(node.op):
                 if field.arg is not None:
-                    entry[field.name] = self._input(node, op, field.arg, inputs)
+                    entry[field.name] = inputs[field.own_name]
                 elif field.own_name not in implied and field.own_name in node.attrs:
                     entry[field.name] = self._values.attr(node.attrs[field.own_name], key)
             extra = {name: value for name, value in node.attrs.items() if name not in op.attrs}
@@ -148,7 +149,7 @@ class Body:
                 found.add("shared_name")
         if self._is_generic:
             return found
-        spans, unlike = op.input_ports(attrs), set()
+        spans, unlike = op.input_ports(attrs), set[str]()
         for arg in op.inputs:
             kinds = tuple(self._dtype(node.inputs[port]) for port in spans[arg.name])
             if arg.types_attr:
@@ -169,60 +170,55 @@ class Body:
     def _results(self, node: Node) -> tuple[DType | AttrVariable, ...] | None:
         named = node.attrs[PRODUCERS[node.op]]
         name = (named[0] if type(named) is tuple else named).name
-        function = self._graph.functions[name] if name in self._shallow else None
-        return function and tuple(result.dtype for result in function.results)
+        if name not in self._shallow:
+            return None
+        return tuple(result.dtype for result in self._graph.functions[name].results)
 
     def _dtype(self, ref: Ref) -> DType:
-        node = self._nodes[ref.node]
-        op = None if node.op in self._graph.functions else registry.get(node.op)
-        if op and len(op.outputs) == 1:
-            # Listing every output of a Split for each of its readers would be quadratic.
-            (arg,) = op.outputs
-            found = (
-                node.attrs[arg.types_attr][ref.port]
-                if arg.types_attr
-                else arg.dtype or node.attrs[arg.type_attr]
-            )
-            return found.base  # type: ignore[no-any-return]
-        return registry.tensor_type(self._graph, ref)
+        kinds = self._many_types.get(ref.node)
+        if kinds is None:
+            kinds = registry.output_types(self._nodes[ref.node], self._graph)
+            if len(kinds) > 1:
+                self._many_types[ref.node] = kinds
+        return kinds[ref.port].base
 
-    def _input(
-        self, node: Node, op: registry.Op, arg: registry.Arg, inputs: Mapping[str, tuple[Ref, ...]]
-    ) -> Any:
-        stem = f"{node.name}/{op.spelling(arg.name)}"
-        items = [
-            self._literal(ref, node, op, arg, inputs)
-            if ref.node == (f"{stem}/{index}" if arg.is_list else stem) and self._may_inline(ref)
-            else self.reference(ref)
-            for index, ref in enumerate(inputs[arg.name])
-        ]
-        return items if arg.is_list else items[0]
+    def _inputs(self, node: Node, op: registry.Op) -> dict[str, Any]:
+        """By the OpDef's names. A constant under its one reader's name is written in place."""
+        groups, typed = [], set()
+        for arg, refs in zip(op.inputs, registry.named_inputs(node).values(), strict=True):
+            stem = f"{node.name}/{op.spelling(arg.name)}"
+            own = [
+                ref.node == (f"{stem}/{index}" if arg.is_list else stem) and self._may_move(ref)
+                for index, ref in enumerate(refs)
+            ]
+            groups.append((arg, zip(refs, own, strict=True)))
+            if not all(own):
+                typed.add(arg.type_attr)
+        found = {}
+        for arg, pairs in groups:
+            items = [
+                self._literal(ref, op, arg, arg.type_attr in typed)
+                if is_own
+                else self.reference(ref)
+                for ref, is_own in pairs
+            ]
+            found[arg.name] = items if arg.is_list else items[0]
+        return found
 
-    def _may_inline(self, ref: Ref) -> bool:
+    def _may_move(self, ref: Ref) -> bool:
         is_own = self._reads[ref.node] == 1 and not self._is_generic
         return is_own and _is_plain_constant(self._nodes[ref.node])
 
-    def _literal(
-        self,
-        ref: Ref,
-        node: Node,
-        op: registry.Op,
-        arg: registry.Arg,
-        inputs: Mapping[str, tuple[Ref, ...]],
-    ) -> Any:
-        """A constant under its one reader's name is what a literal builds to."""
+    def _literal(self, ref: Ref, op: registry.Op, arg: registry.Arg, has_typed_peer: bool) -> Any:
+        """The bare value, where the compiler would give it the same dtype."""
         self._in_place.add(ref.node)
         tensor = self._nodes[ref.node].attrs["value"]
-        written = self._values.tensor(tensor, self._prefix + ref.node)
-        dtype = tensor.dtype
+        written, dtype = self._values.tensor(tensor, self._prefix + ref.node), tensor.dtype
         if not isinstance(written, dict) or "shape" in written or dtype.kind == "complex":
             return written
         if arg.type_attr:
-            declared = op.attrs[arg.type_attr]
-            others = (r for a in op.inputs if a.type_attr == arg.type_attr for r in inputs[a.name])
-            is_told = any(not self._may_inline(other) for other in others) or (
-                dtype in _NATURAL and declared.default in (None, dtype)
-            )
+            is_natural = dtype in _NATURAL and op.attrs[arg.type_attr].default in (None, dtype)
+            is_told = has_typed_peer or is_natural
         else:
             is_told = arg.dtype is not None
         if not is_told:

@@ -133,6 +133,8 @@ def _outputs(body: Body, outputs: Mapping[str, Ref]) -> Any:
 def _interface(model: Model, body: Body) -> dict[str, Any]:
     """`outputs` and `signatures`, each left to its plain form where that says the same."""
     nodes, signatures = model.graph.nodes, model.signatures
+    if not signatures:
+        return {"outputs": []}
     main = signatures[main_signature(signatures)]
     found: dict[str, Any] = {}
     if all(

@@ -33,46 +33,49 @@ class Stored(NamedTuple):
 def has_more_than_a_graph(model: Model, meta: Any, report: Report) -> bool:
     """Otherwise the graph is imported whole and unchanged, as a GraphDef is."""
     restore = next((step for step in model.startup if step.feeds), None)
-    checkpoint = restore and Path(os.fsdecode(*restore.feeds.values()))
+    is_saved = restore is not None and has_values(Path(os.fsdecode(*restore.feeds.values())))
     has_variables = any(node.op in VARIABLE_OPS for node in model.graph.nodes.values())
-    if has_variables and meta.HasField("saver_def") and not (checkpoint and has_values(checkpoint)):
-        message = "the variables' values are not beside this file, so only its graph is imported"
+    if has_variables and meta.HasField("saver_def") and not is_saved:
+        message = "the variables' values are not beside this file, so they are not imported"
         report.warning("dropped", model.origin, message, "import the whole folder or checkpoint")
         model.startup = [step for step in model.startup if step is not restore]
-        return bool(meta.signature_def and model.signatures)
-    return bool(model.signatures and (meta.signature_def or model.startup or model.assets))
+    return bool(meta.signature_def or model.startup or model.assets)
 
 
 def unpack(model: Model, meta: Any, report: Report) -> tuple[Model, dict[str, Stored]]:
-    """The variables that are returned are still nodes of the graph, as VarHandleOp or VariableV2."""
+    """The variables that are returned are still nodes of the graph, of whichever op they had."""
     whole = model.graph
     initializers = [
         n for n in model.initializers if whole.nodes[n].op != "NoOp" or whole.nodes[n].after
     ]
-    served = _served(model)
-    graph = prune(whole, [*served, *initializers]).copy()
+    roots = [*_served(model), *initializers]
+    if not model.signatures.keys() & meta.signature_def.keys():
+        roots += [name for name, node in whole.nodes.items() if node.op in VARIABLE_OPS]
+    graph = prune(whole, roots).copy()
     _report_dropped(whole, graph, meta, model, report)
     state = _restored(model, graph, report)
-    fixed = restored.untrainable(meta)
-    variables = {
-        name: Stored(
-            Tensor.of(state[name][0], graph.nodes[name].attrs["dtype"]),
-            fixed.isdisjoint((name, graph.nodes[name].attrs["shared_name"])),
-        )
-        for name in _declarable(graph, state)
-    }
     for name, node in graph.nodes.items():
         if node.attrs.get("_class") == ():  # it named only nodes that are gone
             graph.nodes[name] = _without(node, "_class")
     _drop_inferable_shapes(graph)
-    model = replace(model, graph=graph, initializers=initializers, startup=[])
-    model.assets = {name: path for name, path in model.assets.items() if name in graph.nodes}
-    fillers = {
-        n: _add_filler(graph, n, values) for n, values in state.items() if n not in variables
+    fixed, declared = restored.untrainable(meta), _declarable(graph, state)
+    names = _new_names(graph, declared, bool(state or initializers))
+    variables = {
+        names[name]: Stored(
+            Tensor.of(state[name][0], graph.nodes[name].attrs["dtype"]),
+            fixed.isdisjoint((name, graph.nodes[name].attrs["shared_name"])),
+        )
+        for name in declared
     }
-    _fill_before_init(model, fillers | {name: f"{name}/assign" for name in variables}, served)
+    model = _renamed(replace(model, graph=graph, initializers=initializers, startup=[]), names)
+    fillers = {
+        names[name]: _add_filler(model.graph, names[name], values)
+        for name, values in state.items()
+        if names[name] not in variables
+    }
+    _fill_before_init(model, fillers | {name: f"{name}/assign" for name in variables})
     model.initializers += fillers.values()
-    return _without_clashes(model, variables)
+    return model, variables
 
 
 def _served(model: Model) -> list[str]:
@@ -152,34 +155,34 @@ def _add_filler(graph: Graph, name: str, values: list[Array]) -> str:
     return nodes.add(restored.table_op("Import", holder), Ref(name), *items, name=filler).node
 
 
-def _fill_before_init(model: Model, fillers: dict[str, str], served: list[str]) -> None:
+def _fill_before_init(model: Model, fillers: dict[str, str]) -> None:
     """TensorFlow restores and then runs the init op; a spec's `init` runs both at once."""
     nodes = model.graph.nodes
-    for name in upstream(nodes, model.initializers) - upstream(nodes, served):
+    for name in upstream(nodes, model.initializers) - upstream(nodes, _served(model)):
         first = [fillers[ref.node] for ref in nodes[name].inputs if ref.node in fillers]
         if first:
             nodes[name] = replace(nodes[name], after=(*nodes[name].after, *first))
 
 
-def _without_clashes(model: Model, variables: dict[str, Stored]) -> tuple[Model, dict[str, Stored]]:
-    """Renames the nodes whose names the compiler needs for its own."""
-    nodes = model.graph.nodes
+def _new_names(graph: Graph, variables: list[str], has_init: bool) -> dict[str, str]:
+    """Each node keeps its name, unless the compiler needs that for a node of its own."""
     added = {f"{name}/{part}" for name in variables for part in _VARIABLE_PARTS}
-    owners = ADDED_NAMES if variables else ADDED_NAMES[:1] if model.initializers else ()
-    names = {name: name for name in nodes}
-    for name in nodes:
+    added |= {"init"} if has_init else set()
+    names = {}
+    for name in graph.nodes:
         head, slash, rest = name.partition("/")
-        if head in owners and (head != "init" or not slash):
-            names[name] = free_name(f"{head}_{slash}{rest}", nodes)
-        elif name in added:
-            names[name] = free_name(f"{name}_", nodes)
-    if all(old == new for old, new in names.items()):
-        return model, variables
-    mentioned = {f"{name}/assign": f"{names[name]}/assign" for name in variables} | names
+        if variables and head in ADDED_NAMES and head != "init":
+            names[name] = free_name(f"{head}_{slash}{rest}", graph.nodes)
+        else:
+            names[name] = free_name(f"{name}_", graph.nodes) if name in added else name
+    return names
 
+
+def _renamed(model: Model, names: dict[str, str]) -> Model:
     def ref(old: Ref) -> Ref:
         return Ref(names[old.node], old.port)
 
+    nodes = {names[name]: with_node_names(node, names) for name, node in model.graph.nodes.items()}
     signatures = {
         name: Signature(
             {key: item._replace(ref=ref(item.ref)) for key, item in signature.inputs.items()},
@@ -187,16 +190,13 @@ def _without_clashes(model: Model, variables: dict[str, Stored]) -> tuple[Model,
         )
         for name, signature in model.signatures.items()
     }
-    renamed = replace(
+    return replace(
         model,
-        graph=replace(
-            model.graph, nodes={names[n]: with_node_names(nodes[n], mentioned) for n in nodes}
-        ),
+        graph=replace(model.graph, nodes=nodes),
         signatures=signatures,
         initializers=[names[name] for name in model.initializers],
-        assets={names[name]: path for name, path in model.assets.items()},
+        assets={names[name]: path for name, path in model.assets.items() if name in names},
     )
-    return renamed, {names[name]: stored for name, stored in variables.items()}
 
 
 def _drop_inferable_shapes(graph: Graph) -> None:

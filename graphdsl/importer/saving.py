@@ -8,19 +8,16 @@ from pathlib import Path
 from graphdsl import array_files, files
 from graphdsl.diagnostics import file_origin, spec_error
 from graphdsl.importer.root import Imported
+from graphdsl.ir import Array
 from graphdsl.renaming import free_name
 from graphdsl.schema.scalars import escaped
 from graphdsl.schema.tensors import Tensor
 from graphdsl.syntax import writer
 
 
-def tensor_file(path: Path) -> Path:
-    return path.with_name(f"{path.stem}.tensors.npz")
-
-
 def save(imported: Imported, path: Path) -> list[Path]:
     """Changes the spec to name the files, and returns all that was written. The spec comes last."""
-    written = [path, *_save_tensors(imported, tensor_file(path))]
+    written = [path, *_save_tensors(imported, path.with_name(f"{path.stem}.tensors.npz"))]
     written += _save_assets(imported, path.with_name(f"{path.stem}.assets"))
     text = writer.dump(imported.spec)
     with files.replacing(path) as stream:
@@ -29,7 +26,7 @@ def save(imported: Imported, path: Path) -> list[Path]:
 
 
 def _save_tensors(imported: Imported, path: Path) -> list[Path]:
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for stem, tensor, array in imported.large:
         key = free_name(stem, arrays)
         arrays[key] = array

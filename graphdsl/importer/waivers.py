@@ -22,24 +22,14 @@ def add_waivers(model: Model, inference: Inference, report: Report) -> None:
         if item.severity == "error"
     ]
     for function in graph.functions.values():
-        refusals = (
-            () if function.generics else library.body_refusals(Inference(graph.body(function)))
-        )
-        found += [
-            (
-                function.nodes[refusal.node.name],
-                code,
-                f"TensorFlow would refuse to run it in {quoted(function.name)}",
-            )
-            for refusal, code in refusals
-            if refusal.node is not None and refusal.node.name in function.nodes
-        ]
+        refusals = () if function.generics else library.body_refusals(graph.body(function))
+        found += [(node, code, told.diagnostics[0].message) for node, code, told in refusals]
     for body in graph.bodies() if graph.functions else [graph]:
         found += [
             (node, *fault) for node in body.nodes.values() if (fault := _bad_call(node, graph))
         ]
     counts: Counter[str] = Counter()
-    first = {}
+    first: dict[str, tuple[str, str]] = {}
     for node, code, message in found:
         if code not in node.allow:
             node.allow += (code,)
