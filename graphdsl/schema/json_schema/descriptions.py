@@ -1,0 +1,67 @@
+"""What an editor says about each field, by the name of its model."""
+
+DESCRIPTIONS = {
+    "Spec": {
+        "graphdsl": "The number of the spec format.",
+        "name": "The graph's name; by default, the file's stem.",
+        "description": "What the graph is for.",
+        "versions": "The GraphDef's version numbers, as an imported graph had them.",
+        "function": "Makes this subgraph exactly one FunctionDef.",
+        "params": "Values fixed at build time, read as $name and changed with --set.",
+        "subgraphs": "Parts to reuse or to pass as functions: each a spec, or a file's path.",
+        "inputs": "What is fed, each with a type such as float32[batch, 3].",
+        "constants": "Named constant tensors.",
+        "variables": "Resource variables.",
+        "nodes": "The ops of the graph, by name.",
+        "gradients": "Gradients to derive, read as name.x for each x in wrt.",
+        "training": "Optimiser steps.",
+        "init": "Nodes to run once at the start, such as those that fill tables.",
+        "outputs": "What the graph gives: names for tensors, or a list of nodes.",
+        "signatures": "Named groups of outputs, for serving.",
+        "tests": "Feeds and expected values, for graphdsl test.",
+    },
+    "Node": {
+        "op": "The TensorFlow op, in any letter case.",
+        "use": "A subgraph to copy in here.",
+        "call": "A subgraph with a function section, to call as an op.",
+        "args": "The function's arguments, by name or by position.",
+        "repeat": "How many copies to chain.",
+        "device": "A device, such as /GPU:0.",
+        "after": "Nodes that must run first.",
+        "when": "If false, the node is left out.",
+        "attrs": "Attributes that the op does not declare, such as _class.",
+        "allow": "Codes of the checks to waive for this node.",
+    },
+    "Tensor": {
+        "value": "A number, text or nested lists. One value fills the shape.",
+        "file": "A .npy, .npz or .safetensors file, relative to this one.",
+        "key": "Which array of the file.",
+        "asset": "A file whose path is the value; export copies it.",
+    },
+    "Input": {
+        "shape": "Sizes, names, or null for an unknown size.",
+        "default": "The value where none is fed.",
+    },
+    "Variable": {
+        "init": "The first value: a named initialiser, a distribution or a tensor.",
+        "trainable": "Whether training steps change it.",
+        "when": "If false, the variable is left out.",
+    },
+    "RandomInit": {"uniform": "[low, high]", "normal": "[mean, stddev]"},
+    "Gradients": {
+        "of": "The tensor to differentiate.",
+        "wrt": "The tensors or variables to differentiate by.",
+        "upstream": "The gradient that flows into `of`, where that is not a scalar.",
+    },
+    "Training": {
+        "minimize": "The loss.",
+        "learning_rate": "A number, or a reference.",
+        "wrt": "The variables to train; by default, each trainable one in the loss.",
+        "clip_norm": "The largest norm that the gradients may have.",
+    },
+    "Test": {
+        "feed": "A value for each input.",
+        "expect": "The values that outputs should have.",
+        "tolerance": "How far a result may be from its expected value.",
+    },
+}

@@ -1,0 +1,126 @@
+"""The whole JSON Schema, and the part of it that tells the kinds of node and input apart."""
+
+from __future__ import annotations
+
+import json
+from importlib import resources
+from typing import Any
+
+import yaml
+
+from graphdsl import registry
+from graphdsl.schema import nodes
+from graphdsl.schema.json_schema import ops, parts, values
+from graphdsl.schema.json_schema.values import Schema, by_shape, having, mapping_of, ref
+from graphdsl.schema.spec import Spec
+from graphdsl.version import __version__
+
+
+def json_schema() -> Schema:
+    """In draft 7, which editors support best. It covers any op libraries that are loaded."""
+    definitions = values.definitions() | parts.definitions() | _inputs()
+    definitions |= _nodes(definitions["Use"]) | ops.definitions()
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "graphdsl spec",
+        "description": f"For graphdsl {__version__} and TensorFlow {registry.TENSORFLOW_VERSION}.",
+        **definitions["Spec"],
+        "type": ["object", "null"],
+        "definitions": definitions,
+    }
+
+
+def _inputs() -> dict[str, Schema]:
+    def node_or(otherwise: Schema) -> Schema:
+        return {"if": having("op", "use"), "then": ref("node"), "else": otherwise}
+
+    listed = {"not": {"type": "null"}, "items": ref("input")}
+    data = {
+        "if": having("value", "file", "asset"),
+        "then": ref("Tensor"),
+        "else": {"items": ref("argument"), "additionalProperties": ref("argument")},
+    }
+    return {
+        "input": by_shape(node_or({"anyOf": [ref("node"), ref("Tensor")]}), listed),
+        "arguments": by_shape(node_or(mapping_of(ref("input"))), listed),
+        "argument": node_or(data),
+    }
+
+
+def _nodes(use: Schema) -> dict[str, Schema]:
+    op, shipped = parts.model_schema(nodes.Op), _shipped()
+    op["properties"]["op"] |= values.suggesting(registry.names())
+    use["properties"]["use"] |= values.suggesting(list(shipped))
+    heads = {"op": op["properties"]["op"], "use": use["properties"]["use"]}
+    # The language server lets a merged key override a node's own, the reverse of YAML's rule,
+    # so it may have the wrong op. Under two `not`s that always pass, it completes and is quiet.
+    op_fields = {
+        "if": {"propertyNames": {"pattern": "^[^<]"}},
+        "then": ref("op_fields"),
+        "else": {"not": {"type": "null", "not": ref("op_fields")}},
+    }
+    is_named = {"properties": {"op": {"type": "string"}}}
+    layers = [
+        {"if": {"properties": {"use": {"enum": [name]}}}, "then": {"title": name} | _layer(spec)}
+        for name, spec in shipped.items()
+    ]
+    node: Schema = {
+        "title": "node",
+        "properties": heads,
+        "required": ["op"],
+        "errorMessage": "Expected op or use.",
+    }
+    for key, schema in (("call", ref("Call")), ("use", ref("use_node")), ("op", ref("op_node"))):
+        node = {"if": {"required": [key]}, "then": schema, "else": node}
+    return {
+        "node": {"type": "object", "if": {"type": "object"}, "then": node},
+        "op_node": {
+            "properties": op["properties"],
+            "if": is_named,
+            "then": op_fields,
+            "else": is_named,
+        },
+        "use_node": {
+            "properties": use["properties"],
+            "additionalProperties": ref("argument"),
+            "if": {"properties": {"use": {"type": "string", "pattern": r"^std\."}}},
+            "then": {"allOf": layers},
+        },
+    }
+
+
+def _shipped() -> dict[str, Spec]:
+    files = {file.name: file for file in (resources.files("graphdsl") / "std").iterdir()}
+    return {
+        f"std.{name.removesuffix('.yaml')}": Spec(**yaml.safe_load(files[name].read_bytes()))
+        for name in sorted(files)
+        if name.endswith(".yaml")
+    }
+
+
+def _layer(spec: Spec) -> Schema:
+    """What a caller may give to a shipped subgraph."""
+    given: dict[str, Any] = {"training": {"description": "Overrides $training inside."}}
+    for name, entry in spec.inputs.items():
+        given[name] = {"description": "Input" + ", optional" * (entry.default is not None)}
+    for name, default in spec.params.items():
+        note = "required" if default is None else f"default {json.dumps(default)}"
+        given[name] = {"description": f"Param, {note}"}
+        if choices := [True, False] if isinstance(default, bool) else _choices(spec, name):
+            given[name] |= values.suggesting(choices)
+    required = [name for name, entry in spec.inputs.items() if entry.default is None]
+    return {
+        "description": (spec.description or "").strip(),
+        "properties": dict.fromkeys(nodes.Use.model_fields, True) | given,
+        "required": required + [name for name, value in spec.params.items() if value is None],
+        "additionalProperties": False,
+    }
+
+
+def _choices(spec: Spec, param: str) -> list[Any]:
+    """Those of an attribute that takes the param as it is."""
+    for node in (node for node in spec.nodes.values() if isinstance(node, nodes.Op)):
+        for name, attr in registry.get(node.op).attrs.items():
+            if attr.kind == "string" and getattr(node, name, None) == f"${param}":
+                return list(attr.allowed)
+    return []
