@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
-from graphdsl import registry
+from graphdsl import registry, rules
 from graphdsl.diagnostics import Mistake, Report, Severity, quoted
 from graphdsl.engine.inference import Inference
-from graphdsl.ir import AttrVariable, Graph, Node, Ref, downstream, in_order, show_dims, upstream
+from graphdsl.ir import Graph, Node, Ref, downstream, in_order, show_dims, upstream
 from graphdsl.model import Model, Signature
 from graphdsl.rewrites import lowering
-from graphdsl.rules.devices import runs_on
 from graphdsl.serving.json_tensors import CARRIED
 from graphdsl.serving.signatures import needed_by
 
@@ -47,7 +47,9 @@ def check(model: Model, inference: Inference, device: str | None, report: Report
         live |= needed
         checker.dtypes(name, signature)
         checker.batching(signature, needed)
-    checker.ops(device)
+    checker.ops()
+    if device is None:
+        checker.cpu_kernels()
     checker.files(live | upstream(inference.graph.nodes, model.initializers))
     checker.training(live)
 
@@ -157,22 +159,29 @@ class _Checker:
                 hint = "write -1 or $batch as the first size"
                 yield node, Mistake("fixed-batch-size", message, hint)
 
-    def ops(self, device: str | None) -> None:
+    def ops(self) -> None:
         for node in _with_bodies(self._graph, set(self._nodes)):
             subject = f"{quoted(node.name)} ({node.op})"
             if node.op in _PYTHON_OPS:
                 message = f"{subject} calls Python, which a server does not have"
                 self._tell(node, Mistake("python-op", message, "write it with ops"), "error")
-            elif node.op in self._graph.functions:
-                continue
-            elif not registry.in_snapshot(node.op):
+            elif node.op not in self._graph.functions and not registry.in_snapshot(node.op):
                 message = f"{subject} is not one of TensorFlow's own ops"
                 hint = "a stock TensorFlow Serving refuses it: build one with the op linked in"
                 self._tell(node, Mistake("custom-op", message, hint))
-            elif device is None and _needs_gpu(node):
-                message = f"{subject} runs on a GPU only, as it is written"
+
+    def cpu_kernels(self) -> None:
+        """Without --device the server is taken to have a CPU only, and nothing is rewritten."""
+        model = replace(self._model, graph=self._graph)
+        for found in rules.findings(model, self._inference, "cpu"):
+            node, mistake = found.node, Mistake(found.code, found.message, found.hint)
+            if found.severity != "error" or found.code in node.allow:
+                continue
+            if lowering.will_rewrite(node, "cpu"):
+                message = f"{quoted(node.name)} ({node.op}) runs on a GPU only, as it is written"
                 hint = "export with --device cpu, or with --device gpu for a server that has one"
-                self._tell(node, Mistake("needs-device", message, hint), "error")
+                mistake = Mistake("needs-device", message, hint)
+            self._tell(node, mistake, "error")
 
     def files(self, live: set[str]) -> None:
         assets = set(self._model.assets)
@@ -214,11 +223,7 @@ class _Checker:
     def _is_true(self, node: Node) -> bool:
         if node.op == "PlaceholderWithDefault" and self._nodes.get(node.name) is node:
             node = self._nodes[node.inputs[0].node]
+            if _TRAINING_FLAG.search(node.name):
+                return False  # the default is reported under its own name
         value = node.attrs["value"] if node.op == "Const" else None
         return bool(value and value.dtype.kind == "bool" and not value.shape and value.array())
-
-
-def _needs_gpu(node: Node) -> bool:
-    if any(type(value) is AttrVariable for value in node.attrs.values()):
-        return False
-    return lowering.will_rewrite(node, "cpu") or not runs_on(node, "cpu")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import shlex
 from pathlib import Path
 from typing import Any
@@ -15,17 +14,13 @@ from graphdsl.ir import Array
 from graphdsl.model import Input, Model
 from graphdsl.serving import json_tensors
 from graphdsl.serving.signatures import DEFAULT_SIGNATURE
+from graphdsl.serving.versions import model_name
 from graphdsl.serving.warmup import FILE, Request
 
 PORT = 8501
 BODY_FILE = FILE.with_name("example_request.json")
 LONGEST_INLINE_BODY = 400
 _MOST_VALUES = 2_000_000
-
-
-def plain_name(name: str) -> str:
-    """A model's name as it can stand in a URL and in a container's path."""
-    return re.sub(r"[^A-Za-z0-9_.-]", "_", name).lstrip(".") or "model"
 
 
 def example_body(model: Model, requests: list[Request]) -> bytes | None:
@@ -59,7 +54,7 @@ def _as_json(value: Array) -> Any:
 
 def to_serve(version: Path, body: bytes | None, gpu: bool) -> str:
     base = version.parent.resolve()
-    name = plain_name(base.name)
+    name = model_name(version.parent)
     native = [f"--rest_api_port={PORT}", f"--model_name={name}", f"--model_base_path={base}"]
     # The value of --mount is a row of CSV.
     source = f"source={base}"
@@ -75,6 +70,7 @@ def to_serve(version: Path, body: bytes | None, gpu: bool) -> str:
         is_long = len(body) > LONGEST_INLINE_BODY
         data = f"@{base / version.name / BODY_FILE}" if is_long else body.decode()
         curl = ["curl", f"{url}:predict", "-d", data]
-    servers = (["tensorflow_model_server", *native], docker, ["graphdsl", "serve", str(base)])
+    own = ["graphdsl", "serve", str(version.parent.absolute())]
+    servers = (["tensorflow_model_server", *native], docker, own)
     lines = ["Serve it with one of:", *(f"  {shlex.join(words)}" for words in servers)]
     return "\n".join([*lines, "Then call it:", f"  {shlex.join(curl)}"])

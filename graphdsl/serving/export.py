@@ -7,17 +7,19 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from graphdsl import files, formats, pipeline
-from graphdsl.diagnostics import Report, SpecError, file_origin, spec_error
+from graphdsl.diagnostics import Report, SpecError, file_origin, quoted, spec_error
 from graphdsl.engine.inference import Inference
 from graphdsl.engine.session import Options, has_gpu
 from graphdsl.formats.reading import read_with_meta_graph
-from graphdsl.ir import Array
 from graphdsl.model import Model
 from graphdsl.serving import checks, commands, saved_model, signatures, trimming, versions, warmup
 from graphdsl.serving.servable import Servable
+
+# A code of the checks for serving, and the general warning that it makes needless.
+_SAYS_IT_BETTER = {"needs-device": "needs-device", "fixed-batch-size": "fixed-size"}
 
 
 class Exported(NamedTuple):
@@ -32,9 +34,13 @@ class Source(NamedTuple):
     methods: Mapping[str, str] = {}
 
 
-def open_source(path: Path, params: Mapping[str, Any]) -> Source:
+def open_source(path: Path, params: Mapping[str, Any], report: Report) -> Source:
+    """Gradients are not derived yet: most exports leave them out."""
     if params or formats.is_spec(path):
-        return Source(pipeline.open_model(path, params))
+        model = pipeline.read(path, params, report).model
+        if report.failed:
+            pipeline.for_device(model, None, report)  # raises, with the other mistakes as well
+        return Source(model)
     model, meta = read_with_meta_graph(path)
     signature_defs = meta.signature_def if meta else {}
     return Source(model, {name: item.method_name for name, item in signature_defs.items()})
@@ -45,17 +51,24 @@ def export(
     base: Path,
     report: Report,
     *,
-    weights: Mapping[str, Array] | None = None,
-    device: Literal["cpu", "gpu"] | None = None,
+    weights: pipeline.Weights | None = None,
+    device: pipeline.Device | None = None,
     version: int | None = None,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
 ) -> Exported:
     """Writes `base/N`, or raises SpecError and leaves nothing. Warnings go to `report`."""
-    if version is not None and not 0 <= version <= versions.HIGHEST_VERSION:
+    if device not in (None, "cpu", "gpu"):
+        raise spec_error(
+            "invalid-choice", f"the device cannot be {quoted(device)}", "it is cpu or gpu"
+        )
+    if version is not None and (
+        type(version) is not int or not 0 <= version <= versions.HIGHEST_VERSION
+    ):
         message = f"a version is a whole number from 0 to {versions.HIGHEST_VERSION}"
         raise spec_error("invalid-value", message)
     _free_number(base, version)
+    values = pipeline.weight_values(source.model, weights)
     try:
         model = signatures.select(source.model, inputs, outputs, bool(source.methods), report)
         model = trimming.trim(model, device, report)
@@ -64,15 +77,17 @@ def export(
         pipeline.for_device(source.model, device)
         raise
     report.raise_errors()
-    model = pipeline.for_device(model, device)
+    model = pipeline.for_device(model, device, general := Report())
     inference = Inference(trimming.serving_part(model))
     inference.verify()
     checks.check(model, inference, device, report)
-    if not weights:
+    if weights is None:
         checks.check_weights(model, inference.graph, report)
+    said = {_SAYS_IT_BETTER.get(found.code) for found in report.diagnostics}
+    report.extend(found for found in general.diagnostics if found.code not in said)
     report.raise_errors()
     with _draft(base) as draft:
-        saved_model.write(model, inference, weights or {}, {} if outputs else source.methods, draft)
+        saved_model.write(model, inference, values, {} if outputs else source.methods, draft)
         requests = _try_out(model, draft, device == "gpu", report)
         if requests:
             warmup.write(requests, model, draft)

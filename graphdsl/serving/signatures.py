@@ -32,6 +32,9 @@ def select(
 ) -> Model:
     """The model with the signatures to export. Ones that are `in_use` keep optional inputs."""
     signatures = dict(model.signatures)
+    if not (outputs or signatures or model.outputs):
+        message = "nothing in this graph looks like an output"
+        raise spec_error("invalid-fetch", message, "name one with --output", model.origin)
     if outputs or not signatures:
         fetches, targets = running.find_fetches(model, outputs or None)
         if targets:
@@ -90,7 +93,7 @@ def _with_inputs(model: Model, names: Sequence[str], report: Report) -> Model:
     ]
     for key in idle:
         message = f"no output depends on the input {quoted(key)}, yet requests must give it"
-        report.warning("unused-input", graph.nodes[given[key].ref.node].origin, message, key=True)
+        report.warning("idle-input", graph.nodes[given[key].ref.node].origin, message, key=True)
     signatures = {
         name: Signature(
             {k: item for k, item in given.items() if k in idle or item.ref.node in needs[name]},

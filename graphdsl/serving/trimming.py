@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from graphdsl import registry
+from graphdsl import pipeline, registry
 from graphdsl.diagnostics import Report, quoted
+from graphdsl.engine import cluster
 from graphdsl.formats.meta_graph import VARIABLE_OPS
 from graphdsl.ir import Graph, Node, upstream
 from graphdsl.model import Model, Startup
+from graphdsl.rewrites.pins import without_gpu_pins
 from graphdsl.rewrites.prune import prune
 from graphdsl.serving import signatures
 
 _STATIC_TABLES = ("HashTable", "HashTableV2")
 _FILLERS = ("InitializeTable", "LookupTableImport")
 _TABLE_READERS = ("LookupTableFind", "LookupTableSize", "LookupTableExport")
-_CLUSTER_PIN = re.compile(r"(?:^|/)(?:job|replica|task):[^/]*")
 
 
 def own_restore(model: Model) -> Startup | None:
@@ -30,21 +30,20 @@ def trim(model: Model, device: str | None, report: Report) -> Model:
 
     Its `initializers` become what a loader must run after it has restored the variables.
     """
-    graph, roots = model.graph, signatures.roots(model)
+    graph = model.graph
     live = signatures.needed_by_any(graph, model)
     initializers = model.initializers if own_restore(model) else _for_tables(model, live)
     initializers = [*initializers, *_forgotten_fillers(graph, live, initializers, report)]
-    roots += [*initializers, *(step.target for step in model.startup)]
-    for variable in model.variables.values():
-        roots += [variable.assign, variable.value.node]
-    graph = _unpinned(prune(graph, roots), keep_gpu=device == "gpu")
+    model = replace(model, inputs=signatures.all_inputs(model), initializers=initializers)
+    model = pipeline.narrowed(model, signatures.roots(model))
+    # TensorFlow Serving refuses a pin that it cannot honour, and takes a GPU without one.
+    graph = cluster.without_tasks(model.graph)
+    graph = graph if device == "gpu" else without_gpu_pins(graph, Report())
     main = model.signatures.get(signatures.DEFAULT_SIGNATURE, next(iter(model.signatures.values())))
     return replace(
         model,
         graph=graph,
-        inputs=signatures.all_inputs(model),
         outputs=main.outputs,
-        initializers=initializers,
         assets={name: path for name, path in model.assets.items() if name in graph.nodes},
         steps={},
         aliases={},
@@ -123,15 +122,3 @@ def _forgotten_fillers(
             hint = "list an InitializeTableV2 for it under `init`, with keys that need no input"
             report.error("never-filled", table.origin, message, hint, key=True)
     return found
-
-
-def _unpinned(graph: Graph, keep_gpu: bool) -> Graph:
-    """TensorFlow Serving refuses a pin that it cannot honour, and takes a GPU without one."""
-    graph = graph.copy()
-    for body in graph.bodies():
-        for name, node in body.nodes.items():
-            if node.device:
-                pin = _CLUSTER_PIN.sub("", node.device)
-                is_dropped = not keep_gpu and "gpu" in pin.lower()
-                body.nodes[name] = replace(node, device="" if is_dropped else pin)
-    return graph

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -30,6 +32,18 @@ def numbered(base: Path) -> dict[int, Path]:
     """Raises OSError. Leading zeros are allowed."""
     found = ((number_of(entry), entry) for entry in sorted(base.iterdir()))
     return {number: entry for number, entry in found if number is not None}
+
+
+def plain_name(name: str) -> str:
+    """A model's name as it can stand in a URL and in a container's path."""
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", name).lstrip(".") or "model"
+
+
+def model_name(folder: Path) -> str:
+    """The folder's name, as typed where it is a link; for one version, that of the folder above."""
+    folder = Path(os.path.normpath(folder.absolute()))
+    is_version = is_saved_model(folder) and number_of(folder) is not None
+    return plain_name((folder.parent if is_version else folder).name)
 
 
 class Current(NamedTuple):

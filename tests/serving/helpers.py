@@ -22,7 +22,7 @@ def export(model, base, params=None, **options):
     from graphdsl.serving import export
 
     report = Report()
-    done = export.export(export.open_source(model, params or {}), base, report, **options)
+    done = export.export(export.open_source(model, params or {}, report), base, report, **options)
     return done.path, [item.code for item in report.diagnostics]
 
 
@@ -37,7 +37,7 @@ def call(folder, signature="serving_default", **feeds):
 
 @contextmanager
 def serving(base, name="m"):
-    """A client of a server on a free port of loopback. Its `told` lists the versions that were tried."""
+    """A client of a server on a free port of loopback. Its `told` lists the versions tried."""
     told = []
     versions = Versions(base, server.load, lambda *event: told.append(event))
     running = server.Server(name, versions)

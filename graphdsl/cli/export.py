@@ -1,0 +1,56 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from graphdsl.cli import options, output
+
+
+def command(
+    model: options.ModelPath,
+    out: Annotated[
+        Path, typer.Option("-o", "--out", metavar="DIR", help="The folder of the model's versions.")
+    ],
+    weights: options.Weights = None,
+    device: options.Device = None,
+    version: Annotated[
+        int | None,
+        typer.Option("--version", metavar="N", min=0, help="By default, the next free number."),
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", metavar="NAME", help="A tensor that requests give."),
+    ] = None,
+    outputs: Annotated[
+        list[str] | None,
+        typer.Option("--output", metavar="NAME", help="A tensor that requests get."),
+    ] = None,
+    sets: options.Sets = None,
+    op_libraries: options.OpLibraries = None,
+    verbose: options.Verbose = False,
+) -> None:
+    """Write the SavedModel DIR/N, which TensorFlow Serving loads.
+
+    \b
+    Examples:
+      graphdsl export model.yaml --weights trained.npz -o models/digits
+      graphdsl export frozen.pb --input images --output logits -o models/frozen
+    """
+    options.start(verbose, op_libraries)
+    from graphdsl.diagnostics import Report
+    from graphdsl.serving.export import export, open_source
+
+    report = Report()
+    exported = export(
+        open_source(model, options.params(sets), report),
+        out,
+        report,
+        weights=weights,
+        device=options.device_of(device),
+        version=version,
+        inputs=inputs or (),
+        outputs=outputs or (),
+    )
+    output.show(report.diagnostics)
+    output.note(f"wrote {exported.path}")
+    print(exported.commands)

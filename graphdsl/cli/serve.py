@@ -1,0 +1,90 @@
+import signal
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from graphdsl.cli import options, output
+from graphdsl.diagnostics import Report, SpecError
+
+
+def command(
+    model: Annotated[
+        Path,
+        typer.Argument(
+            metavar="MODEL_OR_DIR", help="A spec, a GraphDef, a SavedModel or a folder of versions."
+        ),
+    ],
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="N", help="The model's name in URLs.")
+    ] = None,
+    host: Annotated[
+        str, typer.Option("--host", metavar="H", help="Where to listen; there is no login.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option("--port", metavar="P", min=0, max=65535, help="0 takes any free one.")
+    ] = 8501,
+    weights: options.Weights = None,
+    sets: options.Sets = None,
+    op_libraries: options.OpLibraries = None,
+    verbose: options.Verbose = False,
+) -> None:
+    """Answer TensorFlow Serving's REST requests for a model.
+
+    \b
+    Examples:
+      graphdsl serve models/digits
+      graphdsl serve model.yaml --weights trained.npz --port 9000
+    """
+    if model.is_dir() and (weights or sets):
+        raise typer.BadParameter("a folder is served as it is: `export` a spec to change it")
+    if name == "":
+        raise typer.BadParameter("a name cannot be empty", param_hint="--name")
+    options.start(verbose, op_libraries)
+    from urllib.parse import quote
+
+    from graphdsl.serving import server, versions
+
+    report = Report()
+    server.check_host(host, report)
+    # uvicorn passes the signal on when it has stopped, and the temporary export must still go.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    with suppress(KeyboardInterrupt), ExitStack() as cleanup:
+        base = model
+        if not model.is_dir():
+            scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="graphdsl-")))
+            base = _exported(model, scratch, weights, sets, report)
+        output.show(report.diagnostics)
+        loaded = versions.Versions(base, server.load, _tell)
+        listener = cleanup.enter_context(server.listen(host, port))
+        name = name or versions.model_name(base)
+        url = f"{server.address(listener)}/v1/models/{quote(name, safe='')}"
+        output.note(f"serving version {loaded.current.number} at {url}")
+        server.Server(name, loaded).run(listener)
+
+
+def _exported(
+    path: Path, scratch: Path, weights: Path | None, sets: list[str] | None, report: Report
+) -> Path:
+    """What is served is then exactly what the real server would be given."""
+    from graphdsl import pipeline
+    from graphdsl.serving.export import export, open_source
+    from graphdsl.serving.versions import plain_name
+
+    source = open_source(path, options.params(sets), report)
+    base = scratch / plain_name(source.model.name)
+    export(
+        source, base, report, weights=weights, device=pipeline.choose_device("auto", source.model)
+    )
+    return base
+
+
+def _tell(number: int, error: SpecError | None) -> None:
+    if error is None:
+        output.note(f"serving version {number}")
+    else:
+        output.note(f"version {number} is broken, and is passed over:")
+        output.show(error.diagnostics)
