@@ -62,8 +62,11 @@ def _array(name: str, item: Input, data: Mapping[str, Any]) -> Array:
     except Mistake as mistake:
         message = f"in the array for {subject}, {mistake.message}"
         raise Mistake("invalid-data", message, mistake.hint) from None
+    # One fixed size may differ: that of the examples, unless another dimension is there for them.
+    dims = item.dims or ()
+    is_open = "batch" in dims or dims[:1] == (None,)
     if item.dims is not None and (
-        len(item.dims) != array.ndim or len(_misfits(array, item)) + ("batch" in item.dims) > 1
+        len(dims) != array.ndim or len(_misfits(array, item)) + is_open > 1
     ):
         raise Mistake("invalid-data", f"the array for {subject} is {show_dims(array.shape)}")
     return array

@@ -29,7 +29,7 @@ def gru_cell(op: Any, *grads: Any) -> list[Any]:
 
 
 def lstm_cell(op: Any, *grads: Any) -> list[Any]:
-    """The backward op is told of no peepholes: it may clear their buffers before reading them."""
+    """The backward op may clear the peepholes before reading them, so it is given zeros."""
     named, peephole = _tensors(op), op.get_attr("use_peephole")
     del named["h"]
     cell = SimpleNamespace(**named)
@@ -37,16 +37,15 @@ def lstm_cell(op: Any, *grads: Any) -> list[Any]:
     d_o, d_cs = _into_cell(cell, cs_grad, h_grad, peephole)
     if peephole:
         cs_grad += d_o * cell.wco
+        named |= {name: tf.zeros_like(named[name]) for name in ("wci", "wcf", "wco")}
     if (clip := op.get_attr("cell_clip")) > 0:
         cs_grad -= _where_clipped(cell, clip, d_cs)
     d_cs_prev, d_gates, *d_peepholes = tf.raw_ops.LSTMBlockCellGrad(
-        **named, cs_grad=cs_grad, h_grad=h_grad, use_peephole=False
+        **named, cs_grad=cs_grad, h_grad=h_grad, use_peephole=peephole
     )
     if peephole:
         d_i, _, d_f, _ = tf.split(d_gates, 4, 1)
         d_cs_prev += d_i * cell.wci + d_f * cell.wcf
-        products = (d_i * cell.cs_prev, d_f * cell.cs_prev, d_o * cell.cs)
-        d_peepholes = [tf.reduce_sum(product, 0) for product in products]
     widths = tf.stack([tf.shape(cell.x)[1], tf.shape(cell.h_prev)[1]])
     d_x, d_h_prev = tf.split(tf.matmul(d_gates, cell.w, transpose_b=True), widths, 1, num=2)
     d_w = _outer([cell.x, cell.h_prev], d_gates)
