@@ -68,7 +68,7 @@ class Note(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """One error or warning. `line` and `column` count from 1, and are 0 where there is none."""
+    """One error or warning. `line` and `column` count from 1; a whole file is at its start."""
 
     file: str
     line: int
@@ -175,12 +175,13 @@ class Report:
             notes.append(Note("found inside", spans[0]))
         notes += [Note("in the subgraph used at", span) for span in spans[own + 1 :]]
         span = spans[own]
+        place = (span.file, span.line or 1, span.column or 1)
         is_copy = origin.via is not None and span.line
         identity = (span, spans[0], mistake.code, None if is_copy else mistake.message)
         self._found.setdefault(
             identity,
             Diagnostic(
-                *span[:3], severity, mistake.code, mistake.message, mistake.hint, span, tuple(notes)
+                *place, severity, mistake.code, mistake.message, mistake.hint, span, tuple(notes)
             ),
         )
 

@@ -9,7 +9,16 @@ from typing import Any, Self
 import numpy as np
 
 from graphdsl import arrays, emit, registry
-from graphdsl.diagnostics import Mistake, Report, RunError, quoted, run_error, suggest
+from graphdsl.diagnostics import (
+    Mistake,
+    Origin,
+    Report,
+    RunError,
+    file_origin,
+    quoted,
+    run_error,
+    suggest,
+)
 from graphdsl.engine import cluster, messages, session, xla
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.session import Options
@@ -63,9 +72,13 @@ class Runner:
                 plan = self._plans[key] = _Plan(self.model, self._session, *key)
         values = plan.checked(feeds)
         try:
-            return dict(zip(plan.names, plan.call(values), strict=True))
+            results = dict(zip(plan.names, plan.call(values), strict=True))
         except TensorFlowError as error:
             raise explain(self.model, error) from error
+        if plan.echoes:
+            results |= {name: values[index].copy() for name, index in plan.echoes.items()}
+            return {name: results[name] for name in plan.order}
+        return results
 
     def call(
         self, feeds: Mapping[Ref, Any], fetches: Sequence[Ref], targets: Sequence[str] = ()
@@ -126,9 +139,14 @@ class _Plan:
         if len(fed) < len(feeds):
             raise run_error("invalid-feed", "one input is fed twice, under two names")
         _require_feeds(model, [*(ref.node for ref in wanted.values()), *targets], fed)
-        self.names = list(wanted)
+        # TensorFlow refuses to fetch a tensor that is fed.
+        positions = {item.ref: index for index, (_, item) in enumerate(self._inputs)}
+        self.echoes = {name: positions[ref] for name, ref in wanted.items() if ref in fed}
+        self.order, self.names = list(wanted), [name for name in wanted if name not in self.echoes]
         typed = [(item.ref, item.dtype) for _, item in self._inputs]
-        self.call = opened.prepare(typed, list(wanted.values()), targets)
+        self.call = opened.prepare(typed, [wanted[name] for name in self.names], targets)
+        if not self.names and not targets:
+            self.call = lambda _: []
 
     def checked(self, feeds: Mapping[str, Any]) -> list[Array]:
         values = list(feeds.values())
@@ -190,7 +208,7 @@ def find_input(model: Model, name: str) -> Input:
     if not isinstance(ref, Ref):
         hint = suggest(str(name), model.inputs, "inputs")
         raise run_error(
-            "invalid-feed", f"there is no input called {quoted(name)}", hint, model.origin
+            "invalid-feed", f"there is no input called {quoted(name)}", hint, _file_of(model)
         )
     declared = (item for item in model.inputs.values() if item.ref == ref)
     return next(declared, None) or Input(ref, registry.tensor_type(model.graph, ref), None)
@@ -203,7 +221,7 @@ def find_fetches(model: Model, fetches: Iterable[str] | None) -> tuple[dict[str,
         try:
             found = model.outputs.get(name) or find_tensor(model, name)
         except Mistake as mistake:
-            raise run_error(mistake.code, mistake.message, mistake.hint, model.origin) from None
+            raise run_error(mistake.code, mistake.message, mistake.hint, _file_of(model)) from None
         if isinstance(found, str):
             targets.append(found)
         elif (dtype := registry.tensor_type(model.graph, found)).kind == "handle":
@@ -213,7 +231,7 @@ def find_fetches(model: Model, fetches: Iterable[str] | None) -> tuple[dict[str,
             wanted[name] = found
     if not wanted and not targets:
         hint = "list some under `outputs`, or name one to fetch"
-        raise run_error("invalid-fetch", "there is nothing to compute", hint, model.origin)
+        raise run_error("invalid-fetch", "there is nothing to compute", hint, _file_of(model))
     return wanted, targets
 
 
@@ -231,11 +249,15 @@ def _require_feeds(model: Model, roots: list[str], fed: set[Ref]) -> None:
         raise RunError(report.diagnostics)
 
 
+def _file_of(model: Model) -> Origin:
+    return file_origin(model.origin.span().file)
+
+
 def explain(model: Model, error: TensorFlowError) -> RunError:
     node = messages.named_node(model.graph, error.message)
     subject = f"{quoted(node.name)} ({node.op})" if node else "TensorFlow"
     message = f"{subject} failed: {messages.gist(error.message)}"
-    return run_error("run-failed", message, None, node.origin if node else model.origin)
+    return run_error("run-failed", message, None, node.origin if node else _file_of(model))
 
 
 @contextmanager

@@ -39,3 +39,13 @@ outputs:
   sequence: rnn.output
   d_x: backprop.input_backprop
   d_weights: backprop.params_backprop
+
+tests:
+  # One step from the GRU's equations, and its gradient by finite differences.
+  one_step:
+    feed:
+      x: [[[1, 2]]]
+      weights: {value: 0.1, shape: [63]}
+    expect:
+      sequence: [[[0.163065, 0.163065, 0.163065]]]
+      d_x: [[[0.063848, 0.063848]]]

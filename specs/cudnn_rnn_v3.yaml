@@ -31,3 +31,13 @@ nodes:
 outputs:
   sequence: rnn.output
   state: rnn.output_h
+
+tests:
+  # With every weight 0.1, each gate of each unit sees 0.1 * (sum(x) + sum(h) + 2).
+  stops_at_each_length:
+    feed:
+      x: [[[1, 0], [2, 1]], [[0, 1], [9, 9]]]
+      lengths: [2, 1]
+      weights: {value: 0.1, shape: [84]}
+    expect:
+      state: [[[0.159606, 0.159606, 0.159606], [0.17427, 0.17427, 0.17427]]]

@@ -24,3 +24,15 @@ outputs:
   d_x: grad.x_backprop
   d_scale: grad.scale_backprop
   d_offset: grad.offset_backprop
+
+tests:
+  # Each channel has variance 100, so its two values normalise to -1 and 1.
+  two_pixels:
+    feed:
+      x: [[[[0, 30], [20, 10]]]]
+      d_y: [[[[1, 2], [3, 4]]]]
+    expect:
+      y: [[[[-1.5, 1.5], [1.5, 0.5]]]]
+      d_scale: [2, -2]
+      d_offset: [4, 6]
+    tolerance: 1e-4

@@ -36,3 +36,11 @@ outputs:
   d_x: grad.d_x
   d_h_prev: grad.d_h_prev
   d_w_ru: d_w_ru
+
+tests:
+  # From the cell's equations, and by finite differences.
+  one_row:
+    feed: {x: [[1, 2]], h_prev: [[0.5, -0.5]], d_h: [[1, 1]]}
+    expect:
+      h: [[0.478724, -0.264237]]
+      d_x: [[0.036767, 0.098006]]

@@ -91,6 +91,8 @@ def _read(scope: Scope, value: Any, site: Site) -> Operand | list[Operand]:
         value = scope.params.substitute(value, scope.full_path(site.name))
     if isinstance(value, str):
         return scope.tensor(value)
+    if isinstance(value, Value):  # a back edge
+        return value
     if isinstance(value, RuntimeSize):
         return value.read() if value.unit is scope.unit else value.refuse()
     if isinstance(value, list):

@@ -9,6 +9,7 @@ from graphdsl.ir import Graph, Node
 _NODE_MENTION = re.compile(
     r"\{\{node ([^}\s]+)\}\}|(?:[Nn]ode|[Oo]peration|Op) '([^'\s]+)'|for '([^'\s{]+)'|\bnode (\S+)"
 )
+_CALLER_MENTION = re.compile(r"\[\[([^\]{\s]+)\]\]")
 _FUNCTION_MENTION = re.compile(r"\{\{function_node ([^}\s]+)\}\}")
 
 # Applied in order. Each removes a dump of the node, or TensorFlow's markup round a name.
@@ -30,13 +31,24 @@ _CLUTTER = (
 
 def named_node(graph: Graph, message: str) -> Node | None:
     """The node that a message blames: in a function if it names one, and otherwise in the graph."""
-    functions = [graph.functions.get(name) for name in _FUNCTION_MENTION.findall(message)]
     names = ["".join(groups) for groups in _NODE_MENTION.findall(message)]
-    for nodes in [*(function.nodes for function in functions if function), graph.nodes]:
+    callers = [
+        graph.nodes[name] for name in _CALLER_MENTION.findall(message) if name in graph.nodes
+    ]
+    called = [
+        *_FUNCTION_MENTION.findall(message),
+        *(f for n in callers for f in (n.op, *n.functions())),
+    ]
+    bodies: dict[str, dict[str, Node]] = {}
+    for name in called:
+        if name in graph.functions and name not in bodies:
+            bodies[name] = graph.functions[name].nodes
+            called += [inner for node in bodies[name].values() for inner in node.functions()]
+    for nodes in [*bodies.values(), graph.nodes]:
         for name in names:
             if name in nodes:
                 return nodes[name]
-    return next(filter(None, (_inlined_node(graph, name) for name in names)), None)
+    return next(filter(None, (*(_inlined_node(graph, name) for name in names), *callers)), None)
 
 
 def _inlined_node(graph: Graph, name: str) -> Node | None:
