@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl import dtypes, files
+from graphdsl import dtypes, files, limits
 from graphdsl.diagnostics import Mistake, quoted, suggest
 from graphdsl.ir import Array, as_bytes
 
@@ -64,7 +64,7 @@ def _open(path: Path) -> Any:
         # Mapped, so that its size can be refused before the memory is spent.
         return np.load(path, mmap_mode="r", allow_pickle=False)
     if head.startswith(b"PK"):
-        return np.load(path, allow_pickle=False)
+        return _unless_a_bomb(np.load(path, allow_pickle=False), path)
     if head[8:9] == b"{" and head[4:8] == bytes(4):
         import ml_dtypes  # noqa: F401  (gives NumPy the name bfloat16)
         from safetensors.numpy import load_file
@@ -76,12 +76,24 @@ def _open(path: Path) -> Any:
     raise Mistake("invalid-file", f"{quoted(path.name)} is {kind}", "use " + ", ".join(SUFFIXES))
 
 
+def _unless_a_bomb(archive: Any, path: Path) -> Any:
+    size = sum(member.file_size for member in archive.zip.infolist())
+    if size > max(limits.UNPACKED_BYTES, limits.PACKING_RATIO * path.stat().st_size):
+        archive.close()
+        message = f"{quoted(path.name)} would unpack to {files.human_size(size)}"
+        raise Mistake("limit", message, "if that is meant, save it without compression")
+    return archive
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except Mistake:
         raise
+    except MemoryError:
+        message = f"there is not enough memory for the arrays in {quoted(path.name)}"
+        raise Mistake("out-of-memory", message) from None
     except OSError as error:
         message = f"cannot read {quoted(str(path), 300)}: {files.reason(error)}"
         raise Mistake("cannot-read", message) from None

@@ -1,5 +1,9 @@
 """Bounds on what a file may ask for. Each is far above real use; docs/errors.md lists them."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 FILE_BYTES = 1 << 29
 NESTING = 100
 ALIAS_EXPANSION = 5_000_000
@@ -13,3 +17,22 @@ RANK = 64
 
 # Protocol buffers use signed 32-bit lengths, so TensorFlow cannot read a larger GraphDef.
 GRAPH_BYTES = (1 << 31) - 1
+
+# A packed array may be this large whatever its file's size, and larger only if it is hardly packed.
+UNPACKED_BYTES = GRAPH_BYTES
+PACKING_RATIO = 100
+
+_CALLS_FOR_A_LEVEL = 10
+
+
+@contextmanager
+def room_to_nest() -> Iterator[None]:
+    """Python's own limit is too low for the deepest nodes in each of the deepest subgraphs."""
+    before = sys.getrecursionlimit()
+    needed = SUBGRAPH_DEPTH * NESTING * _CALLS_FOR_A_LEVEL
+    sys.setrecursionlimit(max(before, needed))
+    try:
+        yield
+    finally:
+        if before < needed:
+            sys.setrecursionlimit(before)

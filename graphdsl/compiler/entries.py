@@ -37,7 +37,8 @@ def compile_entries(scope: Scope, names: Iterable[str] | None = None) -> None:
                     name = need
                     break
             else:
-                waiting.pop(name, None)
+                if name in waiting:
+                    waiting.popitem()  # unlike pop, this leaves no gap for `reversed` to step over
                 if name not in bound:
                     _compile(scope, name)
                 name = next(reversed(waiting), None)

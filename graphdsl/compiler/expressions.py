@@ -157,11 +157,13 @@ def bounded(value: Any) -> Any:
     return value
 
 
-def _size(value: Any) -> int:
+def _size(value: Any, depth: int = 0) -> int:
+    if depth > limits.NESTING:
+        raise Mistake("limit", f"a value here is nested more than {limits.NESTING} deep")
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list):
-        return 1 + sum(map(_size, value))
+        return 1 + sum(_size(item, depth + 1) for item in value)
     return max(1, len(value)) if isinstance(value, str) else 1
 
 

@@ -86,7 +86,7 @@ def add_node(scope: Scope, written: nodes.Node, site: Site) -> Bound:
     if node is None:
         return LEFT_OUT
     program = scope.program
-    program.room -= 1
+    program.room -= isinstance(node, nodes.Op)
     if program.room < 0:
         raise Mistake("limit", f"the graph has more than {limits.NODES:,} nodes")
     broken = False

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from graphdsl import dtypes, registry
+from graphdsl import dtypes, files, limits, registry
 from graphdsl.compiler import entries, full_signatures, literals, operands
 from graphdsl.compiler.program import FAILURES, Bound, Broken, Operand, Value, VariableValue
 from graphdsl.compiler.scope import BROKEN, LEFT_OUT, Scope, check_name
@@ -83,7 +83,9 @@ def _written(scope: Scope) -> dict[str, tuple[Any, Any]]:
         return {name: (value, name) for name, value in written.items()}
     if written is not None:
         names = scope.params.field(scope.spec, "outputs", scope.path)
-        return {name: (name, index) for index, name in enumerate(names)}
+        if isinstance(names, dict):
+            return {name: (value, name) for name, value in names.items()}
+        return {name: (name, index) for index, name in enumerate(names or ())}
     if any(bound is BROKEN for bound in scope.bound.values()) and len(scope.callers) > 1:
         raise Broken
     names = [
@@ -201,7 +203,11 @@ def _test_values(
             dtype = registry.tensor_type(model.graph, ref)
             if not is_feed and dtype.kind == "float":
                 dtype = dtypes.FLOAT64
-            values[name] = literals.to_tensor(replace(literal, compact=True), dtype).array()
+            full = literals.to_tensor(replace(literal, compact=True), dtype)
+            if full.nbytes > limits.GRAPH_BYTES:
+                size = files.human_size(full.nbytes)
+                raise Mistake("limit", f"this would take {size}, but a test's value is under 2 GiB")
+            values[name] = full.array()
         except FAILURES as error:
             scope.program.fail(error, origin.at(name))
     return values

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphdsl import registry
-from graphdsl.compiler import entries, inputs, library, outputs, subgraphs, unused, variables
+from graphdsl import limits, registry
+from graphdsl.compiler import entries, inputs, library, outputs, size, subgraphs, unused, variables
 from graphdsl.compiler.params import Params
 from graphdsl.compiler.program import FAILURES, Choices, Program
 from graphdsl.compiler.scope import Definition, Scope
@@ -37,7 +37,8 @@ def compile_spec(spec: Spec, params: Mapping[str, Any], report: Report) -> Compi
     if document:
         choices.files[(folder / Path(document.name).name).resolve()] = (spec, [])
     while True:
-        program = _one_pass(definition, params, choices, report.failed)
+        with limits.room_to_nest():
+            program = _one_pass(definition, params, choices, report.failed)
         if not program.stale:
             report.extend(program.report.diagnostics)
             return Compiled(program.model, program.root.inference)
@@ -58,6 +59,7 @@ def _one_pass(
     except FAILURES as error:
         program.fail(error, origin)
         params.values["training"] = False
+    size.check(scope)
     _set_versions(scope)
     library.start(scope)
     entries.compile_entries(scope, spec.inputs)

@@ -103,7 +103,7 @@ def _repeat(
             name: place.inner(name)._replace(origin=at.origin) for name, (_, at) in given.items()
         }
         results = subgraphs.fill(copy, {name: (given[name][0], places[name]) for name in given})
-        program.room -= 1
+        program.room -= program.room == room  # a copy with no nodes takes time too
         if index == 0 and (room - program.room) * (count - 1) > program.room:
             raise Mistake(
                 "limit", f"these copies would have more than {limits.NODES:,} nodes", at=("repeat",)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from graphdsl import limits
 from graphdsl.diagnostics import SpecError, spec_error
 from graphdsl.schema.scalars import FLOW_HINT, typing_hint
 from graphdsl.syntax.document import Document
@@ -46,6 +47,9 @@ def explain(document: Document, error: Any) -> SpecError:
             "encoding", "the file holds a control character", "is it a text file?", origin
         )
     problem = error.problem or "this is not YAML"
+    if "nesting depth" in problem:  # libyaml looks ahead, so it may be the first to notice
+        origin = document.origin(document.span(mark.line, mark.column))
+        return spec_error("limit", f"this is nested more than {limits.NESTING} deep", None, origin)
     message, hint = next((v for part, v in _CAUSES.items() if part in problem), (problem, None))
     span = document.span(mark.line, mark.column)
     start = error.context_mark or mark
