@@ -20,7 +20,7 @@ def free_name(stem: str, *taken: Container[str]) -> str:
 
 
 def with_node_names(node: Node, names: Mapping[str, str]) -> Node:
-    """`names` has every node that is kept. A `_class` forgets the others, or it would be refused."""
+    """`names` has every node that is kept. A `_class` must forget the others."""
     attrs = node.attrs
     if isinstance(groups := attrs.get("_class"), tuple):
         others = (str(group).removeprefix(_COLOCATED) for group in groups)

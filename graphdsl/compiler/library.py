@@ -41,7 +41,7 @@ def is_function(spec: object) -> bool:
 
 
 def start(scope: Scope) -> None:
-    """The main spec's functions keep their names, and are in the graph even if nothing calls them."""
+    """The main spec's functions keep their names, and are emitted even if nothing calls them."""
     scope.program.library = Library()
     for name, entry in scope.spec.subgraphs.items():
         if is_function(entry):
