@@ -184,11 +184,11 @@ b = Builder()
 x = b.input("x", "float32[1]")
 ops.CudnnRNNV3(input=x, input_h=x, input_c=x, params=x, sequence_lengths=[1], rnn_mode="lstn")
 ops.CudnnRNNV3(input=x, input_h=x, input_c=x, params=x, rnn_mode="gru")
-grad = b.add(ops.GRUBlockCellGrad(x=x, h_prev=x, w_ru=x, w_c=x, b_ru=x, b_c=x, r=x, u=x, c=x, d_h=x))
+grad = b.add(ops.GRUBlockCellGrad(x=x,h_prev=x,w_ru=x,w_c=x,b_ru=x,b_c=x,r=x,u=x,c=x,d_h=x))
 grad.d_y
 grad.inputs.d_x
 b.output("d", ops.Mul(x=grad.d_x, y=grad.inputs.d_h, device="/CPU:0", after=grad))
-Spec(inputs={"x": "float32[batch, 3]"}, nodes={"y": ops.LeakyRelu(features="x", alpha=0.1)}, outputs=["y"])
+Spec(inputs={"x": "float32[batch, 3]"}, nodes={"y": ops.LeakyRelu(features="x", alpha=0.1)})
 """)
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "program.py"]
     lines = subprocess.run(command, capture_output=True, text=True, cwd=ROOT).stdout.splitlines()

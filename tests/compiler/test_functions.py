@@ -24,7 +24,11 @@ def test_while_binds_by_name(shop, tf):
 inputs:
   matrix: float32[2, 2]
 nodes:
-  loop: {op: While, input: {i: 0, v: [[1.0], [0.0]], a: matrix}, cond: {use: more, limit: 10}, body: step}
+  loop:
+    op: While
+    input: {i: 0, v: [[1.0], [0.0]], a: matrix}
+    cond: {use: more, limit: 10}
+    body: step
 outputs: {v: loop.v}
 """
     )
@@ -107,7 +111,8 @@ def test_nested_functions_may_declare_variables(shop):
   step:
     inputs: [i, v]
     nodes:
-      odd: {op: If, cond: {op: FloorMod, x: i, y: 2}, input: {v: v}, then_branch: scale, else_branch: keep}
+      rest: {op: FloorMod, x: i, y: 2}
+      odd: {op: If, cond: rest, input: {v: v}, then_branch: scale, else_branch: keep}
     outputs: {i: {op: AddV2, x: i, y: 1}, v: odd}
 nodes:
   loop: {op: While, input: {i: 0, v: 1.0}, cond: {use: more, limit: 4}, body: step}

@@ -162,7 +162,10 @@ def test_params_and_expressions(shop):
     spec = """
         params: {double: $(2 * n), n: 3, act: Neg, sizes: [1, 5], price: $$5}
         constants:
-          c: [$double, "$(max(sizes) if n > 2 and not training else len(sizes))", "$(sizes[-1] // 2)"]
+          c:
+            - $double
+            - $(max(sizes) if n > 2 and not training else len(sizes))
+            - $(sizes[-1] // 2)
           p: $price
         nodes:
           y: {op: $act, x: c}
@@ -295,11 +298,9 @@ def test_undeclared_attributes(shop):
           a:
             op: Neg
             x: 1
-            attrs: {_XlaMustCompile: false, _n: 1, _f: {float: 1}, _s: {shape: [2, null]}, _t: {type: half}}
+            attrs: {_b: false, _n: 1, _f: {float: 1}, _s: {shape: [2, null]}, _t: {type: half}}
     """)["a"].attr
-    kinds = [
-        attrs[name].WhichOneof("value") for name in ("_XlaMustCompile", "_n", "_f", "_s", "_t")
-    ]
+    kinds = [attrs[name].WhichOneof("value") for name in ("_b", "_n", "_f", "_s", "_t")]
     assert kinds == ["b", "i", "f", "shape", "type"]
 
 

@@ -75,14 +75,14 @@ def test_device_training_and_seed_pass_down(shop):
         subgraphs:
           noise:
             nodes:
-              drawn: {op: RandomUniform, shape: [], dtype: float32, seed: $seed, seed2: "$(1 if training else 2)"}
+              r: {op: RandomUniform, shape: [], dtype: half, seed: $seed, seed2: $(2 - training)}
         nodes:
           a: {use: noise, device: /job:worker/task:1}
           b: {use: noise, training: false}
         """,
         params={"training": True},
     )
-    a, b = nodes["a/drawn"], nodes["b/drawn"]
+    a, b = nodes["a/r"], nodes["b/r"]
     assert (a.device, a.attr["seed2"].i, b.attr["seed2"].i) == ("/job:worker/task:1", 1, 2)
     assert a.attr["seed"].i != b.attr["seed"].i
 

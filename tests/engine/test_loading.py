@@ -36,7 +36,8 @@ __attribute__((constructor)) static void add_op(void) {
   TF_OpDefinitionBuilderAddAttr(op, "mood: {'calm', 'wild'} = 'calm'");
   TF_OpDefinitionBuilderSetShapeInferenceFunction(op, shape);
   TF_RegisterOpDefinition(op, status);
-  TF_RegisterKernelBuilder("Triple", TF_NewKernelBuilder("Triple", "CPU", NULL, compute, NULL), status);
+  TF_KernelBuilder* kernel = TF_NewKernelBuilder("Triple", "CPU", NULL, compute, NULL);
+  TF_RegisterKernelBuilder("Triple", kernel, status);
 }
 """
 

@@ -91,7 +91,7 @@ def ours(tf, op, inputs, attrs):
     try:
         graph = graphdsl.build(spec)
     except graphdsl.SpecError as error:
-        # Made-up arguments may break one of our rules, or have no kernel. Only a rule can be waived.
+        # Made-up arguments may break one of our rules. Nothing else can be waived.
         nodes["it"].allow = [diagnostic.code for diagnostic in error.diagnostics]
         graph = graphdsl.build(spec)
     return next(node for node in graph.to_graph_def().node if node.name == "it")
