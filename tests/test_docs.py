@@ -1,8 +1,8 @@
 """Follows the docs as a reader would.
 
-A block that opens with a comment naming a file is saved as that file, and a spec saved so must be
-clean and pass its tests unless a console block uses it. Other Python blocks run. In a console block each `$` line runs, and must
-print what stands under it, where `...` is anything.
+A block that opens with a comment naming a file is saved as that file. A spec saved so must be clean
+and pass its tests, unless a console block uses it. Other Python blocks run. In a console block each
+`$` line runs, and must print what stands under it, where `...` is anything.
 """
 
 import os

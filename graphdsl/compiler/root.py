@@ -62,7 +62,10 @@ def _one_pass(
     size.check(scope)
     _set_versions(scope)
     library.start(scope)
-    entries.compile_entries(scope, spec.inputs)
+    placeholders = [
+        name for name, node in spec.nodes.items() if getattr(node, "op", "") == "Placeholder"
+    ]
+    entries.compile_entries(scope, [*spec.inputs, *placeholders])
     holders = inputs.name_dimensions(scope)
     params.check_all()
     entries.compile_entries(scope)

@@ -111,7 +111,8 @@ class Scope:
             raise Mistake("left-out", message, hint)
         if reference.output is None and reference.item is None and bound.main != 0:
             if bound.main is None:
-                hint = "name one: " + ", ".join(f"{text}.{name}" for name in bound.names or ())
+                named = [name for name, port in (bound.names or {}).items() if type(port) is int]
+                hint = "name one: " + ", ".join(f"{text}.{name}" for name in named)
                 raise Mistake("unknown-output", f"{quoted(text)} has several outputs", hint)
             return bound.tensors[bound.main]
         names = self._output_names(bound) if reference.output is not None else {}

@@ -356,3 +356,12 @@ def test_a_graph_over_2_gib_is_refused_before_it_is_made(shop):
         )
         < 200
     )
+
+
+def test_a_placeholder_node_is_an_input_like_any_other(shop):
+    spec = """
+        nodes:
+          a: {op: Fill, dims: [$batch], value: 7}
+          p: {op: Placeholder, dtype: float32, shape: [batch, 2]}
+    """
+    assert shop.run(spec, {"p": np.ones((3, 2))}) == {"a": [7, 7, 7]}
