@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import deque
 
+from graphdsl import registry
 from graphdsl.formats.defaults import PLACEHOLDERS, default_outputs
 from graphdsl.formats.meta_graph import VARIABLE_OPS
 from graphdsl.ir import Graph, Node, downstream, in_order, upstream
@@ -65,8 +66,8 @@ def find_chores(model: Model, graph: Graph) -> dict[str, str]:
         if its_readers and name not in needed and all(r.name in chores for r in its_readers):
             kind = chores[its_readers[0].name]
             # A loss may be read by nothing but its gradient or its summary.
-            is_result = name in fed and name in read and (name in learned or kind == LOGGING)
-            if not is_result:
+            is_result = name in fed and (name in learned or kind == LOGGING)
+            if not is_result or (name not in read and registry.is_stateful(node, graph)):
                 chores.setdefault(name, kind)
     return chores
 

@@ -6,7 +6,7 @@ import math
 from typing import Literal, NamedTuple
 
 from graphdsl.formats.meta_graph import VARIABLE_OPS
-from graphdsl.ir import Dims, Graph, Shape, Tensor
+from graphdsl.ir import Dims, Graph, Shape, Tensor, show_dims
 from graphdsl.model import Model
 from graphdsl.views.chores import ASSIGN_OPS, OPTIMIZER_OP, TRAINING
 from graphdsl.views.tensor_types import TensorTypes
@@ -21,6 +21,9 @@ class Weight(NamedTuple):
         if self.dims is None or None in self.dims:
             return None
         return math.prod(size or 0 for size in self.dims)
+
+    def describe(self, name: str) -> str:
+        return f"{name.rpartition('/')[2]} {show_dims(self.dims)}"
 
 
 def find_weights(

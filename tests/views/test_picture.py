@@ -6,10 +6,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from graphdsl import dtypes, formats
+from graphdsl import dtypes, formats, pipeline
 from graphdsl.diagnostics import SpecError
 from graphdsl.ir import FunctionRef, Node, Shape
 from graphdsl.views import picture
+from tests import support
 
 needs_dot = pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")
 
@@ -55,8 +56,9 @@ def test_of_many_like_scopes_the_first_is_open_and_the_rest_are_one_box(pad):
     for index in range(30):
         x = pad.dense(pad.dense(x, f"block_{index}/up"), f"block_{index}/down")
     drawing = Drawing(pad.model())
-    assert drawing.frames == ["block_0", "up", "down"]
-    assert "block_1 … block_29 the same, 29 more times 116 ops · 928 parameters" in drawing.boxes
+    assert drawing.frames == ["block_0"]
+    assert "up MatMul, Relu kernel [4, 4]" in drawing.boxes
+    assert "block_1 … block_29 29 more with the same ops 116 ops · 928 parameters" in drawing.boxes
 
 
 def test_a_graph_with_no_scopes_is_cut_where_it_is_narrow(pad):
@@ -89,6 +91,13 @@ def test_saving_initialising_and_training_are_left_out(corpus):
     assert all(word in drawing.heading for word in ("saving", "initialising", "training"))
 
 
+def test_the_transformer_shows_one_block_layer_by_layer():
+    drawing = Drawing(pipeline.open_model(support.SPECS / "transformer.yaml"))
+    assert {"encoder/0", "attention"} <= set(drawing.frames)
+    assert len(drawing.boxes) <= 30
+    assert sum("more with the same ops" in box for box in drawing.boxes) == 1
+
+
 def test_an_update_of_a_variable_is_drawn(pad):
     total = pad.add("VarHandleOp", name="total", dtype=dtypes.FLOAT32, shape=Shape(()))
     pad.add("AssignVariableOp", total, 0.0, name="reset")
@@ -112,7 +121,7 @@ def test_a_function_that_calls_itself_ends(from_text):
           signature {{ name: 'f' input_arg {{ name: 'p' type: DT_FLOAT }}
                       output_arg {{ name: 'r' type: DT_FLOAT }} }}
           node_def {{ name: 'again' {call} }} ret {{ key: 'r' value: 'again:r:0' }} }} }}""")
-    assert any(box.endswith("again f") for box in Drawing(model).boxes)
+    assert set(Drawing(model).edges) == {("p", "start"), ("start", "start")}
 
 
 NASTY = ['"]; a -> b //', "<script>&amp;", r"\N\G\l\\", "</td><img src='x'/>", "{a|b}:p\\", "é☃"]

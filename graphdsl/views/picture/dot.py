@@ -12,7 +12,7 @@ from graphdsl import dtypes
 from graphdsl.ir import Ref, show_dims
 from graphdsl.rendering import printable
 from graphdsl.views.parameters import Weight
-from graphdsl.views.picture.folding import Part
+from graphdsl.views.picture.folding import LAYER, Part
 from graphdsl.views.picture.sketch import Link, Sketch
 from graphdsl.views.wording import counted
 
@@ -58,7 +58,7 @@ def to_dot(title: str, sketch: Sketch, root: Part) -> str:
     heading = _heading(title, sketch, len(edges) - len(kept))
     dot.graph_attr.update(
         _attrs(label=heading, labelloc="t", fontname=_FONT, bgcolor="white", pad=0.25),
-        **_attrs(ranksep=0.15, nodesep=0.3, newrank="true"),
+        **_attrs(ranksep=0.2, nodesep=0.3, newrank="true"),
     )
     return str(dot.source)
 
@@ -112,7 +112,7 @@ def _add_children(dot: Any, group: Part, ids: dict[Part, str], depth: int) -> No
 
 def _box(part: Part) -> dict[str, str]:
     (box,) = part.boxes
-    name = (part.label or box.name.rpartition("/")[2]).removesuffix(f"/{box.op}")
+    name = box.name if box.role == "input" else part.label or box.name.rpartition("/")[2]
     lines = [_text(name, 11, bold=True) + ("" if box.op == name else _text(f"  {box.op}", 11))]
     fill, border = _COLOURS["weights" if box.weights and box.role == "op" else box.role]
     label = _label([*lines, *_details(box.details)])
@@ -129,12 +129,14 @@ def _folded(part: Part) -> dict[str, str]:
     first, last = (_end_name(part.children[end], end) for end in (0, -1))
     title = part.label if part.kind == "scope" else f"{first} … {last}"
     if part.kind == "repeats":
-        gist = f"the same, {len(part.children):,} more times"
+        gist = f"{len(part.children):,} more with the same ops"
     else:
         gist = _chief_ops(part)
     weights = {name: weight for box in part.boxes for name, weight in box.weights.items()}
     size = " · ".join(filter(None, [counted(len(part.boxes), "op"), _size(weights.values())]))
-    lines = [_text(title, 11, bold=True), _text(gist, 10, most=60), _text(size, 9, _MUTED)]
+    is_small = len(weights) <= 2 and len(part.boxes) <= LAYER
+    few = [weight.describe(name) for name, weight in weights.items() if is_small]
+    lines = [_text(title, 11, bold=True), _text(gist, 10, most=60), *_details(few or [size])]
     roles = {box.role for box in part.boxes} | ({"weights"} if weights else set())
     look = next((role for role in ("refused", "weights", "output") if role in roles), "folded")
     fill, border = _COLOURS[look]
@@ -147,12 +149,12 @@ def _end_name(part: Part, end: int) -> str:
 
 
 def _chief_ops(part: Part) -> str:
-    """Those that hold the most weights, then the commonest."""
+    """A few in their order; of many, those that hold the most weights, then the commonest."""
     held = dict.fromkeys(part.ops, 0)
     for box in part.boxes:
         if box.op in held:
             held[box.op] += sum(weight.size or 1 for weight in box.weights.values())
-    ops = sorted(held, key=lambda op: (-held[op], -part.ops[op]))
+    ops = list(held) if len(held) <= 3 else sorted(held, key=lambda op: (-held[op], -part.ops[op]))
     named = [op if part.ops[op] == 1 else f"{op} ×{part.ops[op]:,}" for op in ops[:3]]
     return ", ".join([*named, "…"] if ops[3:] else named) or "inputs"
 

@@ -18,6 +18,8 @@ _CROWDED = 90  # more boxes than this are gathered into stretches, even with no 
 _STRETCHES = 14
 _DEEPEST = 16
 _FEWEST_REPEATS = 3
+LAYER = 12  # a scope of no more ops than this, inside another, reads best as one block
+_SEPARATOR = re.compile(r"/(?!\d+(?:/|$))")  # `stack/0` is one name: a frame called 0 says little
 _CALL_NAME = re.compile(rf"({'|'.join(CALL_OPS)})(_\d+)?")
 
 
@@ -61,11 +63,11 @@ def fold(boxes: list[Box]) -> Part:
 
 
 def _path(box: Box) -> list[str]:
-    return box.name.split("/", _DEEPEST)
+    return _SEPARATOR.split(box.name, _DEEPEST)
 
 
 def _children(members: list[tuple[Box, list[str]]], order: dict[Box, int]) -> list[Part]:
-    """A node `a` goes inside the scope `a/`, where there is one. A scope of one part is no box."""
+    """A node `a` goes inside the scope `a/`, where there is one. A lone part takes its name."""
     by_name: dict[str | None, list[tuple[Box, list[str]]]] = {}
     for box, path in members:
         by_name.setdefault(path[0] if path else None, []).append((box, path[1:]))
@@ -79,7 +81,7 @@ def _children(members: list[tuple[Box, list[str]]], order: dict[Box, int]) -> li
         else:
             only = children[0]
             if not (only.label and _CALL_NAME.fullmatch(name)):
-                only.label = f"{name}/{only.label}".removesuffix("/")
+                only.label = name
             parts.append(only)
     return sorted(parts, key=lambda part: order[part.boxes[-1]])
 
@@ -96,17 +98,18 @@ def _open(root: Part, shown: int) -> None:
         first = alike[0]
         if shown + _cost(alike) > COMFORTABLE:
             # Left folded, a scope that is most of the graph would leave nothing to see.
-            is_bulk = len(first.boxes) * 3 > total and shown < _CROWDED - _STRETCHES
+            is_bulk = first is root or (len(first.boxes) * 3 > total and shown * 2 < COMFORTABLE)
             if is_bulk and shown + _cost([first]) > _CROWDED:
                 first.children = _stretches(first.children)
             fits = len(first.boxes) > _STRETCHES and shown + _cost([first]) <= COMFORTABLE
-            alike = [first] if first is root or is_bulk or fits else []
+            alike = [first] if is_bulk or fits else []
         shown += _cost(alike)
         kinds: dict[object, list[Part]] = {}
         for part in alike:
             part.is_open = True
             for child in part.children:
-                if child.kind == "scope":
+                is_layer = part is not root and len(child.boxes) <= LAYER < total
+                if child.kind == "scope" and not is_layer:
                     kinds.setdefault(frozenset(child.ops.items()), []).append(child)
         for scopes in kinds.values():
             heapq.heappush(pending, (-len(scopes[0].boxes), next(tie), scopes))

@@ -10,7 +10,7 @@ from graphdsl import registry
 from graphdsl.engine.stand_ins import SHAPE_OPS
 from graphdsl.formats.defaults import PLACEHOLDERS
 from graphdsl.formats.meta_graph import VARIABLE_OPS
-from graphdsl.ir import Node, Ref, Tensor, in_order, show_dims, upstream
+from graphdsl.ir import Node, Ref, Tensor, in_order, upstream
 from graphdsl.model import Model
 from graphdsl.views.chores import brings_data, declared_results, find_chores, outputs_are_guessed
 from graphdsl.views.inlining import inlined
@@ -168,7 +168,7 @@ class Sketch:
         if weight:
             box.weights[stored.name] = weight
         if weight and (weight.kind != "constant" or (weight.size or 0) > 4):
-            box.details.append(f"{stored.name.rpartition('/')[2]} {show_dims(weight.dims)}")
+            box.details.append(weight.describe(stored.name))
         elif isinstance(value, Tensor):
             box.details.append(f"{label} = {show_tensor(value)}")
 
@@ -212,7 +212,8 @@ def _named_outputs(model: Model) -> dict[str, Ref]:
             if ref not in known:
                 outputs[f"{title}: {name}"] = ref
                 known.add(ref)
-    return outputs
+    losses = (step.loss for step in model.steps.values())
+    return {ref.node: ref for ref in losses if ref not in known} | outputs
 
 
 def _input_names(node: Node) -> list[str]:
