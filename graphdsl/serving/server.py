@@ -67,6 +67,7 @@ class Server:
         self._pool = ThreadPoolExecutor(_THREADS, "model")
         config = uvicorn.Config(
             Application(name, versions, self._pool),
+            log_config=None,  # its own would close the handlers that the process has
             log_level="error",
             access_log=False,
             lifespan="off",

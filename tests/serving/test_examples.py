@@ -11,7 +11,7 @@ from graphdsl.cli import app, values
 from graphdsl.diagnostics import Report
 from graphdsl.serving import server
 from tests import support
-from tests.serving.helpers import export
+from tests.serving.helpers import export, write_spec
 
 CNN = support.SPECS / "digits_cnn.yaml"
 
@@ -90,12 +90,40 @@ def test_a_trained_model(trained, tmp_path, in_every_loader):
     in_every_loader(folder, "serving_default", {"images": images}, expected)
 
 
-def test_opencv_agrees_on_the_frozen_cnn(trained, tmp_path):
+def in_opencv(frozen, images, folder):
     import cv2
 
-    _, frozen, images, expected = trained
-    frozen.save(tmp_path / "frozen.pb")
-    network = cv2.dnn.readNetFromTensorflow(str(tmp_path / "frozen.pb"))
+    frozen.save(folder / "frozen.pb")
+    network = cv2.dnn.readNetFromTensorflow(str(folder / "frozen.pb"))
     network.setInput(images.transpose(0, 3, 1, 2))  # OpenCV takes channels first
-    found = network.forward("probabilities")
+    return network.forward("probabilities")
+
+
+@pytest.mark.xfail(strict=True, reason="OpenCV cannot read std.batch_norm's separate ops")
+def test_opencv_agrees_on_the_frozen_cnn(trained, tmp_path):
+    _, frozen, images, expected = trained
+    found = in_opencv(frozen, images, tmp_path)
     np.testing.assert_allclose(found, expected["probabilities"], atol=1e-5)
+
+
+def test_opencv_agrees_on_a_frozen_cnn_with_a_fused_batch_norm(tmp_path):
+    spec = """
+        inputs: {images: "float32[batch, 8, 8, 3]"}
+        variables:
+          w: {shape: [4], init: {uniform: [0.5, 2]}}
+        nodes:
+          conv: {use: std.conv2d, x: images, filters: 4, kernel_size: 3, padding: same}
+          norm: {op: FusedBatchNormV3, x: conv, scale: w, offset: [1, 0, 2, 1], mean: [0, 1, 0, 2],
+                 variance: [1, 2, 3, 4], is_training: false}
+          active: {op: Relu, features: norm}
+          pooled: {op: MaxPool, input: active, ksize: [1, 2, 2, 1], strides: [1, 2, 2, 1],
+                   padding: valid}
+          flat: {op: Reshape, tensor: pooled, shape: [-1, 64]}
+          logits: {use: std.dense, x: flat, units: 10}
+          probabilities: {op: Softmax, logits: logits}
+        outputs: [probabilities]
+    """
+    frozen = graphdsl.build(write_spec(tmp_path, spec), freeze=True)
+    images = np.random.default_rng(0).random((5, 8, 8, 3), np.float32)
+    expected = frozen.run({"images": images})["probabilities"]
+    np.testing.assert_allclose(in_opencv(frozen, images, tmp_path), expected, atol=1e-5)
