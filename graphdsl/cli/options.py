@@ -61,6 +61,8 @@ Verbose = Annotated[bool, typer.Option("--verbose", help="Show TensorFlow's own 
 
 def start(verbose: bool, op_libraries: list[Path] | None) -> None:
     """Call this first: TensorFlow's library then loads while the rest of graphdsl is imported."""
+    # These load extension modules, which would have to wait for the library.
+    import google.protobuf.descriptor  # noqa: F401
     import numpy  # noqa: F401
     import pydantic_core  # noqa: F401
     import yaml  # noqa: F401
