@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import TypeVar
 
 from graphdsl import registry
@@ -96,6 +96,16 @@ def expect_coordinates(n: Site, field: str, dims: Sizes, of: str) -> None:
     indices = n.value(field)
     for axis, size in enumerate(dims[: indices.shape[-1]] if indices.ndim else ()):
         expect_indices(n, field, indices[..., axis], size, f"axis {axis} of {of}")
+
+
+def expect_ascending(n: Site, field: str, rows: Array) -> None:
+    """The rows are the indices of a sparse tensor."""
+    for before, after in pairwise(rows.tolist()):
+        if after <= before:
+            message = (
+                f"{n.subject(field)} must ascend without repeats, but {after} follows {before}"
+            )
+            raise n.error("not-sorted", field, message)
 
 
 def expect_axes(n: Site, field: str, rank: int, of: str, repeats: bool = False) -> list[int]:

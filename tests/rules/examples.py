@@ -5,6 +5,8 @@ Text such as `f[2,3]` is a fed tensor: `f` float32, `i` int32, `l` int64, `b` bo
 input is a constant. A key names several ops; a field that an op lacks is left out for it.
 """
 
+# ruff: noqa: E501 - a table reads best with one example a line
+
 IMAGE, VOLUME = "f[2,6,6,4]", "f[1,4,4,4,2]"
 CONV = {"strides": [1, 2, 2, 1], "padding": "SAME"}
 EXPLICIT = {
@@ -33,7 +35,20 @@ KEY = {"key": [1], "counter": [1, 2], "alg": 1}
 BOXES = {"boxes": "f[3,4]", "scores": "f[3]", "max_output_size": 2}
 SLICE = {"begin": [0, 1], "end": [3, 4], "strides": [1, 2]}
 STEP = dict.fromkeys(
-    ["lr", "alpha", "beta1", "beta2", "beta1_power", "beta2_power", "epsilon", "rho", "momentum", "l1", "l2"], 0.5
+    [
+        "lr",
+        "alpha",
+        "beta1",
+        "beta2",
+        "beta1_power",
+        "beta2_power",
+        "epsilon",
+        "rho",
+        "momentum",
+        "l1",
+        "l2",
+    ],
+    0.5,
 )
 SLOTS = ["var", "m", "v", "vhat", "accum", "accum_update", "ms", "mom", "mg"]
 SPARSE = {"a_indices": [[0, 1], [2, 3]], "a_values": "f[2]", "a_shape": [3, 4]}

@@ -25,6 +25,7 @@ SILENT_FAULTS = {
         ("LSTMBlockCellGrad|BlockLSTMGrad(V2)?", ".*"),
         ("Resize(Bilinear|Bicubic)Grad", "grads"),
         ("ResourceGather", "indices"),
+        ("SparseReduceSum", "input_indices"),
     ],
 }
 

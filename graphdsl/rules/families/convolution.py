@@ -101,7 +101,7 @@ RULES: Table = {
     ],
     f"{_FORWARD} Conv2DBackpropInput": [checks.not_empty("filter", slice(-1))],
     f"Conv Conv3D {_GRADIENTS}": [_no_dilation_on_cpu],
-    "Conv": [_one_group],
+    "Conv": [_one_group, checks.not_empty("filter")],
     _DEPTHWISE: [_depthwise_window],
     f"{_GRADIENTS} {_DEPTHWISE_GRADIENTS}": [
         checks.sizes("input_sizes filter_sizes"),

@@ -78,7 +78,7 @@ RULES: Table = {
         checks.not_empty("images", slice(1, None)),
     ],
     f"{_RESIZES} {_RESIZE_GRADIENTS}": [checks.exclusive("align_corners", "half_pixel_centers")],
-    _RESIZE_GRADIENTS: [_resize_gradient],
+    _RESIZE_GRADIENTS: [_resize_gradient, checks.not_empty("grads original_image", slice(1, 3))],
     "CropAndResizeGradBoxes CropAndResizeGradImage": [_crop_gradient],
     "CropAndResize CropAndResizeGradBoxes CropAndResizeGradImage": [
         checks.sizes("crop_size", 1),

@@ -53,6 +53,8 @@ def _checks_indices(n: Site) -> bool:
 
 def _gather_nd(n: Site) -> None:
     source = n.first("params", "resource")
+    if checks.product(*n.dims("indices")[:-1]):
+        checks.not_empty(source)(n)
     checks.expect_coordinates(n, "indices", n.dims(source), source)
 
 
@@ -135,7 +137,7 @@ RULES: Table = {
     "OneHot": [_one_hot_axis, checks.sizes("depth"), checks.scalar("depth on_value off_value")],
     "InTopKV2": [checks.scalar("k")],
     "InvertPermutation": [_permutation],
-    "UnravelIndex": [checks.sizes("dims", 1), _unravel],
+    "UnravelIndex": [checks.sizes("dims", 1), checks.max_rank("indices", 1), _unravel],
     "LowerBound UpperBound": [_same_rows],
     "Bucketize": [_sorted_boundaries],
     "Where": [checks.min_rank("input", 1), checks.max_rank("input", 8)],

@@ -41,6 +41,7 @@ def _ctc_labels(n: Site) -> None:
     _, batch, classes = checks.expect_rank(n, "inputs", 3)
     checks.expect_indices(n, "labels_values", n.value("labels_values"), None, "")
     checks.expect_coordinates(n, "labels_indices", (batch, None), "the labels")
+    checks.expect_ascending(n, "labels_indices", n.value("labels_indices"))
     if classes and (highest := max(n.numbers("labels_values"), default=-1)) >= classes - 1:
         message = f"label {highest} ends its sequence: the last of {classes} classes is the blank"
         raise n.warning("no-effect", "labels_values", message, "give inputs one more class")

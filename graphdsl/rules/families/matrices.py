@@ -66,6 +66,7 @@ def _invertible(n: Site, field: str) -> None:
 RULES: Table = {
     "MatrixInverse MatrixSolve": [checks.each("input matrix", _invertible)],
     "CholeskyGrad": [checks.shaped_like("l", "grad")],
+    "BandedTriangularSolve": [checks.not_empty("matrix rhs")],
     "Eig": [_eigenvalue_dtype],
     "TridiagonalSolve": [_pivoting],
     "MatrixSolveLs": [checks.within("l2_regularizer", 0)],
@@ -77,6 +78,10 @@ RULES: Table = {
     "MatrixSetDiagV2 MatrixSetDiagV3": [
         checks.when(lambda n: len(n.dims("input")) > 1, _new_diagonal)
     ],
-    _REAL_FFTS: [_fft_precision, checks.sizes("fft_length"), _fft_length],
-    "IRFFT IRFFT2D IRFFT3D": [checks.unless_empty("input", checks.sizes("fft_length", 1))],
+    _REAL_FFTS: [
+        _fft_precision,
+        checks.unless_empty("input", checks.sizes("fft_length", 1)),  # a length of 0 aborts
+        checks.sizes("fft_length"),
+        _fft_length,
+    ],
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from itertools import zip_longest
 
 from graphdsl.ir import show_dims
 from graphdsl.rules import checks
@@ -46,15 +47,18 @@ def _algorithm(n: Site) -> None:
 
 def _ends_with_parameters(n: Site) -> None:
     shape, fields = n.spelled_shape("shape"), [field for field in _PARAMETERS if n.has(field)]
-    for field in fields if 0 not in shape else ():
-        dims = n.dims(field)
-        # Several parameters are broadcast together first.
-        wanted = [None if size == 1 and len(fields) > 1 else size for size in dims]
-        if dims and not checks.fits(shape[-len(dims) :], wanted):
-            message = (
-                f"shape is {show_dims(shape)}, but must end in that of {field}, {show_dims(dims)}"
-            )
-            raise n.error("wrong-shape", "shape", message)
+    axes = zip_longest(*(reversed(n.dims(field)) for field in fields), fillvalue=1)
+    # The parameters are broadcast together first.
+    wanted = [[size for size in sizes if size != 1] or [1] for sizes in axes]
+    fit = not any(
+        checks.differ(size, other)
+        for size, sizes in zip(reversed(shape), wanted, strict=False)
+        for other in sizes
+    )
+    if 0 not in shape and (len(wanted) > len(shape) or not fit):
+        theirs = ", ".join(n.shaped(field) for field in fields if n.dims(field))
+        message = f"shape is {show_dims(shape)}, but must end in that of the parameters: {theirs}"
+        raise n.error("wrong-shape", "shape", message)
 
 
 def _draws_something(n: Site) -> bool:

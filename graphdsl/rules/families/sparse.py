@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
-
 from graphdsl.ir import show_dims
 from graphdsl.rules import checks
 from graphdsl.rules.site import Rule, Site, Table
@@ -22,12 +20,8 @@ def _sparse_to_dense(n: Site) -> None:
     rows = n.value(field).reshape(count or 0, rank or 0)
     for axis, size in enumerate(n.spelled_shape("output_shape")):
         checks.expect_indices(n, field, rows[:, axis], size, f"axis {axis} of the result")
-    for before, after in pairwise(rows.tolist() if n.attrs["validate_indices"] else ()):
-        if after <= before:
-            message = (
-                f"{n.subject(field)} must ascend without repeats, but {after} follows {before}"
-            )
-            raise n.error("not-sorted", field, message, "sort them, or use ScatterNd")
+    if n.attrs["validate_indices"]:
+        checks.expect_ascending(n, field, rows)
 
 
 def _sparse_tensor(indices: str, values: str, shape: str, axes: int | None = None) -> Rule:
