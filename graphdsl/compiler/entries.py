@@ -51,7 +51,8 @@ def _compile(scope: Scope, name: str) -> None:
         if type(entry) is Unreadable:
             _check_references(scope, name, entry.data)
             raise Broken
-        check_name(full)
+        # In a function, TensorFlow also allows the names that it keeps for itself.
+        check_name(full if scope.spec.function is None else full.lstrip("_"))
         site = operands.Site(full, origin, scope.context)
         scope.bind(name, _compiler_of(section)(scope, entry, site))
     except FAILURES as error:

@@ -218,6 +218,7 @@ def body_refusals(body: Graph) -> Iterator[tuple[Node, str, Report]]:
     }
     inference = Inference(replace(body, nodes=nodes))
     for refusal in inference.verify():
-        if refusal.node is not None and refusal.node.name in nodes:
+        is_only_the_name = "name contains invalid characters" in refusal.message
+        if refusal.node is not None and refusal.node.name in nodes and not is_only_the_name:
             add_refusals([refusal], inference, report := Report())
             yield body.nodes[refusal.node.name], report.diagnostics[0].code, report

@@ -29,21 +29,19 @@ def test_the_yaml_is_what_a_person_would_write(tf, tmp_path):
         weights = tf.constant(np.arange(160, dtype="f4").reshape(40, 4), name="w")
         scaled = tf.raw_ops.Mul(x=tf.matmul(x, weights, name="product"), y=0.1, name="scaled")
         tf.identity(tf.math.top_k(scaled, 2, name="top").indices, "best")
-    assert (
-        helpers.round_trip(graph.as_graph_def(), tmp_path).split("\n\n", 1)[1].split()
-        == """
-        inputs:
-          x: float32[?, 40]
-        constants:
-          w: {file: graph.tensors.npz, key: w, dtype: float32}
-        nodes:
-          product: {op: MatMul, a: x, b: w}
-          scaled: {op: Mul, x: product, y: 0.1}
-          top: {op: TopKV2, input: scaled, k: 2}
-          best: {op: Identity, input: top.indices}
-        outputs: [best]
-    """.split()
-    )
+    written = helpers.round_trip(graph.as_graph_def(), tmp_path)
+    assert [line for line in written.splitlines()[2:] if line] == [
+        "inputs:",
+        "  x: float32[?, 40]",
+        "constants:",
+        "  w: {file: graph.tensors.npz, key: w, dtype: float32}",
+        "nodes:",
+        "  product: {op: MatMul, a: x, b: w}",
+        "  scaled: {op: Mul, x: product, y: 0.1}",
+        "  top: {op: TopKV2, input: scaled, k: 2}",
+        "  best: {op: Identity, input: top.indices}",
+        "outputs: [best]",
+    ]
 
 
 def test_awkward_names_survive(tf, tmp_path):
@@ -77,14 +75,29 @@ def test_awkward_names_survive(tf, tmp_path):
 def test_attributes_of_every_kind_survive(tf, tmp_path):
     tensor = "tensor { dtype: DT_INT64 tensor_shape { dim { size: 2 } } int64_val: 7 }"
     values = {
-        "dollar": 's: "$x"', "dollars": 's: "$$(1)"', "digits": 's: "010"', "raw": r's: "\377\000"',
-        "blank": 's: ""', "whole": "f: 1", "minus_zero": "f: -0.0", "nan": "f: nan", "low": "f: -inf",
-        "huge": "i: -9223372036854775808", "flag": "b: false", "kind": "type: DT_HALF", "nothing": "",
-        "shape": "shape { dim { size: -1 } }", "open": "shape { unknown_rank: true }", "held": tensor,
-        "empty": "list {}", "floats": "list { f: [1, 2] }", "texts": r'list { s: ["$a", "\377"] }',
-        "kinds": "list { type: DT_BOOL }", "tensors": f"list {{ {tensor} }}",
+        "dollar": 's: "$x"',
+        "dollars": 's: "$$(1)"',
+        "digits": 's: "010"',
+        "raw": r's: "\377\000"',
+        "blank": 's: ""',
+        "whole": "f: 1",
+        "minus_zero": "f: -0.0",
+        "nan": "f: nan",
+        "low": "f: -inf",
+        "huge": "i: -9223372036854775808",
+        "flag": "b: false",
+        "kind": "type: DT_HALF",
+        "nothing": "",
+        "shape": "shape { dim { size: -1 } }",
+        "open": "shape { unknown_rank: true }",
+        "held": tensor,
+        "empty": "list {}",
+        "floats": "list { f: [1, 2] }",
+        "texts": r'list { s: ["$a", "\377"] }',
+        "kinds": "list { type: DT_BOOL }",
+        "tensors": f"list {{ {tensor} }}",
         "func": 'func { name: "$elsewhere" attr { key: "T" value { type: DT_FLOAT } } }',
-    }  # fmt: skip
+    }
     attrs = {f"_{name}": value for name, value in values.items()} | {"plain": "i: 1"}
     text = node("x", "Placeholder", dtype=FLOAT, **attrs) + node("y", "Neg", "x", T=FLOAT, **attrs)
     text += node("v", "VarHandleOp", dtype=FLOAT, shape="shape {}")
@@ -155,12 +168,13 @@ def test_functions_survive_and_run(tf, tmp_path):
     assert [value.tolist() for value in found.values()] == [[1, 0.25], [0.125, 0.125], 10]
 
 
-def function(name, body, result="x", extra=""):
+def function(name, body, result="x"):
     signature = (
         f'name: "{name}" input_arg {{ name: "x" {FLOAT} }} output_arg {{ name: "y" {FLOAT} }}'
     )
     body = body.replace("node {", "node_def {")
-    return f'function {{ signature {{ {signature} }} {body} ret {{ key: "y" value: "{result}" }} {extra} }}\n'
+    returned = f'ret {{ key: "y" value: "{result}" }}'
+    return f"function {{ signature {{ {signature} }} {body} {returned} }}\n"
 
 
 def call(name, callee, *inputs):
@@ -176,6 +190,13 @@ def test_deep_recursive_and_gradient_functions_survive(tf, tmp_path):
     library += 'gradient { function_name: "f0" gradient_func: "again" }'
     library += 'registered_gradients { gradient_func: "again" registered_op_type: "Custom" }'
     helpers.round_trip(parsed(tf, X + call("y", "f0", "x") + f"library {{ {library} }}"), tmp_path)
+
+
+def test_a_function_may_use_internal_names(tf, tmp_path):
+    library = function("f", node("_n", "Neg", "x", T=FLOAT), "_n:y:0").replace('"x"', '"_arg0"')
+    graph_def = parsed(tf, X + call("y", "f", "x") + f"library {{ {library} }}")
+    assert "allow" not in helpers.round_trip(graph_def, tmp_path)
+    assert graphdsl.build(tmp_path / "graph.yaml").run({"x": 2}) == {"y": -2}
 
 
 def test_what_our_checks_refuse_is_waived_and_said(tf, tmp_path):

@@ -11,7 +11,7 @@ from tests.importer import helpers
 
 @pytest.fixture(scope="module")
 def tagger(tf, tmp_path_factory):
-    """A model with each kind of state: variables, an asset, a mutable table, a shape that changed."""
+    """Each kind of state: variables, an asset, a mutable table and a shape that has changed."""
     folder = tmp_path_factory.mktemp("tagger")
     (folder / "words.txt").write_text("a\nb\nc\n")
     model = tf.Module()
