@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -71,9 +72,25 @@ def _open(path: Path) -> Any:
 
         return load_file(path)
     if path.suffix.lower() == ".json":
-        return json.loads(path.read_bytes())
+        return _read_json(path)
     kind = "a pickle, which is never read" if head[:1] == b"\x80" else "not an array file"
     raise Mistake("invalid-file", f"{quoted(path.name)} is {kind}", "use " + ", ".join(SUFFIXES))
+
+
+def _read_json(path: Path) -> Any:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        for key, count in Counter(key for key, _ in pairs).most_common(1):
+            if count > 1:
+                raise Mistake("duplicate-key", f"{quoted(path.name)} gives {quoted(key)} twice")
+        return dict(pairs)
+
+    try:
+        return json.loads(path.read_bytes(), object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        place = f"from line {error.lineno}, column {error.colno}"
+        problem = f"is not JSON {place}" if error.doc.strip() else "is empty"
+        hint = "JSON has straight double quotes, no comments, and no comma before ] or }"
+        raise Mistake("invalid-file", f"{quoted(path.name)} {problem}", hint) from None
 
 
 def _unless_a_bomb(archive: Any, path: Path) -> Any:
@@ -95,7 +112,7 @@ def _reading(path: Path) -> Iterator[None]:
         message = f"there is not enough memory for the arrays in {quoted(path.name)}"
         raise Mistake("out-of-memory", message) from None
     except OSError as error:
-        message = f"cannot read {quoted(str(path), 300)}: {files.reason(error)}"
+        message = f"cannot read {quoted(files.shown(path), 300)}: {files.reason(error)}"
         raise Mistake("cannot-read", message) from None
     except Exception as error:  # NumPy, zipfile, zlib and safetensors share no narrower class.
         if "Python objects" in str(error) or "allow_pickle" in str(error):

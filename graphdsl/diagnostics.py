@@ -222,12 +222,20 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
     import itertools
 
     word = word[:200].lower()
-    near = (choice for choice in choices if abs(len(choice) - len(word)) <= max(4, len(word)))
+    near = (choice for choice in choices if abs(len(choice) - len(word)) <= max(16, len(word)))
     by_lower = {choice.lower(): choice for choice in itertools.islice(near, 20_000)}
     if word in by_lower:
         return by_lower[word]
     matches = difflib.get_close_matches(word, by_lower, n=1, cutoff=0.6)
-    return by_lower[matches[0]] if matches else None
+    if not matches and len(word) > 1:
+        matches = [choice for choice in by_lower if word in _short_forms(choice)]
+    return by_lower[matches[0]] if len(matches) == 1 else None
+
+
+def _short_forms(name: str) -> tuple[str, str]:
+    """Its first word and its initials, as `lr` is for `learning_rate`."""
+    words = name.split("_")
+    return words[0], "".join(word[:1] for word in words)
 
 
 def suggest(word: str, choices: Iterable[str], plural: str | None = None) -> str | None:

@@ -60,6 +60,11 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
         raise cannot_write(path, error) from None
 
 
+def shown(path: Path) -> str:
+    """A path as the user would type it here."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
 def cannot_write(path: StrPath, error: OSError) -> SpecError:
     return spec_error("cannot-write", f"cannot write: {reason(error)}", None, file_origin(path))
 

@@ -25,6 +25,7 @@ from graphdsl import files
 INTERRUPTED = 130
 _GRACE_SECONDS = 0.3
 _FINISHED = b"finished"
+_LOG_NOTICE = re.compile(rb"WARNING: All log messages before absl::.*\n?")
 _FATAL_LINE = re.compile(rb"(?m)^F\d{4} [^\]\n]*\] |^terminate called ")
 
 
@@ -115,7 +116,7 @@ class _Child:
         elif fatal := _FATAL_LINE.search(data):
             shown, self.last_words, self._dying = data[: fatal.start()], data[fatal.end() :], True
         with suppress(OSError):
-            sys.stderr.buffer.write(data if self._verbose else shown)
+            sys.stderr.buffer.write(data if self._verbose else _LOG_NOTICE.sub(b"", shown))
             sys.stderr.flush()
 
 

@@ -143,7 +143,10 @@ def _arithmetic(kind: type, left: Any, right: Any) -> Any:
     for items, count in ((left, right), (right, left)):
         if kind is ast.Mult and isinstance(items, list | str) and isinstance(count, int):
             _check_items(_size(items) * count)
-    result = _OPERATORS[kind](left, right)
+    try:
+        result = _OPERATORS[kind](left, right)
+    except TypeError:
+        raise TypeError(f"{quoted(left)} and {quoted(right)} cannot be combined so") from None
     if isinstance(result, complex):
         raise ValueError("the result is not a real number")
     return bounded(result)

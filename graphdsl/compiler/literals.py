@@ -14,7 +14,7 @@ from graphdsl.compiler.scope import Scope
 from graphdsl.diagnostics import Mistake, Origin, quoted
 from graphdsl.dtypes import DType
 from graphdsl.ir import Node, Ref, Tensor, show_dims
-from graphdsl.schema import tensors
+from graphdsl.schema import scalars, tensors
 
 # For an op that does not take a constant's own dtype, the next best, by its kind.
 _WIDER = ("float32", "float64", "float16", "bfloat16", "complex64", "complex128")
@@ -130,7 +130,7 @@ def to_tensor(literal: Literal, dtype: DType) -> Tensor:
     try:
         array = arrays.convert(value, dtype)
     except Mistake as mistake:
-        mistake.at = ("value",)
+        mistake.at, mistake.hint = ("value",), scalars.typing_hint(value) or mistake.hint
         raise
     shape = array.shape if shape is None else shape
     count = math.prod(shape)
@@ -159,7 +159,7 @@ def realize(unit: Unit, literal: Literal, dtype: DType, name: str, origin: Origi
         try:
             _add(unit, literal, dtype, declared.name, declared.origin)
         except Mistake as mistake:
-            if origin is not declared.origin:
+            if origin != declared.origin:
                 mistake.at, mistake.see = (), (*mistake.see, ("declared at", declared.origin))
             raise
         declared.made = dtype

@@ -84,7 +84,9 @@ class Params:
             if value is _FAILED:
                 raise Broken
             if value is _PENDING:
-                raise Mistake("cycle", f"the param {quoted(name)} depends on itself")
+                pending = [key for key, other in self.values.items() if other is _PENDING]
+                chain = " -> ".join([*pending[pending.index(name) :], name])
+                raise Mistake("cycle", f"the param {quoted(name)} depends on itself: {chain}")
             if isinstance(value, Mistake):
                 raise Mistake(value.code, value.message, value.hint)
             return value

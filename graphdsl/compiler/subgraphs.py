@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graphdsl import limits
+from graphdsl import files, limits
 from graphdsl.compiler import embedded, entries, inputs, op_nodes, operands, outputs, unused
 from graphdsl.compiler.params import Params
 from graphdsl.compiler.program import FAILURES, Broken, Context, Operand, Unit
@@ -63,12 +63,7 @@ def _defined(scope: Scope, name: str, holder: Definition) -> Definition:
     except FAILURES as error:
         scope.program.fail(error, origin)
         raise Broken from None
-    return _from_file(scope, name, holder.folder / file, _shown_path(holder, file), origin)
-
-
-def _shown_path(holder: Definition, file: str) -> str:
-    path = holder.folder / file
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return _from_file(scope, name, holder.folder / file, files.shown(holder.folder / file), origin)
 
 
 def _from_file(scope: Scope, name: str, path: Path, shown: str, origin: Origin) -> Definition:

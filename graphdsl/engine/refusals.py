@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container
 
 from graphdsl import registry
@@ -11,6 +12,20 @@ from graphdsl.engine.inference import Inference, Refusal
 from graphdsl.ir import Node, show_dims
 
 _MOST_INPUTS_SHOWN = 8
+
+# Where TensorFlow's words hide the rule that is broken: the ops, its words, and ours.
+_PLAINLY = (
+    (
+        "Concat(V2)?",
+        r"dimension \d+ in both shapes must be equal, but are (\d+ and \d+).*",
+        r"sizes may differ only along the axis, but elsewhere they are \1",
+    ),
+    (
+        "MatMul",
+        r"dimensions must be equal, but are (\d+) and (\d+)",
+        r"rows of \1 values cannot be multiplied by columns of \2",
+    ),
+)
 
 
 def report_refusals(inference: Inference, report: Report, partial: bool = False) -> bool:
@@ -60,12 +75,17 @@ def _explained(node: Node, message: str, inference: Inference) -> Mistake:
         for index, ref in enumerate(refs):
             label = op.spelling(field) + (f"[{index}]" if len(refs) > 1 else "")
             source, value = inference.graph.nodes[ref.node], inference.value(ref)
-            if not source.name.startswith(f"{node.name}/"):
-                label += f" ({ref if ref.port else ref.node})"
+            name = str(ref) if ref.port else ref.node
+            name = name.removesuffix("/value") if source.op == "ReadVariableOp" else name
+            if name != label and not name.startswith(f"{node.name}/"):
+                label += f" ({name})"
             if value is not None and value.dtype.kind == "i" and value.size <= _MOST_INPUTS_SHOWN:
                 shown.append(f"{label} is {value.tolist()}")
             else:
                 shown.append(f"{label} is {inference.dtype(ref)}{show_dims(inference.shape(ref))}")
     hint = ", ".join(shown[:_MOST_INPUTS_SHOWN] + ["..."] * (len(shown) > _MOST_INPUTS_SHOWN))
-    text = f"{node.op} cannot take these inputs: {messages.gist(message)}"
+    reason = messages.gist(message)
+    for ops, pattern, plainly in _PLAINLY:
+        reason = re.sub(pattern, plainly, reason) if re.fullmatch(ops, node.op) else reason
+    text = f"{node.op} cannot take these inputs: {reason}"
     return Mistake("shape-mismatch", text, hint or None, key=True)

@@ -53,7 +53,7 @@ def unknown_op(name: str) -> Mistake:
 
 
 def _hint(name: str) -> str:
-    word = name.rpartition(".")[2].replace("_", "").lower()
+    word = name.rstrip(".").rpartition(".")[2].replace("_", "").lower()
     for subgraph, words in _SUBGRAPHS.items():
         if word in words.split():
             return f"this is a layer, not one op: write `use: std.{subgraph}`"

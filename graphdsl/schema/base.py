@@ -116,6 +116,7 @@ def _reworded(kind: type[Part], data: dict[Any, Any], error: ValidationError) ->
     details = error.errors(include_url=False, include_input=False)
     missing = [str(item["loc"][0]) for item in details if item["type"] == "missing"]
     unset = [name for name in kind.__pydantic_fields__ if name not in data]
+    unknown = sum(item["type"] in ("extra_forbidden", "invalid_key") for item in details)
     mistakes = []
     for item in details:
         cause = item.get("ctx", {}).get("error")
@@ -124,7 +125,9 @@ def _reworded(kind: type[Part], data: dict[Any, Any], error: ValidationError) ->
         elif item["type"] in ("extra_forbidden", "invalid_key"):
             name = str(item["loc"][0])
             meant = closest(name, missing) or closest(name, unset)
-            if meant is None and len(missing) == 1 and data.get(name) is not None:
+            unknown -= 1
+            is_its_turn = len(missing) == 1 or len(missing) == unknown + 1
+            if meant is None and is_its_turn and data.get(name) is not None:
                 meant = missing[0]
             missing = [field for field in missing if field != meant]
             mistakes.append(_unknown_field(kind, data, name, meant))
@@ -153,6 +156,10 @@ def _unknown_field(kind: type[Part], data: dict[Any, Any], name: str, meant: str
             hint = f"a decimal comma? Write a point. Also, {hint}"
     if data.get(name) is None and name.partition(":")[0] in fields:
         hint = "put a space after the colon"
+    elif data.get(name) is None and name.partition("=")[0] in fields:
+        hint = f"write it with a colon, as in {name.replace('=', ': ', 1)}"
+    elif name == "name" and "op" in fields:
+        hint = "a node's name is the key that it stands under"
     elif name.startswith("_") and "attrs" in fields:
         hint = f"an attribute that the op does not declare goes under attrs: {{{name}: ...}}"
     message = f"{kind.noun} has no field called {quoted(name)}"

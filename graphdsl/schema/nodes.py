@@ -55,7 +55,7 @@ def read_input(value: Any) -> Any:
             raise scalars.wrong("a reference, a constant or a node", value, scalars.FLOW_HINT)
         return read_node(value)
     if value is None:
-        raise scalars.wrong("a reference or a value", value, "for an unknown size, write -1")
+        raise scalars.wrong("a reference or a value", value, "give one; in a shape, -1 is unknown")
     return read_tensor(value)
 
 

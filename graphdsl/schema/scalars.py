@@ -24,7 +24,7 @@ NOT_TEXT = re.compile(f"({_INTEGER})|({_FLOAT})|({_NON_FINITE})|{'|'.join(_BOOLS
 NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 
 BOOL_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb"
+CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb"
 _LONGEST_INTEGER = 400
 FLOW_HINT = "inside {...} or [...], a value with a comma, a bracket or ? needs quotes"
 
@@ -94,8 +94,10 @@ def typing_hint(value: Any) -> str | None:
     """What a word processor or a habit of typing may have done to a value."""
     if not isinstance(value, str):
         return None
-    if any(mark in value for mark in _CURLY_QUOTES):
+    if any(mark in value for mark in CURLY_QUOTES):
         return "these are curly quotes; YAML knows only \" and '"
+    if value.count(")") > value.count("("):
+        return FLOW_HINT
     if re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", value):
         return f"a decimal comma? Write {value.replace(',', '.')}; a list needs [brackets]"
     if re.fullmatch(r"[-+]?\d{1,3}([_ ,]\d{3})+(\.\d+)?", value):
@@ -104,6 +106,8 @@ def typing_hint(value: Any) -> str | None:
         return "this dash is not a minus sign; type -"
     if re.search(r"[\u00a0\u200b\u202f\ufeff]", value):
         return "this holds an invisible or non-breaking space; retype it"
+    if re.search(r"[\uff01-\uff5e\u3000]", value):
+        return "this holds full-width characters; retype them as plain ones"
     return None
 
 
@@ -141,7 +145,7 @@ def read_float(value: Any) -> Any:
 
 def _dollar_hint(value: Any) -> str | None:
     is_name = type(value) is str and value.isidentifier()
-    return f"to use a param, write ${value}" if is_name else None
+    return f"if this is a param, write ${value}" if is_name else None
 
 
 def read_bool(value: Any) -> Any:
@@ -177,7 +181,8 @@ def read_dtype(value: Any) -> Any:
     dtype = dtypes.parse(name)
     if dtype is None:
         guess = {"int": "int32", "str": "string", "long": "int64"}.get(name.lower(), name)
-        hint = typing_hint(name) or suggest(guess, dtypes.NAMES)
+        hint = typing_hint(name) or suggest(re.sub(r"fp?(?=\d)", "float", guess), dtypes.NAMES)
+        hint = "a shape goes in square brackets, as in float32[batch, 3]" if "(" in name else hint
         raise Mistake("unknown-dtype", f"there is no dtype called {quoted(name)}", hint)
     return dtype.name
 

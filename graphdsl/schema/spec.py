@@ -62,6 +62,13 @@ def _read_inputs(value: Any) -> Any:
     return _section(partial(sections.read_typed, sections.Input))(value)
 
 
+def _read_nodes(value: Any) -> Any:
+    if isinstance(value, Mapping) and isinstance(value.get("op"), str):
+        hint = "give the node a name, and indent its fields under that"
+        raise Mistake("wrong-type", "this op belongs to no node", hint, at=("op",), key=True)
+    return _section(read_node)(value)
+
+
 def _read_outputs(value: Any) -> Any:
     if isinstance(value, Mapping):
         return _section(read_input)(value)
@@ -112,7 +119,7 @@ class Spec(Part):
     variables: Annotated[
         dict[str, sections.Variable], _entries(partial(sections.read_typed, sections.Variable))
     ] = Field(default_factory=dict)
-    nodes: Annotated[dict[str, Node], _entries(read_node)] = Field(default_factory=dict)
+    nodes: Annotated[dict[str, Node], Read(_read_nodes, {"type": "object"})] = Field(default_factory=dict)
     gradients: Annotated[dict[str, sections.Gradients], _parts(sections.Gradients)] = Field(
         default_factory=dict
     )
@@ -177,11 +184,20 @@ def read_spec(data: Any) -> tuple[Spec | None, list[Mistake]]:
     return spec, [*mistakes, *_kept_mistakes(spec, ())]
 
 
+def _point_to_subgraph(spec: Spec, entry: Unreadable) -> None:
+    for mistake in entry.mistakes:
+        if (mistake.code, mistake.at) == ("unknown-op", ("op",)):
+            name = entry.data["op"]
+            if name in spec.subgraphs or name.startswith("std."):
+                mistake.hint = f"this is a subgraph: write `use: {name}`"
+
+
 def _kept_mistakes(spec: Spec, path: Path) -> Iterator[Mistake]:
     for section in _ENTRY_SECTIONS:
         entries = getattr(spec, section)
         for name, entry in entries.items() if isinstance(entries, dict) else ():
             if type(entry) is Unreadable:
+                _point_to_subgraph(spec, entry)
                 yield from (mistake.under(*path, section, name) for mistake in entry.mistakes)
             elif type(entry) is Spec:
                 yield from _kept_mistakes(entry, (*path, section, name))

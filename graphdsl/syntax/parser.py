@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import base64
 import binascii
+import json
 import re
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import yaml
@@ -12,13 +14,16 @@ from yaml import events
 
 from graphdsl import limits
 from graphdsl.diagnostics import Mistake, Origin, Report, SpecError, quoted, spec_error
-from graphdsl.schema.scalars import FLOW_HINT, NOT_TEXT, NULLS, Plain
+from graphdsl.schema.scalars import CURLY_QUOTES, FLOW_HINT, NOT_TEXT, NULLS, Plain
 from graphdsl.syntax.document import Document, Loader
 from graphdsl.syntax.syntax_errors import explain
 
 _TAG = "tag:yaml.org,2002:"
-_MAY_NOT_BE_TEXT = frozenset("0123456789+-.~tTfFnN")
+_MAY_NOT_BE_TEXT = frozenset("0123456789+-.~tTfFnN" + CURLY_QUOTES)
 _NO_KEY, _MERGE, _DROPPED = object(), object(), object()
+_JSON_START = re.compile(r'\s*\{\s*"')
+_RAW_ONLY_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029]")
+_IDLE_TABS = re.compile(r"(?m)^ *+\t[ \t]*+(?=[#\r\n]|\Z)")
 _SURROGATE_PAIR = re.compile(r"(?<!\\)((?:\\\\)*)\\u(d[89ab]\w\w)\\u(d[c-f]\w\w)", re.IGNORECASE)
 
 
@@ -29,19 +34,34 @@ class _Anchored(NamedTuple):
 
 
 def parse(document: Document, report: Report) -> Any:
-    """The document's data. Duplicate keys go to the report; worse faults raise SpecError."""
-    if document.text.lstrip()[:1] == "{" and "\\u" in document.text:
-        # JSON spells a character above U+FFFF as two escapes, which libyaml refuses.
-        document.text = _SURROGATE_PAIR.sub(_one_escape, document.text)
+    """The data, or None. Faults that it can read past go to the report; others raise SpecError."""
+    if _JSON_START.match(document.text):
+        document.text = _json_as_yaml(document.text)
     parser = _Parser(document)
     try:
         data = parser.run()
     except yaml.YAMLError as error:
+        # YAML allows tabs before a comment or on an empty line, but libyaml does not.
+        text, count = _IDLE_TABS.subn(lambda found: " " * len(found[0]), document.text)
+        if count:
+            document.text = text
+            return parse(document, report)
         raise explain(document, error) from None
     # Only now is the text known to be within the limits, and so safe to search for positions.
-    for mistake, origin in parser.duplicates:
+    for mistake, origin in parser.mistakes:
         report.add(mistake, origin)
     return data
+
+
+def _json_as_yaml(text: str) -> str:
+    """libyaml refuses or changes a few things that a JSON string may hold."""
+    if "\\u" in text:
+        text = _SURROGATE_PAIR.sub(_one_escape, text)
+    if _RAW_ONLY_IN_JSON.search(text):
+        with suppress(ValueError, RecursionError):
+            json.loads(text)
+            return _RAW_ONLY_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return text
 
 
 def _one_escape(match: re.Match[str]) -> str:
@@ -54,7 +74,7 @@ def _one_escape(match: re.Match[str]) -> str:
 class _Parser:
     def __init__(self, document: Document) -> None:
         self._document = document
-        self.duplicates: list[tuple[Mistake, Origin]] = []
+        self.mistakes: list[tuple[Mistake, Origin]] = []
         self._anchors: dict[str, _Anchored | None] = {}
         self._expanded = 0
 
@@ -92,6 +112,8 @@ class _Parser:
                         else Plain(value)
                         if NOT_TEXT.fullmatch(value)
                         else value
+                        if value.isascii() or key == "description"
+                        else self._without_curly_quotes(event)
                     )
                 if event.anchor:
                     self._anchor(event, value)
@@ -111,7 +133,7 @@ class _Parser:
             elif kind is events.AliasEvent:
                 value = self._alias(event, key, len(stack))
             elif kind is events.StreamEndEvent:
-                return next((data for data in documents if data is not None), {})
+                return next((data for data in documents if data is not None), None)
             else:
                 if kind is events.DocumentStartEvent:
                     document_start = event
@@ -140,8 +162,20 @@ class _Parser:
         message = f"{quoted(event.value)} is given twice"
         hint = "remove or rename one; YAML tools would silently keep the last"
         mistake = Mistake("duplicate-key", message, hint, see=(first,))
-        self.duplicates.append((mistake, self._document.origin(self._document.span_of(event))))
+        self._note(mistake, event)
         return _DROPPED
+
+    def _without_curly_quotes(self, event: Any) -> Any:
+        """To YAML they are part of the text, which is hardly ever meant."""
+        text = event.value
+        if len(text) < 2 or text[0] not in CURLY_QUOTES or text[-1] not in CURLY_QUOTES:
+            return text
+        hint = "type straight ones, \" or '; to keep these in the text, put straight ones round it"
+        self._note(Mistake("yaml-syntax", "these are curly quotes", hint), event)
+        return text[1:-1]
+
+    def _note(self, mistake: Mistake, event: Any) -> None:
+        self.mistakes.append((mistake, self._document.origin(self._document.span_of(event))))
 
     def _tagged(self, event: Any) -> Any:
         tag, text = event.tag.removeprefix(_TAG), event.value

@@ -22,7 +22,9 @@ def read_file(path: files.StrPath, report: Report, name: str | None = None) -> S
     except SpecError as error:
         report.extend(error.diagnostics)
         return None
-    spec, mistakes = read_spec(content)
+    if content is None:
+        report.warning("empty-file", Origin(document), "the file is empty, and so is its graph")
+    spec, mistakes = read_spec({} if content is None else content)
     for mistake in mistakes:
         report.add(mistake, Origin(document))
     return None if spec is None else traced(spec, document)

@@ -66,9 +66,17 @@ def explain(document: Document, error: Any) -> SpecError:
         message = message.replace("expected , or", "this is never closed with").removesuffix(
             " here"
         )
-    hint = typing_hint(span.text) or hint
+    # A key whose colon has no plain space after it runs on into the next line.
+    above = document.lines[span.line - 2] if span.line > 1 else ""
+    if found := re.search(r":[\u00a0\u202f\u3000]|\w\uff1a", above):
+        span = document.span(span.line - 2, found.end() - 1)
+        message = "this key does not end with a plain colon and space"
+    if not span.text.isascii():
+        hint = typing_hint(span.text) or hint
     if span.text.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         message, hint = "this is a marker of a merge conflict", "finish the merge"
+    elif span.text.startswith("```"):
+        message, hint = "this is a Markdown fence, not YAML", "remove the lines with ```"
     return spec_error("yaml-syntax", message, hint, document.origin(span))
 
 

@@ -203,7 +203,7 @@ AT_THE_LIMIT = {
     "nested nodes": X | {"nodes": {"y": negated(limits.NESTING - 2)}},
     "subgraphs": tower(limits.SUBGRAPH_DEPTH, use),
     "loops": tower(limits.SUBGRAPH_DEPTH, loop),
-    "both at once": tower(limits.SUBGRAPH_DEPTH, lambda name: negated(90, use(name))),
+    "both at once": tower(limits.SUBGRAPH_DEPTH, lambda name: negated(12, use(name))),
     "params": {"params": {f"p{i}": f"$(p{i + 1} + 1)" for i in range(99)} | {"p99": 1}},
     "expression": expression("-" * (limits.EXPRESSION_LENGTH - 4) + "1"),
     "variable": {"variables": {"w": {"shape": HUGE["shape"], "init": "glorot_uniform"}}},

@@ -1,0 +1,2 @@
+constants:
+  table: {file: table.npy}

@@ -1,0 +1,2 @@
+constants:
+  table: [[1, 2], [3]]

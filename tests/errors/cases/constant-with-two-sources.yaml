@@ -1,0 +1,2 @@
+constants:
+  table: {value: 1, file: table.npy}

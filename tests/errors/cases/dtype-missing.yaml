@@ -1,0 +1,2 @@
+inputs:
+  x: {shape: [3]}

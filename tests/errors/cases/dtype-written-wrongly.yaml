@@ -1,0 +1,4 @@
+inputs:
+  x: float32[batch, 3]
+nodes:
+  y: {op: Relu, features: x, T: float64}

@@ -1,0 +1,2 @@
+constants:
+  c: $(__import__('os').getpid())

@@ -1,0 +1,3 @@
+params: {heads: 0}
+constants:
+  c: $(64 // heads)

@@ -1,0 +1,4 @@
+variables:
+  w: {shape: [2]}
+nodes:
+  init: {op: Neg, x: w}

@@ -1,0 +1,3 @@
+params: {hidden: wide}
+variables:
+  w: {shape: [$(hidden * 2.5)]}

@@ -1,0 +1,3 @@
+params: {hidden: 8}
+variables:
+  w: {shape: [hidden]}

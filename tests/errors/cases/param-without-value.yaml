@@ -1,0 +1,3 @@
+params: {hidden: null}
+variables:
+  w: {shape: [$hidden]}

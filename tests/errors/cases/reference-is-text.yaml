@@ -1,0 +1,2 @@
+nodes:
+  y: {op: StringUpper, input: hello world}

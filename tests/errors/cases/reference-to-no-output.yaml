@@ -1,0 +1,3 @@
+nodes:
+  nothing: {op: NoOp}
+  y: {op: Neg, x: nothing}

@@ -1,0 +1,4 @@
+inputs:
+  x: float32[batch, 3]
+nodes:
+  y: {op: Identity, input: ^x}

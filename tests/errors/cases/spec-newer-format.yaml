@@ -1,0 +1,2 @@
+graphdsl: 2
+things: {}

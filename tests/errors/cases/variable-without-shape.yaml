@@ -1,0 +1,2 @@
+variables:
+  w: {init: ones}

@@ -1,0 +1,2 @@
+constants:
+  greeting: {value: “hello”}

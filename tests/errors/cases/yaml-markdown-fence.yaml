@@ -1,0 +1,3 @@
+```yaml
+inputs: {x: float32}
+```

@@ -1,0 +1,7 @@
+inputs:
+  x: float32[batch, 3]
+nodes:
+  y: {op:Relu, features: x}
+  z:
+    op: Relu
+    features:x

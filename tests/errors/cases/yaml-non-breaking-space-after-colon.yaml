@@ -1,0 +1,3 @@
+inputs:
+  x: float32
+  y: float32

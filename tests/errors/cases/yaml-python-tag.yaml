@@ -1,0 +1,2 @@
+constants:
+  c: !!python/object/apply:os.getpid []

@@ -1,0 +1,2 @@
+inputs:
+  x: {dtype: float32, shape: [?, 3]}

@@ -1,0 +1,3 @@
+description: "never closed
+inputs:
+  x: float32[batch, 3]

@@ -1,0 +1,5 @@
+inputs:
+  x: float32[batch, 3]
+---
+nodes:
+  y: {op: Neg, x: x}

@@ -1,0 +1,1 @@
+inputs: {x: float32[batch, 3]}
