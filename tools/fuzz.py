@@ -3,8 +3,8 @@
     python -m tools.fuzz TARGET FOLDER [SECONDS]
 
 `yaml`, `reference`, `expression` and `importer` are driven by atheris, which must be installed.
-`mutations` and `dumping` are long runs of the property tests, with new seeds. Each distinct failure is
-saved in FOLDER with its input, and the search goes on.
+`mutations` and `dumping` are long runs of the property tests, with new seeds. Each distinct
+failure is saved in FOLDER with its input, and the search goes on.
 """
 
 from __future__ import annotations

@@ -119,7 +119,7 @@ class _Counter:
         return copies * min(counts)
 
     def _find(self, caller: Definition, name: Any) -> Definition | None:
-        """None for a function that is made once however often it is called, or an existing graph."""
+        """None for a function that is made only once, and for an existing graph."""
         holder: Definition | None = caller
         while isinstance(name, str) and holder and name not in holder.spec.subgraphs:
             holder = holder.outer

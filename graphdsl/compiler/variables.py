@@ -42,7 +42,9 @@ def add_variable(scope: Scope, written: sections.Variable, site: Site) -> Bound:
     except (Mistake, scalars.Mistakes) as error:
         raise scalars.Mistakes(scalars.mistakes_in(error, "init")) from None
     if shape is None:
-        raise Mistake("missing-field", "a variable needs a shape", "for a scalar, write shape: []", key=True)
+        raise Mistake(
+            "missing-field", "a variable needs a shape", "for a scalar, write shape: []", key=True
+        )
     if dtype.kind == "handle" or dtype.is_reference:
         raise Mistake("dtype-not-allowed", f"a variable cannot hold {dtype}", at=("dtype",))
     variable = Variable(name, dtype, shape, entry.trainable is not False, random)

@@ -119,7 +119,9 @@ class Spec(Part):
     variables: Annotated[
         dict[str, sections.Variable], _entries(partial(sections.read_typed, sections.Variable))
     ] = Field(default_factory=dict)
-    nodes: Annotated[dict[str, Node], Read(_read_nodes, {"type": "object"})] = Field(default_factory=dict)
+    nodes: Annotated[dict[str, Node], Read(_read_nodes, {"type": "object"})] = Field(
+        default_factory=dict
+    )
     gradients: Annotated[dict[str, sections.Gradients], _parts(sections.Gradients)] = Field(
         default_factory=dict
     )

@@ -182,7 +182,8 @@ subgraphs:
   read:
     inputs: [x]
     nodes:
-      size: {op: StringToNumber, string_tensor: {op: ReadFile, filename: {value: size.txt}}, out_type: int32}
+      text: {op: ReadFile, filename: {value: size.txt}}
+      size: {op: StringToNumber, string_tensor: text, out_type: int32}
     outputs: {x: {op: Reshape, tensor: x, shape: [size]}}
 nodes:
   plain: {use: read, x: x}

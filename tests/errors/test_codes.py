@@ -1,0 +1,54 @@
+"""The codes in the source and in the docs are the same, and so are the limits."""
+
+import ast
+import functools
+import re
+
+from graphdsl import files, limits
+from tests import support
+
+ERRORS_PAGE = (support.ROOT / "docs" / "errors.md").read_text(encoding="utf-8")
+_MAKERS = {"Mistake", "spec_error", "run_error", "error", "warning", "_error"}
+_CODE = r"[a-z]+(?:-[a-z]+)*"
+
+
+@functools.cache
+def codes_in_source():
+    found = set()
+    for path in (support.ROOT / "graphdsl").rglob("*.py"):
+        for call in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(call, ast.Call) and call.args:
+                name = getattr(call.func, "id", None) or getattr(call.func, "attr", None)
+                first = getattr(call.args[0], "value", None)
+                if name in _MAKERS and isinstance(first, str) and re.fullmatch(_CODE, first):
+                    found.add(first)
+    return found
+
+
+def codes_explained_in(page):
+    """The first cells of the tables whose first column is headed `code`."""
+    tables = re.findall(r"(?im)^\| code \|.*\n((?:\|.*\n)+)", page.read_text(encoding="utf-8"))
+    return set(re.findall(rf"(?m)^\| `({_CODE})` \|", "".join(tables)))
+
+
+def test_every_code_is_explained_and_every_explained_code_exists():
+    pages = (support.ROOT / "docs").glob("*.md")
+    assert set().union(*map(codes_explained_in, pages)) == codes_in_source()
+
+
+def test_the_errors_page_leads_to_every_code():
+    docs = support.ROOT / "docs"
+    listed = codes_explained_in(docs / "errors.md")
+    for page, cell in re.findall(r"(?m)^\| \[.*\]\((\w+\.md)\) \|(.*)", ERRORS_PAGE):
+        codes = set(re.findall(rf"`({_CODE})`", cell))
+        assert codes == codes_explained_in(docs / page), page
+        listed |= codes
+    assert listed == codes_in_source()
+
+
+def test_the_errors_page_states_each_limit():
+    table = ERRORS_PAGE.partition("## Limits")[2].partition("\n## ")[0]
+    for name, value in vars(limits).items():
+        if name.isupper() and name[0] != "_":
+            shown = files.human_size(value) if name.endswith("_BYTES") else f"{value:,}"
+            assert re.search(rf" {shown}\b", table), name
