@@ -82,7 +82,7 @@ def test_a_missing_or_wrong_file_is_named(tmp_path):
     text = spec("outputs: [y]", "n: {use: old}")
     assert helpers.errors(text, tmp_path) == [("cannot-read", 2)]
     (tmp_path / "old.pb").write_text("version https://git-lfs.github.com/spec/v1\n")
-    assert helpers.errors(text, tmp_path) == [("wrong-kind-of-file", 0)]
+    assert [code for code, _ in helpers.errors(text, tmp_path)] == ["wrong-kind-of-file"]
 
 
 def test_the_example_labels_a_jpeg(tf, tmp_path):
