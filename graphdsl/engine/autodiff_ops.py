@@ -18,7 +18,7 @@ THROUGH = {
     **dict.fromkeys(("LSTMBlockCell", "BlockLSTM", "BlockLSTMV2"), (1, 6)),
     **dict.fromkeys(_BATCH_NORMS, (0,)),
     **dict.fromkeys(("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"), (0, 1, 2)),
-    **dict.fromkeys(("CTCLoss", "CTCLossV2"), (0,)),
+    **dict.fromkeys(("CTCLoss", "CTCLossV2", "SoftmaxCrossEntropyWithLogits"), (0,)),
 }
 
 
@@ -104,6 +104,38 @@ def _pad_with_value(op: Any, grad: Any) -> list[Any]:
     return [inner, None, tf.reduce_sum(grad) - tf.reduce_sum(inner)]
 
 
+def _cross_entropy(op: Any, grad: Any, _: Any) -> list[Any]:
+    """TensorFlow's holds only where each row of labels sums to 1, so not for a row of padding."""
+    features, labels = op.inputs
+    features, labels = features + tf.zeros_like(labels), labels + tf.zeros_like(features)
+    grad, logs = tf.convert_to_tensor(grad)[:, None], tf.nn.log_softmax(features)
+    d_features = grad * (tf.exp(logs) * tf.reduce_sum(labels, -1, keepdims=True) - labels)
+    shapes = [tf.shape(tensor) for tensor in op.inputs]
+    repeated = tf.raw_ops.BroadcastGradientArgs(s0=shapes[0], s1=shapes[1])
+    found = zip((d_features, -grad * logs), repeated, shapes, strict=True)
+    return [tf.reshape(tf.reduce_sum(full, axes), shape) for full, axes, shape in found]
+
+
+def _convolution(op: Any, grad: Any) -> list[Any]:
+    """The backward kernels take no dilations on a CPU, so these are moved into the batch."""
+    padding, layout = op.get_attr("padding").decode(), op.get_attr("data_format").decode()
+    rates = op.get_attr("dilations")[slice(1, 3) if layout == "NHWC" else slice(2, 4)]
+    if rates == [1, 1] or op.get_attr("strides") != [1] * 4 or padding == "EXPLICIT":
+        return _stock(op, grad)
+    x, kernel = map(tf.identity, op.inputs)
+    with tf.GradientTape() as tape:
+        tape.watch([x, kernel])
+        y = tf.nn.with_space_to_batch(
+            x,
+            rates,
+            padding,
+            lambda moved, *_: tf.nn.conv2d(moved, kernel, 1, "VALID", layout),
+            filter_shape=kernel.shape if kernel.shape.is_fully_defined() else tf.shape(kernel),
+            data_format=layout,
+        )
+    return list(tape.gradient(y, [x, kernel], grad))
+
+
 GRADIENTS: dict[str, Callable[..., Any]] = {
     "GRUBlockCell": autodiff_cells.gru_cell,
     "LSTMBlockCell": autodiff_cells.lstm_cell,
@@ -119,4 +151,6 @@ GRADIENTS: dict[str, Callable[..., Any]] = {
     "MaxPoolGradGradV2": _max_pool_second_derivative,
     "ResourceGather": _resource_gather,
     "PadV2": _pad_with_value,
+    "SoftmaxCrossEntropyWithLogits": _cross_entropy,
+    "Conv2D": _convolution,
 }

@@ -146,6 +146,14 @@ subgraphs:
   PadWithAValue:
     inputs: {x: "float64[2]", filling: "float64[]"}
     outputs: {y: {op: PadV2, input: x, paddings: [[1, 2]], constant_values: filling}}
+  CrossEntropyWithAnyLabels:
+    inputs: {x: "float64[2, 3]", labels: "float64[2, 3]"}
+    outputs: {y: {op: SoftmaxCrossEntropyWithLogits, features: x, labels: labels}}
+  DilatedConvolution:
+    inputs: {x: "float32[1, 4, 5, 1]", w: "float32[2, 2, 1, 1]"}
+    nodes:
+      padded: {<<: &conv {op: Conv2D, filter: w, strides: [1, 1, 1, 1]}, input: x, dilations: [1, 2, 3, 1], padding: SAME}
+    outputs: {y: {<<: *conv, input: padded, dilations: [1, 2, 2, 1], padding: VALID}}
 
   GruCell:
     inputs:

@@ -19,12 +19,13 @@ subgraphs:
     inputs: [i, v, w, table]
     nodes:
       row: {op: ResourceGather, resource: table, indices: i, dtype: float32}
-      either: {op: If, cond: {op: Equal, x: i, y: 0}, input: {v: v, w: w}, then_branch: times, else_branch: own}
+      first: {op: Equal, x: i, y: 0}
+      either: {op: If, cond: first, input: {v: v, w: w}, then_branch: times, else_branch: own}
     outputs: {i: {op: AddV2, x: i, y: 1}, v: {op: AddV2, x: either, y: row}}
 nodes:
   loop: {op: While, input: {i: 0, v: x, w: w, table: table}, cond: more, body: turn}
   called: {op: StatefulPartitionedCall, args: {v: loop.v, w: w}, f: times}
-  paired: {op: ResourceGather, resource: table, indices: [[0], [1], [0]], batch_dims: 1, dtype: float32}
+  paired: {op: ResourceGather, resource: table, indices: [0, 1, 0], batch_dims: 1, dtype: float32}
   picked: {op: ResourceGatherNd, resource: table, indices: [2, 1], dtype: float32}
   size: {op: VariableShape, input: table}
   known: {op: VarIsInitializedOp, resource: w}
@@ -81,12 +82,13 @@ nodes: {y: {use: std.batch_norm, x: x, epsilon: 0}}
 def test_init_stays_for_the_tables_that_are_needed(tmp_path, tf):
     text = """\
 inputs: {key: "int64[]"}
+constants: {keys: {value: [7, 8], dtype: int64}}
 variables: {offset: "float32[]"}
 nodes:
   table: {op: HashTableV2, key_dtype: int64, value_dtype: float32}
   other: {op: HashTableV2, key_dtype: int64, value_dtype: float32}
-  fill: {op: LookupTableImportV2, table_handle: table, keys: {value: [7, 8], dtype: int64}, values: [-0.5, -1.5]}
-  fill_other: {op: LookupTableImportV2, table_handle: other, keys: {value: [1, 2], dtype: int64}, values: [1.0, 2.0]}
+  fill: {op: LookupTableImportV2, table_handle: table, keys: keys, values: [-0.5, -1.5]}
+  fill_other: {op: LookupTableImportV2, table_handle: other, keys: keys, values: [1.0, 2.0]}
   found: {op: LookupTableFindV2, table_handle: table, keys: key, default_value: 0.0}
   y: {op: AddV2, x: found, y: offset}
 init: [fill, fill_other]
@@ -112,7 +114,11 @@ outputs: {y: w}
 
 
 def test_an_op_that_needs_a_variable_is_refused(tmp_path):
-    text = 'variables: {n: "int32[]"}\nnodes: {y: {op: ResourceCountUpTo, resource: n, limit: 3, T: int32}}\noutputs: [y]\n'
+    text = """\
+variables: {n: "int32[]"}
+nodes: {y: {op: ResourceCountUpTo, resource: n, limit: 3, T: int32}}
+outputs: [y]
+"""
     with pytest.raises(graphdsl.SpecError) as caught:
         graphdsl.build(written(tmp_path, text), freeze=True)
     assert [(d.code, d.line) for d in caught.value.diagnostics] == [("cannot-freeze", 2)]

@@ -18,11 +18,13 @@ nodes:
   loop: {op: While, input: {i: 0, a: x, b: y}, cond: more, body: turn}
   whole: {op: Cast, x: {op: Cast, x: x, DstT: int32}, DstT: float32}
   stopped: {op: StopGradient, input: x}
+  framed: {op: Exit, data: {op: Enter, data: x, frame_name: old}}  # no-gradient
 gradients:
   apart: {of: x, wrt: [y]}  # no-gradient-path
   apart_in_a_loop: {of: loop.a, wrt: [x, y]}  # no-gradient-path
   through_integers: {of: whole, wrt: [x]}  # no-gradient-path
   through_a_stop: {of: stopped, wrt: [x]}  # no-gradient-path
+  through_a_frame: {of: framed, wrt: [x]}
   not_reported_twice: {of: apart.y, wrt: [x]}
   wrong_seed: {of: x, wrt: [x], upstream: [1, 2, 3]}  # shape-mismatch
 """
@@ -68,7 +70,7 @@ def test_missing_paths_are_found_without_autodiff(tmp_path, monkeypatch):
     monkeypatch.delattr(autodiff.Autodiff, "ask")
     found = errors(tmp_path, WITHOUT_AUTODIFF)
     assert_marked_lines(found, WITHOUT_AUTODIFF)
-    assert found[1].message.endswith('has no gradient with respect to "y"')
+    assert found[2].message.endswith('has no gradient with respect to "y"')
 
 
 def test_a_missing_gradient_is_laid_at_its_op(tmp_path, capfd):

@@ -1,4 +1,4 @@
-"""Derived gradients against finite differences. Starting autodiff is slow, so they share a build."""
+"""Derived gradients against finite differences. Autodiff starts slowly, so all share a build."""
 
 from pathlib import Path
 
@@ -18,6 +18,7 @@ SECOND_ORDER = [
     "LoopInALoop",
     "BothBranches",
     "Embedding",
+    "CrossEntropyWithAnyLabels",
     "BatchNormInTraining",
     "MaxPoolThatKeepsTheSize",
     "MaxPoolThatHalves",
@@ -122,7 +123,7 @@ def test_gradients_match_finite_differences(session, case, order):
         found = run(session, values, f"d{case}{order}.{name}")
         np.testing.assert_allclose(found, expected, tolerance, tolerance, err_msg=name)
         largest = max(largest, np.abs(expected).max())
-    assert largest > 0.05
+    assert largest > 25 * tolerance
 
 
 def test_the_fused_backward_ops_are_used(graph):

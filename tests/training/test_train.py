@@ -94,7 +94,7 @@ def test_a_loss_that_is_not_a_number_stops_training(regressions, tmp_path):
     with pipeline.open_session(regressions._model, "cpu") as runner:
         with pytest.raises(graphdsl.SpecError, match='loss of "adam" is NaN in epoch 1, batch 1'):
             list(training.train(runner, batches, 5))
-        with pytest.raises(graphdsl.SpecError, match='"adam_." has become NaN'):
+        with pytest.raises(graphdsl.SpecError, match=r'"adam_." has become NaN'):
             training.learnt(runner)
 
 

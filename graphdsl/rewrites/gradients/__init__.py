@@ -1,5 +1,5 @@
 """Deriving the gradients that a spec asks for, as ordinary nodes."""
 
-from graphdsl.rewrites.gradients.requests import check, derive
+from graphdsl.rewrites.gradients.requests import derive
 
-__all__ = ["check", "derive"]
+__all__ = ["derive"]

@@ -22,17 +22,6 @@ _FRAME_OPS = frozenset({"Enter", "RefEnter", "Exit", "RefExit"})
 _STOP_HINT = "to treat it as a constant, put a StopGradient on the path"
 
 
-def check(model: Model, report: Report) -> None:
-    """What can be told without autodiff: that there is a path from each `wrt` to its `of`."""
-    stand_ins = {name for request in model.gradients for name in request.results}
-    for request in model.gradients:
-        if not _reads(model.graph, request, stand_ins):
-            try:
-                _check_paths(model.graph, request)
-            except Mistake as mistake:
-                report.add(mistake, request.origin)
-
-
 def derive(model: Model, report: Report) -> Model:
     """The model with its gradients as nodes. One that is reported as an error stays zeros."""
     if not model.gradients:
