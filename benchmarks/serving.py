@@ -108,7 +108,10 @@ def started(*args: object) -> Iterator[Process]:
     with subprocess.Popen(command, text=True, env=quiet, **pipes) as child:
         try:
             found = (re.search(r"http://127\.0\.0\.1:(\d+)", line) for line in child.stdout or ())
-            yield Process(child.pid, int(next(filter(None, found))[1]))
+            port = int(next(filter(None, found))[1])
+            # The command line does its work in a child, under a parent that only watches.
+            children = Path(f"/proc/{child.pid}/task/{child.pid}/children").read_text().split()
+            yield Process(int(children[0]) if children else child.pid, port)
         finally:
             child.kill()
 
