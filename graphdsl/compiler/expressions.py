@@ -142,7 +142,7 @@ def _arithmetic(kind: type, left: Any, right: Any) -> Any:
         _check_bits(right)
     for items, count in ((left, right), (right, left)):
         if kind is ast.Mult and isinstance(items, list | str) and isinstance(count, int):
-            _check_items(_size(items) * count)
+            _check_items((_size(items) - isinstance(items, list)) * count)
     try:
         result = _OPERATORS[kind](left, right)
     except TypeError:

@@ -20,7 +20,7 @@ from graphdsl.compiler.params import has_expression
 from graphdsl.compiler.program import FAILURES, Bound, Broken, Context, Value
 from graphdsl.compiler.scope import LEFT_OUT, Scope
 from graphdsl.device_names import merge_devices
-from graphdsl.diagnostics import Mistake
+from graphdsl.diagnostics import Mistake, SpecError
 from graphdsl.formats.defaults import PLACEHOLDERS
 from graphdsl.ir import BACK_EDGE_OPS, Attrs, Node, Ref
 from graphdsl.registry import fields as op_fields
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from graphdsl.compiler.operands import Site
 
 MERGE_OPS = ("Merge", "RefMerge")
+_OUTPUTS_OF_ONE_NODE = 100  # with more, each counts as a node, since it takes as much memory
 
 
 class Plan(NamedTuple):
@@ -88,7 +89,9 @@ def add_node(scope: Scope, written: nodes.Node, site: Site) -> Bound:
     program = scope.program
     program.room -= isinstance(node, nodes.Op)
     if program.room < 0:
-        raise Mistake("limit", f"the graph has more than {limits.NODES:,} nodes")
+        message = f"the graph has more than {limits.NODES:,} nodes"
+        program.report.error("limit", site.origin, message, key=True)
+        raise SpecError(program.report.diagnostics)
     broken = False
     if node.device is not None or node.after is not None:
         try:
@@ -155,6 +158,8 @@ def _add_op(scope: Scope, node: nodes.Op, site: Site, owner: str) -> Bound:
     if op.removed_in is not None:
         _check_version(scope, op, site, allow)
     outputs = _outputs(op, name, attrs)
+    if len(outputs) > _OUTPUTS_OF_ONE_NODE:
+        scope.program.room -= len(outputs)
     device, after = site.context
     unit.add(Node(name, op.name, tuple(refs), attrs, after, device, origin, allow))
     if op.name in PLACEHOLDERS and unit.is_root:

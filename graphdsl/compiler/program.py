@@ -116,6 +116,7 @@ class Program:
         self.stale = False  # a choice has changed, so this pass will be thrown away
         self.broken = False
         self.room = limits.NODES
+        self.searches_left = 1000  # for a similar name, each of which reads every name
         self.function_names: dict[str, str] = {}
         self.tensors: dict[tuple[type, Any, DType], Tensor] = {}
         self.size_reads: dict[tuple[str, str], str] = {}  # by dimension and scope, the Shape node

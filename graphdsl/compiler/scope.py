@@ -170,6 +170,10 @@ class Scope:
 
     def _unknown(self, text: str) -> Mistake:
         name = text if "/" in text else text.partition(":")[0].partition(".")[0] or text
+        may_search = self.program.searches_left > 0
+        self.program.searches_left -= 1 + len(self.sections) // 100
+        if not may_search:
+            return Mistake("unknown-name", f"nothing is called {quoted(name)}")
         known = list(self.sections)
         if (outer := self.entry_for(text)) is not None:
             start = f"{self.prefix}{outer}/"

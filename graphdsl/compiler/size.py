@@ -22,6 +22,7 @@ from graphdsl.schema.spec import Spec
 # Past this many different copies, params are no longer followed, so that counting stays quick.
 _MOST_COPIES_FOLLOWED = 5_000
 _NODES_OF_A_VARIABLE = 4
+_INHERITED = ("index", "training")
 _UNKNOWN = object()
 
 
@@ -111,7 +112,7 @@ class _Counter:
         for index in {0, copies // 2, copies - 1}:
             indexed = {} if repeat is None else {"index": index}
             here = _Values(values.declared, values.known | indexed)
-            given = {name: here.known[name] for name in ("index", "training") if name in here.known}
+            given = {name: value for name, value in here.known.items() if name in _INHERITED}
             for name, value in (getattr(use, "model_extra", None) or {}).items():
                 if name in definition.spec.params:
                     given[name] = here.of(value)

@@ -52,12 +52,27 @@ def may_be_evaluated(node: Node, evaluable: set[str]) -> bool:
 def is_safe_to_evaluate(node: Node, shapes: list[Dims]) -> bool:
     if any(word in node.op for word in _REACHING_OUT) or any(node.functions()):
         return False
-    if not registry.in_snapshot(node.op):
+    if not registry.in_snapshot(node.op) or _hides_its_size(node):
         return False
     return all(
         dims is not None and None not in dims and math.prod(dims) <= _MOST_ELEMENTS  # type: ignore[arg-type]
         for dims in shapes
     )
+
+
+def _hides_its_size(node: Node) -> bool:
+    """One string or one list may take any amount of memory.
+
+    A list knows its items' shape, which a Placeholder would not, so its reader is stood in for.
+    """
+    if node.op in MODEST_OPS:
+        return False
+    op = registry.get(node.op)
+    takes, gives = (
+        {arg.dtype or node.attrs.get(arg.type_attr) for arg in args}
+        for args in (op.inputs, op.outputs)
+    )
+    return dtypes.STRING in gives or (dtypes.VARIANT in takes and dtypes.VARIANT not in gives)
 
 
 def may_be_run_again(node: Node) -> bool:

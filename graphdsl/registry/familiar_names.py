@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from graphdsl import registry
 from graphdsl.diagnostics import Mistake, closest, quoted
 
@@ -52,6 +54,7 @@ def unknown_op(name: str) -> Mistake:
     return Mistake("unknown-op", f"there is no op called {quoted(name)}", _hint(name))
 
 
+@lru_cache(maxsize=64)
 def _hint(name: str) -> str:
     word = name.rstrip(".").rpartition(".")[2].replace("_", "").lower()
     for subgraph, words in _SUBGRAPHS.items():

@@ -18,7 +18,7 @@ STATUS = Path("/proc/self/status")
 pytestmark = pytest.mark.skipif(not STATUS.exists(), reason="the caps need Linux")
 
 SPARE_BYTES = 1 << 30
-CPU_SECONDS = 40  # ten times what the slowest case needs
+CPU_SECONDS = 60  # several times what the long chain needs
 
 
 @pytest.fixture(autouse=True)
@@ -80,12 +80,22 @@ def expression(text):
     return {"constants": {"c": f"$({text})"}}
 
 
+def reshaped(size):
+    return {"op": "Reshape", "tensor": "x", "shape": [size]}
+
+
 def laughs(first):
     rows = [f"  a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 10)}]" for i in range(1, 12)]
     return "\n".join(["params:", f"  a0: &a0 {first}", *rows])
 
 
 HUGE = {"value": 0, "dtype": "float32", "shape": [100_000, 100_000]}
+HUGE_LIST = {
+    "op": "TensorListReserve",
+    "element_shape": [1],
+    "num_elements": 2**30,
+    "element_dtype": "float32",
+}
 X = {"inputs": {"x": "float32"}}
 TESTED = X | {"nodes": {"y": negated(1)}}
 
@@ -218,6 +228,14 @@ AT_THE_LIMIT = {
             },
         }
     },
+    "text that feeds a shape": X
+    | {
+        "constants": {"s0": "ab"},
+        "nodes": {f"s{i + 1}": {"op": "StringJoin", "inputs": [f"s{i}"] * 2} for i in range(40)}
+        | {"y": reshaped({"op": "StringLength", "input": "s40"})},
+    },
+    "list that feeds a shape": X
+    | {"nodes": {"y": reshaped({"op": "TensorListLength", "input_handle": HUGE_LIST})}},
     "repeat that is left out": tower(1, use, top={"repeat": 10**9, "when": "$training"}),
 }
 
@@ -234,6 +252,18 @@ def test_the_count_of_nodes_is_exact_enough_to_allow_the_limit(monkeypatch):
     monkeypatch.setattr(limits, "NODES", 600)
     assert errors(tower(3, lambda name: use(name, repeat=10), top={"repeat": 6})) == []
     assert errors(tower(3, lambda name: use(name, repeat=10), top={"repeat": 7}))
+
+
+def test_outputs_count_towards_the_limit_of_nodes(monkeypatch):
+    monkeypatch.setattr(limits, "NODES", 10_000)
+    wide = {f"y{i}": {"op": "Unpack", "value": "x", "num": 1000} for i in range(100)}
+    assert [found.code for found in errors(X | {"nodes": wide})] == ["limit"]
+
+
+def test_thousands_of_mistakes_are_all_reported():
+    nodes = {f"node_{i}": negated(1, f"nod_{i}") for i in range(5000)}
+    found = errors(X | {"nodes": nodes})
+    assert (len(found), found[0].hint) == (5000, 'did you mean "node_0"?')
 
 
 def test_a_long_chain_needs_no_recursion():
