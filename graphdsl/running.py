@@ -69,7 +69,7 @@ class Runner:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             with explained(self.model):
-                plan = self._plans[key] = _Plan(self.model, self._session, *key)
+                plan = self._plans[key] = _Plan(self.model, self._session, *map(_as_names, key))
         values = plan.checked(feeds)
         try:
             results = dict(zip(plan.names, plan.call(values), strict=True))
@@ -109,6 +109,11 @@ class Runner:
         initial = {variables[name].initial: value for name, value in weights.items()}
         for target, feeds in self.model.startup:
             self.call(feeds | initial, [], [target])
+
+
+def _as_names(names: Any) -> Any:
+    """A Builder's handle stands for its name."""
+    return names and tuple(map(str, names))
 
 
 def runs_best_inline(graph: Graph) -> bool:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphdsl import dtypes, registry
-from graphdsl.compiler import call_kinds, dtype_inference, functions, operands, outputs
+from graphdsl.compiler import control_flow, datasets, dtype_inference, functions, operands, outputs
 from graphdsl.compiler.program import FAILURES, Bound, Broken, Operand, Value, VariableValue
 from graphdsl.compiler.scope import Scope
 from graphdsl.diagnostics import Mistake, Path, quoted
 from graphdsl.dtypes import DType
-from graphdsl.ir import Attrs, Dims, FunctionRef, Shape
+from graphdsl.ir import Attrs, Dims, FunctionRef, Ref, Shape
 from graphdsl.model import Variable
 from graphdsl.schema import nodes, scalars
 
@@ -24,20 +24,30 @@ if TYPE_CHECKING:
     Argument = tuple[str | None, Operand, Site]
 
 
-def add_functions(scope: Scope, node: nodes.Op, plan: Plan, site: Site, attrs: Attrs) -> Call:
+def add_functions(
+    scope: Scope, node: nodes.Op, plan: Plan, site: Site, attrs: Attrs, given: Sequence[Given]
+) -> Call:
     """Compiles the node's functions, and adds what follows from them to `attrs`."""
     call = Call(scope, node, plan.op, site, attrs)
-    call_kinds.for_op(plan.op)(call)
+    call.inputs = {arg.name: item.ref for arg, item, _ in given if isinstance(item, Value)}
+    name = plan.op.name.removeprefix("Stateless").removeprefix("Stateful")
+    if name in ("While", "For"):
+        control_flow.loop(call)
+    elif name in ("If", "Case", "PartitionedCall", "RemoteCall", "TPUPartitionedCall"):
+        control_flow.branches(call)
+    else:
+        datasets.add(call)
     return call
 
 
 class Call:
-    """One such node while its functions are compiled. `call_kinds` knows what each op passes."""
+    """One such node while its functions are compiled."""
 
     def __init__(
         self, scope: Scope, node: nodes.Op, op: registry.Op, site: Site, attrs: Attrs
     ) -> None:
         self.scope, self.node, self.op, self.site, self.attrs = scope, node, op, site, attrs
+        self.inputs: dict[str, Ref] = {}  # those that are not passed on
         self.given: list[Given] = []
         self.names: dict[str, int] = {}  # of the node's outputs
         self.variables: dict[int, Variable] = {}  # the outputs that are variables' handles
@@ -111,8 +121,10 @@ class Call:
                 value, variable = Value(operand.handle, dtypes.RESOURCE), operand.variable
             else:
                 value, variable = operands.realize(unit, operand, site, dtype), None
+            dims = unit.shape(value)
+            maker = unit.maker(value.ref) if value.dtype.kind == "handle" else None
             parameters.append(
-                functions.Parameter(name, value.dtype.base, unit.shape(value), site, variable)
+                functions.Parameter(name, value.dtype.base, dims, site, variable, maker)
             )
             self._give(arg, value, site.origin.path[len(self.site.origin.path) :])
         self.ordered &= all(parameter.name is None for parameter in parameters)

@@ -19,6 +19,10 @@ _HELD_DTYPES = {
     "key_dtype": ("Tin", "Tkey", "Tkeys"),
     "value_dtype": ("Tout", "Tval", "Tvalues"),
 }
+
+# These default to a single-precision result, which fails for a double-precision input.
+_PAIRED_OPS = frozenset({"Complex", "ComplexAbs", "Real", "Imag", "Angle"})
+_PAIRED = {dtypes.FLOAT64: dtypes.COMPLEX128, dtypes.COMPLEX128: dtypes.FLOAT64}
 _HOLDERS = ("VarHandleOp", "Table")
 
 
@@ -68,6 +72,8 @@ def infer(
             attrs[name] = literals.choose_dtype(
                 unit, found_literals, op.attrs[name].allowed, op.attrs[name].default
             )
+    if op.name in _PAIRED_OPS and attrs["T"] in _PAIRED:
+        attrs.setdefault("Tout", _PAIRED[attrs["T"]])
     listed = iter(_list_dtypes(unit, op, given, attrs)) if op.has_list_inputs else iter(())
     return [
         next(listed) if item.arg.types_attr else item.arg.dtype or attrs[item.arg.type_attr].base
@@ -129,7 +135,8 @@ def _match_handle(
     held: Attrs = {}
     if isinstance(handle, VariableValue):
         held = {"dtype": handle.dtype}
-    elif isinstance(handle, Value) and (maker := unit.graph.nodes.get(handle.ref.node)):
+    elif isinstance(handle, Value):
+        maker = unit.maker(handle.ref)
         held = maker.attrs if any(word in maker.op for word in _HOLDERS) else {}
     mistakes = []
     for key, names in _HELD_DTYPES.items():

@@ -11,7 +11,7 @@ from typing import Any
 
 from graphdsl import limits
 from graphdsl.diagnostics import Mistake, quoted
-from graphdsl.schema.scalars import FLOW_HINT, typing_hint
+from graphdsl.schema.scalars import BOOL_WORDS, FLOW_HINT, typing_hint
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -23,9 +23,9 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Pow: operator.pow,
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
-    ast.Not: operator.not_,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
+    ast.Not: lambda value: not _as_bool(value),
+    ast.Eq: lambda left, right: _equal(left, right),
+    ast.NotEq: lambda left, right: not _equal(left, right),
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
@@ -113,7 +113,7 @@ class _Evaluator:
                 return _arithmetic(type(node.op), value(node.left), value(node.right))
             case ast.BoolOp():
                 for item in node.values:
-                    if bool(result := value(item)) == isinstance(node.op, ast.Or):
+                    if bool(_as_bool(result := value(item))) == isinstance(node.op, ast.Or):
                         break
                 return result
             case ast.Compare():
@@ -124,7 +124,7 @@ class _Evaluator:
                     left = right
                 return True
             case ast.IfExp():
-                return value(node.body if value(node.test) else node.orelse)
+                return value(node.body if _as_bool(value(node.test)) else node.orelse)
             case ast.Call(func=ast.Name(id=name)):
                 return _FUNCTIONS[name](*map(value, node.args))
             case ast.Slice():
@@ -132,6 +132,17 @@ class _Evaluator:
                     *(part and value(part) for part in (node.lower, node.upper, node.step))
                 )
         return value(node.value)[value(node.slice)]
+
+
+def _as_bool(value: Any) -> Any:
+    """A param has no type, so `no` or `off` is text until it is used as a truth value."""
+    return BOOL_WORDS.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def _equal(left: Any, right: Any) -> Any:
+    if isinstance(left, bool) or isinstance(right, bool):
+        left, right = _as_bool(left), _as_bool(right)
+    return left == right
 
 
 def _arithmetic(kind: type, left: Any, right: Any) -> Any:

@@ -22,7 +22,7 @@ from graphdsl.compiler.scope import Definition, Scope, check_name
 from graphdsl.diagnostics import Mistake, quoted
 from graphdsl.dtypes import DType
 from graphdsl.engine.refusals import report_refusals
-from graphdsl.ir import Dims, Function, FunctionRef, Ref, Result
+from graphdsl.ir import Dims, Function, FunctionRef, Node, Ref, Result
 from graphdsl.model import Variable
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Parameter(NamedTuple):
     dims: Dims
     site: Site
     variable: Variable | None = None
+    maker: Node | None = None
 
 
 class Callee(NamedTuple):
@@ -117,6 +118,8 @@ class Body:
         if parameter.variable is not None:
             self.unit.add(handle_argument(name, parameter.variable, parameter.site.origin))
             return VariableValue(Ref(name), parameter.variable)
+        if parameter.maker is not None:
+            self.unit.makers[name] = parameter.maker
         assembler = self.unit.assembler("", parameter.site.origin)
         return Value(assembler.placeholder(parameter.dtype, parameter.dims, name), parameter.dtype)
 

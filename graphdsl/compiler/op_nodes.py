@@ -138,7 +138,7 @@ def _add_op(scope: Scope, node: nodes.Op, site: Site, owner: str) -> Bound:
     call = None
     if plan.has_functions:
         exact = library_calls.exact_call(scope, node, op, site, attrs)
-        call = exact or calls.add_functions(scope, node, plan, site, attrs)
+        call = exact or calls.add_functions(scope, node, plan, site, attrs, given)
         order = {arg.name: index for index, arg in enumerate(op.inputs)}
         given = sorted(given + call.given, key=lambda item: order[item.arg.name])
     kinds = dtype_inference.infer(unit, op, given, attrs, origin)

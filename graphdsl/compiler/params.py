@@ -28,7 +28,9 @@ class RuntimeSize:
 
     def refuse(self, *_: object) -> NoReturn:
         hint = (
-            f"${self.name} can be a node's input, or an item of one; do arithmetic on it with ops"
+            f"${self.name} can only be a node's input, or an item of one, as in "
+            f"{{op: Fill, dims: [${self.name}, 4], value: 0.0}}. In a loop, no size that the body "
+            "changes is known"
         )
         message = f"the size of {quoted(self.name)} is not known at build time"
         raise Mistake("runtime-size", message, hint)

@@ -136,6 +136,7 @@ class Unit:
         self.program, self.graph = program, graph
         self.inference = Inference(graph)
         self.bound: dict[str, Bound] = {}  # by full name
+        self.makers: dict[str, Node] = {}  # for a function's argument, the caller's node
         self.untyped: list[Literal] = []
         self.captured: dict[str, str] = {}  # a variable made inside a function -> its argument
 
@@ -149,6 +150,13 @@ class Unit:
 
     def assembler(self, owner: str, origin: Origin, device: str = "") -> Assembler:
         return Assembler(self.graph, owner, origin, device)
+
+    def maker(self, ref: Ref) -> Node:
+        """The node that a table or a dataset comes from, whose attributes say what it holds."""
+        node = self.graph.nodes[ref.node]
+        while node.op == "Identity":
+            node = self.graph.nodes[node.inputs[0].node]
+        return self.makers.get(node.name, node)
 
     def changes_state(self, node: Node) -> bool:
         """Whether the node may be there to be run, and not to be read."""

@@ -45,9 +45,28 @@ def add_use(scope: Scope, node: nodes.Use, site: Site) -> Bound:
         results = subgraphs.fill(copy, given)
     else:
         results = _repeat(scope, definition, given, params, count, site)
+    if site.context.after:
+        results = {
+            name: _waiting(scope, name, *item, site) for name, item in sorted(results.items())
+        }
     added = list(islice(reversed(graph_nodes.values()), len(graph_nodes) - before))
     bound = outputs.by_name(scope, site.name, {name: item for name, (item, _) in results.items()})
     return bound._replace(control=tuple({*bound.control, *_last_to_run(scope, added)}))
+
+
+def _waiting(
+    scope: Scope, name: str, operand: Operand, at: Site, use: Site
+) -> tuple[Operand, Site]:
+    """An output that no node of the copy computes, such as an input passed on, must wait too."""
+    unit, after = scope.unit, use.context.after
+    if isinstance(operand, Value) and set(after) <= set(unit.graph.nodes[operand.ref.node].after):
+        return operand, at
+    site = operands.Site(f"{use.name}/waiting/{name}", at.origin)
+    value = operands.settle(unit, operand, site.inner("input")._replace(origin=at.origin))
+    ref = unit.assembler("", at.origin).add("Identity", value[0], name=site.name, after=after)
+    return Value(ref, value.dtype.base) if isinstance(value, Value) else VariableValue(
+        ref, value.variable
+    ), site
 
 
 def _read_inputs(scope: Scope, written: dict[str, Any], site: Site) -> Tensors:
@@ -108,6 +127,12 @@ def _repeat(
             raise Mistake(
                 "limit", f"these copies would have more than {limits.NODES:,} nodes", at=("repeat",)
             )
+        if index == 1 and results and declared and not results.keys() & declared.keys():
+            message = f"no output of {quoted(definition.name)} is named like an input"
+            hint = (
+                f"so no copy feeds the next. To chain them, write outputs: {{{min(declared)}: ...}}"
+            )
+            program.report.warning("copies-not-chained", site.origin.at("repeat"), message, hint)
         # Later copies read the nodes that the first made for its constants, not new ones.
         kept = {name: copy.bound[name].tensors[0] for name in given}
         given = {

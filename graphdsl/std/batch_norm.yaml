@@ -36,5 +36,16 @@ nodes:
   gain: {when: $scale, op: Mul, x: inverse, y: gamma}
   scaled: {op: Mul, x: centered, y: $('gain' if scale else 'inverse')}
   shifted: {when: $center, op: AddV2, x: scaled, y: beta}
+  # Other runtimes, such as OpenCV, read a frozen CNN's batch norm only as this op.
+  fused:
+    when: $(not training and scale and center and len(lead) == 3 and T == 'float32')
+    op: FusedBatchNormV3
+    x: x
+    scale: gamma
+    offset: beta
+    mean: moving_mean
+    variance: moving_variance
+    epsilon: $epsilon
+    is_training: false
 outputs:
-  x: $('shifted' if center else 'scaled')
+  x: $('fused' if not training and scale and center and len(lead) == 3 and T == 'float32' else 'shifted' if center else 'scaled')

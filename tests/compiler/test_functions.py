@@ -174,3 +174,60 @@ outputs: {i: loop.i}
     with pytest.raises(graphdsl.RunError) as raised:
         graph.run()
     assert raised.value.diagnostics[0].line == 10
+
+
+FOLD = """
+    subgraphs:
+      add:
+        inputs: [total, count, item]
+        outputs: {total: {op: AddV2, x: total, y: item}, count: {op: AddV2, x: count, y: 1}%s}
+      last: {inputs: [old, new], outputs: [new]}
+    nodes:
+      items: {op: TensorSliceDataset, components: [[1, 2, 3]], output_shapes: [[]]}
+      fold: {op: %s, input_dataset: items, initial_state: {count: 0, total: 100}, f: add}
+"""
+
+
+def test_a_datasets_state_binds_by_name(shop):
+    assert shop.run(FOLD % ("", "ReduceDataset")) == {"fold.count": 3, "fold.total": 106}
+    end = "      end: {op: ReduceDataset, input_dataset: fold, initial_state: [0], f: last}"
+    assert shop.run(FOLD % (", before: total", "ScanDataset") + end) == {"end": 103}
+
+
+def test_a_dataset_must_declare_the_dtypes_that_it_passes_on(shop):
+    assert shop.found("""
+        nodes:
+          items: {op: TensorSliceDataset, components: [[1.5]], output_shapes: [[]]}
+          one:
+            op: TakeDataset
+            input_dataset: items
+            count: 1
+            output_types: [int32]
+            output_shapes: [[]]
+    """) == [(7, "dtype-mismatch")]
+
+
+def test_a_table_keeps_its_dtypes_inside_a_function(shop):
+    assert shop.run("""
+        subgraphs:
+          find:
+            inputs: [table]
+            nodes:
+              id: {op: LookupTableFindV2, table_handle: table, keys: [1, 5], default_value: -1}
+        nodes:
+          table: {op: HashTableV2, key_dtype: int64, value_dtype: int64}
+          fill: {op: InitializeTableV2, table_handle: table, keys: [1], values: [7]}
+          call: {op: StatefulPartitionedCall, args: {table: table}, f: find}
+        init: [fill]
+        outputs: [call]
+    """) == {"call": [7, -1]}
+
+
+def test_outputs_in_another_order_than_positional_inputs_get_a_warning(shop):
+    assert shop.found("""
+        subgraphs:
+          more: {inputs: [a, b], outputs: [a]}
+          step: {inputs: [a, b], outputs: {b: b, a: a}}
+        nodes:
+          loop: {op: While, input: [1, 0], cond: more, body: step}
+    """) == [(5, "swapped-variables")]

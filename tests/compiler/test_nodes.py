@@ -365,3 +365,18 @@ def test_a_placeholder_node_is_an_input_like_any_other(shop):
           p: {op: Placeholder, dtype: float32, shape: [batch, 2]}
     """
     assert shop.run(spec, {"p": np.ones((3, 2))}) == {"a": [7, 7, 7]}
+
+
+@pytest.mark.parametrize(("word", "sign"), [("no", 1), ("Off", 1), ("yes", -1)])
+def test_yes_and_no_are_truth_values_in_expressions(shop, word, sign):
+    tests = ("flip", "not not flip", "flip and true", "flip == true")
+    values = ", ".join(f"$(-1 if {test} else 1)" for test in tests)
+    assert shop.run(f"params: {{flip: {word}}}\nconstants:\n  c: [{values}]") == {"c": [sign] * 4}
+
+
+def test_a_double_precision_part_of_a_complex_number_needs_no_tout(shop):
+    assert shop.run("""
+        nodes:
+          z: {op: Complex, real: {value: 3, dtype: float64}, imag: 4}
+          size: {op: ComplexAbs, x: z}
+    """) == {"size": 5}

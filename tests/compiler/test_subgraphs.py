@@ -96,8 +96,8 @@ def test_an_error_inside_is_shown_once_with_its_chain_of_uses(shop):
               y: {op: MatMul, a: x, b: x}
           outer:
             inputs: [x]
-            nodes:
-              y: {use: inner, x: x}
+            outputs:
+              x: {use: inner, x: x}
         nodes:
           a: {use: outer, x: [[1.0, 2.0]]}
           b: {use: outer, x: [[1.0, 2.0]], repeat: 5}
@@ -157,3 +157,24 @@ def test_the_outputs_of_a_use_can_be_fetched_by_name(shop):
           range: {use: both, v: [3, 1, 2]}
     """)
     assert graph.run(fetches=["range.low", "range.high"]) == {"range.low": 1, "range.high": 3}
+
+
+def test_after_holds_for_an_output_that_is_only_passed_on(shop):
+    assert shop.run("""
+        subgraphs:
+          same: {inputs: [v, n], outputs: [v, n]}
+        variables: {w: {shape: []}}
+        nodes:
+          add: {op: AssignAddVariableOp, resource: w, value: 5}
+          later: {use: same, v: w, n: 1.0, after: add}
+          sum: {op: AddV2, x: later.v, y: later.n}
+    """) == {"sum": 6}
+
+
+def test_copies_that_do_not_feed_each_other_get_a_warning(shop):
+    assert shop.found("""
+        subgraphs:
+          double: {inputs: [x], nodes: {y: {op: Mul, x: x, y: 2}}}
+        nodes:
+          eight: {use: double, x: 1, repeat: 3}
+    """) == [(4, "copies-not-chained")]

@@ -99,7 +99,6 @@ def in_opencv(frozen, images, folder):
     return network.forward("probabilities")
 
 
-@pytest.mark.xfail(strict=True, reason="OpenCV cannot read std.batch_norm's separate ops")
 def test_opencv_agrees_on_the_frozen_cnn(trained, tmp_path):
     _, frozen, images, expected = trained
     found = in_opencv(frozen, images, tmp_path)

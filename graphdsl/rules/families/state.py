@@ -87,7 +87,18 @@ def _one_value_per_key(n: Site) -> None:
             )
 
 
+def _same_element_dtypes(n: Site) -> None:
+    source = n.source("input_dataset")[0]
+    given = source.attrs[source.first("output_types", "Toutput_types")]
+    if n.attrs["output_types"] != given:
+        message = f"{n.subject('output_types')} must be its input's, {list(given)}"
+        raise n.error("dtype-mismatch", "output_types", message)
+
+
 RULES: Table = {
+    "BatchDataset BatchDatasetV2 CacheDataset CacheDatasetV2 FilterDataset PrefetchDataset "
+    "RepeatDataset ShardDataset ShuffleDataset ShuffleDatasetV2 ShuffleDatasetV3 SkipDataset "
+    "TakeDataset UnbatchDataset ConcatenateDataset": [_same_element_dtypes],
     _prefixed("ResourceApply", _OPTIMIZERS): [_slots, _dense_gradient],
     _prefixed("ResourceSparseApply", _SPARSE_OPTIMIZERS): [_slots],
     f"{_prefixed('ResourceSparseApply', _SPARSE_OPTIMIZERS)} "
