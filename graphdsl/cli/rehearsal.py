@@ -31,6 +31,9 @@ _CHANGES = (
     "socket.getaddrinfo",
 )  # fmt: skip
 _KERNEL_STARTS = re.compile(rb"\] Process node: \d+ step \S+ (\{\{node [^_}][^}]*\}\})")
+# The log does not say which function a node is in, but it does show attributes.
+_NUMBER = "_graphdsl_suspect"
+_LOGGED_NUMBER = re.compile(rf"{_NUMBER}=(\d+)".encode())
 _NEW_SUSPECT, _CRASHED = b"graphdsl: next\n", b"graphdsl: crashed\n"
 
 
@@ -77,6 +80,7 @@ class _Rehearsal:
         self._crash, self._answer = crash, answer
         self._graph: Graph | None = None
         self._checking: Node | None = None
+        self._numbered: list[Node] = []
 
     def prepare(self) -> None:
         from graphdsl import running
@@ -116,6 +120,10 @@ class _Rehearsal:
                     body.nodes[name] = replace(
                         node, op="NoOp", inputs=(), attrs={}, after=tuple(set(node.needs()))
                     )
+                elif node.op != "Placeholder":
+                    attrs = node.attrs | {_NUMBER: len(self._numbered)}
+                    body.nodes[name] = replace(node, attrs=attrs)
+                    self._numbered.append(node)
         return harmless, options._replace(inline=True, xla=False, as_written=True)
 
     def _on_fault(self, _: int) -> None:
@@ -125,17 +133,19 @@ class _Rehearsal:
     def _read(self, log: int) -> NoReturn:
         from graphdsl.engine.messages import named_node
 
-        kernel = ""
+        kernel, running = "", None
         with suppress(Exception):
             for line in os.fdopen(log, "rb"):
                 if line == _CRASHED:
                     break
                 if line == _NEW_SUSPECT:
-                    kernel = ""
+                    kernel, running = "", None
                 elif started := _KERNEL_STARTS.search(line):
-                    kernel = started[1].decode()
+                    kernel, number = started[1].decode(), _LOGGED_NUMBER.search(line)
+                    running = self._numbered[int(number[1])] if number else None
             assert self._graph is not None
-            if node := named_node(self._graph, kernel) or self._checking:
+            # While checking, a kernel runs only to work out a constant.
+            if node := running or named_node(self._graph, kernel) or self._checking:
                 doing = "checking" if self._checking else "running"
                 place = f" while {doing} {quoted(node.name)} ({node.op})"
                 os.write(self._answer, pickle.dumps(_diagnostics(self._crash, place, node.origin)))

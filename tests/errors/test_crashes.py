@@ -49,6 +49,11 @@ def test_a_crash_in_a_kernel_is_on_its_node_and_nothing_is_done_twice(tmp_path):
     assert left == {"out.npz": "earlier", "log.txt": "ran\n"}
 
 
+def test_a_crash_inside_a_loop_is_on_the_node_of_its_body():
+    done = support.cli("run", "looping.yaml", "--feed", "x=[1]", cwd=CRASHING)
+    assert done.stderr.startswith("looping.yaml:12:7: error[crashed]")
+
+
 def test_a_crash_in_an_export_leaves_no_draft(tmp_path):
     done = support.cli("export", CRASHING / "running.yaml", "-o", "model", cwd=tmp_path)
     assert (done.returncode, "error[crashed]" in done.stderr) == (1, True)
