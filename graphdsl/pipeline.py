@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal
 
-from graphdsl import emit, formats, rules, running
+from graphdsl import collector, emit, formats, rules, running
 from graphdsl.compiler import Compiled, compile_spec
 from graphdsl.diagnostics import Report, SpecError, quoted, run_error, spec_error
 from graphdsl.engine import cluster, session
@@ -100,7 +99,9 @@ def open_session(
     with _reporting(report := Report()):
         model = _lowered(model, device, report)
     return running.Runner(
-        model, session.Options(gpu=device == "gpu", xla=xla, target=target), weight_values(model, weights)
+        model,
+        session.Options(gpu=device == "gpu", xla=xla, target=target),
+        weight_values(model, weights),
     )
 
 
@@ -137,17 +138,13 @@ def read(source: Spec | StrPath, params: Params, report: Report) -> Compiled:
 
 @contextmanager
 def _reporting(report: Report, raising: bool = True) -> Iterator[None]:
-    """Gathers every error into one. The collector rests, or it would walk each node often."""
-    collecting = gc.isenabled()
-    gc.disable()
+    """Gathers every error into one."""
     try:
-        yield
+        with collector.paused():
+            yield
     except SpecError as error:
         report.extend(error.diagnostics)
         raise type(error)(report.diagnostics) from None
-    finally:
-        if collecting:
-            gc.enable()
     if raising:
         report.raise_errors()
 

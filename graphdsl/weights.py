@@ -13,6 +13,7 @@ from graphdsl.diagnostics import (
     Report,
     closest,
     file_origin,
+    listed,
     quoted,
     spec_error,
 )
@@ -98,8 +99,7 @@ def _step_of(variable: Variable, model: Model) -> str | None:
 
 
 def _listed(names: list[str]) -> str:
-    shown = ", ".join(quoted(name, 200) for name in names[:_MOST_NAMES])
-    return shown + (f" and {len(names) - _MOST_NAMES} more" if names[_MOST_NAMES:] else "")
+    return listed([quoted(name, 200) for name in names], _MOST_NAMES)
 
 
 def _renaming_hint(name: str, surplus: list[str]) -> str:

@@ -190,7 +190,7 @@ grad.inputs.d_x
 b.output("d", ops.Mul(x=grad.d_x, y=grad.inputs.d_h, device="/CPU:0", after=grad))
 Spec(inputs={"x": "float32[batch, 3]"}, nodes={"y": ops.LeakyRelu(features="x", alpha=0.1)})
 """)
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "program.py"]
+    command = [sys.executable, "-m", "mypy", tmp_path / "program.py"]
     lines = subprocess.run(command, capture_output=True, text=True, cwd=ROOT).stdout.splitlines()
     errors = [(line.split(":")[1], line.rpartition("[")[2]) for line in lines if ": error:" in line]
     assert errors == [

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import importlib
-import importlib.util
 import io
 import os
 import sys
@@ -74,8 +73,7 @@ def make_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
     )
     for name in names:
         module = f"graphdsl.cli.{name}{'_' * (name == 'import')}"
-        if importlib.util.find_spec(module):
-            app.command(name)(importlib.import_module(module).command)
+        app.command(name)(importlib.import_module(module).command)
     return app
 
 

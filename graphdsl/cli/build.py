@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from graphdsl.cli import options, output
+from graphdsl.diagnostics import counted
 
 
 def command(
@@ -56,4 +57,4 @@ def command(
     )
     output.show(report.diagnostics)
     emit.write(model.graph, out, strip_defaults)
-    output.note(f"wrote {out} ({output.count(len(model.graph.nodes), 'node')})")
+    output.note(f"wrote {out} ({counted(len(model.graph.nodes), 'node')})")

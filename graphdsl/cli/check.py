@@ -5,7 +5,7 @@ import typer
 
 from graphdsl import rendering
 from graphdsl.cli import options, output
-from graphdsl.diagnostics import Diagnostic
+from graphdsl.diagnostics import Diagnostic, counted
 
 
 class Format(StrEnum):
@@ -43,9 +43,7 @@ def command(
     errors = sum(diagnostic.severity == "error" for diagnostic in found)
     if form is Format.text and found:
         output.note("")
-        output.note(
-            f"{output.count(errors, 'error')}, {output.count(len(found) - errors, 'warning')}"
-        )
+        output.note(f"{counted(errors, 'error')}, {counted(len(found) - errors, 'warning')}")
     raise typer.Exit(int(bool(errors or (strict and found))))
 
 

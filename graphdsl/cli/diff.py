@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from graphdsl.cli import options, output
+from graphdsl.diagnostics import counted
 
 
 def command(
@@ -38,6 +39,6 @@ def command(
     for change in changes:
         print("\n".join(change.lines()))
     if changes:
-        print(output.count(len(changes), "difference"))
+        print(counted(len(changes), "difference"))
         raise typer.Exit(1)
     output.note("the graphs mean the same" if one_is_bare else "the models mean the same")

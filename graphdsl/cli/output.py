@@ -22,10 +22,6 @@ def show(diagnostics: Sequence[Diagnostic]) -> None:
         _write("\n\n".join(rendering.as_text(diagnostic, colour) for diagnostic in diagnostics))
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _write(text: str) -> None:
     if loader := sys.modules.get("graphdsl.engine.loader"):
         loader.finish_opening()

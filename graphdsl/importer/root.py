@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from graphdsl import emit, registry
+from graphdsl import collector, emit, registry
 from graphdsl.compiler import compile_spec
 from graphdsl.diagnostics import Report, SpecError, quoted, spec_error
 from graphdsl.engine.inference import Inference
@@ -33,18 +32,9 @@ class Imported(NamedTuple):
     large: list[Large]
 
 
+@collector.paused()
 def import_model(path: StrPath, report: Report) -> Imported:
     """What is waived or dropped goes to the report as warnings."""
-    collecting = gc.isenabled()
-    gc.disable()  # it would walk each node many times
-    try:
-        return _imported(path, report)
-    finally:
-        if collecting:
-            gc.enable()
-
-
-def _imported(path: StrPath, report: Report) -> Imported:
     model, meta = read_with_meta_graph(path)
     inference = _verified(model)
     variables: dict[str, saved_model.Stored] = {}

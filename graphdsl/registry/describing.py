@@ -6,7 +6,7 @@ import json
 import textwrap
 
 from graphdsl import registry
-from graphdsl.diagnostics import spec_error
+from graphdsl.diagnostics import listed, spec_error
 from graphdsl.registry.familiar_names import unknown_op
 from graphdsl.registry.fields import Field, fields, is_inferred
 from graphdsl.registry.signature import Arg, Op
@@ -23,7 +23,7 @@ def look_up(word: str) -> str:
         exact = word
     if exact is not None:
         others = [name for name in matches if name != exact]
-        shown = ", ".join(others[:12]) + (f" and {len(others) - 12} more" if others[12:] else "")
+        shown = listed(others, 12)
         return describe(registry.get(exact)) + (
             f"\n\n{_wrapped('see also: ', shown)}" if others else ""
         )

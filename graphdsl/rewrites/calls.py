@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from graphdsl.ir import Function, FunctionRef, Graph, Node
+from graphdsl.ir import Function, Graph, Node
 
 LOOPS = frozenset({"While", "StatelessWhile"})
 BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
@@ -20,18 +20,6 @@ def producers(node: Node, graph: Graph) -> list[Function]:
     else:
         names = list(node.functions()) if node.op in BRANCHES or node.op in CALLS else []
     return [graph.functions[name] for name in names]
-
-
-def calling(node: Node, renamed: dict[str, str]) -> Node:
-    """The node, with other functions in place of some of its own."""
-
-    def swap(value: object) -> object:
-        if isinstance(value, FunctionRef):
-            return replace(value, name=renamed.get(value.name, value.name))
-        return tuple(map(swap, value)) if isinstance(value, tuple) else value
-
-    attrs = {key: swap(value) for key, value in node.attrs.items()}
-    return replace(node, op=renamed.get(node.op, node.op), attrs=attrs)
 
 
 def add_copy(graph: Graph, function: Function, stem: str) -> Function:

@@ -13,6 +13,7 @@ from graphdsl.emit import HANDLE_ATTRS
 from graphdsl.engine.session import Options
 from graphdsl.ir import Array, Function, Graph, Node, Ref, Shape, Tensor, in_order, upstream
 from graphdsl.model import Model, Variable
+from graphdsl.renaming import with_function_names
 from graphdsl.rewrites import calls, lowering
 from graphdsl.rewrites.prune import prune
 from graphdsl.running import Runner
@@ -193,7 +194,7 @@ class _Freezer:
         kinds = [{port: v.dtype for port, v in option.items()} for option in options]
         if kinds != kinds[:1] * len(kinds) or (node.op in calls.LOOPS and options[0] != held):
             raise _cannot_freeze(node, next(iter(held.values())))
-        return calls.calling(node, renamed), options[0]
+        return with_function_names(node, renamed), options[0]
 
     def _frozen_function(
         self, function: Function, given: dict[str, Variable]

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from graphdsl import rules
-from graphdsl.diagnostics import Report
+from graphdsl.diagnostics import Report, counted
 from graphdsl.engine.inference import Inference
 from graphdsl.model import Model
 from graphdsl.rewrites import lowering
 from graphdsl.rewrites.lowering import Device
 from graphdsl.rules.devices import pinned_type
 from graphdsl.rules.site import Finding
-from graphdsl.views.wording import counted
 
 _DEVICES: tuple[Device, ...] = ("cpu", "gpu")
 

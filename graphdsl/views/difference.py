@@ -8,10 +8,11 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from graphdsl import emit, registry
+from graphdsl.diagnostics import counted, listed
 from graphdsl.ir import Attrs, Function, FunctionRef, Graph, Node, Tensor
 from graphdsl.rendering import printable
 from graphdsl.views import tensor_difference
-from graphdsl.views.wording import counted, listed, show_ref, show_value
+from graphdsl.views.wording import show_ref, show_value
 
 T = TypeVar("T")
 

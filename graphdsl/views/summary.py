@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from graphdsl import registry
+from graphdsl.diagnostics import counted, listed
 from graphdsl.engine import messages
 from graphdsl.ir import Function, Graph, Node, Ref, Tensor, in_order
 from graphdsl.model import Input, Model
@@ -15,7 +16,7 @@ from graphdsl.views.chores import find_chores
 from graphdsl.views.inlining import inlined
 from graphdsl.views.parameters import Weight, find_weights
 from graphdsl.views.tensor_types import TensorTypes, show_type
-from graphdsl.views.wording import counted, is_literal, listed, show_ref, show_tensor
+from graphdsl.views.wording import is_literal, show_ref, show_tensor
 
 Row = Sequence[str]
 

@@ -1,23 +1,13 @@
-"""Counts, attribute values and tensors as short pieces of text."""
+"""Attribute values and tensors as short pieces of text."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
-from graphdsl.diagnostics import quoted
+from graphdsl.diagnostics import listed, quoted
 from graphdsl.ir import AttrVariable, FunctionRef, Ref, Shape, Tensor, as_text, show_dims
 
 _MOST_ITEMS = 8
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(items: Sequence[str], most: int = _MOST_ITEMS) -> str:
-    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + rest
 
 
 def show_ref(ref: Ref) -> str:

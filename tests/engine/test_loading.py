@@ -49,12 +49,12 @@ def test_a_custom_op_is_usable_only_with_its_library(tmp_path):
     (tmp_path / "a.yaml").write_text(
         "nodes:\n  y: {op: Triple, x: 14, mood: WILD}\noutputs: {z: y.tripled}"
     )
-    flags = [f"-I{folder}/include", f"-L{folder}", "-l:libtensorflow_framework.so.2"]
-    subprocess.run(
-        ["g++", "-shared", "-fPIC", "triple.cc", "-o", "triple.so", *flags],
-        cwd=tmp_path,
-        check=True,
-    )
+    # An empty library of the right name links in no time, where the real one takes many seconds.
+    compile_it = f"""
+        g++ -shared -x c /dev/null -o empty.so -Wl,-soname,libtensorflow_framework.so.2
+        g++ -shared -fPIC triple.cc -o triple.so -I'{folder}/include' -Wl,--no-as-needed empty.so
+    """
+    subprocess.run(["sh", "-ec", compile_it], cwd=tmp_path, check=True)
     assert "unknown-op" in cli("check", "a.yaml", cwd=tmp_path).stderr
     result = cli("run", "a.yaml", "--json", "--op-library", "triple.so", cwd=tmp_path)
     assert json.loads(result.stdout) == {"z": 42}

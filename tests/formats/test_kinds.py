@@ -91,7 +91,7 @@ def test_a_graph_is_read_whatever_its_name(tmp_path, data):
         ("m.pb", zipped("metadata.json"), "Keras"),
         ("m.pb", zipped("archive/data.pkl"), "PyTorch"),
         ("m.pb", zipped("w.npy"), "NumPy"),
-        ("m.pb", gzip.compress(binary()), "archive"),
+        ("m.pb", gzip.compress(binary(), mtime=0), "archive"),
         ("m.pb", pickle.dumps({}), "pickle"),
         ("m.pb", b"", "empty"),
         ("m.pb", binary()[:-5], "cut off: at least 5 bytes"),

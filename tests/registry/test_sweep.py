@@ -27,7 +27,7 @@ def made_up_attr(name, attr, size):
         "bool": True,
         "string": attr.allowed[0] if attr.allowed else "text",
         "shape": [2],
-        "tensor": np.uint8([1, 2, 3, 4]),
+        "tensor": np.arange(4, dtype="u1" if name == "bad_color" else "f4"),
     }
     inner = kind.removeprefix("list(").removesuffix(")")
     value = pick(attr).name if inner == "type" else item[inner]

@@ -12,6 +12,7 @@ from graphdsl import dtypes, limits, registry
 from graphdsl.assembler import Assembler
 from graphdsl.engine.autodiff import Route
 from graphdsl.ir import Function, Graph, Node, Ref, Result, Shape
+from graphdsl.renaming import with_function_names
 from graphdsl.rewrites import calls
 from graphdsl.rewrites.gradients.paths import CUDNN_RNNS, Paths
 
@@ -103,7 +104,7 @@ def _with_own_functions(node: Node, graph: Graph, label: str) -> Node:
         name: calls.add_copy(graph, graph.functions[name], f"{name}_{label}").name
         for name in dict.fromkeys(node.functions())
     }
-    return calls.calling(node, copies)
+    return with_function_names(node, copies)
 
 
 def _separate_results(function: Function, graph: Graph, owner: Node, is_loop: bool) -> None:

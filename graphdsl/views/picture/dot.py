@@ -9,12 +9,12 @@ from typing import Any
 import graphviz
 
 from graphdsl import dtypes
+from graphdsl.diagnostics import counted
 from graphdsl.ir import Ref, show_dims
 from graphdsl.rendering import printable
 from graphdsl.views.parameters import Weight
 from graphdsl.views.picture.folding import LAYER, Part
 from graphdsl.views.picture.sketch import Link, Sketch
-from graphdsl.views.wording import counted
 
 _FONT = "Helvetica,Arial,sans-serif"
 _INK, _MUTED, _LINE = "#1f2933", "#5f6b7a", "#8793a3"

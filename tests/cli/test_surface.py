@@ -1,0 +1,32 @@
+"""Commands and flags are for ever: add to this table, and never take from it."""
+
+import typer
+
+from graphdsl.cli import app
+
+SHARED = "--set --op-library --verbose"
+FLAGS = {
+    "init": "",
+    "check": f"--device --strict --format {SHARED}",
+    "build": f"-o --out --device --freeze --weights --strip-defaults {SHARED}",
+    "run": "--feed --feeds --random --fetch -o --out --json --device --xla --target --weights "
+    + SHARED,
+    "test": f"--device --weights {SHARED}",
+    "train": f"--data -o --out --epochs --batch-size --weights --device {SHARED}",
+    "export": f"-o --out --weights --device --version --input --output {SHARED}",
+    "serve": f"--name --host --port --weights {SHARED}",
+    "import": "-o --out --op-library --verbose",
+    "show": f"-o --out {SHARED}",
+    "diff": SHARED,
+    "ops": "--op-library --verbose",
+    "schema": "-o --out --op-library --verbose",
+}
+
+
+def test_the_commands_and_their_flags():
+    commands = typer.main.get_group(app.make_app()).commands
+    found = {
+        name: " ".join(flag for item in command.params for flag in item.opts if flag[0] == "-")
+        for name, command in commands.items()
+    }
+    assert found == FLAGS
