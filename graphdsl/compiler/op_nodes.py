@@ -154,7 +154,7 @@ def _add_op(scope: Scope, node: nodes.Op, site: Site, owner: str) -> Bound:
     attrs = _completed(op, attrs, owner)
     if node.attrs:
         attrs |= attributes.extra_attrs(scope, node, op, owner)
-    allow = tuple(scope.params.field(node, "allow", owner)) if node.allow else ()
+    allow = tuple(scope.params.field(node, "allow", owner) or ()) if node.allow else ()
     if op.removed_in is not None:
         _check_version(scope, op, site, allow)
     outputs = _outputs(op, name, attrs)

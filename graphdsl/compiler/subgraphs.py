@@ -209,7 +209,7 @@ def add_initializers(scope: Scope) -> None:
         scope.program.model.initializers += op_nodes.control_inputs(
             scope, scope.spec, "init", scope.path
         )
-        for text in scope.params.field(scope.spec, "init", scope.path):
+        for text in scope.params.field(scope.spec, "init", scope.path) or ():
             scope.read.update(scope.owners(text))
     except FAILURES as error:
         scope.program.fail(error, scope.origin)

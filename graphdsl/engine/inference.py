@@ -14,7 +14,7 @@ from graphdsl.dtypes import DType
 from graphdsl.engine import capi, stand_ins, tensors
 from graphdsl.engine.capi import Output, TensorFlowError, tf
 from graphdsl.engine.messages import named_node
-from graphdsl.ir import BACK_EDGE_OPS, Array, Dims, Graph, Node, Ref, Shape, in_order
+from graphdsl.ir import BACK_EDGE_OPS, Array, Dims, Graph, Node, Ref, Shape, Versions, in_order
 
 # Set to have each node named before TensorFlow sees it, and never many at once, so that
 # a crash can be laid at a node's door. No node stands for the graph as a whole.
@@ -148,7 +148,9 @@ class Inference:
 
     def _add_all(self, roots: list[str] | None) -> None:
         if not self._handle:
-            self._adopt(capi.new_graph(emit.to_bytes(Graph(self.graph.versions))))
+            # Whether this TensorFlow may read the graph at all is left to `verify`.
+            empty = Graph(Versions(self.graph.versions.producer))
+            self._adopt(capi.new_graph(emit.to_bytes(empty)))
         for node in in_order(self.graph.nodes, roots, self._opers):
             found = self._whole and tf.TF_GraphOperationByName(self._handle, node.name.encode())
             self._opers[node.name] = found or None

@@ -26,3 +26,17 @@ def path(tmp_path_factory):
 @given(spec=awkward.SPECS)
 def test_dump_then_load_is_the_identity(path, spec):
     assert awkward.reloaded(spec, path) == spec
+
+
+@pytest.mark.parametrize(
+    ("text", "builds"),
+    [
+        ("outputs: $(None)", True),
+        ("init: $(None)", True),
+        ("nodes: {a: {op: NoOp, allow: $(None)}}", True),
+        ("versions: {min_consumer: 2000000000}\nconstants: {c: 1}", False),
+    ],
+)
+def test_what_longer_runs_found(tmp_path, text, builds):
+    (path := tmp_path / "found.yaml").write_text(text)
+    assert mutations.builds_or_is_refused(path) == builds
