@@ -12,6 +12,9 @@ from graphdsl.model import Model
 
 T = TypeVar("T")
 
+# A reference is not split further in than this, which keeps the search for its owner short.
+LONGEST_OWNER = 10_000
+
 
 class Reference(NamedTuple):
     owner: str
@@ -26,7 +29,7 @@ def parse(text: str, exists: Callable[[str], bool]) -> list[Reference]:
     if index is None:
         name = text
     found = [Reference(name, None, index)] if exists(name) else []
-    dot = name.rfind(".")
+    dot = name.rfind(".", 0, LONGEST_OWNER)
     # `a.b:0` is how a node called a.b is told from the output b of a.
     while dot > 0 and not (found and index is not None):
         if exists(name[:dot]):

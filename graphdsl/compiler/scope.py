@@ -88,7 +88,7 @@ class Scope:
     def entry_for(self, name: str) -> str | None:
         """The entry called `name`, or else the one under which such a node would be made."""
         while name not in self.sections:
-            name, slash, _ = name.rpartition("/")
+            name, slash, _ = name[: tensor_names.LONGEST_OWNER].rpartition("/")
             if not slash:
                 return None
         return name

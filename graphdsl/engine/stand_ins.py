@@ -49,8 +49,13 @@ def may_be_evaluated(node: Node, evaluable: set[str]) -> bool:
     return op is not None and not op.stateful and node.op not in _NEVER_EVALUATED
 
 
+def reaches_out(node: Node) -> bool:
+    """A node that only calls a function does not, by itself."""
+    return any(word in node.op for word in _REACHING_OUT) and not any(node.functions())
+
+
 def is_safe_to_evaluate(node: Node, shapes: list[Dims]) -> bool:
-    if any(word in node.op for word in _REACHING_OUT) or any(node.functions()):
+    if reaches_out(node) or any(node.functions()):
         return False
     if not registry.in_snapshot(node.op) or _hides_its_size(node):
         return False

@@ -380,3 +380,10 @@ def test_a_double_precision_part_of_a_complex_number_needs_no_tout(shop):
           z: {op: Complex, real: {value: 3, dtype: float64}, imag: 4}
           size: {op: ComplexAbs, x: z}
     """) == {"size": 5}
+
+
+@pytest.mark.parametrize("mark", "./")
+def test_a_huge_reference_is_only_unknown(shop, mark):
+    assert shop.found(f"nodes:\n  y: {{op: Neg, x: {f'a{mark}' * 400_000}}}") == [
+        (2, "unknown-name")
+    ]

@@ -184,6 +184,7 @@ READING = """
 inputs: {x: "float32[?]"}
 variables: {w: {shape: []}}
 subgraphs:
+  never: {inputs: [x], outputs: {go: false}}
   read:
     inputs: [x]
     nodes:
@@ -192,7 +193,7 @@ subgraphs:
     outputs: {x: {op: Reshape, tensor: x, shape: [size]}}
 nodes:
   plain: {use: read, x: x}
-  called: {op: PartitionedCall, args: {x: plain}, f: read}
+  called: {op: While, input: {x: plain}, cond: never, body: read}
   listed: {op: Shape, input: {op: MatchingFiles, pattern: {value: "*"}}}
   y: {op: Mul, x: {op: Reshape, tensor: called, shape: listed}, y: w}
   total: {op: Sum, input: y, axis: 0}

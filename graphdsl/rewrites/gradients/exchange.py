@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from graphdsl import decode, emit, registry
+from graphdsl.engine import stand_ins
 from graphdsl.engine.autodiff import MARK, Answer, Question, Route
 from graphdsl.engine.inference import Inference
 from graphdsl.ir import Function, Graph, Node, Ref, Shape, Tensor, in_order, upstream
@@ -112,6 +113,8 @@ class Exchange:
         attrs = {key: value for key, value in node.attrs.items() if key != "_class"}
         attrs[MARK] = len(self.marked)
         self.marked.append(node)
+        if stand_ins.reaches_out(node):
+            attrs["_kernel"] = MARK  # there is no such kernel, so shape inference cannot run it
         if route:
             self._routes[attrs[MARK]] = route
         if node.inputs:
@@ -124,6 +127,8 @@ class Exchange:
         """A node of the answer, with the origin that it had, or else that of the request."""
         old = self.marked[node.attrs[MARK]] if MARK in node.attrs else None
         attrs = {key: value for key, value in node.attrs.items() if key not in (*_OURS, "_class")}
+        if attrs.get("_kernel") == MARK:
+            del attrs["_kernel"]
         if node.op == "Placeholder" and (shapes := node.attrs.get("_output_shapes")):
             attrs["shape"] = shapes[0]
         if node.op == "Placeholder" and old:
