@@ -101,6 +101,11 @@ def params(sets: list[str] | None) -> dict[str, Any]:
         raise typer.BadParameter(error.diagnostics[0].message, param_hint="--set") from None
 
 
+def require_npz(out: Path) -> None:
+    if out.suffix.lower() in (".json", ".npy", ".safetensors", ".yaml", ".pb", ".txt", ".csv"):
+        raise typer.BadParameter(f"this is written as .npz, not {out.suffix}", param_hint="-o")
+
+
 def refuse_to_overwrite(out: Path, *inputs: Path | None) -> None:
     for path in inputs:
         if path is not None and out.exists() and path.exists() and out.samefile(path):

@@ -53,6 +53,7 @@ def command(
     """
     written = options.pairs(feed, "--feed")
     if out is not None:
+        options.require_npz(out)
         options.refuse_to_overwrite(out, model, feeds, weights)
     options.start(verbose, op_libraries)
     from graphdsl import array_files, pipeline

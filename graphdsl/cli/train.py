@@ -45,6 +45,7 @@ def command(
       graphdsl train model.yaml --data train.npz --epochs 20 -o weights.npz
       graphdsl train model.yaml --data train.npz --weights weights.npz -o weights.npz
     """
+    options.require_npz(out)
     options.refuse_to_overwrite(out, spec, data)
     options.start(verbose, op_libraries)
     from graphdsl import array_files, pipeline, training

@@ -63,9 +63,9 @@ def _by_lower_case(_known_count: int) -> dict[str, str]:
 
 
 def names(public: bool = True) -> list[str]:
-    """The ops of `tf.raw_ops` and of loaded op libraries, or with `public=False` every op."""
+    """The ops of `tf.raw_ops` and of loaded op libraries, or with `public=False` internal ones too."""
     found = {n for n, line in _lines("ops.tsv").items() if not public or '"public":true' in line}
-    return sorted(found | {name for name, op in _ops.items() if op.public or not public})
+    return sorted(found | {name for name, op in _ops.items() if op.public})
 
 
 def in_snapshot(name: str) -> bool:

@@ -56,6 +56,7 @@ def test_a_failed_build_keeps_the_earlier_file(run, tmp_path):
         ["build", "a.yaml", "--device", "tpu"],
         ["build", "a.yaml", "--set", "factor"],
         ["build", "a.yaml", "-o", "a.yaml"],
+        ["run", "a.yaml", "--random", "-o", "results.json"],
         ["bulid"],
     ],
 )
