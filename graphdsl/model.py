@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from graphdsl.diagnostics import NOWHERE, Origin
 from graphdsl.dtypes import DType
@@ -110,6 +110,8 @@ class Model:
     steps: dict[str, TrainingStep] = field(default_factory=dict)
     tests: list[Test] = field(default_factory=list)
     aliases: dict[str, Ref] = field(default_factory=dict)  # such as `block.x`, `grads.w`, `loop.i`
+    kind: Literal["spec", "GraphDef", "MetaGraphDef", "SavedModel"] = "spec"  # what it came from
+    lacks_signatures: bool = False  # TensorFlow 2 saved it so, and its graph computes nothing
 
     def signature(self, outputs: dict[str, Ref]) -> Signature:
         """The outputs, with the inputs that they need."""

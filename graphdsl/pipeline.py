@@ -7,14 +7,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal
 
-from graphdsl import collector, emit, formats, rules, running
+from graphdsl import collector, emit, formats, registry, rules, running
 from graphdsl.compiler import Compiled, compile_spec
 from graphdsl.diagnostics import Report, SpecError, quoted, run_error, spec_error
 from graphdsl.engine import cluster, session
 from graphdsl.engine.inference import Inference
 from graphdsl.engine.refusals import add_refusals
 from graphdsl.files import StrPath
-from graphdsl.ir import Array, Ref, downstream
+from graphdsl.formats.meta_graph import VARIABLE_OPS
+from graphdsl.formats.starting import warn_of_random_values, with_init
+from graphdsl.ir import Array, Ref, downstream, upstream
 from graphdsl.model import Model
 from graphdsl.rewrites import lowering
 from graphdsl.rewrites.prune import prune
@@ -38,7 +40,9 @@ def build(
     """Warnings go to the report. Errors do too, and then SpecError is raised with all of them."""
     with _reporting(report):
         model, inference = read(source, params, report)
-        checked = model.graph
+        model, checked = with_init(model), model.graph
+        if freeze:
+            _require_freezable(model)
         _check(model, inference, device, report)
         if freeze:
             from graphdsl.rewrites.freeze import freeze as frozen
@@ -50,6 +54,17 @@ def build(
         if model.graph is not checked:
             _check_rewritten(model, device, report)
         return model
+
+
+def _require_freezable(model: Model) -> None:
+    """Only a spec says which nodes make up a variable, and what its value is."""
+    nodes = (node for body in model.graph.bodies() for node in body.nodes.values())
+    if model.kind != "spec" and any(node.op in VARIABLE_OPS for node in nodes):
+        message = f"only a spec's variables can be frozen, and this is a {model.kind}"
+        hint = "`graphdsl import` it first, and build that spec with --freeze"
+        if model.kind == "GraphDef":
+            hint = "it holds no weights: freeze its spec, or `graphdsl import` its SavedModel first"
+        raise spec_error("cannot-freeze", message, hint, model.origin)
 
 
 def open_model(path: StrPath, params: Params = None, report: Report | None = None) -> Model:
@@ -83,9 +98,14 @@ def for_fetches(
     with _reporting(report):
         wanted, targets = running.find_fetches(model, fetches)
         fed = [running.find_input(model, name).ref.node for name in feeds]
-    return for_device(
-        narrowed(model, [*(r.node for r in wanted.values()), *targets, *fed]), device, report
-    )
+    roots, graph = [*(ref.node for ref in wanted.values()), *targets], model.graph
+    # A bare graph's `init` may be broken, which must not stop a run that has no use for it.
+    if model.kind == "GraphDef" and any(
+        registry.is_stateful(graph.nodes[name], graph) for name in upstream(graph.nodes, roots)
+    ):
+        model = with_init(model)
+        warn_of_random_values(model, roots, report)
+    return for_device(narrowed(model, [*roots, *fed]), device, report)
 
 
 def open_session(

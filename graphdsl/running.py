@@ -211,6 +211,7 @@ def find_input(model: Model, name: str) -> Input:
     except Mistake:
         ref = None
     if not isinstance(ref, Ref):
+        _require_signatures(model)
         hint = suggest(str(name), model.inputs, "inputs")
         raise run_error(
             "invalid-feed", f"there is no input called {quoted(name)}", hint, _file_of(model)
@@ -221,6 +222,8 @@ def find_input(model: Model, name: str) -> Input:
 
 def find_fetches(model: Model, fetches: Iterable[str] | None) -> tuple[dict[str, Ref], list[str]]:
     """The tensors to fetch, by the name as given, and the nodes that only run."""
+    if fetches is None:
+        _require_signatures(model)
     wanted, targets = {}, []
     for name in model.outputs if fetches is None else fetches:
         try:
@@ -238,6 +241,17 @@ def find_fetches(model: Model, fetches: Iterable[str] | None) -> tuple[dict[str,
         hint = "list some under `outputs`, or name one to fetch"
         raise run_error("invalid-fetch", "there is nothing to compute", hint, _file_of(model))
     return wanted, targets
+
+
+def _require_signatures(model: Model) -> None:
+    if model.lacks_signatures:
+        message = "this SavedModel has no signatures, so it has no inputs or outputs"
+        hint = (
+            "save it again with one: tf.saved_model.save(model, folder, "
+            "signatures=model.f.get_concrete_function(tf.TensorSpec(...))), "
+            "or model.export(folder) in Keras"
+        )
+        raise run_error("invalid-fetch", message, hint, _file_of(model))
 
 
 def _require_feeds(model: Model, roots: list[str], fed: set[Ref]) -> None:
@@ -262,7 +276,10 @@ def explain(model: Model, error: TensorFlowError) -> RunError:
     node = messages.named_node(model.graph, error.message)
     subject = f"{quoted(node.name)} ({node.op})" if node else "TensorFlow"
     message = f"{subject} failed: {messages.gist(error.message)}"
-    return run_error("run-failed", message, None, node.origin if node else _file_of(model))
+    hint = None
+    if model.kind != "spec" and "retval[" in error.message.lower():
+        hint = "a result lies inside a loop or a branch: name the ones to compute with --fetch"
+    return run_error("run-failed", message, hint, node.origin if node else _file_of(model))
 
 
 @contextmanager

@@ -34,6 +34,12 @@ _CHECKPOINT = (
     "a TensorFlow checkpoint, which holds values and no graph",
     "give the .meta file beside it, if there is one, or pass its prefix to a spec with --weights",
 )
+# What lies beside a saved_model.pb, and is easily taken for it.
+SIDE_FILES = {
+    "fingerprint.pb": "a SavedModel's fingerprint, which holds no graph",
+    "keras_metadata.pb": "a SavedModel's notes for Keras, which hold no graph",
+}
+COPY_AS_BYTES = "get it again, and copy it as bytes: with Copy-Item, cp or curl -o, never with `>`"
 _FOREIGN = [
     (
         rb"version https://git-lfs\.",
@@ -84,10 +90,19 @@ def is_spec(path: files.StrPath) -> bool:
         raise wrong_kind(path, *_CHECKPOINT)
     if not head and path.suffix == ".pb":
         raise wrong_kind(path, "an empty file", "its download or its export may have failed")
+    has_spec_suffix = path.suffix.lower() in (".yaml", ".yml", ".json")
+    if head.startswith(_WIDE_MARKS) and not has_spec_suffix and _is_widened_binary(head):
+        kind = "a binary file that was ruined by being turned into UTF-16, as PowerShell's `>` does"
+        raise wrong_kind(path, kind, COPY_AS_BYTES)
     if is_text(head):
         return text_message(head) is None
     # A stray control character in a spec is best reported with its line.
-    return head[0] not in _FIRST_PROTO_TAGS and path.suffix.lower() in (".yaml", ".yml", ".json")
+    return head[0] not in _FIRST_PROTO_TAGS and has_spec_suffix
+
+
+def _is_widened_binary(head: bytes) -> bool:
+    narrow = as_text(head).encode().removeprefix(b"\r")
+    return narrow[:1] in _FIRST_PROTO_TAGS and not is_text(narrow)
 
 
 def is_text(data: bytes) -> bool:

@@ -13,6 +13,8 @@ from graphdsl.diagnostics import Origin, Span, SpecError, file_origin, spec_erro
 from graphdsl.formats import kinds
 
 _ONNX_GRAPH_FIELD = 7
+_TEXT_STARTS = (b"\r\n", "\ufeff".encode())
+_REPLACEMENT = "\ufffd".encode()
 
 
 def read_message(path: Path) -> Any:
@@ -72,6 +74,12 @@ def _from_text(message: Any, text: str, path: Path) -> Any:
 
 def _unreadable(data: bytes, path: Path) -> SpecError:
     fields, missing = _outline(data)
+    if side_file := _side_file(data, fields, path):
+        hint = "give the SavedModel's folder, or the saved_model.pb in it"
+        return kinds.wrong_kind(path, kinds.SIDE_FILES[side_file], hint)
+    if not kinds.is_text(data) and (data.startswith(_TEXT_STARTS) or _REPLACEMENT in data[:4096]):
+        kind = "a binary file that was ruined by being handled as text"
+        return kinds.wrong_kind(path, kind, kinds.COPY_AS_BYTES)
     if data[:1] == b"\x08" and _ONNX_GRAPH_FIELD in fields:
         return kinds.wrong_kind(path, "an ONNX model", "give the model that it was converted from")
     if missing and not kinds.is_text(data) and data[0] in b"\x08\x0a\x12":
@@ -80,9 +88,18 @@ def _unreadable(data: bytes, path: Path) -> SpecError:
     return kinds.wrong_kind(path, "not a TensorFlow graph, or a damaged one", kinds.ACCEPTED)
 
 
-def _outline(data: bytes) -> tuple[set[int], int]:
-    """The numbers of a message's own fields, and how far the last one runs past the end."""
-    fields: set[int] = set()
+def _side_file(data: bytes, fields: dict[int, int], path: Path) -> str | None:
+    # A fingerprint begins with several hashes, where ONNX has one number and then text.
+    if all(fields.get(number) == 0 for number in (1, 2, 3)):
+        return "fingerprint.pb"
+    if b'root"' in data[:32] and b"_tf_keras_" in data[:64]:
+        return "keras_metadata.pb"
+    return path.name if path.name in kinds.SIDE_FILES else None
+
+
+def _outline(data: bytes) -> tuple[dict[int, int], int]:
+    """The wire type of each of a message's own fields, and how far the last runs past the end."""
+    fields: dict[int, int] = {}
     position = 0
 
     def varint() -> int:
@@ -100,7 +117,7 @@ def _outline(data: bytes) -> tuple[set[int], int]:
         number, wire_type = divmod(varint(), 8)
         if wire_type not in (0, 2) or not 0 < number < 32:
             return fields, 0
-        fields.add(number)
+        fields[number] = wire_type
         length = varint()
         position += length if wire_type else 0
     return fields, position - len(data)

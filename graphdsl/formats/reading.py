@@ -38,12 +38,13 @@ def read_with_meta_graph(path: files.StrPath) -> tuple[Model, Any]:
         meta, checkpoint = message, folder / file.stem
     try:
         graph = decode.from_proto(message if meta is None else meta.graph_def, origin)
-        model = Model(graph, name, origin)
+        model = Model(graph, name, origin, kind=kind)
         if meta is not None:
             meta_graph.describe(model, meta, checkpoint, folder / "assets")
     except Mistake as mistake:
         raise spec_error(mistake.code, mistake.message, mistake.hint, origin) from None
     if not model.signatures:
+        model.lacks_signatures = meta is not None and meta.HasField("object_graph_def")
         model.inputs = defaults.default_inputs(graph)
         model.outputs = defaults.default_outputs(graph)
         if model.outputs:
@@ -64,8 +65,13 @@ def _saved_model_file(folder: Path) -> Path:
             if (place / name).is_file():
                 return place / name
     graphs = [e for e in entries if e.suffix in (".pb", ".pbtxt", ".meta")]
+    graphs = [e for e in graphs if e.name not in kinds.SIDE_FILES]
     graphs += [e for e in entries if any((e / name).is_file() for name in _SAVED_MODEL_FILES)]
     hint = f"did you mean {quoted(str(graphs[0]), 300)}?" if graphs else kinds.ACCEPTED
+    if specs := [e for e in entries if e.suffix.lower() in (".yaml", ".yml")]:
+        pattern = quoted(str(folder / f"*{specs[0].suffix}"), 300)
+        hint = f"name the files, as in {pattern}" + f". Or {hint}" * bool(graphs)
+        raise kinds.wrong_kind(folder, "a folder, not a spec, and it has no saved_model.pb", hint)
     is_checkpoint = any(entry.suffix == ".index" for entry in entries)
     holds = "a checkpoint's values" if is_checkpoint else "no saved_model.pb"
     raise kinds.wrong_kind(folder, f"a folder with {holds}, not a SavedModel", hint)

@@ -12,7 +12,7 @@ from graphdsl.diagnostics import Report, quoted, spec_error
 from graphdsl.emit import HANDLE_ATTRS
 from graphdsl.engine.session import Options
 from graphdsl.ir import Array, Function, Graph, Node, Ref, Shape, Tensor, in_order, upstream
-from graphdsl.model import Model, Variable
+from graphdsl.model import Model, Startup, Variable
 from graphdsl.renaming import with_function_names
 from graphdsl.rewrites import calls, lowering
 from graphdsl.rewrites.prune import prune
@@ -41,7 +41,8 @@ def freeze(model: Model, weights: Mapping[str, Array], report: Report | None = N
     _Freezer(graph, report or Report(), warned).run(graph, handles)
     initializers = _initializers_for(graph, roots, model.initializers)
     if initializers:
-        graph.nodes["init"] = replace(model.graph.nodes["init"], after=tuple(initializers))
+        init = model.graph.nodes.get("init") or Node("init", "NoOp", origin=model.origin)
+        graph.nodes["init"] = replace(init, after=tuple(initializers))
     graph = prune(graph, [*roots, *(["init"] if initializers else [])])
     variables = [variable for name, variable in model.variables.items() if name in graph.nodes]
     values = _initial_values(model, [v for v in variables if v.name not in weights])
@@ -53,7 +54,7 @@ def freeze(model: Model, weights: Mapping[str, Array], report: Report | None = N
         graph=graph,
         inputs={name: item for name, item in model.inputs.items() if item.ref.node in graph.nodes},
         variables={},
-        startup=model.startup if initializers else [],
+        startup=[Startup("init", {})] if initializers else [],
         initializers=initializers,
         assets={name: path for name, path in model.assets.items() if name in graph.nodes},
         steps={},

@@ -104,4 +104,11 @@ def _unfilled(n: Site, is_table: bool, fillers: list[str]) -> Finding:
     kind, filler = ("table", "InitializeTableV2") if is_table else ("variable", "assignment")
     message = f"{quoted(n.node.name)} reads a {kind} that nothing fills first"
     hint = f"list {quoted(fillers[0]) if fillers else f'an {filler} for it'} under `init`"
+    if n.scope.model.kind != "spec" and is_table:
+        hint = "`graphdsl import` the graph, and in that spec " + hint
+    elif n.scope.model.kind != "spec":
+        hint = (
+            "a graph holds no weights unless it is frozen: give the SavedModel, "
+            "or the .meta file beside its checkpoint"
+        )
     return n.warning("never-filled", next(iter(n.inputs), ""), message, hint).finding

@@ -94,6 +94,10 @@ def test_a_graph_is_read_whatever_its_name(tmp_path, data):
         ("m.pb", gzip.compress(binary(), mtime=0), "archive"),
         ("m.pb", pickle.dumps({}), "pickle"),
         ("m.pb", b"", "empty"),
+        ("m.pb", b"\x08\x9b\x01\x10\x05\x18\x06\x20\x07\x32\x02\x08\x04\x3a\x011", "fingerprint"),
+        ("m.pb", b'\x0a\x17\x1a\x04root"\x0f_tf_keras_model', "notes for Keras"),
+        ("m.pb", binary().decode("latin-1").encode("utf-16"), "UTF-16"),
+        ("m.pb", binary().replace(b"\n", b"\r\n"), "handled as text"),
         ("m.pb", binary()[:-5], "cut off: at least 5 bytes"),
         ("m.pb", np.random.default_rng(0).bytes(500), "not a TensorFlow graph"),
         ("checkpoint", b'model_checkpoint_path: "m"', "checkpoint"),
@@ -110,6 +114,13 @@ def test_a_checkpoints_prefix_and_folder_are_named(tmp_path):
     (tmp_path / "m.index").write_bytes(bytes(60))
     assert "checkpoint" in refusal(tmp_path / "m").message
     assert "checkpoint" in refusal(tmp_path).message
+
+
+def test_a_folder_of_specs_is_not_a_spec(tmp_path):
+    (tmp_path / "a.yaml").write_text("nodes: {}")
+    found = refusal(tmp_path)
+    assert "not a spec" in found.message
+    assert "*.yaml" in found.hint
 
 
 def test_a_slip_in_a_text_graph_has_its_line(tmp_path):
