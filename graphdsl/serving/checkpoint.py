@@ -17,6 +17,7 @@ from graphdsl.formats.meta_graph import VARIABLE_OPS, has_values
 from graphdsl.ir import Array, Graph, Node, Ref, upstream
 from graphdsl.model import Model, Startup
 from graphdsl.running import Runner
+from graphdsl.serving.signatures import needed_by_any
 
 # Nodes that an export adds are named under this.
 PREFIX = "export"
@@ -72,7 +73,12 @@ def read(writer: Assembler, variable: Node) -> Ref:
 def _lasting_variables(model: Model, graph: Graph) -> list[Node]:
     """Leaves out scratch variables, which start with no value and get one in each request."""
     assignments = ("AssignVariableOp", "Assign")
-    assigned = {node.inputs[0].node for node in graph.nodes.values() if node.op in assignments}
+    steps = [node for node in graph.nodes.values() if node.op in assignments]
+    if model.kind == "GraphDef":
+        # Before a table is filled, a file's path may be assigned. A weight's first value may not.
+        live = needed_by_any(graph, model)
+        steps = [n for n in steps if n.name in live or dtypes.STRING in n.attrs.values()]
+    assigned = {node.inputs[0].node for node in steps}
     started = upstream(model.graph.nodes, (step.target for step in model.startup))
     return [
         node

@@ -32,10 +32,10 @@ def select(
 ) -> Model:
     """The model with the signatures to export. Ones that are `in_use` keep optional inputs."""
     signatures = dict(model.signatures)
-    if not (outputs or signatures or model.outputs):
+    if not (outputs or signatures or model.outputs or model.lacks_signatures):
         message = "nothing in this graph looks like an output"
         raise spec_error("invalid-fetch", message, "name one with --output", model.origin)
-    if outputs or not signatures:
+    if outputs or not signatures or model.lacks_signatures:
         fetches, targets = running.find_fetches(model, outputs or None)
         if targets:
             message = f"{quoted(targets[0])} yields no tensor, so it cannot be an output"

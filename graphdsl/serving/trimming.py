@@ -9,11 +9,12 @@ from graphdsl import pipeline, registry
 from graphdsl.diagnostics import Report, quoted
 from graphdsl.engine import cluster
 from graphdsl.formats.meta_graph import VARIABLE_OPS
-from graphdsl.ir import Graph, Node, upstream
+from graphdsl.formats.starting import needs_feed, with_init
+from graphdsl.ir import Graph, upstream
 from graphdsl.model import Model, Startup
 from graphdsl.rewrites.pins import without_gpu_pins
 from graphdsl.rewrites.prune import prune
-from graphdsl.serving import signatures
+from graphdsl.serving import signatures, tables
 
 _STATIC_TABLES = ("HashTable", "HashTableV2")
 _FILLERS = ("InitializeTable", "LookupTableImport")
@@ -32,8 +33,13 @@ def trim(model: Model, device: str | None, report: Report) -> Model:
     """
     graph = model.graph
     live = signatures.needed_by_any(graph, model)
-    initializers = model.initializers if own_restore(model) else _for_tables(model, live)
-    initializers = [*initializers, *_forgotten_fillers(graph, live, initializers, report)]
+    if model.kind == "GraphDef":
+        # Its `init` fills tables, but what that gives to variables is not their trained values.
+        model = replace(with_init(model), startup=[])
+    read = [t for t in tables.find(graph).values() if any(name in live for name, _ in t.uses)]
+    initializers = model.initializers if own_restore(model) else _for_tables(model, live, read)
+    runs = live | upstream(graph.nodes, initializers)
+    initializers = [*initializers, *_forgotten_fillers(graph, read, runs, report)]
     model = replace(model, inputs=signatures.all_inputs(model), initializers=initializers)
     model = pipeline.narrowed(model, signatures.roots(model))
     # TensorFlow Serving refuses a pin that it cannot honour, and takes a GPU without one.
@@ -63,27 +69,23 @@ def serving_part(model: Model) -> Graph:
     return prune(graph, roots)
 
 
-def _identity(node: Node) -> str:
-    """Handles with one shared name are one table."""
-    return node.attrs.get("shared_name") or node.name
-
-
-def _for_tables(model: Model, live: set[str]) -> list[str]:
+def _for_tables(model: Model, live: set[str], read: list[tables.Table]) -> list[str]:
     """The checkpoint holds all that an initialiser did to variables, so that is not done twice."""
     graph = model.graph
 
     def resources(names: Iterable[str]) -> set[str]:
         return {
-            _identity(node)
+            tables.identity(node)
             for node in map(graph.nodes.__getitem__, names)
             if "shared_name" in node.attrs
             and node.op not in VARIABLE_OPS
             and registry.is_stateful(node, graph)
         }
 
-    used = resources(live)
-    steps = _members(graph, model.initializers) if used else ()
-    return [name for name in steps if used & resources(upstream(graph.nodes, [name]))]
+    used, users = resources(live), {name for table in read for name, _ in table.uses}
+    steps = _members(graph, model.initializers) if used or users else ()
+    needs = ((name, upstream(graph.nodes, [name])) for name in steps)
+    return [name for name, needed in needs if users & needed or used & resources(needed)]
 
 
 def _members(graph: Graph, names: list[str]) -> Iterator[str]:
@@ -99,26 +101,21 @@ def _members(graph: Graph, names: list[str]) -> Iterator[str]:
 
 
 def _forgotten_fillers(
-    graph: Graph, live: set[str], initializers: list[str], report: Report
+    graph: Graph, read: list[tables.Table], runs: set[str], report: Report
 ) -> list[str]:
     """A bare GraphDef cannot say what fills its tables, but the nodes that do so are plain."""
-    nodes, found = graph.nodes, []
-    tables = {_identity(nodes[n]): nodes[n] for n in sorted(live) if nodes[n].op in _STATIC_TABLES}
-    users: dict[str, list[Node]] = {key: [] for key in tables}
-    for node in nodes.values() if tables else ():
-        for source in (nodes[ref.node] for ref in node.inputs):
-            if source.op in _STATIC_TABLES and _identity(source) in tables:
-                users[_identity(source)].append(node)
-    runs = live | upstream(nodes, initializers)
-    for key, table in tables.items():
-        if any(n.name in runs and not n.op.startswith(_TABLE_READERS) for n in users[key]):
+    found = []
+    for table, uses in read:
+        if table.op not in _STATIC_TABLES:
             continue
-        fillers = [node.name for node in users[key] if node.op.startswith(_FILLERS)]
-        needs = upstream(nodes, fillers[:1])
-        if fillers and not any(nodes[name].op == "Placeholder" for name in needs):
-            found.append(fillers[0])
+        if any(name in runs and not op.startswith(_TABLE_READERS) for name, op in uses):
+            continue
+        fillers = (name for name, op in uses if op.startswith(_FILLERS))
+        if filler := next((name for name in fillers if not needs_feed(graph, name)), None):
+            found.append(filler)
         else:
             message = f"nothing would fill the table {quoted(table.name)} when the export is loaded"
-            hint = "list an InitializeTableV2 for it under `init`, with keys that need no input"
+            hint = "in the spec, list an InitializeTableV2 for it under `init`"
+            hint += ", with keys that need no input. `graphdsl import` makes a spec of a graph"
             report.error("never-filled", table.origin, message, hint, key=True)
-    return found
+    return list(dict.fromkeys(found))
