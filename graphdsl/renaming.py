@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+import re
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from typing import Any
 
-from graphdsl.ir import FunctionRef, Node, Ref
+from graphdsl.ir import Attrs, FunctionRef, Node, Ref
 
 _COLOCATED = "loc:@"
 
@@ -19,19 +20,28 @@ def free_name(stem: str, *taken: Container[str]) -> str:
     return name
 
 
+def plain_name(text: str) -> str:
+    """The nearest name that a node can have, outside any other node's."""
+    return re.sub(r"[^\w.-]", "_", text, flags=re.ASCII).lstrip("_.-") or "output"
+
+
 def with_node_names(node: Node, names: Mapping[str, str]) -> Node:
     """`names` has every node that is kept. A `_class` must forget the others."""
-    attrs = node.attrs
-    if isinstance(groups := attrs.get("_class"), tuple):
-        others = (str(group).removeprefix(_COLOCATED) for group in groups)
-        attrs = attrs | {"_class": tuple(_COLOCATED + names[n] for n in others if n in names)}
     return replace(
         node,
         name=names[node.name],
         inputs=tuple(Ref(names.get(name, name), port) for name, port in node.inputs),
         after=tuple(names.get(name, name) for name in node.after),
-        attrs=attrs,
+        attrs=with_colocation(node.attrs, names.get),
     )
+
+
+def with_colocation(attrs: Attrs, rename: Callable[[str], str | None]) -> Attrs:
+    """With each node that `_class` names under its new name, or left out if it has none."""
+    if not isinstance(groups := attrs.get("_class"), tuple):
+        return attrs
+    names = (rename(str(group).removeprefix(_COLOCATED)) for group in groups)
+    return attrs | {"_class": tuple(_COLOCATED + name for name in names if name)}
 
 
 def with_function_names(node: Node, names: Mapping[str, str]) -> Node:

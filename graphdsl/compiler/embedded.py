@@ -17,7 +17,7 @@ from graphdsl.engine.inference import Inference
 from graphdsl.engine.refusals import report_refusals
 from graphdsl.formats.defaults import PLACEHOLDERS
 from graphdsl.formats.meta_graph import VARIABLE_OPS
-from graphdsl.ir import Function, Graph, Node, Ref, used_functions
+from graphdsl.ir import Function, Graph, Node, Ref, upstream, used_functions
 from graphdsl.model import Model
 from graphdsl.renaming import free_name, with_function_names, with_node_names
 from graphdsl.schema import scalars
@@ -144,14 +144,19 @@ def _between(
 
 def _check(scope: Scope, part: Embedded) -> None:
     model, producer = part.model, scope.unit.graph.versions.producer
-    restores = any(step.feeds for step in model.startup)
+    # A variable that no checkpoint fills, such as one for an asset's path, is set by the init op.
+    restored = upstream(model.graph.nodes, (step.target for step in model.startup if step.feeds))
     for node in part.nodes.values():
         if node.op in PLACEHOLDERS and not node.inputs:
             message = f"these outputs also need {quoted(node.name)}"
             raise Mistake("missing-field", message, "add it to inputs", at=("inputs",), key=True)
-        if node.op in VARIABLE_OPS and (restores or not part.initializers):
-            hint = "freeze it, or turn it into a spec with `graphdsl import` and use that"
+        if node.name in restored and (node.op in VARIABLE_OPS or node.op.startswith("Mutable")):
+            message = f"this graph is not frozen: a checkpoint fills {quoted(node.name)}"
+            hint = "turn it into a spec with `graphdsl import`, and use that"
+            raise Mistake("unsupported", message, hint, at=("file",))
+        if node.op in VARIABLE_OPS and not part.initializers:
             message = f"this graph is not frozen: it reads the variable {quoted(node.name)}"
+            hint = "freeze it, or list the node that gives it its value under `init`"
             raise Mistake("unsupported", message, hint, at=("file",))
         removed_in = getattr(registry.find(node.op), "removed_in", None)
         if removed_in is not None and producer >= removed_in:

@@ -24,6 +24,7 @@ from graphdsl.diagnostics import Mistake, SpecError
 from graphdsl.formats.defaults import PLACEHOLDERS
 from graphdsl.ir import BACK_EDGE_OPS, Attrs, Node, Ref
 from graphdsl.registry import fields as op_fields
+from graphdsl.renaming import with_colocation
 from graphdsl.schema import nodes, scalars
 
 if TYPE_CHECKING:
@@ -154,6 +155,8 @@ def _add_op(scope: Scope, node: nodes.Op, site: Site, owner: str) -> Bound:
     attrs = _completed(op, attrs, owner)
     if node.attrs:
         attrs |= attributes.extra_attrs(scope, node, op, owner)
+    if scope.prefix:
+        attrs = _within_copy(scope, node, attrs)
     allow = tuple(scope.params.field(node, "allow", owner) or ()) if node.allow else ()
     if op.removed_in is not None:
         _check_version(scope, op, site, allow)
@@ -165,6 +168,23 @@ def _add_op(scope: Scope, node: nodes.Op, site: Site, owner: str) -> Bound:
     if op.name in PLACEHOLDERS and unit.is_root:
         inputs.note_placeholder(scope, name, node, owner)
     return call.bound(name, outputs) if call else Bound(outputs, (name,))
+
+
+def _within_copy(scope: Scope, node: nodes.Op, attrs: Attrs) -> Attrs:
+    """The names that a subgraph's attributes hold are those of this copy."""
+
+    def node_name(name: str) -> str | None:
+        entry = scope.entry_for(name)
+        if entry is None:
+            return name
+        # An input is the caller's tensor, and has no node here.
+        return None if scope.sections[entry] == "inputs" else scope.prefix + name
+
+    # Two copies of a file must not share a loop's frame, unless the caller names it.
+    frame = attrs.get("frame_name")
+    if frame and scope.definition.outer is None and frame == getattr(node, "frame_name", None):
+        attrs["frame_name"] = scope.path + frame
+    return with_colocation(attrs, node_name)
 
 
 def _written_attrs(
