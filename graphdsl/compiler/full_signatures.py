@@ -9,6 +9,7 @@ from graphdsl.diagnostics import Mistake, Origin, quoted
 from graphdsl.formats.meta_graph import main_signature
 from graphdsl.ir import Ref
 from graphdsl.model import Input, Signature
+from graphdsl.renaming import plain_name
 from graphdsl.schema import existing
 from graphdsl.tensor_names import find_tensor
 
@@ -31,6 +32,21 @@ def add_signature(scope: Scope, name: str, written: existing.Signature) -> None:
         model.inputs = inputs | others
         if scope.spec.outputs is None:
             model.outputs = dict(outputs)
+
+
+def use_signature_names(scope: Scope) -> None:
+    """An output such as `init_` stands in for a name that no node can have; `run` gives that."""
+    spec, model = scope.spec, scope.program.model
+    main = spec.signatures[main_signature(spec.signatures)] if spec.signatures else None
+    if not isinstance(main, existing.Signature) or not isinstance(spec.outputs, dict):
+        return
+    keys = {
+        name: key
+        for key, text in main.outputs.items()
+        for name in (plain_name(key), f"{plain_name(key)}_")
+        if key not in model.outputs and name not in main.outputs and spec.outputs.get(name) == text
+    }
+    model.outputs = {keys.get(name, name): ref for name, ref in model.outputs.items()}
 
 
 def _tensors(scope: Scope, written: dict[str, str], origin: Origin) -> dict[str, Ref]:

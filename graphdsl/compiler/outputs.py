@@ -176,6 +176,7 @@ def add_signatures(scope: Scope) -> None:
         )
     if not scope.spec.signatures and model.outputs:
         model.signatures[DEFAULT_SIGNATURE] = model.signature(dict(model.outputs))
+    full_signatures.use_signature_names(scope)
 
 
 def add_tests(scope: Scope) -> None:

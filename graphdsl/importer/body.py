@@ -36,9 +36,10 @@ class Body:
         values: Values,
         kept: Collection[str],
         shallow: Collection[str],
+        variables: Collection[str] = (),
     ) -> None:
         self._graph, self._nodes, self._function = graph, graph.nodes, function
-        self._values, self._shallow = values, shallow
+        self._values, self._shallow, self._variables = values, shallow, variables
         self._prefix = f"{function.name}/" if function else ""
         self._is_generic = bool(function and function.generics)
         self._reads = Counter(need for node in graph.nodes.values() for need in node.needs())
@@ -152,7 +153,9 @@ class Body:
         spans, unlike = op.input_ports(attrs), set[str]()
         for arg in op.inputs:
             kinds = tuple(self._dtype(node.inputs[port]) for port in spans[arg.name])
-            if arg.types_attr:
+            if self._has_handle(node, spans[arg.name]) and not any(node.functions()):
+                unlike |= {arg.type_attr, arg.types_attr}
+            elif arg.types_attr:
                 (found if kinds == attrs[arg.types_attr] else unlike).add(arg.types_attr)
             elif arg.type_attr and kinds:
                 (found if set(kinds) == {attrs[arg.type_attr]} else unlike).add(arg.type_attr)
@@ -166,6 +169,11 @@ class Body:
         if "Tout" in op.attrs and node.op in PRODUCERS and attrs["Tout"] == self._results(node):
             found.add("Tout")
         return found - unlike
+
+    def _has_handle(self, node: Node, ports: range) -> bool:
+        """A name from `variables` means its value, unless the reader's dtype is `resource`."""
+        refs = (node.inputs[port] for port in ports)
+        return any(r.node in self._variables and self._dtype(r) is dtypes.RESOURCE for r in refs)
 
     def _results(self, node: Node) -> tuple[DType | AttrVariable, ...] | None:
         named = node.attrs[PRODUCERS[node.op]]

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from graphdsl import protos
 from graphdsl.assembler import Assembler
 from graphdsl.engine.session import Options
@@ -15,11 +17,12 @@ from graphdsl.model import Model, Startup
 from graphdsl.rewrites.prune import prune
 from graphdsl.running import Runner
 
-TABLE_OPS = ("MutableHashTable", "MutableDenseHashTable")
+DENSE_TABLE = "MutableDenseHashTable"
+TABLE_OPS = ("MutableHashTable", DENSE_TABLE)
 
 
 def table_op(verb: str, table: Node) -> str:
-    """The op that exports or imports this table: older tables have ops of their own."""
+    """The op that exports or fills this table: older tables have ops of their own."""
     return f"LookupTable{verb}" + ("V2" if table.op.endswith("V2") else "")
 
 
@@ -40,14 +43,29 @@ def read_state(model: Model, restore: Startup, holders: Iterable[Node]) -> dict[
         else:
             kinds = {"Tkeys": attrs["key_dtype"], "Tvalues": attrs["value_dtype"]}
             reads[holder.name] = nodes.outputs(nodes.add(table_op("Export", holder), ref, **kinds))
+            reads[holder.name] += holder.inputs  # a dense table's empty and deleted keys
     roots = [ref.node for refs in (*reads.values(), tests.values(), restore.feeds) for ref in refs]
     reader = replace(model, graph=prune(graph, [restore.target, *roots]), startup=[restore])
     with Runner(reader, Options()) as runner:
-        restored = dict(zip(tests, runner.call({}, list(tests.values())), strict=True))
+        answers = runner.call({}, list(tests.values())) if tests else []
+        restored = dict(zip(tests, answers, strict=True))
         reads = {name: refs for name, refs in reads.items() if restored.get(name, True)}
         wanted = [ref for refs in reads.values() for ref in refs]
         values = iter(runner.call({}, wanted) if wanted else ())
-    return {name: [next(values) for _ in refs] for name, refs in reads.items()}
+    state = {name: [next(values) for _ in refs] for name, refs in reads.items()}
+    return {
+        name: _entries(graph.nodes[name], *found)
+        if graph.nodes[name].op.startswith(DENSE_TABLE)
+        else found
+        for name, found in state.items()
+    }
+
+
+def _entries(table: Node, keys: Array, values: Array, *markers: Array) -> list[Array]:
+    """A dense table exports all its buckets, each flattened, with a marker in those not in use."""
+    used = np.all([(keys != marker.reshape(-1)).any(axis=1) for marker in markers], axis=0)
+    count, value_dims = int(used.sum()), table.attrs["value_shape"].dims or ()
+    return [keys[used].reshape(count, *markers[0].shape), values[used].reshape(count, *value_dims)]
 
 
 def untrainable(meta: Any) -> set[str]:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from graphdsl import collector, emit, registry
+from graphdsl import collector, emit, registry, rules
 from graphdsl.compiler import compile_spec
-from graphdsl.diagnostics import Report, SpecError, quoted, spec_error
+from graphdsl.diagnostics import Path, Report, Span, SpecError, quoted, spec_error
 from graphdsl.engine.inference import Inference
 from graphdsl.engine.refusals import add_refusals
 from graphdsl.files import StrPath
@@ -20,16 +19,27 @@ from graphdsl.importer.body import Body
 from graphdsl.importer.values import Large, Values
 from graphdsl.ir import Graph, Node, Ref, Tensor
 from graphdsl.model import Model
+from graphdsl.renaming import free_name, plain_name
+from graphdsl.schema.base import traced
 from graphdsl.schema.scalars import escaped
 from graphdsl.schema.spec import Spec, read_spec
 from graphdsl.version import SPEC_FORMAT
-
-_PLAIN_NAME = re.compile(r"[A-Za-z0-9][\w./-]*", re.ASCII)
 
 
 class Imported(NamedTuple):
     spec: Spec
     large: list[Large]
+
+
+class _Entries:
+    """A spec that is not yet written has no lines, so a place in it is told by its entry."""
+
+    def locate(self, path: Path, key: bool) -> Span:
+        owner = ""
+        if len(path) > 1 and path[0] == "subgraphs":
+            owner, path = f"the function {quoted(str(path[1]))}", path[2:]
+        entry = f"the node {quoted(str(path[1]))}" if len(path) > 1 else ""
+        return Span(" in ".join(filter(None, (entry, owner))) or "the graph")
 
 
 @collector.paused()
@@ -47,7 +57,7 @@ def import_model(path: StrPath, report: Report) -> Imported:
     values = Values()
     spec, mistakes = read_spec(_sections(model, variables, values, is_exact))
     if spec is None or mistakes:
-        place = "/".join(map(str, mistakes[0].at))
+        place = _Entries().locate(mistakes[0].at, key=True)
         raise _cannot_import(model, f"{place}: {mistakes[0].message}")
     _compare(model, spec, is_exact)
     return Imported(spec, values.large)
@@ -82,7 +92,9 @@ def _sections(
     signatures = model.signatures.values()
     kept = [ref.node for item in signatures for ref in item.outputs.values()]
     kept += [given.ref.node for item in signatures for given in item.inputs.values()]
-    body = Body(graph, None, values, [*kept, *model.assets, *model.initializers], shallow)
+    body = Body(
+        graph, None, values, [*kept, *model.assets, *model.initializers], shallow, variables
+    )
     versions = graph.versions._replace(bad_consumers=list(graph.versions.bad_consumers))  # type: ignore[arg-type]
     data = {
         "graphdsl": SPEC_FORMAT,
@@ -126,17 +138,9 @@ def _interface(model: Model, body: Body) -> dict[str, Any]:
     if not signatures:
         return {"outputs": []}
     main = signatures[main_signature(signatures)]
-    found: dict[str, Any] = {}
-    if all(
-        _PLAIN_NAME.fullmatch(key)
-        and nodes[ref.node].op not in VARIABLE_OPS
-        and (
-            ref == Ref(key)
-            or (key not in nodes and "/" not in key and key not in saved_model.ADDED_NAMES)
-        )
-        for key, ref in main.outputs.items()
-    ):
-        found["outputs"] = _outputs(body, main.outputs)
+    outputs = _named_outputs(nodes, main.outputs)
+    found: dict[str, Any] = {"outputs": _outputs(body, outputs)}
+    if outputs.keys() == main.outputs.keys():
         placeholders = {n: Ref(n) for n, node in nodes.items() if node.op.startswith("Placeholder")}
         given = {key: item.ref for key, item in main.inputs.items()}
         if list(signatures) == ["serving_default"] and given == placeholders:
@@ -153,13 +157,31 @@ def _interface(model: Model, body: Body) -> dict[str, Any]:
     return found
 
 
+def _named_outputs(nodes: Mapping[str, Node], outputs: Mapping[str, Ref]) -> dict[str, Ref]:
+    """An output becomes a node, so one whose name no new node can have gets a name near it."""
+    named: dict[str, Ref] = {}
+    for key, ref in outputs.items():
+        name = key
+        if ref != Ref(key) or nodes[key].op in VARIABLE_OPS:
+            name = plain_name(key)
+            taken = (nodes, saved_model.ADDED_NAMES, named, () if name == key else outputs)
+            if any(name in names for names in taken):
+                name = free_name(f"{name}_", *taken, outputs)
+        named[name] = ref
+    return named
+
+
 def _compare(model: Model, spec: Spec, is_exact: bool) -> None:
     report = Report()
-    rebuilt = compile_spec(spec, {}, report).model.graph
+    built, inference = compile_spec(traced(spec.model_copy(), _Entries()), {}, report)
+    # An exact copy of a graph that has been checked needs no check of its own.
+    if not is_exact and not report.failed:
+        add_refusals(inference.verify(), inference, report, origin=model.origin)
+        rules.check(built, inference, None, report, lambda _: False)
     if report.failed:
-        raise _cannot_import(
-            model, next(d.message for d in report.diagnostics if d.severity == "error")
-        )
+        first = next(d for d in report.diagnostics if d.severity == "error")
+        raise _cannot_import(model, f"{first.file}: {first.message}")
+    rebuilt = built.graph
     bodies = [(model.graph, rebuilt)] if is_exact else []
     for name, function in model.graph.functions.items():
         other = rebuilt.functions[name]
@@ -212,5 +234,5 @@ def _same_value(one: Any, other: Any) -> bool:
 
 def _cannot_import(model: Model, reason: str) -> SpecError:
     message = f"a spec cannot say all that this graph does: {reason}"
-    hint = "`run`, `export` and a subgraph {file: ...} still take the file as it is"
+    hint = "`run` and `export` still take the file as it is"
     return spec_error("cannot-import", message, hint, model.origin)

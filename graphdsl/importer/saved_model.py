@@ -68,6 +68,7 @@ def unpack(model: Model, meta: Any, report: Report) -> tuple[Model, dict[str, St
         for name in declared
     }
     model = _renamed(replace(model, graph=graph, initializers=initializers, startup=[]), names)
+    _share_by_node_name(model.graph)
     fillers = {
         names[name]: _add_filler(model.graph, names[name], values)
         for name, values in state.items()
@@ -94,7 +95,15 @@ def _report_dropped(whole: Graph, graph: Graph, meta: Any, model: Model, report:
     dropped = [f"{' and '.join(parts)}, which no signature needs"] * bool(parts)
     if meta.HasField("object_graph_def"):
         dropped.append("the object graph (Keras layers and other Python objects)")
-    if dropped:
+    if (
+        meta.HasField("object_graph_def")
+        and not model.signatures.keys() & meta.signature_def.keys()
+    ):
+        message = "this SavedModel has no signatures, so none of its functions is imported"
+        message += ": the spec holds only its state"
+        hint = "save it again with tf.saved_model.save(model, path, signatures=...)"
+        report.warning("dropped", model.origin, message, hint)
+    elif dropped:
         hint = "the signatures give the same answers without them"
         report.warning("dropped", model.origin, f"left out: {'; '.join(dropped)}", hint)
 
@@ -140,6 +149,25 @@ def _declarable(graph: Graph, state: dict[str, list[Array]]) -> list[str]:
     return [name for name, node in graph.nodes.items() if name in state and is_declarable(node)]
 
 
+def _share_by_node_name(graph: Graph) -> None:
+    """So that each copy of the spec under `use` has tables and variables of its own."""
+    holders = [n for body in graph.bodies() for n in body.nodes.values() if _shared_name(n)]
+    keys = Counter(map(_shared_name, holders))
+    for name, node in graph.nodes.items():
+        if keys[_shared_name(node)] != 1 or (keys[name] and name != _shared_name(node)):
+            continue
+        if node.op == "VarHandleOp":
+            graph.nodes[name] = replace(node, attrs=node.attrs | {"shared_name": name})
+        elif "use_node_name_sharing" in node.attrs:
+            own = {"shared_name": "", "use_node_name_sharing": True}
+            graph.nodes[name] = replace(node, attrs=node.attrs | own)
+
+
+def _shared_name(node: Node) -> Any:
+    by_name = node.attrs.get("use_node_name_sharing")
+    return node.attrs.get("shared_name") or (node.name if by_name else "")
+
+
 def _add_filler(graph: Graph, name: str, values: list[Array]) -> str:
     """Adds a node that gives a table, or a variable that stays a plain node, its stored values."""
     holder = graph.nodes[name]
@@ -152,7 +180,8 @@ def _add_filler(graph: Graph, name: str, values: list[Array]) -> str:
         return nodes.add("Assign", Ref(name), value, name=filler, validate_shape=False).node
     kinds = (holder.attrs["key_dtype"], holder.attrs["value_dtype"])
     items = map(Tensor.of, values, kinds)
-    return nodes.add(restored.table_op("Import", holder), Ref(name), *items, name=filler).node
+    verb = "Insert" if holder.op.startswith(restored.DENSE_TABLE) else "Import"
+    return nodes.add(restored.table_op(verb, holder), Ref(name), *items, name=filler).node
 
 
 def _fill_before_init(model: Model, fillers: dict[str, str]) -> None:
