@@ -63,7 +63,7 @@ def _by_lower_case(_known_count: int) -> dict[str, str]:
 
 
 def names(public: bool = True) -> list[str]:
-    """The ops of `tf.raw_ops` and of loaded op libraries, or with `public=False` internal ones too."""
+    """The ops of `tf.raw_ops` and of loaded op libraries, and internal ones unless `public`."""
     found = {n for n, line in _lines("ops.tsv").items() if not public or '"public":true' in line}
     return sorted(found | {name for name, op in _ops.items() if op.public})
 
