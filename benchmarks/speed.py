@@ -2,7 +2,8 @@
 
     python benchmarks/speed.py [--rounds N] [ROW ...]
 
-The two sides take turns, and each is given its best round.
+The two sides take turns, and each is given its best round. The rows for one call have
+ten times as many rounds, since theirs are short.
 """
 
 from __future__ import annotations
@@ -73,7 +74,7 @@ def tiny_call(folder: Path) -> Row:
         ("Session.run", lambda: theirs.run("y:0", {"x:0": x})),
         ("a tf.function", lambda: function(x).numpy()),
     ):
-        yield "one call, tiny graph", label, lambda: ours.run({"x": x}), other, 5000
+        yield "one call, tiny graph", label, lambda: ours.run({"x": x}), other, 1000
 
 
 def large_call(folder: Path) -> Row:
@@ -86,7 +87,7 @@ def large_call(folder: Path) -> Row:
         "Session.run",
         lambda: ours.run({"x": x}),
         lambda: theirs.run("y:0", {"x:0": x}),
-        5,
+        1,
     )
 
 
@@ -121,9 +122,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for row in arguments.rows or ROWS:
             for work, beside, ours, theirs, calls in ROWS[row](Path(folder)):
-                rounds = [
-                    (seconds(ours, calls), seconds(theirs, calls)) for _ in range(arguments.rounds)
-                ]
+                count = arguments.rounds * (10 if row.endswith("call") else 1)
+                rounds = [(seconds(ours, calls), seconds(theirs, calls)) for _ in range(count)]
                 a, b = map(min, zip(*rounds, strict=True))
                 print(f"| {work} | {beside} | {shown(a)} | {shown(b)} | {b / a:.2f}× |", flush=True)
 

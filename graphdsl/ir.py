@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphdsl import dtypes
@@ -24,6 +25,9 @@ Dims = tuple[int | None, ...] | None
 
 # The ops whose output may feed an earlier node: the back edge of a loop without functions.
 BACK_EDGE_OPS = frozenset({"NextIteration", "RefNextIteration"})
+
+
+_NODE_OF = itemgetter(0)
 
 
 class Ref(NamedTuple):
@@ -142,7 +146,7 @@ class Node:
     allow: tuple[str, ...] = ()
 
     def needs(self) -> list[str]:
-        return [*(ref.node for ref in self.inputs), *self.after]
+        return [*map(_NODE_OF, self.inputs), *self.after]
 
     def functions(self) -> Iterator[str]:
         """The functions that the attributes name. The op itself may be one more."""

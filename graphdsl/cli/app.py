@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import gc
 import importlib
 import io
 import os
@@ -148,6 +149,8 @@ def _prepare_streams() -> None:
 def main() -> NoReturn:
     _prepare_streams()
     arguments = sys.argv[1:]
+    if not set(arguments[:1]) & set(_STOPPING_IN_GOOD_ORDER):
+        gc.disable()  # a short command makes little garbage, and many nodes to walk in vain
     can_crash = arguments and arguments[0] in COMMANDS and arguments[0] not in _WITHOUT_TENSORFLOW
     status = _run_supervised(arguments) if can_crash and hasattr(os, "fork") else run(arguments)
     # Taking down TensorFlow and a large graph in good order would only keep the user waiting.

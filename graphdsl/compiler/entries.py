@@ -7,7 +7,16 @@ from functools import cache
 from typing import Any
 
 from graphdsl import registry
-from graphdsl.compiler import inputs, literals, op_nodes, operands, training, uses, variables
+from graphdsl.compiler import (
+    inputs,
+    literals,
+    lookalikes,
+    op_nodes,
+    operands,
+    training,
+    uses,
+    variables,
+)
 from graphdsl.compiler.program import FAILURES, Bound, Broken, Declared, Literal
 from graphdsl.compiler.scope import BROKEN, Scope, check_name
 from graphdsl.diagnostics import Mistake, Path, quoted
@@ -91,11 +100,24 @@ def _compiler_of(section: str) -> Any:
 
 def entries_read(scope: Scope, written: Any, owner: str) -> list[str]:
     """Notes and returns the entries that something reads. Its mistakes are left for later."""
-    found: list[str] = []
-    for _, text in _references(scope, written, owner, ()):
-        found += (text,) if text in scope.sections and "." not in text else scope.owners(text)
+    found = _plain_names(scope, written)
+    if not found:
+        for _, text in _references(scope, written, owner, ()):
+            found += (text,) if text in scope.sections and "." not in text else scope.owners(text)
     scope.read.update(found)
     return found
+
+
+def _plain_names(scope: Scope, node: Any) -> list[str]:
+    """The inputs of the commonest kind of node, which reads entries by name and nothing else."""
+    values = getattr(node, "__dict__", {})
+    if not isinstance(node, nodes.Op) or values["when"] is not None or values["after"] is not None:
+        return []
+    names = [values[field] for field in lookalikes.input_fields(values["op"])]
+    for name in names:
+        if type(name) is not str or name not in scope.sections or "." in name or name[:1] == "$":
+            return []
+    return names
 
 
 def _references(scope: Scope, value: Any, owner: str, at: Path) -> list[tuple[Path, str]]:

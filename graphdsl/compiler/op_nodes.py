@@ -13,6 +13,7 @@ from graphdsl.compiler import (
     inputs,
     library_calls,
     literals,
+    lookalikes,
     operands,
     uses,
 )
@@ -101,7 +102,7 @@ def add_node(scope: Scope, written: nodes.Node, site: Site) -> Bound:
             program.fail(error, site.origin)
             broken = True
     if isinstance(node, nodes.Op):
-        bound = _add_op(scope, node, site, owner)
+        bound = _add_like_any_earlier(scope, node, site, owner)
     elif isinstance(node, nodes.Call):
         bound = library_calls.add_call(scope, node, site, owner)
     else:
@@ -127,6 +128,16 @@ def control_inputs(
     except scalars.Mistakes as error:
         raise scalars.Mistakes(scalars.mistakes_in(error, field)) from None
     return tuple(sorted({*outer, *(name for group in groups for name in group)}))
+
+
+def _add_like_any_earlier(scope: Scope, node: nodes.Op, site: Site, owner: str) -> Bound:
+    described, known = lookalikes.describe(scope, node), scope.program.lookalikes
+    if described and described[0] in known:
+        return lookalikes.copy(scope, known[described[0]], described[1], site)
+    bound = _add_op(scope, node, site, owner)
+    if described:
+        known[described[0]] = (scope.unit.graph.nodes[site.name], bound)
+    return bound
 
 
 def _add_op(scope: Scope, node: nodes.Op, site: Site, owner: str) -> Bound:

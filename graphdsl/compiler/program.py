@@ -119,6 +119,7 @@ class Program:
         self.searches_left = 1000  # for a similar name, each of which reads every name
         self.function_names: dict[str, str] = {}
         self.tensors: dict[tuple[type, Any, DType], Tensor] = {}
+        self.lookalikes: dict[Any, tuple[Node, Bound]] = {}
         self.size_reads: dict[tuple[str, str], str] = {}  # by dimension and scope, the Shape node
         self.unused: dict[Any, Any] = {}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,6 +21,7 @@ from graphdsl.ir import BACK_EDGE_OPS, Array, Dims, Graph, Node, Ref, Shape, Ver
 # a crash can be laid at a node's door. No node stands for the graph as a whole.
 on_each_node: Callable[[Graph, Node | None], None] | None = None
 
+_MANY_NODES = 10_000
 _STAND_IN = "graphdsl.stand.in"
 
 
@@ -104,7 +106,8 @@ class Inference:
 
     def _adopt(self, handle: int) -> None:
         self._handle = handle
-        weakref.finalize(self, tf.TF_DeleteGraph, handle).atexit = False
+        delete = _delete_in_background if len(self.graph.nodes) > _MANY_NODES else tf.TF_DeleteGraph
+        weakref.finalize(self, delete, handle).atexit = False
 
     def _with_stand_ins(self) -> Graph:
         nodes, evaluable, functions = self.graph.nodes, self._evaluable, self.graph.functions
@@ -254,6 +257,11 @@ class Inference:
         dims = (ctypes.c_int64 * rank)()
         capi.call(tf.TF_GraphGetTensorShape, self._handle, output, dims, rank)
         return tuple(size if size >= 0 else None for size in dims)
+
+
+def _delete_in_background(handle: int) -> None:
+    """Freeing a large graph takes half as long as making it, and nobody need wait for that."""
+    threading.Thread(target=tf.TF_DeleteGraph, args=(handle,)).start()
 
 
 _DTYPE_ATTRS: dict[DType, bytes] = {}

@@ -387,3 +387,20 @@ def test_a_huge_reference_is_only_unknown(shop, mark):
     assert shop.found(f"nodes:\n  y: {{op: Neg, x: {f'a{mark}' * 400_000}}}") == [
         (2, "unknown-name")
     ]
+
+
+def test_nodes_that_look_alike_differ_where_they_are_written_to(shop):
+    nodes = shop.nodes("""
+        params: {slope: 0.5}
+        inputs: {f: float32, h: half}
+        nodes:
+          a: {op: LeakyRelu, features: f, alpha: 0.0}
+          b: {op: LeakyRelu, features: h, alpha: 0.0}
+          c: {op: LeakyRelu, features: a, alpha: 0.0, device: /CPU:0, after: b}
+          d: {op: LeakyRelu, features: f, alpha: $slope}
+          e: {op: LeakyRelu, features: f, alpha: 0.0, attrs: {_note: true}}
+    """)
+    assert [dtype_of(nodes[name], "T") for name in "abc"] == ["float32", "float16", "float32"]
+    assert (list(nodes["c"].input), nodes["c"].device) == (["a", "^b"], "/CPU:0")
+    assert [nodes[name].attr["alpha"].f for name in "cd"] == [0, 0.5]
+    assert ["_note" in nodes[name].attr for name in "ae"] == [False, True]
