@@ -3,13 +3,12 @@
     python benchmarks/rnn.py
 
 One float32 layer whose input is as wide as its state. Training also gives the gradients of the
-input and of every weight. Both sides hold the same weights in variables, and must agree. Each
-figure is the best of several rounds in which the contenders take turns.
+input and of every weight. Both sides hold the same weights in variables, take and give NumPy
+arrays, and must agree. Each figure is the best of several rounds, taken in turns.
 """
 
 import os
 import time
-from functools import partial
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
@@ -26,7 +25,7 @@ from graphdsl.model import Input, Model, Startup
 from graphdsl.rewrites.lowering import lower
 from graphdsl.running import Runner
 
-SIZES = {(100, 32, 256): 10, (50, 1, 128): 200}  # steps, batch and width: rounds
+SIZES = {(100, 32, 256): 25, (50, 1, 128): 200}  # steps, batch and width: rounds
 # The heading of each column: whether the lengths are fed, so that rows are masked; and --xla.
 COLUMNS = {"lowered": (False, False), "lengths fed": (True, False), "with --xla": (False, True)}
 
@@ -76,7 +75,8 @@ def keras_call(layer, x, training):
             y = layer(x)
         return tape.gradient(y, [x, *layer.trainable_weights])
 
-    return partial(gradients if training else forward, tf.constant(x.swapaxes(0, 1)))
+    function, batch_major = gradients if training else forward, x.swapaxes(0, 1).copy()
+    return lambda: [result.numpy() for result in function(batch_major)]
 
 
 def best_times(calls, rounds):

@@ -44,6 +44,8 @@ class Runner:
         self.model = model
         self._plans: dict[Any, _Plan] = {}
         options = options._replace(inline=options.inline or runs_best_inline(model.graph))
+        if options.placement == "needed" and _runs_anywhere(model.graph):
+            options = options._replace(placement="all")
         graph = xla.with_compiled_loops(model.graph) if options.xla else model.graph
         if on_opening:
             graph, options = on_opening(model.graph, options)
@@ -114,6 +116,15 @@ class Runner:
 def _as_names(names: Any) -> Any:
     """A Builder's handle stands for its name."""
     return names and tuple(map(str, names))
+
+
+def _runs_anywhere(graph: Graph) -> bool:
+    """Whether no node can fail to be placed. A graph that is placed whole is optimised better."""
+    return all(
+        not node.device and registry.has_kernel(node.op, node.attrs, "CPU")
+        for body in graph.bodies()
+        for node in body.nodes.values()
+    )
 
 
 def runs_best_inline(graph: Graph) -> bool:
