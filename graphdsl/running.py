@@ -44,7 +44,8 @@ class Runner:
         self.model = model
         self._plans: dict[Any, _Plan] = {}
         options = options._replace(inline=options.inline or runs_best_inline(model.graph))
-        if options.placement == "needed" and _runs_anywhere(model.graph):
+        # Placed whole, the loops that XLA is to compile are broken up before it sees them.
+        if options.placement == "needed" and not options.xla and _runs_anywhere(model.graph):
             options = options._replace(placement="all")
         graph = xla.with_compiled_loops(model.graph) if options.xla else model.graph
         if on_opening:
