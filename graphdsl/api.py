@@ -9,12 +9,13 @@ from typing import Any, Literal, Self
 from warnings import warn
 
 from graphdsl import emit, pipeline
+from graphdsl.device_names import Device
 from graphdsl.diagnostics import Diagnostic, Report, SpecError, quoted, spec_error
 from graphdsl.engine import loader
 from graphdsl.files import StrPath
 from graphdsl.ir import Array
 from graphdsl.model import Model
-from graphdsl.pipeline import Device, Weights
+from graphdsl.pipeline import Weights
 from graphdsl.running import Runner
 from graphdsl.schema.spec import Spec
 from graphdsl.syntax import reader, writer

@@ -1,6 +1,10 @@
-"""Combining TensorFlow's device strings."""
+"""The devices that a graph is built for, and combining TensorFlow's device strings."""
 
 from __future__ import annotations
+
+from typing import Literal
+
+Device = Literal["cpu", "gpu"]
 
 _ORDER = ("job", "replica", "task")
 

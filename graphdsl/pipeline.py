@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from graphdsl import collector, emit, formats, registry, rules, running
 from graphdsl.compiler import Compiled, compile_spec
+from graphdsl.device_names import Device
 from graphdsl.diagnostics import Report, SpecError, quoted, run_error, spec_error
 from graphdsl.engine import cluster, session
 from graphdsl.engine.inference import Inference
@@ -24,7 +25,6 @@ from graphdsl.schema.spec import Spec
 from graphdsl.syntax.reader import read_file
 from graphdsl.tensor_names import named_ports
 
-Device = Literal["cpu", "gpu"]
 Weights = StrPath | Mapping[str, Any]
 Params = Mapping[str, Any] | None
 

@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphdsl import emit, registry
-from graphdsl.diagnostics import NOWHERE, Origin
 from graphdsl.dtypes import DType
 from graphdsl.engine import capi, stand_ins, tensors
 from graphdsl.engine.capi import Output, TensorFlowError, tf
@@ -30,10 +29,6 @@ class Refusal(NamedTuple):
 
     node: Node | None
     message: str
-
-    @property
-    def origin(self) -> Origin:
-        return self.node.origin if self.node else NOWHERE
 
 
 class Inference:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from itertools import islice
-from typing import Literal
 
+from graphdsl.device_names import Device
 from graphdsl.diagnostics import Mistake, Report
 from graphdsl.ir import AttrVariable, Graph, Node
 from graphdsl.rewrites import cudnn, layout, pins, pooling
 from graphdsl.rewrites.writer import Site, Writer
-
-Device = Literal["cpu", "gpu"]
 
 # A rewrite that adds no node has left its own as it was.
 Rewrites = Mapping[str, Callable[[Writer], None]]

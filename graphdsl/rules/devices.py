@@ -7,10 +7,11 @@ from functools import cache, lru_cache
 from typing import Any
 
 from graphdsl import dtypes, registry
+from graphdsl.device_names import Device
 from graphdsl.diagnostics import quoted
 from graphdsl.dtypes import DType
 from graphdsl.ir import Node
-from graphdsl.rules.site import Device, Site, Unknown
+from graphdsl.rules.site import Site, Unknown
 
 # TensorFlow replaces these before it looks for a kernel, or its Python package brings one.
 _NEED_NO_KERNEL = frozenset({"AccumulateNV2", "PyFunc", "PyFuncStateless", "EagerPyFunc"})

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from graphdsl import registry
+from graphdsl.device_names import Device
 from graphdsl.diagnostics import Severity
 from graphdsl.dtypes import RESOURCE, DType
 from graphdsl.engine.inference import Inference
 from graphdsl.ir import Array, Node, Ref, downstream, show_dims
 from graphdsl.model import Model
 
-Device = Literal["cpu", "gpu"]
 Sizes = tuple[int | None, ...]
 
 

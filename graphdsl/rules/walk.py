@@ -7,12 +7,13 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from graphdsl import registry
+from graphdsl.device_names import Device
 from graphdsl.diagnostics import Report
 from graphdsl.engine.inference import Inference
 from graphdsl.ir import AttrVariable, Function, Graph, Node, downstream, upstream
 from graphdsl.model import Model
 from graphdsl.rules import devices, families, frames, startup
-from graphdsl.rules.site import Device, Finding, Found, Rule, Scope, Site, Unknown
+from graphdsl.rules.site import Finding, Found, Rule, Scope, Site, Unknown
 
 # With one of these set, XLA compiles the node or function: no kernel of TensorFlow's runs it.
 _COMPILED_BY_XLA = ("_XlaMustCompile", "_xla_compile_id", "_tpu_replicate")

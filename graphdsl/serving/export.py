@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphdsl import files, formats, pipeline
+from graphdsl.device_names import Device
 from graphdsl.diagnostics import Report, SpecError, file_origin, quoted, spec_error
 from graphdsl.engine.inference import Inference
 from graphdsl.engine.session import Options, has_gpu
@@ -52,7 +53,7 @@ def export(
     report: Report,
     *,
     weights: pipeline.Weights | None = None,
-    device: pipeline.Device | None = None,
+    device: Device | None = None,
     version: int | None = None,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),

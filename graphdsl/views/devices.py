@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from graphdsl import rules
+from graphdsl.device_names import Device
 from graphdsl.diagnostics import Report, counted
 from graphdsl.engine.inference import Inference
 from graphdsl.model import Model
 from graphdsl.rewrites import lowering
-from graphdsl.rewrites.lowering import Device
 from graphdsl.rules.devices import pinned_type
 from graphdsl.rules.site import Finding
 
