@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -31,9 +31,6 @@ _MOST_PLANS = 256
 _MOST_INLINE_NODES = 300
 _WAITING_OPS = ("Queue", "Dataset", "Iterator", "Barrier", "Stage", "Recv", "Mutex", "Batch")
 
-# Set to change what a session is opened on, so that a crash can be laid at a node's door.
-on_opening: Callable[[Graph, Options], tuple[Graph, Options]] | None = None
-
 
 class Runner:
     """An open session over a model whose graph already suits the device. Thread-safe."""
@@ -48,8 +45,6 @@ class Runner:
         if options.placement == "needed" and not options.xla and _runs_anywhere(model.graph):
             options = options._replace(placement="all")
         graph = xla.with_compiled_loops(model.graph) if options.xla else model.graph
-        if on_opening:
-            graph, options = on_opening(model.graph, options)
         with explained(model):
             if options.target:
                 self._session = cluster.connect(graph, options)

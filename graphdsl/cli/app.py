@@ -122,14 +122,13 @@ def _run_supervised(arguments: Sequence[str]) -> int:
     )
     if isinstance(ending, int):
         return ending
-    from graphdsl.cli import check, rehearsal
+    from graphdsl.cli import check
 
     command = typer.main.get_group(make_app([name])).commands[name]
     given = command.make_context(name, list(arguments[1:])).params
     models = given.get("specs") or [given.get("spec") or given.get("model") or ""]
     origin = file_origin(Path(models[0])) if len(models) == 1 and models[0] else NOWHERE
-    # A server's crash follows from a request, which cannot be made again.
-    found = rehearsal.explain(ending, None if name == "serve" else lambda: run(arguments), origin)
+    found = ending.as_error(origin).diagnostics
     with suppress(OSError):
         check.report(found, check.Format(given["form"] if name == "check" else "text"))
         sys.stdout.flush()
@@ -152,6 +151,6 @@ def main() -> NoReturn:
     if not set(arguments[:1]) & set(_STOPPING_IN_GOOD_ORDER):
         gc.disable()  # a short command makes little garbage, and many nodes to walk in vain
     can_crash = arguments and arguments[0] in COMMANDS and arguments[0] not in _WITHOUT_TENSORFLOW
-    status = _run_supervised(arguments) if can_crash and hasattr(os, "fork") else run(arguments)
+    status = _run_supervised(arguments) if can_crash else run(arguments)
     # Taking down TensorFlow and a large graph in good order would only keep the user waiting.
     os._exit(status)

@@ -1,7 +1,7 @@
 """Running a command in a child process, which TensorFlow can crash and Ctrl-C can end at once.
 
 The parent loads nothing heavy. It passes on signals and TensorFlow's own output, and afterwards
-removes the temporary files that the child could not.
+removes the temporary folders that the child could not.
 """
 
 from __future__ import annotations
@@ -14,13 +14,12 @@ import shutil
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphdsl import files
+from graphdsl.diagnostics import Origin, SpecError, spec_error
 
 INTERRUPTED = 130
 _GRACE_SECONDS = 0.3
@@ -32,20 +31,24 @@ _FATAL_LINE = re.compile(rb"(?m)^F\d{4} [^\]\n]*\] |^terminate called ")
 class Crash(NamedTuple):
     signal: int | None  # None: native code called exit()
     last_words: str
-    seconds: float
+
+    def as_error(self, origin: Origin) -> SpecError:
+        if self.signal == signal.SIGKILL or "bad_alloc" in self.last_words:
+            message = "graphdsl was killed, most likely for lack of memory"
+            return spec_error("out-of-memory", message, None, origin)
+        how = signal.strsignal(self.signal) if self.signal else "it ended the process"
+        cause = self.last_words[:300] or how or f"signal {self.signal}"
+        message = f"TensorFlow crashed: {cause[:1].lower()}{cause[1:]}"
+        hint = "some ops do not check their inputs. --verbose shows TensorFlow's own log"
+        return spec_error("crashed", message, hint, origin)
 
 
 def supervise(work: Callable[[], int], patient: bool, verbose: bool) -> int | Crash:
     """The exit status, or the crash. A `patient` command may take its time over one Ctrl-C."""
     news, log, lifeline = os.pipe(), os.pipe(), os.pipe()
     relayed = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    started = time.monotonic()
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*relayed, signal.SIGUSR1))
-    try:
-        pid = os.fork()
-    except OSError:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        return work()
+    pid = os.fork()
     for end in (news[1], log[1], lifeline[0]) if pid else (news[0], log[0], lifeline[1]):
         os.close(end)
     if not pid:
@@ -73,9 +76,7 @@ def supervise(work: Callable[[], int], patient: bool, verbose: bool) -> int | Cr
     if child.received or -status in relayed or status == INTERRUPTED:
         return 128 + (child.received[-1] if child.received else abs(status) % 128)
     words = child.last_words.decode(errors="replace").partition("\n***")[0]
-    return Crash(
-        -status if status < 0 else None, " ".join(words.split()), time.monotonic() - started
-    )
+    return Crash(-status if status < 0 else None, " ".join(words.split()))
 
 
 class _Child:
@@ -124,12 +125,9 @@ def _become_child(news: int, log: int, lifeline: int, mask: Iterable[int]) -> No
     drafts: list[str] = []
 
     def note_draft(event: str, args: tuple[Any, ...]) -> None:
-        if event in ("open", "os.mkdir", "tempfile.mkdtemp") and isinstance(args[0], str | Path):
-            path = Path(args[0])
-            is_new = event != "open" or args[2] & os.O_EXCL
-            if event == "tempfile.mkdtemp" or (is_new and files.DRAFT_NAME.fullmatch(path.name)):
-                drafts.append(str(path.absolute()))
-                os.write(news, os.fsencode(drafts[-1]) + b"\0")
+        if event == "tempfile.mkdtemp":
+            drafts.append(str(Path(args[0]).absolute()))
+            os.write(news, os.fsencode(drafts[-1]) + b"\0")
 
     def end_with_parent() -> None:
         os.read(lifeline, 1)
@@ -150,5 +148,3 @@ def _become_child(news: int, log: int, lifeline: int, mask: Iterable[int]) -> No
 def _remove(drafts: Iterable[str]) -> None:
     for draft in drafts:
         shutil.rmtree(draft, ignore_errors=True)
-        with suppress(OSError):
-            Path(draft).unlink()

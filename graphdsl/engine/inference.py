@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import threading
 import weakref
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,10 +14,6 @@ from graphdsl.engine import capi, stand_ins, tensors
 from graphdsl.engine.capi import Output, TensorFlowError, tf
 from graphdsl.engine.messages import named_node
 from graphdsl.ir import BACK_EDGE_OPS, Array, Dims, Graph, Node, Ref, Shape, Versions, in_order
-
-# Set to have each node named before TensorFlow sees it, and never many at once, so that
-# a crash can be laid at a node's door. No node stands for the graph as a whole.
-on_each_node: Callable[[Graph, Node | None], None] | None = None
 
 _MANY_NODES = 10_000
 _STAND_IN = "graphdsl.stand.in"
@@ -67,8 +62,6 @@ class Inference:
         oper = self._oper(ref.node)
         if not oper or ref.node not in self._evaluable or self.dtype(ref).kind == "handle":
             return None
-        if on_each_node:
-            on_each_node(self.graph, node)
         result = ctypes.c_void_p()
         try:
             output, into = Output(oper, ref.port), ctypes.byref(result)
@@ -83,9 +76,6 @@ class Inference:
 
     def verify(self) -> list[Refusal]:
         """Every independent refusal. With none, TensorFlow has imported the whole graph."""
-        if on_each_node:
-            self._add_all(None)
-            on_each_node(self.graph, None)
         stood_in = self._with_stand_ins()
         try:
             if not self._refusals:
@@ -161,8 +151,6 @@ class Inference:
         inputs = [self._input(ref) for ref in node.inputs]
         if None in inputs:
             return None
-        if on_each_node:
-            on_each_node(self.graph, node)
         if node.op in self.graph.functions:
             count = len(self.graph.functions[node.op].results)
             self._hide(node, [None] * count)

@@ -82,10 +82,7 @@ def open_library() -> ctypes.CDLL:
                 return ctypes.CDLL(str(path))
         import_tensorflow()
         extension = importlib.import_module("tensorflow.python.client._pywrap_tf_session")
-        file = Path(extension.__file__ or "")
-        # A Windows DLL does not pass on the symbols of the libraries that it links to.
-        common = file.parent.parent / "_pywrap_tensorflow_common.dll"
-        return ctypes.CDLL(str(common if common.exists() else file))
+        return ctypes.CDLL(extension.__file__)
     except (ImportError, OSError) as error:
         message = f"cannot load TensorFlow: {error}"
         raise spec_error("no-tensorflow", message, "pip install tensorflow") from None
@@ -98,7 +95,7 @@ def start_opening() -> None:
     Standard error is muted too, so call `finish_opening` before writing to it.
     """
     path = library_path()
-    if path is None or sys.platform == "win32":
+    if path is None:
         return
     # Unlike ctypes.CDLL, a call through ctypes lets other Python threads run.
     dlopen = ctypes.CDLL(None).dlopen

@@ -28,7 +28,6 @@ class Options(NamedTuple):
     # Which nodes must find a device: those that a call needs; all; or all, exactly as pinned.
     placement: Literal["needed", "all", "as pinned"] = "needed"
     tasks: tuple[str, ...] = ()  # the part of `target`'s cluster to use; by default, all of it
-    as_written: bool = False  # no node is folded or fused, so each runs under its own name
 
 
 class Session:
@@ -181,9 +180,6 @@ def _session_options(options: Options) -> Any:
             config.device_count["GPU"] = 0
         if options.inline:
             config.inter_op_parallelism_threads = -1
-    if options.as_written:
-        config.graph_options.rewrite_options.disable_meta_optimizer = True
-        config.graph_options.optimizer_options.opt_level = "L0"
     if options.xla:
         config.graph_options.optimizer_options.global_jit_level = "ON_1"
         config.graph_options.optimizer_options.cpu_global_jit = True

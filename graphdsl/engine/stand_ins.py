@@ -29,11 +29,6 @@ _REACHING_OUT = (
     "Copy", "TPU", "Unbatch",
 )  # fmt: skip
 
-# Parts of the names of stateful ops that change nothing outside their session.
-_KEPT_IN_SESSION = (
-    "Var", "Resource", "Random", "Normal", "Multinomial", "Table", "TensorArray", "Stack", "Queue",
-    "While", "If", "Case", "PartitionedCall", "Assert", "Cudnn", "Restore", "ReadFile",
-)  # fmt: skip
 
 _NEVER_EVALUATED = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "NoOp"})
 
@@ -78,14 +73,6 @@ def _hides_its_size(node: Node) -> bool:
         for args in (op.inputs, op.outputs)
     )
     return dtypes.STRING in gives or (dtypes.VARIANT in takes and dtypes.VARIANT not in gives)
-
-
-def may_be_run_again(node: Node) -> bool:
-    """Whether running the node in a new session leaves no trace."""
-    op = registry.find(node.op)
-    if op is not None and op.stateful:
-        return registry.in_snapshot(op.name) and any(word in op.name for word in _KEPT_IN_SESSION)
-    return not any(word in node.op for word in ("Debug", "Dump", "PyFunc", "Write"))
 
 
 def substitute(node: Node) -> Node | None:
