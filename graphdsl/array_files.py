@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,14 +22,16 @@ SUFFIXES = (".npy", ".npz", ".safetensors", ".json")
 _STRING_FIELDS = ["string", "length"]
 
 
-def read_arrays(path: Path) -> dict[str, Any]:
-    """Every named array in a file."""
+def read_arrays(path: Path, wanted: Container[str] | None = None) -> dict[str, Any]:
+    """Every name in a file, with its array. One that is not `wanted` is None, and is not read."""
     with _reading(path):
         content = _open(path)
         if not isinstance(content, Mapping):
             message = f"{quoted(path.name)} holds one array, but named arrays are needed here"
             raise Mistake("invalid-file", message, "save them with numpy.savez(file, name=array)")
-        return {key: _restored(content[key]) for key in content}
+        return {
+            k: _restored(content[k]) if wanted is None or k in wanted else None for k in content
+        }
 
 
 def read_array(
@@ -58,23 +60,34 @@ def read_array(
 
 
 def _open(path: Path) -> Any:
-    """An array, or a mapping of them."""
-    with path.open("rb") as stream:
-        head = stream.read(64)
-    if head.startswith(b"\x93NUMPY"):
-        # Mapped, so that its size can be refused before the memory is spent.
-        return np.load(path, mmap_mode="r", allow_pickle=False)
-    if head.startswith(b"PK"):
-        return _unless_a_bomb(np.load(path, allow_pickle=False), path)
-    if head[8:9] == b"{" and head[4:8] == bytes(4):
-        import ml_dtypes  # noqa: F401  (gives NumPy the name bfloat16)
-        from safetensors.numpy import load_file
-
-        return load_file(path)
+    """An array, or a mapping that reads each array when it is asked for."""
+    if path.suffix.lower() == ".safetensors":
+        return _SafeTensors(path)
     if path.suffix.lower() == ".json":
         return _read_json(path)
-    kind = "a pickle, which is never read" if head[:1] == b"\x80" else "not an array file"
-    raise Mistake("invalid-file", f"{quoted(path.name)} is {kind}", "use " + ", ".join(SUFFIXES))
+    # Mapped, so that an array's size can be refused before the memory is spent.
+    content = np.load(path, mmap_mode="r", allow_pickle=False)
+    return _unless_a_bomb(content, path) if isinstance(content, Mapping) else content
+
+
+class _SafeTensors(Mapping[str, Any]):
+    def __init__(self, path: Path) -> None:
+        import ml_dtypes  # noqa: F401  (gives NumPy the name bfloat16)
+        from safetensors import safe_open
+
+        file: Any = safe_open(path, "numpy")
+        self._read, self._names = file.get_tensor, dict.fromkeys(file.keys())
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._read(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 def _read_json(path: Path) -> Any:
@@ -115,6 +128,9 @@ def _reading(path: Path) -> Iterator[None]:
         message = f"cannot read {quoted(files.shown(path), 300)}: {files.reason(error)}"
         raise Mistake("cannot-read", message) from None
     except Exception as error:  # NumPy, zipfile, zlib and safetensors share no narrower class.
+        if "pickled" in str(error):  # NumPy's guess at any file that it does not know
+            message = f"{quoted(path.name)} is not an array file (a pickle is never read)"
+            raise Mistake("invalid-file", message, "use " + ", ".join(SUFFIXES)) from None
         if "Python objects" in str(error) or "allow_pickle" in str(error):
             message = f"{quoted(path.name)} holds pickled objects, which are never read"
             raise Mistake("invalid-file", message, "save text with dtype str or bytes") from None

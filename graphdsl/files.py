@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
-import re
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,9 +14,6 @@ from typing import BinaryIO
 from graphdsl.diagnostics import SpecError, file_origin, spec_error
 
 StrPath = str | os.PathLike[str]
-
-# A file or folder with such a name is unfinished, and is removed if its command crashes.
-DRAFT_NAME = re.compile(r"\.draft-[0-9a-f]{8}")
 
 
 def read_bytes(path: StrPath, limit: int) -> bytes:
@@ -44,9 +42,7 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
                 yield stream
             return
         target = target.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".draft-{os.urandom(4).hex()}")
-        try:
+        with draft_in(target.parent) as draft:
             with draft.open("xb") as stream:
                 yield stream
                 stream.flush()
@@ -54,10 +50,21 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
     except OSError as error:
         raise cannot_write(path, error) from None
+
+
+@contextmanager
+def draft_in(folder: Path) -> Iterator[Path]:
+    """Yields a hidden path to write and then rename into `folder`. If left, it is removed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder.absolute()) as scratch:
+        yield Path(scratch, "draft")
+
+
+def decode(data: bytes, errors: str = "strict") -> str:
+    """Decodes UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    return data.decode(json.detect_encoding(data), errors)
 
 
 def shown(path: Path) -> str:

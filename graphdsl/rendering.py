@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import unicodedata
 from collections.abc import Iterable
 
 from graphdsl.diagnostics import Diagnostic, Span
@@ -50,6 +49,8 @@ def as_text(diagnostic: Diagnostic, colour: bool = False) -> str:
 
 def _visible_part(span: Span) -> tuple[str, int, int]:
     """The line, cut to a readable length round the span, with the span's offset and width."""
+    from rich.cells import cell_len
+
     start = span.column - 1
     first = max(0, start - _EXCERPT_WIDTH // 2) if len(span.text) > _EXCERPT_WIDTH else 0
     last = first + _EXCERPT_WIDTH
@@ -57,14 +58,7 @@ def _visible_part(span: Span) -> tuple[str, int, int]:
     before = ("..." if first else "") + printable(line[: start - first])
     marked = printable(line[start - first : start - first + span.width])
     after = printable(line[start - first + span.width :]) + ("..." if span.text[last:] else "")
-    return before + marked + after, _cells(before), max(1, _cells(marked))
-
-
-def _cells(text: str) -> int:
-    return sum(
-        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1
-        for c in text
-    )
+    return before + marked + after, cell_len(before), max(1, cell_len(marked))
 
 
 def as_json(diagnostics: Iterable[Diagnostic]) -> str:

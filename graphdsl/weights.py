@@ -74,7 +74,7 @@ def _read(path: Path, model: Model) -> Mapping[str, Any]:
     if path.is_dir() or path.suffix.startswith(".data-"):
         hint = "name a checkpoint by its prefix: the path of its .index file, less that ending"
         raise Mistake("invalid-file", f"{quoted(path.name)} is not a file of weights", hint)
-    return array_files.read_arrays(path)
+    return array_files.read_arrays(path, model.variables)
 
 
 def _fitted(value: Any, variable: Variable) -> Array:

@@ -1,8 +1,9 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from graphdsl import dtypes
+from graphdsl import array_files, dtypes
 from graphdsl.diagnostics import SpecError
 from graphdsl.ir import Graph, Ref, Versions
 from graphdsl.model import Model, TrainingStep, Variable
@@ -75,3 +76,11 @@ def test_unreadable_weights(tmp_path, model, name, code):
     with pytest.raises(SpecError) as caught:
         read_weights(tmp_path / name, model)
     assert caught.value.diagnostics[0].code == code
+
+
+def test_only_the_wanted_tensors_of_a_safetensors_file_are_read(tmp_path):
+    """safetensors cannot hand a float8 to NumPy, so reading `other` would fail."""
+    stored = {"w": np.float32([1, 2]), "other": np.zeros(2, ml_dtypes.float8_e4m3fn)}
+    save_file(stored, tmp_path / "w.safetensors")
+    found = array_files.read_arrays(tmp_path / "w.safetensors", {"w"})
+    assert (found["w"].tolist(), found["other"]) == ([1, 2], None)

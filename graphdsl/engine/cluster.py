@@ -7,7 +7,6 @@ time limit would also cut a long computation short, so only sessions that run no
 from __future__ import annotations
 
 import re
-import socket
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -30,13 +29,11 @@ T = TypeVar("T")
 PATIENCE_SECONDS = 10.0
 PULSE_SECONDS = 1.0
 
-_TARGET = re.compile(r"grpc://(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):(\d{1,5})", re.ASCII)
+_TARGET = re.compile(r"grpc://(?:\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})", re.ASCII)
 _TASK_PART = re.compile(r"(?:^|/)(job:[A-Za-z]\w*|(?:replica|task):\d{1,9})(?=/|$)", re.ASCII)
 _BLAMED_TASK = re.compile(r"/job:\w+/replica:\d+/task:\d+")
 # No job has this name, so as a filter it leaves only the target's own devices.
 _ONLY_THE_TARGET = "/job:only_the_target"
-# What opens an HTTP/2 connection. gRPC answers it even while every thread is computing.
-_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"\0\0\0\4\0\0\0\0\0"
 
 
 def connect(graph: Graph, options: Options) -> Session:
@@ -170,8 +167,6 @@ class _Workers:
                     message = f"{quoted(pinned[task].name)} is pinned to {task}, "
                     message += f"but the cluster of {target} has no such task"
                     raise run_error("unknown-task", message, "tasks count from 0", origin)
-        # Through a proxy the target cannot be greeted, even though it is up.
-        self._can_greet = self._greets()
         self._checks: dict[str, Future[bool]] = {}
         self._lock = threading.Lock()
 
@@ -190,7 +185,7 @@ class _Workers:
 
     def _check_again(self) -> None:
         """Raises if the last check of a worker failed."""
-        tests = {self._target: self._greets} if self._can_greet else {}
+        tests = {self._target: self._target_is_up}
         tests |= {task: probe.is_up for task, probe in self._probes.items()}
         with self._lock:
             for worker, test in tests.items():
@@ -204,10 +199,15 @@ class _Workers:
         """Closes the probes' sessions, which the workers would otherwise keep for ever."""
         self._probes = {}
 
-    def _greets(self) -> bool:
-        with suppress(OSError), socket.create_connection(self._address, PATIENCE_SECONDS) as line:
-            line.sendall(_GREETING)
-            return bool(line.recv(1 << 12))
+    def _target_is_up(self) -> bool:
+        """gRPC accepts a new connection even while every thread is computing."""
+        import grpc
+
+        with grpc.insecure_channel(self._address, [("grpc.use_local_subchannel_pool", 1)]) as line:
+            ready = grpc.channel_ready_future(line)
+            line.subscribe(lambda state: state.name == "TRANSIENT_FAILURE" and ready.cancel())
+            with suppress(grpc.FutureTimeoutError, grpc.FutureCancelledError):
+                return ready.result(PATIENCE_SECONDS) is None
         return False
 
 
@@ -232,12 +232,12 @@ class _WatchedSession(_RemoteSession):
         _Background(self.workers.forget).ends_within(PULSE_SECONDS)
 
 
-def _address(target: str) -> tuple[str, int]:
+def _address(target: str) -> str:
     match = _TARGET.fullmatch(target)
-    if match is None or not 0 < int(match[3]) < 1 << 16:
+    if match is None or not 0 < int(match[1]) < 1 << 16:
         message = f"{quoted(target)} is not the address of a worker"
         raise run_error("invalid-target", message, "write it like grpc://127.0.0.1:2222")
-    return match[1] or match[2], int(match[3])
+    return target.removeprefix("grpc://")
 
 
 def _pinned_tasks(graph: Graph) -> dict[str, Node]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from pathlib import Path
@@ -11,8 +10,7 @@ from graphdsl import files
 from graphdsl.diagnostics import SpecError, file_origin, spec_error
 
 _HEAD_BYTES = 1 << 16
-_CONTROL = re.compile(rb"[\x00-\x08\x0b\x0e-\x1f]")
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x1f]")
 _FIRST_PROTO_TAGS = b"\x08\x0a\x12\x18\x22\x2a"
 
 # `versions: {producer: 3}` opens a spec as well as a text GraphDef, so what follows it decides.
@@ -39,7 +37,6 @@ SIDE_FILES = {
     "fingerprint.pb": "a SavedModel's fingerprint, which holds no graph",
     "keras_metadata.pb": "a SavedModel's notes for Keras, which hold no graph",
 }
-COPY_AS_BYTES = "get it again, and copy it as bytes: with Copy-Item, cp or curl -o, never with `>`"
 _FOREIGN = [
     (
         rb"version https://git-lfs\.",
@@ -91,31 +88,19 @@ def is_spec(path: files.StrPath) -> bool:
     if not head and path.suffix == ".pb":
         raise wrong_kind(path, "an empty file", "its download or its export may have failed")
     has_spec_suffix = path.suffix.lower() in (".yaml", ".yml", ".json")
-    if head.startswith(_WIDE_MARKS) and not has_spec_suffix and _is_widened_binary(head):
-        kind = "a binary file that was ruined by being turned into UTF-16, as PowerShell's `>` does"
-        raise wrong_kind(path, kind, COPY_AS_BYTES)
     if is_text(head):
         return text_message(head) is None
     # A stray control character in a spec is best reported with its line.
     return head[0] not in _FIRST_PROTO_TAGS and has_spec_suffix
 
 
-def _is_widened_binary(head: bytes) -> bool:
-    narrow = as_text(head).encode().removeprefix(b"\r")
-    return narrow[:1] in _FIRST_PROTO_TAGS and not is_text(narrow)
-
-
 def is_text(data: bytes) -> bool:
-    return data.startswith(_WIDE_MARKS) or not _CONTROL.search(data, 0, _HEAD_BYTES)
-
-
-def as_text(data: bytes) -> str:
-    return data.decode("utf-16" if data.startswith(_WIDE_MARKS) else "utf-8-sig", "replace")
+    return not _CONTROL.search(files.decode(data[:_HEAD_BYTES], "replace"))
 
 
 def text_message(data: bytes) -> str | None:
     """The protocol buffer message of which this is the text form, if it is one."""
-    text = as_text(data[:_HEAD_BYTES])
+    text = files.decode(data[:_HEAD_BYTES], "replace")
     preamble = _PREAMBLE.match(text)
     start = preamble.end() if preamble else 0
     return next((name for name, form in _TEXT_MESSAGES.items() if form.match(text, start)), None)

@@ -6,21 +6,21 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from graphdsl import files, limits, protos
 from graphdsl.diagnostics import Origin, Span, SpecError, file_origin, spec_error
 from graphdsl.formats import kinds
 
 _ONNX_GRAPH_FIELD = 7
-_TEXT_STARTS = (b"\r\n", "\ufeff".encode())
-_REPLACEMENT = "\ufffd".encode()
 
 
 def read_message(path: Path) -> Any:
     data = files.read_bytes(path, limits.GRAPH_BYTES)
     if kinds.is_text(data) and (name := kinds.text_message(data)):
-        return _from_text(protos.message(name)(), kinds.as_text(data), path)
+        return _from_text(protos.message(name)(), files.decode(data, "replace"), path)
     # The binary form does not name its type, and one message often parses as another.
     for name in ("GraphDef", "SavedModel", "MetaGraphDef"):
         try:
@@ -73,19 +73,21 @@ def _from_text(message: Any, text: str, path: Path) -> Any:
 
 
 def _unreadable(data: bytes, path: Path) -> SpecError:
-    fields, missing = _outline(data)
+    try:
+        found: Any = UnknownFieldSet(Empty.FromString(data))
+        fields = {field.field_number: field.wire_type for field in found}
+    except DecodeError:
+        fields = {}
     if side_file := _side_file(data, fields, path):
         hint = "give the SavedModel's folder, or the saved_model.pb in it"
         return kinds.wrong_kind(path, kinds.SIDE_FILES[side_file], hint)
-    if not kinds.is_text(data) and (data.startswith(_TEXT_STARTS) or _REPLACEMENT in data[:4096]):
-        kind = "a binary file that was ruined by being handled as text"
-        return kinds.wrong_kind(path, kind, kinds.COPY_AS_BYTES)
     if data[:1] == b"\x08" and _ONNX_GRAPH_FIELD in fields:
         return kinds.wrong_kind(path, "an ONNX model", "give the model that it was converted from")
-    if missing and not kinds.is_text(data) and data[0] in b"\x08\x0a\x12":
-        message = f"the file is cut off: at least {files.human_size(missing)} should follow"
-        return spec_error("invalid-graph", message, "download or copy it again", file_origin(path))
-    return kinds.wrong_kind(path, "not a TensorFlow graph, or a damaged one", kinds.ACCEPTED)
+    if fields or kinds.is_text(data):
+        return kinds.wrong_kind(path, "not a TensorFlow graph", kinds.ACCEPTED)
+    message = "the file is cut off or damaged, or is not a TensorFlow graph"
+    hint = "get it again, and copy it as bytes: with cp, Copy-Item or curl -o, never with `>`"
+    return spec_error("invalid-graph", message, hint, file_origin(path))
 
 
 def _side_file(data: bytes, fields: dict[int, int], path: Path) -> str | None:
@@ -95,29 +97,3 @@ def _side_file(data: bytes, fields: dict[int, int], path: Path) -> str | None:
     if b'root"' in data[:32] and b"_tf_keras_" in data[:64]:
         return "keras_metadata.pb"
     return path.name if path.name in kinds.SIDE_FILES else None
-
-
-def _outline(data: bytes) -> tuple[dict[int, int], int]:
-    """The wire type of each of a message's own fields, and how far the last runs past the end."""
-    fields: dict[int, int] = {}
-    position = 0
-
-    def varint() -> int:
-        nonlocal position
-        value = 0
-        for shift in range(0, 70, 7):
-            position += 1
-            byte = data[position - 1] if position <= len(data) else 0
-            value |= (byte & 0x7F) << shift
-            if byte < 0x80:
-                break
-        return value
-
-    while position < len(data):
-        number, wire_type = divmod(varint(), 8)
-        if wire_type not in (0, 2) or not 0 < number < 32:
-            return fields, 0
-        fields[number] = wire_type
-        length = varint()
-        position += length if wire_type else 0
-    return fields, position - len(data)

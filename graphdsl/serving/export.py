@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -138,14 +137,13 @@ def _free_number(base: Path, wanted: int | None) -> int:
 def _draft(base: Path) -> Iterator[Path]:
     """A folder beside the versions, under a name that servers pass over."""
     is_new = not base.exists()
-    draft = base.absolute() / f".draft-{os.urandom(4).hex()}"
     try:
-        draft.mkdir(parents=True)
-        yield draft
+        with files.draft_in(base) as draft:
+            draft.mkdir()
+            yield draft
     except OSError as error:
         raise files.cannot_write(base, error) from None
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
         if is_new:
             with suppress(OSError):
                 base.rmdir()

@@ -8,9 +8,10 @@ from concurrent.futures import Executor
 from typing import Any
 from urllib.parse import unquote
 
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from graphdsl import files
 from graphdsl.diagnostics import SpecError
@@ -109,15 +110,15 @@ def _state(state: str, error: SpecError | None) -> dict[str, Any]:
 
 
 async def _read_body(request: Request) -> bytes:
-    chunks, size = [], 0
-    declared = int(request.headers.get("content-length", 0))
-    if declared <= BODY_BYTES:
-        async for chunk in request.stream():
-            size += len(chunk)
-            if size > BODY_BYTES:
-                break
-            chunks.append(chunk)
-    if max(declared, size) > BODY_BYTES:
+    """The middleware wraps only this read, since its own 413 is not JSON."""
+    found = []
+
+    async def read(scope: Scope, receive: Receive, _: Send) -> None:
+        found.append(await Request(scope, receive).body())
+
+    async def refuse(_: Message) -> None:
         limit = files.human_size(BODY_BYTES)
         raise RestError(f"The request body is larger than the limit of {limit}", 413)
-    return b"".join(chunks)
+
+    await RequestBodyLimitMiddleware(read, BODY_BYTES)(request.scope, request.receive, refuse)
+    return found[0]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from functools import cached_property
 from pathlib import Path as FilePath
@@ -10,9 +9,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from graphdsl import files
 from graphdsl.diagnostics import Origin, Path, Span, spec_error
 
-Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _LINE_BREAK = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
 
 
@@ -32,13 +31,12 @@ class Document:
 
     @classmethod
     def decode(cls, name: str, data: bytes, folder: FilePath) -> Document:
-        encoding = json.detect_encoding(data)
         try:
-            return cls(name, data.decode(encoding), folder)
+            return cls(name, files.decode(data), folder)
         except UnicodeDecodeError as error:
-            before = error.object[: error.start].decode(encoding, "replace")
-            shown = cls(name, data.decode(encoding, "replace"), folder)
-            message = f"the file is not {encoding.upper().removesuffix('-SIG')} text"
+            before = error.object[: error.start].decode(error.encoding, "replace").lstrip("\ufeff")
+            shown = cls(name, files.decode(data, "replace"), folder)
+            message = f"the file is not {error.encoding.upper()} text"
             origin = shown.origin_of_offset(len(before))
             raise spec_error("encoding", message, "save it as UTF-8", origin) from None
 
@@ -85,7 +83,7 @@ class Document:
     @cached_property
     def _tree(self) -> Any:
         try:
-            trees = yaml.compose_all(self.text, Loader)
+            trees = yaml.compose_all(self.text, yaml.CSafeLoader)
             return next((tree for tree in trees if not tree.tag.endswith(":null")), None)
         except yaml.YAMLError:
             return None

@@ -15,7 +15,7 @@ from yaml import events
 from graphdsl import limits
 from graphdsl.diagnostics import Mistake, Origin, Report, SpecError, quoted, spec_error
 from graphdsl.schema.scalars import CURLY_QUOTES, FLOW_HINT, NOT_TEXT, NULLS, Plain
-from graphdsl.syntax.document import Document, Loader
+from graphdsl.syntax.document import Document
 from graphdsl.syntax.syntax_errors import explain
 
 _TAG = "tag:yaml.org,2002:"
@@ -80,7 +80,7 @@ class _Parser:
 
     def run(self) -> Any:
         """One loop with few calls: this is the hottest code in a large build."""
-        next_event = Loader(self._document.text).get_event
+        next_event: Any = yaml.CSafeLoader(self._document.text).get_event
         scalar, mapping, sequence = (
             events.ScalarEvent,
             events.MappingStartEvent,
