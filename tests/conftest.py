@@ -29,6 +29,11 @@ def corpus():
     return support.CORPUS
 
 
+def pytest_configure(config):
+    if "GRAPHDSL_CORPUS" in os.environ and not (support.CORPUS / "MANIFEST.tsv").is_file():
+        raise pytest.UsageError(f"GRAPHDSL_CORPUS is {support.CORPUS}, which has no MANIFEST.tsv")
+
+
 def pytest_runtest_setup(item):
     from graphdsl.engine.session import has_gpu
 

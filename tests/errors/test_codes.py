@@ -46,9 +46,31 @@ def test_the_errors_page_leads_to_every_code():
     assert listed == codes_in_source()
 
 
-def test_the_errors_page_states_each_limit():
+LIMIT_ROWS = {
+    "a spec's file": ["FILE_BYTES"],
+    "nesting of lists": ["NESTING"],
+    "values that YAML aliases add": ["ALIAS_EXPANSION"],
+    "characters in an expression": ["EXPRESSION_LENGTH"],
+    "bits in a number": ["EXPRESSION_NUMBER_BITS"],
+    "items or characters": ["EXPRESSION_ITEMS"],
+    "subgraphs and functions": ["SUBGRAPH_DEPTH"],
+    "nodes,": ["NODES"],
+    "outputs of one node": ["NODE_OUTPUTS"],
+    "dimensions of a shape": ["RANK"],
+    "a GraphDef": ["GRAPH_BYTES"],
+    "an `.npz`": ["UNPACKED_BYTES", "PACKING_RATIO"],
+}
+
+
+def test_each_row_of_the_limits_has_the_value_in_force():
+    def shown(name):
+        value = getattr(limits, name)
+        return files.human_size(value) if name.endswith("_BYTES") else f"{value:,}"
+
     table = ERRORS_PAGE.partition("## Limits")[2].partition("\n## ")[0]
-    for name, value in vars(limits).items():
-        if name.isupper() and name[0] != "_":
-            shown = files.human_size(value) if name.endswith("_BYTES") else f"{value:,}"
-            assert re.search(rf" {shown}\b", table), name
+    rows = re.findall(r"(?m)^\| (.*) \| (.*\d.*) \|$", table)
+    for (what, cell), (start, names) in zip(rows, LIMIT_ROWS.items(), strict=True):
+        assert what.startswith(start)
+        assert re.findall(r"\d+(?:,\d+)*(?: [MG]iB)?", cell) == list(map(shown, names)), what
+    public = {name for name in vars(limits) if name.isupper() and name[0] != "_"}
+    assert public == {name for names in LIMIT_ROWS.values() for name in names}

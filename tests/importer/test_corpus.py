@@ -6,11 +6,19 @@ import pytest
 import graphdsl
 from graphdsl import SpecError
 from tests import corpus as manifest
-from tests import meaning
+from tests import meaning, support
 from tests.importer import helpers
+
+CASES = 259
+if not support.CORPUS.is_dir():
+    reason = f"{CASES} cases need the corpus of public graphs; set GRAPHDSL_CORPUS"
+    pytest.skip(reason, allow_module_level=True)
 
 GRAPHS = manifest.paths(status=["accepted"], kind=["pb", "pbtxt"])
 CALAMARI = [path for path in GRAPHS if path.startswith("calamari/")]
+RECORDED = manifest.rows(reproduces=["yes"])
+SAVED_MODELS = manifest.rows(status=["accepted"], kind=["saved_model"])
+REFUSED = manifest.paths(status=["refused"])
 
 # TensorFlow's C API loads these; only its Python package does not.
 HANDLED = {
@@ -32,13 +40,17 @@ def imported(corpus, tmp_path_factory):
     return spec_of
 
 
+def test_no_case_is_missing():
+    assert sum(map(len, (GRAPHS, CALAMARI, RECORDED, SAVED_MODELS, REFUSED))) == CASES
+
+
 @pytest.mark.parametrize("path", GRAPHS)
 def test_a_graph_round_trips(tf, corpus, imported, path):
     rebuilt = graphdsl.build(imported(path)).to_graph_def()
     assert meaning.differences(meaning.read_graph_def(tf, corpus / path), rebuilt) == []
 
 
-@pytest.mark.parametrize("row", manifest.rows(reproduces=["yes"]), ids=lambda row: row["path"])
+@pytest.mark.parametrize("row", RECORDED, ids=lambda row: row["path"])
 def test_run_gives_the_recorded_outputs(corpus, imported, row, tmp_path):
     feeds, expected = manifest.recorded(row)
     for model in (corpus / row["path"], imported(row["path"])):
@@ -67,9 +79,7 @@ def made_up(tf, name, spec):
     return np.random.default_rng(0).uniform(1, 2, shape).astype(spec.dtype.as_numpy_dtype)
 
 
-@pytest.mark.parametrize(
-    "row", manifest.rows(status=["accepted"], kind=["saved_model"]), ids=lambda row: row["path"]
-)
+@pytest.mark.parametrize("row", SAVED_MODELS, ids=lambda row: row["path"])
 def test_a_saved_model_gives_the_same_answers(tf, corpus, imported, row):
     graph = graphdsl.build(imported(row["path"]))
     tags = ["train", "serve"] if "train+serve" in row["note"] else ["serve"]
@@ -96,7 +106,7 @@ def test_a_saved_model_gives_the_same_answers(tf, corpus, imported, row):
                 manifest.assert_close(session.run(feeds), expected)
 
 
-@pytest.mark.parametrize("path", manifest.paths(status=["refused"]))
+@pytest.mark.parametrize("path", REFUSED)
 def test_a_refused_file_is_handled_or_explained(corpus, imported, path):
     if path in HANDLED:
         assert graphdsl.build(imported(path)).to_bytes()

@@ -11,7 +11,7 @@ from tests.support import ROOT
 
 def test_the_snapshot_is_that_of_the_installed_tensorflow(tmp_path):
     installed = capi.tf.TF_Version().decode()
-    if installed != registry.TENSORFLOW_VERSION:
+    if installed.split(".")[:2] != registry.TENSORFLOW_VERSION.split(".")[:2]:
         pytest.skip(f"the snapshot is of TensorFlow {registry.TENSORFLOW_VERSION}, not {installed}")
     kernels = records.kernels_from_proto(
         protos.message("KernelList").FromString(capi.all_kernels())
@@ -21,6 +21,9 @@ def test_the_snapshot_is_that_of_the_installed_tensorflow(tmp_path):
     subprocess.run([sys.executable, ROOT / "tools/snapshot.py", tmp_path], check=True)
     made = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     assert len(made) == 4
+    made["about.json"] = made["about.json"].replace(
+        installed.encode(), registry.TENSORFLOW_VERSION.encode()
+    )
     assert [
         n for n, data in made.items() if data != (ROOT / "graphdsl/registry" / n).read_bytes()
     ] == []
