@@ -16,14 +16,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from graphdsl import dtypes, registry
-from graphdsl.assembler import Assembler
+from graphdsl import registry
 from graphdsl.diagnostics import NOWHERE, Report
+from graphdsl.edit.assembler import Assembler
 from graphdsl.engine.session import Options
-from graphdsl.ir import Graph, Shape, Versions
-from graphdsl.model import Input, Model, Startup
-from graphdsl.rewrites.lowering import lower
-from graphdsl.running import Runner
+from graphdsl.ir import dtypes
+from graphdsl.ir.graph import Graph, Shape, Versions
+from graphdsl.ir.model import Input, Model, Startup
+from graphdsl.passes.lowering import lower
+from graphdsl.runtime.running import Runner
 
 SIZES = {(100, 32, 256): 25, (50, 1, 128): 200}  # steps, batch and width: rounds
 # The heading of each column: whether the lengths are fed, so that rows are masked; and --xla.

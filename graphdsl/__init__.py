@@ -7,7 +7,7 @@ from graphdsl.version import __version__
 
 # Imported on first use, so that the command line starts quickly.
 _HOMES = {
-    "Builder": "builder",
+    "Builder": "builder.builder",
     "Diagnostic": "diagnostics",
     "Expr": "schema.scalars",
     "Graph": "api",
@@ -45,7 +45,7 @@ __all__ = [
 if _TYPE_CHECKING:
     from graphdsl import ops
     from graphdsl.api import Graph, Session, build, check, dump, import_graph, load
-    from graphdsl.builder import Builder
+    from graphdsl.builder.builder import Builder
     from graphdsl.diagnostics import Diagnostic, RunError, SpecError
     from graphdsl.engine.op_libraries import load_op_library
     from graphdsl.schema.scalars import Expr

@@ -9,15 +9,15 @@ from typing import Any, Literal, Self
 from warnings import warn
 
 from graphdsl import emit, pipeline
-from graphdsl.device_names import Device
 from graphdsl.diagnostics import Diagnostic, Report, SpecError, quoted, spec_error
 from graphdsl.engine import loader
-from graphdsl.files import StrPath
-from graphdsl.ir import Array
-from graphdsl.model import Model
+from graphdsl.ir.devices import Device
+from graphdsl.ir.graph import Array
+from graphdsl.ir.model import Model
 from graphdsl.pipeline import Weights
-from graphdsl.running import Runner
+from graphdsl.runtime.running import Runner
 from graphdsl.schema.spec import Spec
+from graphdsl.support.files import StrPath
 from graphdsl.syntax import reader, writer
 
 RunDevice = Literal["auto", "cpu", "gpu"]

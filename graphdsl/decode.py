@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphdsl import attr_protos, protos, registry
+from graphdsl import registry
 from graphdsl.diagnostics import NOWHERE, Mistake, Origin, quoted
-from graphdsl.dtypes import DType
 from graphdsl.emit import HANDLE_ATTRS
-from graphdsl.ir import AttrVariable, Function, Graph, Node, Ref, Result, Shape, Versions
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import AttrVariable, Function, Graph, Node, Ref, Result, Shape, Versions
+from graphdsl.proto import attr_protos, pool
 
 
 def from_bytes(data: bytes, origin: Origin = NOWHERE) -> Graph:
-    return from_proto(protos.message("GraphDef").FromString(data), origin)
+    return from_proto(pool.message("GraphDef").FromString(data), origin)
 
 
 def from_proto(proto: Any, origin: Origin = NOWHERE) -> Graph:

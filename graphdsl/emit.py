@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl import attr_protos, files, limits, protos, registry
+from graphdsl import registry
 from graphdsl.diagnostics import quoted, spec_error
-from graphdsl.dtypes import DType
-from graphdsl.ir import AttrVariable, Function, Graph, Node, Ref, Shape, Tensor
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import AttrVariable, Function, Graph, Node, Ref, Shape, Tensor
+from graphdsl.proto import attr_protos, pool
+from graphdsl.support import files, limits
 
 Chunk = bytes | memoryview
 
@@ -45,7 +47,7 @@ def to_bytes(graph: Graph, strip_defaults: bool = False) -> bytes:
 def to_text(graph: Graph, strip_defaults: bool = False) -> str:
     from google.protobuf import text_format
 
-    proto = protos.message("GraphDef").FromString(to_bytes(graph, strip_defaults))
+    proto = pool.message("GraphDef").FromString(to_bytes(graph, strip_defaults))
     return text_format.MessageToString(proto)
 
 
@@ -73,7 +75,7 @@ def to_chunks(graph: Graph, strip_defaults: bool = False) -> list[Chunk]:
             chunks += framed(_GRAPH_NODE, encoded)
     if graph.functions or graph.gradient_functions or graph.registered_gradients:
         chunks += framed(_GRAPH_LIBRARY, [_library(graph, encoder)])
-    versions = protos.message("VersionDef")(**graph.versions._asdict())
+    versions = pool.message("VersionDef")(**graph.versions._asdict())
     chunks.append(_field(_GRAPH_VERSIONS, versions.SerializeToString()))
     _refuse_above_limit(sum(map(len, chunks)), graph)
     return chunks
@@ -125,7 +127,7 @@ def framed(tag: bytes, chunks: list[Chunk]) -> list[Chunk]:
 
 def attr_bytes(value: Any) -> bytes:
     """A serialised AttrValue."""
-    proto = protos.message("AttrValue")()
+    proto = pool.message("AttrValue")()
     attr_protos.write_attr(proto, value)
     return proto.SerializeToString(deterministic=True)  # type: ignore[no-any-return]
 
@@ -189,7 +191,7 @@ def _is_large(tensor: Tensor) -> bool:
 
 
 def _large_tensor_attr(name: str, tensor: Tensor) -> list[Chunk]:
-    header = protos.message("TensorProto")()
+    header = pool.message("TensorProto")()
     attr_protos.write_tensor(header, tensor, with_values=False)
     content = np.ascontiguousarray(tensor.array()).reshape(-1).view(np.uint8).data
     proto = [header.SerializeToString(), *framed(_TENSOR_CONTENT, [content])]
@@ -198,7 +200,7 @@ def _large_tensor_attr(name: str, tensor: Tensor) -> list[Chunk]:
 
 
 def _library(graph: Graph, encoder: _Encoder) -> bytes:
-    library = protos.message("FunctionDefLibrary")()
+    library = pool.message("FunctionDefLibrary")()
     for name in sorted(graph.functions):
         _write_function(library.function.add(), graph.functions[name], graph, encoder)
     for name, gradient in sorted(graph.gradient_functions.items()):

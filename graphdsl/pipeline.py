@@ -7,23 +7,25 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from graphdsl import collector, emit, formats, registry, rules, running
-from graphdsl.compiler import Compiled, compile_spec
-from graphdsl.device_names import Device
+from graphdsl import emit, formats, registry, rules
+from graphdsl.analysis.tensor_names import named_ports
 from graphdsl.diagnostics import Report, SpecError, quoted, run_error, spec_error
+from graphdsl.edit.prune import prune
 from graphdsl.engine import cluster, session
-from graphdsl.engine.inference import Inference
-from graphdsl.engine.refusals import add_refusals
-from graphdsl.files import StrPath
+from graphdsl.engine.rejections import add_refusals
+from graphdsl.engine.shape_inference import Inference
+from graphdsl.formats.init_ops import warn_of_random_values, with_init
 from graphdsl.formats.meta_graph import VARIABLE_OPS
-from graphdsl.formats.starting import warn_of_random_values, with_init
-from graphdsl.ir import Array, Ref, downstream, upstream
-from graphdsl.model import Model
-from graphdsl.rewrites import lowering
-from graphdsl.rewrites.prune import prune
+from graphdsl.frontend import Compiled, compile_spec
+from graphdsl.ir.devices import Device
+from graphdsl.ir.graph import Array, Ref, downstream, upstream
+from graphdsl.ir.model import Model
+from graphdsl.passes import lowering
+from graphdsl.runtime import running
 from graphdsl.schema.spec import Spec
+from graphdsl.support import gc_pause
+from graphdsl.support.files import StrPath
 from graphdsl.syntax.reader import read_file
-from graphdsl.tensor_names import named_ports
 
 Weights = StrPath | Mapping[str, Any]
 Params = Mapping[str, Any] | None
@@ -45,7 +47,7 @@ def build(
             _require_freezable(model)
         _check(model, inference, device, report)
         if freeze:
-            from graphdsl.rewrites.freeze import freeze as frozen
+            from graphdsl.passes.freeze import freeze as frozen
 
             values = weight_values(model, weights)
             wanted = [ref.node for ref in model.outputs.values()]
@@ -160,7 +162,7 @@ def read(source: Spec | StrPath, params: Params, report: Report) -> Compiled:
 def _reporting(report: Report, raising: bool = True) -> Iterator[None]:
     """Gathers every error into one."""
     try:
-        with collector.paused():
+        with gc_pause.paused():
             yield
     except SpecError as error:
         report.extend(error.diagnostics)
@@ -198,7 +200,7 @@ def _check_rewritten(model: Model, device: Device | None, report: Report) -> Non
 def weight_values(model: Model, weights: Weights | None) -> dict[str, Array]:
     if weights is None:
         return {}
-    from graphdsl.weights import check_weights, read_weights
+    from graphdsl.runtime.weights import check_weights, read_weights
 
     if isinstance(weights, Mapping):
         return check_weights(weights, model, model.origin)
@@ -208,7 +210,7 @@ def weight_values(model: Model, weights: Weights | None) -> dict[str, Array]:
 def _with_gradients(model: Model, report: Report) -> Model:
     if not model.gradients:
         return model
-    from graphdsl.rewrites.gradients import derive
+    from graphdsl.passes.gradients import derive
 
     model = derive(model, report)
     report.raise_errors()

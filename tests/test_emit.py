@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import graphdsl
-from graphdsl import Spec, decode, dtypes, emit, ops, registry
+from graphdsl import Spec, decode, emit, ops, registry
+from graphdsl.ir import dtypes
 from tests.support import SPECS, cli
 
 

@@ -48,7 +48,8 @@ def yaml_target(folder: Path) -> tuple[Target, list[bytes]]:
 
 def reference_target(folder: Path) -> tuple[Target, list[bytes]]:
     import graphdsl
-    from graphdsl import pipeline, running
+    from graphdsl import pipeline
+    from graphdsl.runtime import running
 
     (path := folder / "input.yaml").write_text(_REFERRING)
     spec, model = graphdsl.load(path), pipeline.open_model(path)
@@ -63,7 +64,7 @@ def reference_target(folder: Path) -> tuple[Target, list[bytes]]:
 
 
 def expression_target(folder: Path) -> tuple[Target, list[bytes]]:
-    from graphdsl.compiler.expressions import evaluate
+    from graphdsl.frontend.expressions import evaluate
 
     params = {"n": 3, "f": 0.5, "s": "text", "l": [1, [2, 3]], "m": {"k": 1}, "b": True}
     seeds = b"n*2+f//3|l[1][:n]|min(l[1]) if b else -n**2|m['k'] in l|len(s*n)%2 and not 1<n<=4"

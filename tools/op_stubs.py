@@ -9,7 +9,8 @@ import keyword
 import sys
 from pathlib import Path
 
-from graphdsl import dtypes, registry
+from graphdsl import registry
+from graphdsl.ir import dtypes
 from graphdsl.registry.fields import Field, fields, has_functions
 from graphdsl.schema.attributes import choices, item_kind
 
@@ -25,10 +26,10 @@ from typing import Literal, Protocol, TypeAlias
 
 import numpy as _np
 
-from graphdsl.handles import Input as _In
-from graphdsl.handles import Named as _Named
-from graphdsl.handles import Output as _Out
-from graphdsl.handles import OutputList as _OutList
+from graphdsl.builder.handles import Input as _In
+from graphdsl.builder.handles import Named as _Named
+from graphdsl.builder.handles import Output as _Out
+from graphdsl.builder.handles import OutputList as _OutList
 from graphdsl.schema.nodes import Op as _Op
 from graphdsl.schema.scalars import Expr as _Expr
 

@@ -15,9 +15,9 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from graphdsl import files
 from graphdsl.cli import output
 from graphdsl.diagnostics import NOWHERE, SpecError, file_origin, spec_error
+from graphdsl.support import files
 from graphdsl.version import __version__
 
 COMMANDS = (

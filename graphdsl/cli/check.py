@@ -3,9 +3,8 @@ from typing import Annotated
 
 import typer
 
-from graphdsl import rendering
 from graphdsl.cli import options, output
-from graphdsl.diagnostics import Diagnostic, counted
+from graphdsl.diagnostics import Diagnostic, counted, rendering
 
 
 class Format(StrEnum):

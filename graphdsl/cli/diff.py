@@ -23,8 +23,8 @@ def command(
     """
     options.start(verbose, op_libraries)
     from graphdsl import formats, pipeline
-    from graphdsl.views.chores import outputs_are_guessed
     from graphdsl.views.model_difference import compare_models
+    from graphdsl.views.node_roles import outputs_are_guessed
 
     specs = [path for path in (a, b) if formats.is_spec(path)]
     params = options.params(sets)

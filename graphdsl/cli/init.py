@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
-from graphdsl import files
 from graphdsl.cli import output
 from graphdsl.diagnostics import file_origin, spec_error
+from graphdsl.support import files
 
 
 def command(name: Annotated[str, typer.Argument(metavar="NAME", help="The spec's name.")]) -> None:

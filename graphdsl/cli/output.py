@@ -6,8 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from graphdsl import rendering
-from graphdsl.diagnostics import Diagnostic
+from graphdsl.diagnostics import Diagnostic, rendering
 
 
 def note(text: str) -> None:

@@ -56,10 +56,11 @@ def command(
         options.require_npz(out)
         options.refuse_to_overwrite(out, model, feeds, weights)
     options.start(verbose, op_libraries)
-    from graphdsl import array_files, pipeline
+    from graphdsl import pipeline
     from graphdsl.cli import values
     from graphdsl.diagnostics import Report
     from graphdsl.engine import cluster
+    from graphdsl.formats import array_files
 
     report = Report()
     opened = pipeline.read(model, options.params(sets), report).model

@@ -25,8 +25,8 @@ def command(
         options.refuse_to_overwrite(out, *op_libraries or ())
     if op_libraries:
         options.start(verbose, op_libraries)
-    from graphdsl import files
     from graphdsl.schema.json_schema import json_schema
+    from graphdsl.support import files
 
     text = json.dumps(json_schema(), separators=(",", ":"), allow_nan=False)
     if out is None:

@@ -5,7 +5,7 @@ import typer
 
 from graphdsl.cli import options, output
 from graphdsl.diagnostics import Report, SpecError
-from graphdsl.rendering import printable
+from graphdsl.diagnostics.rendering import printable
 
 
 def command(
@@ -38,7 +38,7 @@ def command(
 
 def _test_spec(spec: Path, params: dict[str, Any], device: str, weights: Path | None) -> list[bool]:
     from graphdsl import pipeline
-    from graphdsl.spec_tests import run_test
+    from graphdsl.runtime.spec_tests import run_test
 
     report = Report()
     model = pipeline.read(spec, params, report).model

@@ -11,7 +11,7 @@ import typer
 from graphdsl.cli import options, output
 
 if TYPE_CHECKING:
-    from graphdsl.training import Progress
+    from graphdsl.runtime.training import Progress
 
 _INTERRUPTED = 130
 
@@ -48,9 +48,11 @@ def command(
     options.require_npz(out)
     options.refuse_to_overwrite(out, spec, data)
     options.start(verbose, op_libraries)
-    from graphdsl import array_files, pipeline, training
+    from graphdsl import pipeline
     from graphdsl.diagnostics import Report
-    from graphdsl.weights import read_weights
+    from graphdsl.formats import array_files
+    from graphdsl.runtime import training
+    from graphdsl.runtime.weights import read_weights
 
     report = Report()
     model = pipeline.read(spec, {"training": True} | options.params(sets), report).model

@@ -10,13 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl import array_files, dtypes, files, limits, running
 from graphdsl.diagnostics import Mistake, SpecError, file_origin, quoted, run_error
-from graphdsl.ir import Array, show_dims
-from graphdsl.model import Input, Model
-from graphdsl.rendering import printable
+from graphdsl.diagnostics.rendering import printable
+from graphdsl.formats import array_files
+from graphdsl.ir import dtypes
+from graphdsl.ir.graph import Array, show_dims
+from graphdsl.ir.model import Input, Model
+from graphdsl.runtime import running
 from graphdsl.schema import scalars, tensors
 from graphdsl.schema.base import plain_lists
+from graphdsl.support import files, limits
 from graphdsl.syntax.reader import read_value
 
 _MADE_UP_SIZE = 2

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from graphdsl.engine import capi, tensors
 from graphdsl.engine.capi import tf
-from graphdsl.ir import Array, as_bytes, as_text
+from graphdsl.ir.graph import Array, as_bytes, as_text
 
 
 def read_checkpoint(prefix: Path, wanted: Container[str]) -> dict[str, Array | None]:

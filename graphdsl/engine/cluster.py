@@ -18,11 +18,11 @@ from typing import TypeVar
 
 from graphdsl import emit, registry
 from graphdsl.diagnostics import NOWHERE, Origin, Report, RunError, quoted, run_error
-from graphdsl.dtypes import DType
 from graphdsl.engine import capi
 from graphdsl.engine.capi import TensorFlowError, tf
 from graphdsl.engine.session import Options, Prepared, Session, delete
-from graphdsl.ir import Array, Graph, Node, Ref, Versions
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import Array, Graph, Node, Ref, Versions
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from graphdsl.ir import Graph, Node
+from graphdsl.ir.graph import Graph, Node
 
 _NODE_MENTION = re.compile(
     r"\{\{node ([^}\s]+)\}\}|(?:[Nn]ode|[Oo]peration|Op) '([^'\s]+)'|for '([^'\s{]+)'|\bnode (\S+)"

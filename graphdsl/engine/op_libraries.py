@@ -6,12 +6,13 @@ import ctypes
 import os
 from pathlib import Path
 
-from graphdsl import protos, registry
+from graphdsl import registry
 from graphdsl.diagnostics import file_origin, spec_error
 from graphdsl.engine import capi
 from graphdsl.engine.capi import tf
-from graphdsl.files import StrPath
+from graphdsl.proto import pool
 from graphdsl.registry import records
+from graphdsl.support.files import StrPath
 
 loaded: list[Path] = []
 
@@ -35,10 +36,10 @@ def load_op_library(path: StrPath) -> None:
 
 def _register(op_list: bytes, public: bool) -> None:
     known = set() if public else set(registry.names(public=False))
-    found = protos.message("OpList").FromString(op_list).op
+    found = pool.message("OpList").FromString(op_list).op
     ops = [records.op_from_proto(op) for op in found if op.name not in known]
     if ops:
         for op in ops:
             op.public = public
-        kernels = protos.message("KernelList").FromString(capi.all_kernels())
+        kernels = pool.message("KernelList").FromString(capi.all_kernels())
         registry.add_ops(ops, records.kernels_from_proto(kernels))

@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Literal, NamedTuple, Self
 
-from graphdsl import protos
-from graphdsl.dtypes import DType
 from graphdsl.engine import capi, loader, tensors
 from graphdsl.engine.capi import Output, TensorFlowError, tf
-from graphdsl.ir import Array, Ref
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import Array, Ref
+from graphdsl.proto import pool
 
 Prepared = Callable[[Sequence[Array]], list[Array]]
 
@@ -165,7 +165,7 @@ def delete(graph: int, session: int) -> None:
 
 
 def _session_options(options: Options) -> Any:
-    config = protos.message("ConfigProto")()
+    config = pool.message("ConfigProto")()
     config.allow_soft_placement = options.placement != "as pinned"
     config.operation_timeout_in_ms = options.timeout_ms
     config.gpu_options.allow_growth = True

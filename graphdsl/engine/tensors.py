@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl import dtypes
-from graphdsl.dtypes import DType
 from graphdsl.engine.capi import TensorFlowError, tf
-from graphdsl.ir import Array
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import Array
 
 _STRING_CELL = 24  # sizeof(TF_TString)
 _WORTH_SHARING = 1 << 16

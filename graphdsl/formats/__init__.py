@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from graphdsl.formats.kinds import is_spec
 
 if TYPE_CHECKING:
-    from graphdsl.files import StrPath
-    from graphdsl.model import Model
+    from graphdsl.ir.model import Model
+    from graphdsl.support.files import StrPath
 
 __all__ = ["is_spec", "read_model"]
 

@@ -6,8 +6,8 @@ import os
 import re
 from pathlib import Path
 
-from graphdsl import files
 from graphdsl.diagnostics import SpecError, file_origin, spec_error
+from graphdsl.support import files
 
 _HEAD_BYTES = 1 << 16
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x1f]")

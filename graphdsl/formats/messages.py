@@ -10,9 +10,10 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from graphdsl import files, limits, protos
 from graphdsl.diagnostics import Origin, Span, SpecError, file_origin, spec_error
 from graphdsl.formats import kinds
+from graphdsl.proto import pool
+from graphdsl.support import files, limits
 
 _ONNX_GRAPH_FIELD = 7
 
@@ -20,11 +21,11 @@ _ONNX_GRAPH_FIELD = 7
 def read_message(path: Path) -> Any:
     data = files.read_bytes(path, limits.GRAPH_BYTES)
     if kinds.is_text(data) and (name := kinds.text_message(data)):
-        return _from_text(protos.message(name)(), files.decode(data, "replace"), path)
+        return _from_text(pool.message(name)(), files.decode(data, "replace"), path)
     # The binary form does not name its type, and one message often parses as another.
     for name in ("GraphDef", "SavedModel", "MetaGraphDef"):
         try:
-            message = protos.message(name).FromString(data)
+            message = pool.message(name).FromString(data)
         except DecodeError:
             continue
         if _is_plausible(message):

@@ -8,12 +8,14 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from graphdsl import attr_protos, dtypes, protos, registry
+from graphdsl import registry
+from graphdsl.analysis.defaults import declared_dims
 from graphdsl.decode import parse_ref
 from graphdsl.diagnostics import Mistake, quoted
-from graphdsl.formats.defaults import declared_dims
-from graphdsl.ir import Graph, Ref, Shape, Tensor, upstream
-from graphdsl.model import Input, Model, Signature, Startup
+from graphdsl.ir import dtypes
+from graphdsl.ir.graph import Graph, Ref, Shape, Tensor, upstream
+from graphdsl.ir.model import Input, Model, Signature, Startup
+from graphdsl.proto import attr_protos, pool
 
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
 _INIT_SIGNATURE = "__saved_model_init_op"
@@ -23,7 +25,7 @@ _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer
 def choose(saved_model: Any) -> Any:
     """The MetaGraphDef that is meant for serving, or else the first."""
     if not saved_model.meta_graphs:
-        return protos.message("MetaGraphDef")()
+        return pool.message("MetaGraphDef")()
 
     def rank(meta: Any) -> tuple[bool, bool]:
         tags = set(meta.meta_info_def.tags)
@@ -124,7 +126,7 @@ def _asset_files(meta: Any) -> list[Any]:
     if meta.asset_file_def or "saved_model_assets" not in meta.collection_def:
         return list(meta.asset_file_def)
     packed = meta.collection_def["saved_model_assets"].any_list.value
-    return [protos.message("AssetFileDef").FromString(item.value) for item in packed]
+    return [pool.message("AssetFileDef").FromString(item.value) for item in packed]
 
 
 def _add_asset(model: Model, item: Any, folder: Path) -> None:

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import graphdsl.engine  # noqa: F401  (lets the registry ask TensorFlow about ops that it lacks)
-from graphdsl import decode, files
+from graphdsl import decode
+from graphdsl.analysis import defaults
 from graphdsl.diagnostics import Mistake, file_origin, quoted, spec_error
-from graphdsl.formats import defaults, kinds, meta_graph
+from graphdsl.formats import kinds, meta_graph
 from graphdsl.formats.messages import read_message
-from graphdsl.model import Model
+from graphdsl.ir.model import Model
+from graphdsl.support import files
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 

@@ -8,11 +8,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from graphdsl import dtypes, emit, registry, tensor_names
-from graphdsl.compiler.library_calls import PRODUCERS
-from graphdsl.dtypes import DType
+from graphdsl import emit, registry
+from graphdsl.analysis import tensor_names
+from graphdsl.frontend.functions.library_calls import PRODUCERS
 from graphdsl.importer.values import Values
-from graphdsl.ir import AttrVariable, Function, Graph, Node, Ref, Tensor
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import AttrVariable, Function, Graph, Node, Ref, Tensor
 from graphdsl.registry import fields as op_fields
 from graphdsl.schema.scalars import escaped
 

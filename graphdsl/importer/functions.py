@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from graphdsl import registry
-from graphdsl.compiler.library import MOST_NESTED
+from graphdsl.frontend.functions.library import MOST_NESTED
 from graphdsl.importer.body import Body
 from graphdsl.importer.values import Values
-from graphdsl.ir import AttrDeclaration, Function, Graph
+from graphdsl.ir.graph import AttrDeclaration, Function, Graph
 from graphdsl.schema.scalars import escaped
 
 

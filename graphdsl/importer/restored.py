@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl import protos
-from graphdsl.assembler import Assembler
+from graphdsl.edit.assembler import Assembler
+from graphdsl.edit.prune import prune
 from graphdsl.engine.session import Options
 from graphdsl.formats.meta_graph import VARIABLE_OPS
-from graphdsl.ir import Array, Node, Ref
-from graphdsl.model import Model, Startup
-from graphdsl.rewrites.prune import prune
-from graphdsl.running import Runner
+from graphdsl.ir.graph import Array, Node, Ref
+from graphdsl.ir.model import Model, Startup
+from graphdsl.proto import pool
+from graphdsl.runtime.running import Runner
 
 DENSE_TABLE = "MutableDenseHashTable"
 TABLE_OPS = ("MutableHashTable", DENSE_TABLE)
@@ -74,7 +74,7 @@ def untrainable(meta: Any) -> set[str]:
 
     def collected(key: str) -> set[str]:
         items = meta.collection_def[key].bytes_list.value if key in meta.collection_def else ()
-        names = (protos.message("VariableDef").FromString(item).variable_name for item in items)
+        names = (pool.message("VariableDef").FromString(item).variable_name for item in items)
         return {name.removesuffix(":0") for name in names}
 
     fixed = collected("variables") - collected("trainable_variables")

@@ -6,23 +6,24 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from graphdsl import collector, emit, registry, rules
-from graphdsl.compiler import compile_spec
+from graphdsl import emit, registry, rules
 from graphdsl.diagnostics import Path, Report, Span, SpecError, quoted, spec_error
-from graphdsl.engine.inference import Inference
-from graphdsl.engine.refusals import add_refusals
-from graphdsl.files import StrPath
+from graphdsl.engine.rejections import add_refusals
+from graphdsl.engine.shape_inference import Inference
 from graphdsl.formats.meta_graph import VARIABLE_OPS, main_signature
 from graphdsl.formats.reading import read_with_meta_graph
+from graphdsl.frontend import compile_spec
 from graphdsl.importer import functions, saved_model, waivers
 from graphdsl.importer.body import Body
 from graphdsl.importer.values import Large, Values
-from graphdsl.ir import Graph, Node, Ref, Tensor
-from graphdsl.model import Model
-from graphdsl.renaming import free_name, plain_name
+from graphdsl.ir.graph import Graph, Node, Ref, Tensor
+from graphdsl.ir.model import Model
+from graphdsl.ir.names import free_name, plain_name
 from graphdsl.schema.base import traced
 from graphdsl.schema.scalars import escaped
 from graphdsl.schema.spec import Spec, read_spec
+from graphdsl.support import gc_pause
+from graphdsl.support.files import StrPath
 from graphdsl.version import SPEC_FORMAT
 
 
@@ -42,7 +43,7 @@ class _Entries:
         return Span(" in ".join(filter(None, (entry, owner))) or "the graph")
 
 
-@collector.paused()
+@gc_pause.paused()
 def import_model(path: StrPath, report: Report) -> Imported:
     """What is waived or dropped goes to the report as warnings."""
     model, meta = read_with_meta_graph(path)

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphdsl import registry
-from graphdsl.assembler import Assembler
 from graphdsl.diagnostics import Report, quoted
-from graphdsl.engine.inference import Inference
+from graphdsl.edit.assembler import Assembler
+from graphdsl.edit.prune import prune
+from graphdsl.engine.shape_inference import Inference
 from graphdsl.formats.meta_graph import VARIABLE_OPS, has_values
 from graphdsl.importer import restored
-from graphdsl.ir import Array, Graph, Node, Ref, Tensor, upstream
-from graphdsl.model import Model, Signature
-from graphdsl.renaming import free_name, with_node_names
-from graphdsl.rewrites.prune import prune
+from graphdsl.ir.graph import Array, Graph, Node, Ref, Tensor, upstream
+from graphdsl.ir.model import Model, Signature
+from graphdsl.ir.names import free_name, with_node_names
 
 ADDED_NAMES = ("init", "save", "restore")
 _VARIABLE_PARTS = ("value", "assign", "initial")

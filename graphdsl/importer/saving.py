@@ -5,13 +5,14 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from graphdsl import array_files, files
 from graphdsl.diagnostics import file_origin, spec_error
+from graphdsl.formats import array_files
 from graphdsl.importer.root import Imported
-from graphdsl.ir import Array
-from graphdsl.renaming import free_name
+from graphdsl.ir.graph import Array
+from graphdsl.ir.names import free_name
 from graphdsl.schema.scalars import escaped
 from graphdsl.schema.tensors import Tensor
+from graphdsl.support import files
 from graphdsl.syntax import writer
 
 

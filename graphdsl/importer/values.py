@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphdsl import dtypes
-from graphdsl.dtypes import DType
-from graphdsl.ir import Array, Attrs, AttrVariable, FunctionRef, Shape, Tensor, as_bytes
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import Array, Attrs, AttrVariable, FunctionRef, Shape, Tensor, as_bytes
 from graphdsl.schema import tensors
 from graphdsl.schema.attributes import KNOWN_KINDS
 from graphdsl.schema.base import plain_lists, read_part

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 
 from graphdsl import registry, rules
-from graphdsl.compiler import library
-from graphdsl.compiler.library_calls import PRODUCERS
 from graphdsl.diagnostics import Report, quoted
-from graphdsl.engine.inference import Inference
-from graphdsl.ir import Graph, Node
-from graphdsl.model import Model
+from graphdsl.engine.shape_inference import Inference
+from graphdsl.frontend.functions import library
+from graphdsl.frontend.functions.library_calls import PRODUCERS
+from graphdsl.ir.graph import Graph, Node
+from graphdsl.ir.model import Model
 
 
 def add_waivers(model: Model, inference: Inference, report: Report) -> None:

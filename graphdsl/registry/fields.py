@@ -5,9 +5,9 @@ from __future__ import annotations
 import keyword
 from typing import Any, NamedTuple
 
-from graphdsl import dtypes
-from graphdsl.dtypes import DType
-from graphdsl.ir import AttrDeclaration, FunctionRef, Shape, Tensor
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import AttrDeclaration, FunctionRef, Shape, Tensor
 from graphdsl.registry.signature import Arg, Op
 
 # Attributes that follow from a function's results.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
-from graphdsl.ir import Attrs
+from graphdsl.ir.graph import Attrs
 from graphdsl.registry import records
 from graphdsl.registry.signature import Kernel, Op
 

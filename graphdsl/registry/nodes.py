@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from graphdsl.diagnostics import Origin
-from graphdsl.dtypes import DType
-from graphdsl.ir import AttrVariable, Graph, Node, Ref
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import AttrVariable, Graph, Node, Ref
 from graphdsl.registry.lookup import find, get
 
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphdsl import dtypes
-from graphdsl.dtypes import DType
-from graphdsl.ir import AttrDeclaration, FunctionRef, Shape, Tensor
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import AttrDeclaration, FunctionRef, Shape, Tensor
 from graphdsl.registry.signature import Arg, Kernel, Op
 
 DEVICES = ("CPU", "GPU", "DEFAULT")
 
 
 def op_from_proto(proto: Any) -> Op:
-    from graphdsl.attr_protos import read_declaration
+    from graphdsl.proto.attr_protos import read_declaration
 
     def arg(item: Any) -> Arg:
         dtype = dtypes.by_number(item.type) if item.type else None
@@ -32,7 +32,7 @@ def op_from_proto(proto: Any) -> Op:
 
 def kernels_from_proto(proto: Any) -> dict[str, list[Kernel]]:
     """The kernels of a KernelList, by op. A labelled one runs only for a node that asks for it."""
-    from graphdsl.attr_protos import read_attr
+    from graphdsl.proto.attr_protos import read_attr
 
     found: dict[str, list[Kernel]] = {}
     for kernel in proto.kernel:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from graphdsl.dtypes import DType
-from graphdsl.ir import AttrDeclaration, Attrs
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import AttrDeclaration, Attrs
 
 
 class Arg(NamedTuple):

@@ -14,8 +14,8 @@ from typing import TypeVar
 
 from graphdsl import registry
 from graphdsl.diagnostics import quoted, suggest
-from graphdsl.ir import Array, show_dims
-from graphdsl.rules.site import Found, Rule, Site, Sizes, Unknown
+from graphdsl.ir.graph import Array, show_dims
+from graphdsl.rules.context import Found, Rule, Site, Sizes, Unknown
 
 T = TypeVar("T")
 

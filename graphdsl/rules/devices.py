@@ -6,12 +6,13 @@ import re
 from functools import cache, lru_cache
 from typing import Any
 
-from graphdsl import dtypes, registry
-from graphdsl.device_names import Device
+from graphdsl import registry
 from graphdsl.diagnostics import quoted
-from graphdsl.dtypes import DType
-from graphdsl.ir import Node
-from graphdsl.rules.site import Site, Unknown
+from graphdsl.ir import dtypes
+from graphdsl.ir.devices import Device
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import Node
+from graphdsl.rules.context import Site, Unknown
 
 # TensorFlow replaces these before it looks for a kernel, or its Python package brings one.
 _NEED_NO_KERNEL = frozenset({"AccumulateNV2", "PyFunc", "PyFuncStateless", "EagerPyFunc"})

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from graphdsl.diagnostics import quoted
-from graphdsl.ir import BACK_EDGE_OPS, Node, in_order
-from graphdsl.rules.site import Finding, Found, Scope, Site
+from graphdsl.ir.graph import BACK_EDGE_OPS, Node, in_order
+from graphdsl.rules.context import Finding, Found, Scope, Site
 
 _ENTERS = frozenset({"Enter", "RefEnter"})
 _EXITS = frozenset({"Exit", "RefExit"})

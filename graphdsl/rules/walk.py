@@ -7,13 +7,13 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from graphdsl import registry
-from graphdsl.device_names import Device
 from graphdsl.diagnostics import Report
-from graphdsl.engine.inference import Inference
-from graphdsl.ir import AttrVariable, Function, Graph, Node, downstream, upstream
-from graphdsl.model import Model
-from graphdsl.rules import devices, families, frames, startup
-from graphdsl.rules.site import Finding, Found, Rule, Scope, Site, Unknown
+from graphdsl.engine.shape_inference import Inference
+from graphdsl.ir.devices import Device
+from graphdsl.ir.graph import AttrVariable, Function, Graph, Node, downstream, upstream
+from graphdsl.ir.model import Model
+from graphdsl.rules import devices, families, frames, initialization
+from graphdsl.rules.context import Finding, Found, Rule, Scope, Site, Unknown
 
 # With one of these set, XLA compiles the node or function: no kernel of TensorFlow's runs it.
 _COMPILED_BY_XLA = ("_XlaMustCompile", "_xla_compile_id", "_tpu_replicate")
@@ -57,7 +57,7 @@ def findings(model: Model, inference: Inference, device: Device | None = None) -
 def _by_scope(top: Scope) -> Iterator[tuple[Scope, list[Finding]]]:
     graph = top.model.graph
     found, ops = _visit(top, graph.nodes.values())
-    yield top, found + startup.findings(top, ops)
+    yield top, found + initialization.findings(top, ops)
     for function in _interpreted_functions(graph):
         scope = Scope(top.model, Inference(graph.body(function)), top.device, top.will_rewrite)
         yield scope, _visit(scope, _nodes_that_run(function))[0]

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphdsl.ir import show_dims
+from graphdsl.ir.graph import show_dims
 from graphdsl.rules import checks, devices
 from graphdsl.rules.checks import T
-from graphdsl.rules.site import Rule, Site, Sizes, Unknown
+from graphdsl.rules.context import Rule, Site, Sizes, Unknown
 
 _CHANNELS_FIRST = ("NCHW", "NCDHW", "CHANNELS_FIRST")
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import ConfigDict, model_validator
 
 from graphdsl.diagnostics import Mistake, quoted, suggest
-from graphdsl.ir import AttrDeclaration
+from graphdsl.ir.graph import AttrDeclaration
 from graphdsl.schema import scalars, tensors
 from graphdsl.schema.base import Part, Read, read_part
 from graphdsl.schema.scalars import Reader

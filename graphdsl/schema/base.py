@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import core_schema
 
-from graphdsl import arrays
 from graphdsl.diagnostics import Mistake, Path, Source, Span, closest, quoted, suggest
+from graphdsl.ir import arrays
 from graphdsl.schema import scalars
 from graphdsl.schema.scalars import Mistakes, Reader
 from graphdsl.schema.sites import call_site

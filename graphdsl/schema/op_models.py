@@ -9,7 +9,7 @@ from pydantic import AliasChoices, Field, create_model
 
 from graphdsl import registry
 from graphdsl.diagnostics import Mistake, quoted
-from graphdsl.ir import AttrDeclaration
+from graphdsl.ir.graph import AttrDeclaration
 from graphdsl.registry import fields as op_fields
 from graphdsl.schema import attributes, nodes, scalars
 from graphdsl.schema.base import Read

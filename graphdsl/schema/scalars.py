@@ -8,8 +8,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from graphdsl import dtypes
 from graphdsl.diagnostics import Mistake, Step, closest, quoted, suggest
+from graphdsl.ir import dtypes
 
 Reader = Callable[[Any], Any]
 

@@ -9,12 +9,13 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import model_validator
 
-from graphdsl import arrays, dtypes, limits
 from graphdsl.diagnostics import Mistake, quoted
-from graphdsl.ir import as_bytes
+from graphdsl.ir import arrays, dtypes
+from graphdsl.ir.graph import as_bytes
 from graphdsl.schema import scalars
 from graphdsl.schema.base import Part, Read, read_part
 from graphdsl.schema.scalars import Plain, is_expression, optional
+from graphdsl.support import limits
 
 Dim = int | str | None
 ANY_DIMS = "..."

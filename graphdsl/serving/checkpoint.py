@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from graphdsl import dtypes
-from graphdsl.assembler import Assembler
 from graphdsl.diagnostics import quoted, spec_error
+from graphdsl.edit.assembler import Assembler
 from graphdsl.engine.session import Options
 from graphdsl.formats.meta_graph import VARIABLE_OPS, has_values
-from graphdsl.ir import Array, Graph, Node, Ref, upstream
-from graphdsl.model import Model, Startup
-from graphdsl.running import Runner
+from graphdsl.ir import dtypes
+from graphdsl.ir.graph import Array, Graph, Node, Ref, upstream
+from graphdsl.ir.model import Model, Startup
+from graphdsl.runtime.running import Runner
 from graphdsl.serving.signatures import needed_by_any
 
 # Nodes that an export adds are named under this.

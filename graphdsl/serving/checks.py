@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from graphdsl import registry, rules
 from graphdsl.diagnostics import Mistake, Report, Severity, quoted
-from graphdsl.engine.inference import Inference
-from graphdsl.ir import Graph, Node, Ref, downstream, in_order, show_dims, upstream
-from graphdsl.model import Model, Signature
-from graphdsl.rewrites import lowering
+from graphdsl.engine.shape_inference import Inference
+from graphdsl.ir.graph import Graph, Node, Ref, downstream, in_order, show_dims, upstream
+from graphdsl.ir.model import Model, Signature
+from graphdsl.passes import lowering
 from graphdsl.serving.json_tensors import CARRIED
 from graphdsl.serving.signatures import needed_by
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl import dtypes
-from graphdsl.ir import Array
-from graphdsl.model import Input, Model
+from graphdsl.ir import dtypes
+from graphdsl.ir.graph import Array
+from graphdsl.ir.model import Input, Model
 from graphdsl.serving import json_tensors
 from graphdsl.serving.signatures import DEFAULT_SIGNATURE
 from graphdsl.serving.versions import model_name

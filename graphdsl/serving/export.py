@@ -8,15 +8,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphdsl import files, formats, pipeline
-from graphdsl.device_names import Device
+from graphdsl import formats, pipeline
 from graphdsl.diagnostics import Report, SpecError, file_origin, quoted, spec_error
-from graphdsl.engine.inference import Inference
 from graphdsl.engine.session import Options, has_gpu
+from graphdsl.engine.shape_inference import Inference
 from graphdsl.formats.reading import read_with_meta_graph
-from graphdsl.model import Model
-from graphdsl.serving import checks, commands, saved_model, signatures, trimming, versions, warmup
+from graphdsl.ir.devices import Device
+from graphdsl.ir.model import Model
+from graphdsl.serving import checks, commands, pruning, saved_model, signatures, versions, warmup
 from graphdsl.serving.servable import Servable
+from graphdsl.support import files
 
 # A code of the checks for serving, and the general warning that it makes needless.
 _SAYS_IT_BETTER = {"needs-device": "needs-device", "fixed-batch-size": "fixed-size"}
@@ -71,14 +72,14 @@ def export(
     values = pipeline.weight_values(source.model, weights)
     try:
         model = signatures.select(source.model, inputs, outputs, bool(source.methods), report)
-        model = trimming.trim(model, device, report)
+        model = pruning.trim(model, device, report)
     except (LookupError, TypeError):
         # Trimming comes first so that a broken node can be cut away. One that cannot is named here.
         pipeline.for_device(source.model, device)
         raise
     report.raise_errors()
     model = pipeline.for_device(model, device, general := Report())
-    inference = Inference(trimming.serving_part(model))
+    inference = Inference(pruning.serving_part(model))
     inference.verify()
     checks.check(model, inference, device, report)
     if weights is None:

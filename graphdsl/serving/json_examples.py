@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl import protos
 from graphdsl.diagnostics import quoted
-from graphdsl.ir import Array
+from graphdsl.ir.graph import Array
+from graphdsl.proto import pool
 from graphdsl.serving.json_tensors import read_string, to_json
 from graphdsl.serving.rest_errors import RestError
 
@@ -34,7 +34,7 @@ def read_examples(request: Mapping[str, Any]) -> Array:
 def _serialised(features: Any) -> bytes:
     if type(features) is not dict:
         raise RestError(f"Example must be JSON object but got {quoted(features)}")
-    example = protos.message("Example")()
+    example = pool.message("Example")()
     for name, value in features.items():
         items = value if type(value) is list else [value]
         lists = {_LISTS.get(type(item), "") for item in items}

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl import dtypes
 from graphdsl.diagnostics import quoted
-from graphdsl.dtypes import DType
-from graphdsl.ir import Array, as_bytes, as_text
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import Array, as_bytes, as_text
 from graphdsl.serving.rest_errors import RestError
 
 _INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint32", "uint64")

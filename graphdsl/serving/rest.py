@@ -13,11 +13,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from graphdsl import files
 from graphdsl.diagnostics import SpecError
 from graphdsl.serving import json_tensors
 from graphdsl.serving.rest_errors import RestError
 from graphdsl.serving.versions import HIGHEST_VERSION, Current, Versions
+from graphdsl.support import files
 
 BODY_BYTES = 64 << 20
 

@@ -9,14 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphdsl import attr_protos, dtypes, emit, files, limits, protos, registry
-from graphdsl.assembler import Assembler
+from graphdsl import emit, registry
 from graphdsl.diagnostics import quoted, spec_error
-from graphdsl.engine.inference import Inference
-from graphdsl.ir import Array, Dims, Graph, Ref, Shape, Tensor, upstream
-from graphdsl.model import Model
-from graphdsl.serving import checkpoint, signatures, trimming
+from graphdsl.edit.assembler import Assembler
+from graphdsl.engine.shape_inference import Inference
+from graphdsl.ir import dtypes
+from graphdsl.ir.graph import Array, Dims, Graph, Ref, Shape, Tensor, upstream
+from graphdsl.ir.model import Model
+from graphdsl.proto import attr_protos, pool
+from graphdsl.serving import checkpoint, pruning, signatures
 from graphdsl.serving.servable import TAGS
+from graphdsl.support import files, limits
 
 _PREDICT = "tensorflow/serving/predict"
 _INIT_SIGNATURE = "__saved_model_init_op"
@@ -32,14 +35,14 @@ def write(
     folder: Path,
 ) -> None:
     """`inference` is over the model's serving part, and `folder` is empty. Raises OSError."""
-    graph, meta = inference.graph.copy(), protos.message("MetaGraphDef")()
+    graph, meta = inference.graph.copy(), pool.message("MetaGraphDef")()
     writer = Assembler(graph, checkpoint.PREFIX, model.origin)
     meta.meta_info_def.tags.extend(TAGS)
     meta.meta_info_def.tensorflow_version = registry.TENSORFLOW_VERSION
     meta.meta_info_def.stripped_default_attrs = True
     _describe_signatures(meta, model, inference, methods)
     prefix = folder / "variables" / "variables"
-    if restore := trimming.own_restore(model):
+    if restore := pruning.own_restore(model):
         _describe_saver(meta, model, writer, checkpoint.copy(model, graph, restore, prefix))
     elif saver := checkpoint.write(model, graph, weights, prefix):
         _describe_saver(meta, model, writer, saver)
@@ -74,7 +77,7 @@ def _describe_saver(meta: Any, model: Model, writer: Assembler, saver: checkpoin
     for node in saver.variables:
         if node.op == "VarHandleOp":
             declared = model.variables.get(node.name)
-            proto = protos.message("VariableDef")(
+            proto = pool.message("VariableDef")(
                 variable_name=str(Ref(node.name)),
                 initializer_name=saver.restore,
                 snapshot_name=str(checkpoint.read(writer, node)),
@@ -146,7 +149,7 @@ def _write_proto(meta: Any, graph: Graph, model: Model, path: Path) -> None:
     """Framed here, so that large constants go to the file without a copy."""
     graph_def = emit.framed(_GRAPH_DEF, emit.to_chunks(graph, strip_defaults=True))
     chunks = [
-        protos.message("SavedModel")(saved_model_schema_version=1).SerializeToString(),
+        pool.message("SavedModel")(saved_model_schema_version=1).SerializeToString(),
         *emit.framed(_META_GRAPHS, [*graph_def, meta.SerializeToString(deterministic=True)]),
     ]
     if sum(map(len, chunks)) > limits.GRAPH_BYTES:

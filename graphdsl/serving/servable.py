@@ -7,15 +7,15 @@ from typing import Any
 
 from google.protobuf import json_format
 
-from graphdsl import running
 from graphdsl.diagnostics import quoted, spec_error
 from graphdsl.engine import messages
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.session import Options, Session
 from graphdsl.formats import meta_graph
 from graphdsl.formats.reading import read_with_meta_graph
-from graphdsl.ir import Array
-from graphdsl.model import Model, Signature
+from graphdsl.ir.graph import Array
+from graphdsl.ir.model import Model, Signature
+from graphdsl.runtime import running
 from graphdsl.serving import json_examples, json_tensors
 from graphdsl.serving.rest_errors import RestError
 from graphdsl.serving.signatures import DEFAULT_SIGNATURE

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import uvicorn
 
-from graphdsl import files
 from graphdsl.diagnostics import NOWHERE, Report, quoted, spec_error
 from graphdsl.engine.session import Options, has_gpu
 from graphdsl.serving.rest import Application
 from graphdsl.serving.servable import Servable
 from graphdsl.serving.versions import Versions
+from graphdsl.support import files
 
 POLL_SECONDS = 1.0
 _SHUTDOWN_SECONDS = 30

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from graphdsl import running
-from graphdsl.assembler import Assembler
+from graphdsl.analysis.defaults import PLACEHOLDERS, default_inputs
 from graphdsl.diagnostics import Report, quoted, spec_error
-from graphdsl.engine.inference import Inference
-from graphdsl.formats.defaults import PLACEHOLDERS, default_inputs
-from graphdsl.ir import Graph, Ref, upstream
-from graphdsl.model import Input, Model, Signature
-from graphdsl.rewrites.prune import prune
+from graphdsl.edit.assembler import Assembler
+from graphdsl.edit.prune import prune
+from graphdsl.engine.shape_inference import Inference
+from graphdsl.ir.graph import Graph, Ref, upstream
+from graphdsl.ir.model import Input, Model, Signature
+from graphdsl.runtime import running
 
 DEFAULT_SIGNATURE = "serving_default"
 

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from graphdsl import files
 from graphdsl.diagnostics import SpecError, file_origin, spec_error
 from graphdsl.serving.servable import Servable
+from graphdsl.support import files
 
 HIGHEST_VERSION = 2**63 - 1
 

@@ -6,15 +6,17 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from graphdsl import arrays, attr_protos, dtypes, emit, protos, registry
-from graphdsl.assembler import Assembler
+from graphdsl import emit, registry
 from graphdsl.diagnostics import Mistake, Report, quoted
+from graphdsl.edit.assembler import Assembler
 from graphdsl.engine import messages
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.session import Options
-from graphdsl.ir import Array, Graph, Shape, Tensor, Versions
-from graphdsl.model import Model, Test
-from graphdsl.running import Runner
+from graphdsl.ir import arrays, dtypes
+from graphdsl.ir.graph import Array, Graph, Shape, Tensor, Versions
+from graphdsl.ir.model import Model, Test
+from graphdsl.proto import attr_protos, pool
+from graphdsl.runtime.running import Runner
 from graphdsl.serving import checks
 from graphdsl.serving.servable import Servable
 
@@ -79,7 +81,7 @@ def write(requests: list[Request], model: Model, folder: Path) -> None:
 def _record(request: Request, model: Model) -> bytes:
     fields = emit.framed(_MODEL_SPEC, emit.framed(_SIGNATURE_NAME, [request.signature.encode()]))
     for name, item in model.signatures[request.signature].inputs.items():
-        tensor = protos.message("TensorProto")()
+        tensor = pool.message("TensorProto")()
         attr_protos.write_tensor(tensor, Tensor.of(request.inputs[name], item.dtype))
         key = emit.framed(_KEY, [name.encode()])
         fields += emit.framed(_INPUTS, key + emit.framed(_VALUE, [tensor.SerializeToString()]))

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from graphdsl import files
 from graphdsl.diagnostics import Origin, Path, Span, spec_error
+from graphdsl.support import files
 
 _LINE_BREAK = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import yaml
 from yaml import events
 
-from graphdsl import limits
 from graphdsl.diagnostics import Mistake, Origin, Report, SpecError, quoted, spec_error
 from graphdsl.schema.scalars import CURLY_QUOTES, FLOW_HINT, NOT_TEXT, NULLS, Plain
+from graphdsl.support import limits
 from graphdsl.syntax.document import Document
 from graphdsl.syntax.syntax_errors import explain
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from graphdsl import files, limits
 from graphdsl.diagnostics import Origin, Report, SpecError
 from graphdsl.schema.base import traced
 from graphdsl.schema.spec import Spec, read_spec
+from graphdsl.support import files, limits
 from graphdsl.syntax.document import Document
 from graphdsl.syntax.parser import parse
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from graphdsl import limits
 from graphdsl.diagnostics import SpecError, spec_error
 from graphdsl.schema.scalars import FLOW_HINT, typing_hint
+from graphdsl.support import limits
 from graphdsl.syntax.document import Document
 
 # By a part of libyaml's message: ours, and the hint.

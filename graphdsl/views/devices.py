@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from graphdsl import rules
-from graphdsl.device_names import Device
 from graphdsl.diagnostics import Report, counted
-from graphdsl.engine.inference import Inference
-from graphdsl.model import Model
-from graphdsl.rewrites import lowering
+from graphdsl.engine.shape_inference import Inference
+from graphdsl.ir.devices import Device
+from graphdsl.ir.model import Model
+from graphdsl.passes import lowering
+from graphdsl.rules.context import Finding
 from graphdsl.rules.devices import pinned_type
-from graphdsl.rules.site import Finding
 
 _DEVICES: tuple[Device, ...] = ("cpu", "gpu")
 

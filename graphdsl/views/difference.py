@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from graphdsl import emit, registry
 from graphdsl.diagnostics import counted, listed
-from graphdsl.ir import Attrs, Function, FunctionRef, Graph, Node, Tensor
-from graphdsl.rendering import printable
+from graphdsl.diagnostics.rendering import printable
+from graphdsl.ir.graph import Attrs, Function, FunctionRef, Graph, Node, Tensor
 from graphdsl.views import tensor_difference
 from graphdsl.views.wording import show_ref, show_value
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from dataclasses import replace
 
-from graphdsl.ir import Function, FunctionRef, Graph, Node, Ref
+from graphdsl.ir.graph import Function, FunctionRef, Graph, Node, Ref
 
 CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
 

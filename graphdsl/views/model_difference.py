@@ -7,14 +7,14 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from graphdsl import files
 from graphdsl.diagnostics import file_origin, spec_error
 from graphdsl.engine import messages
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.checkpoints import read_checkpoint
 from graphdsl.formats.meta_graph import has_values
-from graphdsl.ir import Tensor
-from graphdsl.model import Input, Model, Signature
+from graphdsl.ir.graph import Tensor
+from graphdsl.ir.model import Input, Model, Signature
+from graphdsl.support import files
 from graphdsl.views import tensor_difference
 from graphdsl.views.difference import Change, changed, changes, compare_graphs, keyed
 from graphdsl.views.tensor_types import show_type

@@ -6,9 +6,9 @@ import math
 from typing import Literal, NamedTuple
 
 from graphdsl.formats.meta_graph import VARIABLE_OPS
-from graphdsl.ir import Dims, Graph, Shape, Tensor, show_dims
-from graphdsl.model import Model
-from graphdsl.views.chores import ASSIGN_OPS, OPTIMIZER_OP, TRAINING
+from graphdsl.ir.graph import Dims, Graph, Shape, Tensor, show_dims
+from graphdsl.ir.model import Model
+from graphdsl.views.node_roles import ASSIGN_OPS, OPTIMIZER_OP, TRAINING
 from graphdsl.views.tensor_types import TensorTypes
 
 

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from graphdsl import registry
 from graphdsl.diagnostics import counted, listed
+from graphdsl.diagnostics.rendering import printable
 from graphdsl.engine import messages
-from graphdsl.ir import Function, Graph, Node, Ref, Tensor, in_order
-from graphdsl.model import Input, Model
-from graphdsl.rendering import printable
+from graphdsl.ir.graph import Function, Graph, Node, Ref, Tensor, in_order
+from graphdsl.ir.model import Input, Model
 from graphdsl.views import devices
-from graphdsl.views.chores import find_chores
 from graphdsl.views.inlining import inlined
+from graphdsl.views.node_roles import find_chores
 from graphdsl.views.parameters import Weight, find_weights
 from graphdsl.views.tensor_types import TensorTypes, show_type
 from graphdsl.views.wording import is_literal, show_ref, show_tensor

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.ir import Array, Tensor, show_dims
+from graphdsl.ir.graph import Array, Tensor, show_dims
 from graphdsl.views.wording import show_value
 
 _CHUNK = 1 << 20

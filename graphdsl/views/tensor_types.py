@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from graphdsl import registry
-from graphdsl.dtypes import DType
-from graphdsl.engine.inference import Inference
-from graphdsl.ir import Dims, Graph, Node, Ref, Shape, show_dims
+from graphdsl.engine.shape_inference import Inference
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import Dims, Graph, Node, Ref, Shape, show_dims
 
 
 class TensorTypes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from graphdsl.diagnostics import listed, quoted
-from graphdsl.ir import AttrVariable, FunctionRef, Ref, Shape, Tensor, as_text, show_dims
+from graphdsl.ir.graph import AttrVariable, FunctionRef, Ref, Shape, Tensor, as_text, show_dims
 
 _MOST_ITEMS = 8
 

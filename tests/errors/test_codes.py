@@ -4,7 +4,7 @@ import ast
 import functools
 import re
 
-from graphdsl import files, limits
+from graphdsl.support import files, limits
 from tests import support
 
 ERRORS_PAGE = (support.ROOT / "docs" / "errors.md").read_text(encoding="utf-8")

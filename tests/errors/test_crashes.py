@@ -12,8 +12,8 @@ import pytest
 
 from graphdsl import registry
 from graphdsl.cli.app import run
-from graphdsl.engine import stand_ins
-from graphdsl.ir import Node
+from graphdsl.engine import substitutes
+from graphdsl.ir.graph import Node
 from tests import support
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these use /proc and /dev/full")
@@ -224,4 +224,4 @@ def test_no_op_that_names_a_file_or_an_address_is_evaluated():
         if any(word in field for word in words) and not op.attrs.get(field, [0] * 3)[2]
     ]
     assert len(named) > 10
-    assert [name for name in named if stand_ins.is_safe_to_evaluate(Node("n", name), [()])] == []
+    assert [name for name in named if substitutes.is_safe_to_evaluate(Node("n", name), [()])] == []

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import graphdsl
-from graphdsl import limits
 from graphdsl.cli.app import run
+from graphdsl.support import limits
 
 resource = pytest.importorskip("resource")
 STATUS = Path("/proc/self/status")

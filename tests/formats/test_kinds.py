@@ -8,8 +8,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from graphdsl import formats, protos
+from graphdsl import formats
 from graphdsl.diagnostics import SpecError
+from graphdsl.proto import pool
 
 NODE = 'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }\n'
 
@@ -17,7 +18,7 @@ NODE = 'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_
 def binary(kind="GraphDef", text=NODE):
     from google.protobuf import text_format
 
-    return text_format.Parse(text, protos.message(kind)()).SerializeToString()
+    return text_format.Parse(text, pool.message(kind)()).SerializeToString()
 
 
 def zipped(name):

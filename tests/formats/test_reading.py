@@ -6,7 +6,7 @@ import pytest
 from graphdsl import emit, formats
 from graphdsl.diagnostics import RunError
 from graphdsl.engine.session import Options
-from graphdsl.running import Runner
+from graphdsl.runtime.running import Runner
 from tests import corpus as manifest
 from tests import meaning
 

@@ -3,8 +3,9 @@ import sys
 
 import pytest
 
-from graphdsl import protos, registry
+from graphdsl import registry
 from graphdsl.engine import capi
+from graphdsl.proto import pool
 from graphdsl.registry import records
 from tests.support import ROOT
 
@@ -13,9 +14,7 @@ def test_the_snapshot_is_that_of_the_installed_tensorflow(tmp_path):
     installed = capi.tf.TF_Version().decode()
     if installed.split(".")[:2] != registry.TENSORFLOW_VERSION.split(".")[:2]:
         pytest.skip(f"the snapshot is of TensorFlow {registry.TENSORFLOW_VERSION}, not {installed}")
-    kernels = records.kernels_from_proto(
-        protos.message("KernelList").FromString(capi.all_kernels())
-    )
+    kernels = records.kernels_from_proto(pool.message("KernelList").FromString(capi.all_kernels()))
     if not any(kernel.device == "GPU" for kernel in kernels["MatMul"]):
         pytest.skip("the snapshot is of a TensorFlow with GPU kernels, and this one has none")
     subprocess.run([sys.executable, ROOT / "tools/snapshot.py", tmp_path], check=True)

@@ -3,7 +3,8 @@
 import numpy as np
 
 import graphdsl
-from graphdsl import dtypes, ops, registry
+from graphdsl import ops, registry
+from graphdsl.ir import dtypes
 from graphdsl.registry.fields import fields
 
 PREFERRED = (dtypes.FLOAT32, dtypes.INT32, dtypes.INT64, dtypes.STRING)

@@ -17,15 +17,16 @@ import sys
 
 import numpy as np
 
-from graphdsl import arrays, dtypes, emit, registry, rules
-from graphdsl.assembler import Assembler
+from graphdsl import emit, registry, rules
 from graphdsl.diagnostics import NOWHERE, Mistake
+from graphdsl.edit.assembler import Assembler
 from graphdsl.engine import messages
 from graphdsl.engine.capi import TensorFlowError
-from graphdsl.engine.inference import Inference
 from graphdsl.engine.session import Options, Session
-from graphdsl.ir import Graph, Shape, Versions
-from graphdsl.model import Model
+from graphdsl.engine.shape_inference import Inference
+from graphdsl.ir import arrays, dtypes
+from graphdsl.ir.graph import Graph, Shape, Versions
+from graphdsl.ir.model import Model
 from tests import support
 from tests.rules.examples import EXAMPLES
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from graphdsl import formats, registry, rules
-from graphdsl.engine.inference import Inference
+from graphdsl.engine.shape_inference import Inference
 from graphdsl.rules import devices, families
 from tests.rules import generator
 

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from graphdsl import dtypes, registry, rules
-from graphdsl.assembler import Assembler
+from graphdsl import registry, rules
 from graphdsl.diagnostics import NOWHERE, Report
-from graphdsl.engine.inference import Inference
-from graphdsl.ir import (
+from graphdsl.edit.assembler import Assembler
+from graphdsl.engine.shape_inference import Inference
+from graphdsl.ir import dtypes
+from graphdsl.ir.graph import (
     AttrDeclaration,
     AttrVariable,
     Function,
@@ -19,7 +20,7 @@ from graphdsl.ir import (
     Shape,
     Versions,
 )
-from graphdsl.model import Model
+from graphdsl.ir.model import Model
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ def export(model, base, params=None, **options):
 
 def call(folder, signature="serving_default", **feeds):
     """Through the C loader."""
-    from graphdsl import arrays
+    from graphdsl.ir import arrays
 
     function = server.load(folder).functions[signature]
     assert set(function.inputs) == set(feeds)

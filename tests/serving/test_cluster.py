@@ -16,7 +16,7 @@ from graphdsl.cli import app
 from graphdsl.diagnostics import RunError
 from graphdsl.engine import cluster
 from graphdsl.engine.session import Options
-from graphdsl.ir import Graph, Versions
+from graphdsl.ir.graph import Graph, Versions
 from tests import support
 from tests.serving.helpers import write_spec
 

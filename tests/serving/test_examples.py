@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import graphdsl
-from graphdsl import arrays, pipeline
+from graphdsl import pipeline
 from graphdsl.cli import app, values
 from graphdsl.diagnostics import Report
+from graphdsl.ir import arrays
 from graphdsl.serving import server
 from tests import support
 from tests.serving.helpers import export, write_spec

@@ -4,8 +4,8 @@ import threading
 import numpy as np
 import pytest
 
-from graphdsl import protos
 from graphdsl.diagnostics import SpecError
+from graphdsl.proto import pool
 from graphdsl.serving import saved_model, warmup
 from tests.serving.helpers import call, export, write_spec
 
@@ -30,7 +30,7 @@ LINEAR = """
 
 def meta_graph(folder):
     data = (folder / "saved_model.pb").read_bytes()
-    return protos.message("SavedModel").FromString(data).meta_graphs[0]
+    return pool.message("SavedModel").FromString(data).meta_graphs[0]
 
 
 def codes(raised):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
-from graphdsl import dtypes
+from graphdsl.ir import dtypes
 from graphdsl.serving import json_tensors
 from graphdsl.serving.rest_errors import RestError
 

@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 from google.protobuf import text_format
 
-from graphdsl import dtypes, emit, formats, protos, registry
-from graphdsl.assembler import Assembler
+from graphdsl import emit, formats, registry
 from graphdsl.diagnostics import NOWHERE
-from graphdsl.ir import Graph, Versions
+from graphdsl.edit.assembler import Assembler
+from graphdsl.ir import dtypes
+from graphdsl.ir.graph import Graph, Versions
+from graphdsl.proto import pool
 
 
 @pytest.fixture
@@ -13,7 +15,7 @@ def from_text(tmp_path):
     """The model of a GraphDef in text form."""
 
     def read(text):
-        proto = text_format.Parse(text, protos.message("GraphDef")())
+        proto = text_format.Parse(text, pool.message("GraphDef")())
         (tmp_path / "g.pb").write_bytes(proto.SerializeToString())
         return formats.read_model(tmp_path / "g.pb")
 

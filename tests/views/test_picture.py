@@ -6,9 +6,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from graphdsl import dtypes, formats, pipeline
+from graphdsl import formats, pipeline
 from graphdsl.diagnostics import SpecError
-from graphdsl.ir import FunctionRef, Node, Shape
+from graphdsl.ir import dtypes
+from graphdsl.ir.graph import FunctionRef, Node, Shape
 from graphdsl.views import picture
 from tests import support
 

@@ -3,8 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from graphdsl import dtypes, formats
-from graphdsl.ir import Node, Ref, Shape, Tensor
+from graphdsl import formats
+from graphdsl.ir import dtypes
+from graphdsl.ir.graph import Node, Ref, Shape, Tensor
 from graphdsl.views.summary import summarise
 
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graphdsl import dtypes
-from graphdsl.ir import Tensor
+from graphdsl.ir import dtypes
+from graphdsl.ir.graph import Tensor
 from graphdsl.views import tensor_difference
 from graphdsl.views.tensor_difference import describe
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
+from graphdsl.rules.context import Rule
 from graphdsl.rules.families import (
     arithmetic,
     axes,
@@ -23,7 +24,6 @@ from graphdsl.rules.families import (
     state,
     text,
 )
-from graphdsl.rules.site import Rule
 
 _FAMILIES = (
     arithmetic, axes, block_rnn, convolution, cudnn, images, indexing, losses, matrices,

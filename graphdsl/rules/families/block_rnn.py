@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from graphdsl import registry
 from graphdsl.diagnostics import quoted
-from graphdsl.ir import Ref
+from graphdsl.ir.graph import Ref
 from graphdsl.rules import checks
 from graphdsl.rules.checks import expect, expect_rank, first_known, product, total
-from graphdsl.rules.site import Site, Table
+from graphdsl.rules.context import Site, Table
 
 _FORWARD_OF = {
     "LSTMBlockCellGrad": "LSTMBlockCell",

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from graphdsl.ir import show_dims
+from graphdsl.ir.graph import show_dims
 from graphdsl.rules import checks, devices, windows
-from graphdsl.rules.site import Site, Sizes, Table
+from graphdsl.rules.context import Site, Sizes, Table
 from graphdsl.rules.windows import Layout
 
 _FORWARD = "Conv Conv2D Conv3D"

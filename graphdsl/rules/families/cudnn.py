@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from graphdsl import dtypes
 from graphdsl.diagnostics import quoted
-from graphdsl.ir import Ref, show_dims
+from graphdsl.ir import dtypes
+from graphdsl.ir.graph import Ref, show_dims
 from graphdsl.rules import checks, devices
 from graphdsl.rules.checks import differ, expect, expect_rank, first_known
-from graphdsl.rules.site import Site, Sizes, Table, Unknown
+from graphdsl.rules.context import Site, Sizes, Table, Unknown
 
 _FORWARD_OF = {
     "CudnnRNNBackprop": "CudnnRNN",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphdsl.rules import checks, windows
-from graphdsl.rules.site import Rule, Site, Table
+from graphdsl.rules.context import Rule, Site, Table
 
 _RESIZES = "ResizeBilinear ResizeBicubic ResizeNearestNeighbor ResizeArea QuantizedResizeBilinear"
 _RESIZE_GRADIENTS = "ResizeBilinearGrad ResizeBicubicGrad"

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from graphdsl.ir import show_dims
+from graphdsl.ir.graph import show_dims
 from graphdsl.rules import checks
-from graphdsl.rules.site import Site, Sizes, Table, Unknown
+from graphdsl.rules.context import Site, Sizes, Table, Unknown
 
 _UPDATES = ("Update", "Add", "Sub", "Min", "Max")
 _SCATTER_NDS = " ".join(

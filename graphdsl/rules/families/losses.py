@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from graphdsl.ir import show_dims
+from graphdsl.ir.graph import show_dims
 from graphdsl.rules import checks
-from graphdsl.rules.site import Site, Table
+from graphdsl.rules.context import Site, Table
 
 
 def _broadcast_labels(n: Site) -> None:

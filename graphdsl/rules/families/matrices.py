@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from graphdsl import dtypes
+from graphdsl.ir import dtypes
 from graphdsl.rules import checks
-from graphdsl.rules.site import Site, Table
+from graphdsl.rules.context import Site, Table
 
 _REAL_FFTS = "RFFT RFFT2D RFFT3D IRFFT IRFFT2D IRFFT3D"
 

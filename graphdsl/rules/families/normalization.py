@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphdsl.diagnostics import quoted
 from graphdsl.rules import checks, devices, windows
-from graphdsl.rules.site import Site, Table
+from graphdsl.rules.context import Site, Table
 
 _FORWARD = "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3"
 _GRADIENTS = "FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3"

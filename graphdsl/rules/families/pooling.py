@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphdsl.rules import checks, devices, windows
-from graphdsl.rules.site import Site, Sizes, Table
+from graphdsl.rules.context import Site, Sizes, Table
 from graphdsl.rules.windows import Layout
 
 _OVER_CHANNELS = "MaxPool MaxPoolV2"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from contextlib import suppress
 from itertools import zip_longest
 
-from graphdsl.ir import show_dims
+from graphdsl.ir.graph import show_dims
 from graphdsl.rules import checks
-from graphdsl.rules.site import Site, Table, Unknown
+from graphdsl.rules.context import Site, Table, Unknown
 
 _BOUNDED = (
     "RandomUniformInt StatelessRandomUniformInt StatelessRandomUniformIntV2 StatefulUniformInt"

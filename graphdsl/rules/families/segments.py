@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 
 from graphdsl.rules import checks
-from graphdsl.rules.site import Site, Table
+from graphdsl.rules.context import Site, Table
 
 _SORTED = "SegmentSum SegmentMean SegmentMax SegmentMin SegmentProd"
 _UNSORTED = "UnsortedSegmentSum UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd"

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from itertools import zip_longest
 
-from graphdsl.ir import show_dims
+from graphdsl.ir.graph import show_dims
 from graphdsl.rules import checks
-from graphdsl.rules.site import Site, Sizes, Table, Unknown
+from graphdsl.rules.context import Site, Sizes, Table, Unknown
 
 
 def _reshape(n: Site) -> None:

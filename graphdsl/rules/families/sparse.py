@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from graphdsl.ir import show_dims
+from graphdsl.ir.graph import show_dims
 from graphdsl.rules import checks
-from graphdsl.rules.site import Rule, Site, Table
+from graphdsl.rules.context import Rule, Site, Table
 
 _REDUCTIONS = "SparseReduceSum SparseReduceMax SparseReduceSumSparse SparseReduceMaxSparse"
 

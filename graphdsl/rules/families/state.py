@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from graphdsl import dtypes, registry
+from graphdsl import registry
 from graphdsl.diagnostics import quoted
+from graphdsl.ir import dtypes
 from graphdsl.rules import checks
-from graphdsl.rules.site import Site, Table, Unknown
+from graphdsl.rules.context import Site, Table, Unknown
 
 _SPARSE_OPTIMIZERS = (
     "Adadelta Adagrad AdagradDA AdagradV2 CenteredRMSProp Ftrl FtrlV2 KerasMomentum Momentum "

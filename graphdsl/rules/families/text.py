@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphdsl.rules import checks
-from graphdsl.rules.site import Site, Table
+from graphdsl.rules.context import Site, Table
 
 
 def _number_format(n: Site) -> None:

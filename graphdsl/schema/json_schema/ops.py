@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from graphdsl import registry
-from graphdsl.ir import AttrDeclaration
+from graphdsl.ir.graph import AttrDeclaration
 from graphdsl.registry import describing
 from graphdsl.registry import fields as op_fields
 from graphdsl.schema import attributes, nodes

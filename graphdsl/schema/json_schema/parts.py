@@ -5,8 +5,8 @@ from __future__ import annotations
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin
 
-from graphdsl import dtypes
 from graphdsl.diagnostics import Mistake
+from graphdsl.ir import dtypes
 from graphdsl.schema import attributes, existing, nodes, sections, tensors
 from graphdsl.schema.base import Part, reader_of
 from graphdsl.schema.json_schema import values

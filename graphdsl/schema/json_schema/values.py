@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from graphdsl import dtypes
+from graphdsl.ir import dtypes
 from graphdsl.schema import scalars
 
 Schema = dict[str, Any]

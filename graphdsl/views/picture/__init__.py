@@ -6,9 +6,9 @@ from pathlib import Path
 
 import graphviz
 
-from graphdsl import files
 from graphdsl.diagnostics import file_origin, spec_error
-from graphdsl.model import Model
+from graphdsl.ir.model import Model
+from graphdsl.support import files
 from graphdsl.views.picture.dot import to_dot
 from graphdsl.views.picture.folding import fold
 from graphdsl.views.picture.sketch import Sketch

@@ -8,10 +8,10 @@ from typing import Any
 
 import graphviz
 
-from graphdsl import dtypes
 from graphdsl.diagnostics import counted
-from graphdsl.ir import Ref, show_dims
-from graphdsl.rendering import printable
+from graphdsl.diagnostics.rendering import printable
+from graphdsl.ir import dtypes
+from graphdsl.ir.graph import Ref, show_dims
 from graphdsl.views.parameters import Weight
 from graphdsl.views.picture.folding import LAYER, Part
 from graphdsl.views.picture.sketch import Link, Sketch

@@ -7,13 +7,18 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from graphdsl import registry
-from graphdsl.engine.stand_ins import SHAPE_OPS
-from graphdsl.formats.defaults import PLACEHOLDERS
+from graphdsl.analysis.defaults import PLACEHOLDERS
+from graphdsl.engine.substitutes import SHAPE_OPS
 from graphdsl.formats.meta_graph import VARIABLE_OPS
-from graphdsl.ir import Node, Ref, Tensor, in_order, upstream
-from graphdsl.model import Model
-from graphdsl.views.chores import brings_data, declared_results, find_chores, outputs_are_guessed
+from graphdsl.ir.graph import Node, Ref, Tensor, in_order, upstream
+from graphdsl.ir.model import Model
 from graphdsl.views.inlining import inlined
+from graphdsl.views.node_roles import (
+    brings_data,
+    declared_results,
+    find_chores,
+    outputs_are_guessed,
+)
 from graphdsl.views.parameters import Weight, find_weights
 from graphdsl.views.tensor_types import TensorTypes, show_type
 from graphdsl.views.wording import show_tensor

@@ -1,0 +1,1 @@
+"""Read-only questions about a graph or a model, answered without TensorFlow."""

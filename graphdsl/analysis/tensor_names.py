@@ -1,0 +1,90 @@
+"""Reading a reference to a tensor: `x`, `rnn.output_h`, `split.output:2` or `split:2`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from graphdsl import registry
+from graphdsl.diagnostics import Mistake, quoted, suggest
+from graphdsl.ir.graph import Graph, Node, Ref
+from graphdsl.ir.model import Model
+
+T = TypeVar("T")
+
+# A reference is not split further in than this, which keeps the search for its owner short.
+LONGEST_OWNER = 10_000
+
+
+class Reference(NamedTuple):
+    owner: str
+    output: str | None = None
+    item: int | None = None
+
+
+def parse(text: str, exists: Callable[[str], bool]) -> list[Reference]:
+    """Each way to read the text whose owner exists. Names may hold dots, so there can be two."""
+    name, _, digits = text.rpartition(":")
+    index = int(digits) if name and digits.isdecimal() and len(digits) < 10 else None
+    if index is None:
+        name = text
+    found = [Reference(name, None, index)] if exists(name) else []
+    dot = name.rfind(".", 0, LONGEST_OWNER)
+    # `a.b:0` is how a node called a.b is told from the output b of a.
+    while dot > 0 and not (found and index is not None):
+        if exists(name[:dot]):
+            found.append(Reference(name[:dot], name[dot + 1 :], index))
+        dot = name.rfind(".", 0, dot)
+    return found
+
+
+def named_ports(node: Node, graph: Graph) -> dict[str, int | range]:
+    """A node's outputs by name: a position, or a range of them for a list."""
+    if node.op in graph.functions:
+        return {result.name: port for port, result in enumerate(graph.functions[node.op].results)}
+    op = registry.get(node.op)
+    ports = op.output_ports(node.attrs)
+    return {a.name: ports[a.name] if a.is_list else ports[a.name].start for a in op.outputs}
+
+
+def select(
+    reference: Reference, tensors: Sequence[T], names: Mapping[str, int | range]
+) -> T | list[T]:
+    """The tensor, or the list of them, that a reference picks from its owner's outputs."""
+    owner, output, index = reference
+    if output is not None:
+        if output not in names:
+            message = f"{quoted(owner)} has no output called {quoted(output)}"
+            raise Mistake("unknown-output", message, suggest(output, names, "outputs"))
+        ports, owner = names[output], f"{owner}.{output}"
+        tensors = [tensors[port] for port in ([ports] if isinstance(ports, int) else ports)]
+        if index is None and not isinstance(ports, int):
+            return tensors
+    if not tensors:
+        hint = "to run after it, name it under `after`"
+        raise Mistake("unknown-output", f"{quoted(owner)} has no output", hint)
+    if (index or 0) >= len(tensors):
+        message = f"{quoted(owner)} has no output {index}"
+        raise Mistake("unknown-output", message, f"its last is {owner}:{len(tensors) - 1}")
+    return tensors[index or 0]
+
+
+def find_tensor(model: Model, text: str) -> Ref | str:
+    """A tensor of a finished model, or the name of a node that has none."""
+    graph = model.graph
+    if text in model.variables:
+        return model.variables[text].value
+    if text in model.aliases:
+        return model.aliases[text]
+    readings = parse(text, graph.nodes.__contains__) if isinstance(text, str) else []
+    if not readings:
+        hint = suggest(str(text), [*model.outputs, *model.aliases, *graph.nodes])
+        raise Mistake("unknown-name", f"nothing is called {quoted(text)}", hint)
+    node = graph.nodes[readings[0].owner]
+    refs = [Ref(node.name, port) for port in range(len(registry.output_types(node, graph)))]
+    if not refs and text == node.name:
+        return text
+    found = select(readings[0], refs, named_ports(node, graph))
+    if isinstance(found, list):
+        raise Mistake("invalid-fetch", f"{quoted(text)} is a list", f"pick one, as in {text}:0")
+    return found

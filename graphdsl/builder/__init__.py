@@ -1,0 +1,1 @@
+"""Writing a Spec step by step from Python."""

@@ -1,0 +1,262 @@
+"""Making a Spec step by step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, overload
+
+from graphdsl.builder import handles
+from graphdsl.builder.handles import HasHandle, Named, Output
+from graphdsl.diagnostics import Mistake, Origin, Path, Report, Span, SpecError, quoted
+from graphdsl.ir.devices import merge_devices
+from graphdsl.schema import nodes, scalars, tensors
+from graphdsl.schema.base import reader_of, traced
+from graphdsl.schema.scalars import Expr
+from graphdsl.schema.sites import CallSite, call_site
+from graphdsl.schema.spec import NAMED_SECTIONS, Spec
+from graphdsl.support.files import StrPath
+
+if TYPE_CHECKING:
+    from graphdsl.builder.handles import Input
+
+H = TypeVar("H")
+Names = str | Output | Sequence[str | Output]
+
+
+class _Calls(NamedTuple):
+    """The call that wrote each entry."""
+
+    first: CallSite
+    entries: dict[Path, CallSite]
+
+    def locate(self, path: Path, key: bool) -> Span:
+        return self.entries.get(path[:2], self.first).locate(path[2:], key)
+
+
+class _Scope(NamedTuple):
+    prefix: str = ""
+    device: str = ""
+    after: tuple[str, ...] = ()
+
+
+class Builder:
+    """Has a method for each section of a spec. A name in a reference is always the full one."""
+
+    def __init__(self, name: str | None = None, *, description: str | None = None) -> None:
+        self._about = {"name": name, "description": description}
+        self._sections: dict[str, dict[Any, Any]] = {}
+        self._calls = _Calls(call_site(), {})
+        self._scope = _Scope()
+        self._counts: dict[str, int] = {}
+
+    def spec(self) -> Spec:
+        """The spec so far. Later calls do not change it."""
+        fields: dict[str, Any] = {k: v for k, v in self._about.items() if v is not None}
+        fields |= {k: list(v.values()) if k == "init" else v for k, v in self._sections.items()}
+        spec: Spec = traced(Spec(**fields), _Calls(self._calls.first, dict(self._calls.entries)))
+        return spec
+
+    @contextmanager
+    def scope(self, name: str = "", *, device: str = "", after: Names = ()) -> Iterator[None]:
+        """Inside, names get the prefix `name/`, and nodes the device and the control inputs."""
+        outer = self._scope
+        self._scope = _Scope(
+            outer.prefix + (name and f"{name.removesuffix('/')}/"),
+            merge_devices(outer.device, device),
+            (*outer.after, *_references(after)),
+        )
+        try:
+            yield
+        finally:
+            self._scope = outer
+
+    def param(self, name: str, default: Any = None) -> Expr:
+        self._put("params", name, default)
+        return Expr(f"${name}")
+
+    def input(
+        self,
+        name: str,
+        dtype: Any = None,
+        shape: Sequence[Any] | None = None,
+        *,
+        default: Any = None,
+    ) -> Output:
+        """`dtype` may be the short form, `float32[batch, 3]`."""
+        return self._put_named("inputs", name, _typed(dtype, shape, default=default))
+
+    def constant(
+        self,
+        name: str,
+        value: Any = None,
+        dtype: Any = None,
+        shape: Sequence[Any] | None = None,
+        *,
+        file: StrPath | None = None,
+        key: str | None = None,
+        asset: StrPath | None = None,
+    ) -> Output:
+        written = value if isinstance(value, Mapping) else {"value": value}
+        return self._put_named(
+            "constants", name, _typed(dtype, shape, **written, file=file, key=key, asset=asset)
+        )
+
+    def variable(
+        self,
+        name: str,
+        shape: Sequence[Any] | str | None = None,
+        dtype: Any = None,
+        *,
+        init: Any = None,
+        trainable: bool | None = None,
+    ) -> Output:
+        """`shape` may be the short form, `float32[3, 4]`."""
+        if isinstance(shape, str) and not scalars.is_expression(shape):
+            dtype, shape = shape, None
+        fields = _typed(
+            dtype, shape, init=init, trainable=trainable, device=self._scope.device or None
+        )
+        return self._put_named("variables", name, fields)
+
+    @overload
+    def add(self, node: HasHandle[H], name: str | None = None) -> H: ...
+    @overload
+    def add(self, node: Mapping[str, Any], name: str | None = None) -> Any: ...
+    def add(self, node: Any, name: str | None = None) -> Any:
+        """Adds a node. Without a name it is called after its op: `Relu`, `Relu_1` and so on."""
+        node = self._in_scope(self._read("nodes", node))
+        stem = node.use.removeprefix("std.") if isinstance(node, nodes.Use) else node.op
+        full = self._put_named("nodes", self._fresh(stem) if name is None else name, node).name
+        return handles.added(full, node)
+
+    def subgraph(self, name: str, spec: Spec | Builder | StrPath | Mapping[str, Any]) -> str:
+        """Defines a subgraph. The result is its name, for `use` or a function attribute."""
+        self._put("subgraphs", name, spec.spec() if isinstance(spec, Builder) else spec)
+        return name
+
+    def use(self, subgraph: str, /, name: str | None = None, **fields: Any) -> Named:
+        """Copies a subgraph in. The fields are its inputs, its params and keys such as `repeat`."""
+        handle: Named = self.add({"use": subgraph, **fields}, name)
+        return handle
+
+    def gradients(
+        self, name: str, of: Input, wrt: Names, *, upstream: Input | None = None
+    ) -> Named:
+        return Named(
+            self._put_named("gradients", name, _given(of=of, wrt=wrt, upstream=upstream)).name
+        )
+
+    def training(
+        self,
+        name: str,
+        minimize: Input,
+        *,
+        optimizer: Literal["sgd", "momentum", "adam", "rmsprop"] | Expr | None = None,
+        learning_rate: Input | None = None,
+        wrt: Names | None = None,
+        clip_norm: float | Expr | None = None,
+        after: Names = (),
+    ) -> Output:
+        waits = [*self._scope.after, *_references(after)] or None
+        fields = _given(
+            optimizer=optimizer,
+            learning_rate=learning_rate,
+            wrt=wrt,
+            clip_norm=clip_norm,
+            after=waits,
+        )
+        return self._put_named("training", name, {"minimize": minimize, **fields})
+
+    def init(self, *names: str | Output) -> None:
+        """Has these nodes run at start-up, as those that fill a table must."""
+        found = self._sections.setdefault("init", {})
+        for name in _references(names):
+            self._calls.entries["init", len(found)] = call_site()
+            found[len(found)] = name
+
+    def output(self, name: str, value: Input | None = None) -> None:
+        """Without a value, the output is the node of that name."""
+        self._put("outputs", name, name if value is None else value)
+
+    def signature(self, name: str, outputs: Sequence[str]) -> None:
+        self._put("signatures", name, outputs)
+
+    def test(
+        self,
+        name: str,
+        feed: Mapping[str, Any],
+        expect: Mapping[str, Any],
+        *,
+        tolerance: float | None = None,
+    ) -> None:
+        self._put("tests", name, _given(feed=feed, expect=expect, tolerance=tolerance))
+
+    def _in_scope(self, node: Any) -> Any:
+        changes: dict[str, Any] = {}
+        if self._scope.device:
+            changes["device"] = merge_devices(self._scope.device, node.device or "")
+        if self._scope.after:
+            changes["after"] = list(
+                dict.fromkeys([*self._scope.after, *_references(node.after or ())])
+            )
+        return node.model_copy(update=changes) if changes else node
+
+    def _fresh(self, stem: str) -> str:
+        stem, prefix = "node" if scalars.is_expression(stem) else stem, self._scope.prefix
+        while True:
+            count = self._counts[prefix + stem] = self._counts.get(prefix + stem, -1) + 1
+            name = f"{stem}_{count}" if count else stem
+            if self._section_of(prefix + name, NAMED_SECTIONS) is None:
+                return name
+
+    def _section_of(self, name: str, sections: Sequence[str]) -> str | None:
+        return next(
+            (section for section in sections if name in self._sections.get(section, ())), None
+        )
+
+    def _put_named(self, section: str, name: str, value: Any) -> Output:
+        self._put(section, self._scope.prefix + name, value)
+        return Output(self._scope.prefix + name)
+
+    def _put(self, section: str, name: str, value: Any) -> None:
+        if other := self._section_of(
+            name, NAMED_SECTIONS if section in NAMED_SECTIONS else [section]
+        ):
+            see = (("the other is at", Origin(self._calls.entries[other, name])),)
+            raise _error([Mistake("name-clash", f"{quoted(name)} is already in {other}", see=see)])
+        value = self._read(section, value)
+        self._sections.setdefault(section, {})[name] = value
+        self._calls.entries[section, name] = call_site()
+
+    @staticmethod
+    def _read(section: str, value: Any) -> Any:
+        try:
+            return reader_of(Spec, section)({"": value})[""]
+        except scalars.Mistakes as error:
+            for mistake in error.mistakes:
+                mistake.at = mistake.at[1:]
+            raise _error(error.mistakes) from None
+
+
+def _error(mistakes: list[Mistake]) -> SpecError:
+    report = Report()
+    for mistake in mistakes:
+        report.add(mistake, Origin(call_site()))
+    return SpecError(report.diagnostics)
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _typed(short: Any, dims: Any, /, **fields: Any) -> dict[str, Any]:
+    try:
+        written = tensors.split_type(short) if isinstance(short, str) else {"dtype": short}
+    except Mistake as mistake:
+        raise _error([mistake]) from None
+    return _given(**written) | _given(shape=dims) | _given(**fields)
+
+
+def _references(names: Names) -> list[str]:
+    return [str(name) for name in ([names] if isinstance(names, str | Output) else names)]

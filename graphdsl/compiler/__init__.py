@@ -1,5 +1,0 @@
-"""Spec to Model: params, references, dtypes, subgraphs and functions."""
-
-from graphdsl.compiler.root import Compiled, compile_spec
-
-__all__ = ["Compiled", "compile_spec"]

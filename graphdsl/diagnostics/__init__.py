@@ -1,0 +1,257 @@
+"""What went wrong and where: origins, diagnostics and the errors that carry them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol, Self
+
+Severity = Literal["error", "warning"]
+
+# A step into a document: a key, a list index, or several spellings of one key.
+Step = str | int | tuple[str, ...]
+Path = tuple[Step, ...]
+
+
+class Span(NamedTuple):
+    """A stretch of one line. Lines and columns count from 1; 0 means that there is none."""
+
+    file: str
+    line: int = 0
+    column: int = 0
+    width: int = 0
+    text: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
+
+
+class Source(Protocol):
+    """Something that was read. Positions are worked out only when a diagnostic needs one."""
+
+    def locate(self, path: Path, key: bool) -> Span: ...
+
+
+class WholeFile(NamedTuple):
+    """A source with no lines to point at, such as a binary GraphDef."""
+
+    name: str
+
+    def locate(self, path: Path, key: bool) -> Span:
+        return Span(self.name)
+
+
+class Origin(NamedTuple):
+    """Where something was written, and the `use` that brought it into the graph."""
+
+    source: Source
+    path: Path = ()
+    via: Origin | None = None
+
+    def at(self, *steps: Step) -> Origin:
+        return Origin(self.source, self.path + steps, self.via)
+
+    def span(self, key: bool = False) -> Span:
+        return self.source.locate(self.path, key)
+
+
+NOWHERE = Origin(WholeFile(""))
+
+
+class Note(NamedTuple):
+    """A second place that explains a diagnostic: the other side of a conflict, or a `use`."""
+
+    message: str
+    span: Span
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One error or warning. `line` and `column` count from 1; a whole file is at its start."""
+
+    file: str
+    line: int
+    column: int
+    severity: Severity
+    code: str
+    message: str
+    hint: str | None = None
+    _span: Span | None = field(default=None, repr=False, compare=False)
+    _notes: tuple[Note, ...] = field(default=(), repr=False, compare=False)
+
+    def __str__(self) -> str:
+        from graphdsl.diagnostics.rendering import as_text
+
+        return as_text(self)
+
+
+class SpecError(ValueError):
+    """The input is wrong. `diagnostics` holds every independent mistake that was found."""
+
+    def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
+        self.diagnostics = list(diagnostics)
+        super().__init__(self.diagnostics)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))
+
+    @classmethod
+    def _of(
+        cls, code: str, message: str, hint: str | None = None, origin: Origin = NOWHERE
+    ) -> Self:
+        report = Report()
+        report.error(code, origin, message, hint)
+        return cls(report.diagnostics)
+
+
+class RunError(SpecError):
+    """A feed is wrong, or TensorFlow failed while running the graph."""
+
+
+# Each makes an error with one diagnostic, from (code, message, hint, origin).
+spec_error = SpecError._of
+run_error = RunError._of
+
+
+def file_origin(path: object) -> Origin:
+    return Origin(WholeFile(str(path)))
+
+
+class Mistake(ValueError):
+    """Raised by code that knows what is wrong but not where; `at` leads on from the catcher."""
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        hint: str | None = None,
+        *,
+        at: Path = (),
+        key: bool = False,
+        see: tuple[tuple[str, Origin], ...] = (),
+    ) -> None:
+        super().__init__(message if hint is None else f"{message} ({hint})")
+        self.code, self.message, self.hint = code, message, hint
+        self.at, self.key, self.see = at, key, see
+
+    def under(self, *steps: Step) -> Self:
+        self.at = steps + self.at
+        return self
+
+
+class Report:
+    """Collects diagnostics. A line that is used many times is reported once."""
+
+    def __init__(self) -> None:
+        self._found: dict[object, Diagnostic] = {}
+        self.failed = False
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        return sorted(self._found.values(), key=lambda d: (d.file, d.line, d.column))
+
+    def error(
+        self, code: str, origin: Origin, message: str, hint: str | None = None, key: bool = False
+    ) -> None:
+        self.add(Mistake(code, message, hint, key=key), origin)
+
+    def warning(
+        self, code: str, origin: Origin, message: str, hint: str | None = None, key: bool = False
+    ) -> None:
+        self.add(Mistake(code, message, hint, key=key), origin, "warning")
+
+    def add(self, mistake: Mistake, origin: Origin, severity: Severity = "error") -> None:
+        self.failed |= severity == "error"
+        spans = [origin.at(*mistake.at).span(mistake.key)]
+        use = origin.via
+        while use is not None:
+            spans.append(use.span(key=True))
+            use = use.via
+        notes = [Note(text, other.span(key=True)) for text, other in mistake.see]
+        # Nobody can mend a line of a shipped subgraph, so the user's own `use` is blamed.
+        own = next((i for i, s in enumerate(spans) if not s.file.startswith(SHIPPED)), 0)
+        if own:
+            notes.append(Note("found inside", spans[0]))
+        notes += [Note("in the subgraph used at", span) for span in spans[own + 1 :]]
+        span = spans[own]
+        place = (span.file, span.line or 1, span.column or 1)
+        is_copy = origin.via is not None and span.line
+        identity = (span, spans[0], mistake.code, None if is_copy else mistake.message)
+        self._found.setdefault(
+            identity,
+            Diagnostic(
+                *place, severity, mistake.code, mistake.message, mistake.hint, span, tuple(notes)
+            ),
+        )
+
+    def extend(self, diagnostics: Iterable[Diagnostic]) -> None:
+        known = set(self._found.values())
+        for diagnostic in diagnostics:
+            self.failed |= diagnostic.severity == "error"
+            if diagnostic not in known:
+                self._found.setdefault(diagnostic, diagnostic)
+
+    def raise_errors(self) -> None:
+        if self.failed:
+            raise SpecError(self.diagnostics)
+
+
+# The start of the file name under which the subgraphs that ship with graphdsl are shown.
+SHIPPED = "<std>"
+
+
+def quoted(value: object, limit: int = 80) -> str:
+    """A user's value as it may safely stand in a message."""
+    if isinstance(value, str):
+        text = json.dumps(value[: limit + 1], ensure_ascii=False)
+    elif isinstance(value, bool) or value is None:
+        text = json.dumps(value)
+    elif isinstance(value, int) and value.bit_length() > 256:
+        text = "a huge number"
+    elif isinstance(value, dict | list | tuple):
+        text = "a mapping" if isinstance(value, dict) else "a list"
+    else:
+        text = str(value)
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[str], most: int = 8) -> str:
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
+
+
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` is most likely a slip for."""
+    import difflib
+    import itertools
+
+    word = word[:200].lower()
+    near = (choice for choice in choices if abs(len(choice) - len(word)) <= max(16, len(word)))
+    by_lower = {choice.lower(): choice for choice in itertools.islice(near, 20_000)}
+    if word in by_lower:
+        return by_lower[word]
+    matches = difflib.get_close_matches(word, by_lower, n=1, cutoff=0.6)
+    if not matches and len(word) > 1:
+        matches = [choice for choice in by_lower if word in _short_forms(choice)]
+    return by_lower[matches[0]] if len(matches) == 1 else None
+
+
+def _short_forms(name: str) -> tuple[str, str]:
+    """Its first word and its initials, as `lr` is for `learning_rate`."""
+    words = name.split("_")
+    return words[0], "".join(word[:1] for word in words)
+
+
+def suggest(word: str, choices: Iterable[str], plural: str | None = None) -> str | None:
+    """A hint with the closest choice and, if `plural` names them and they are few, all of them."""
+    choices = list(choices)
+    match = closest(word, choices)
+    parts = [] if match is None else [f"did you mean {quoted(match)}?"]
+    if plural and 0 < len(choices) <= 16:
+        parts.append(f"{'The' if parts else 'the'} {plural} are {', '.join(choices)}.")
+    return " ".join(parts) or None

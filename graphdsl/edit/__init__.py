@@ -1,0 +1,1 @@
+"""Changing a graph: the editor, and the assembler of new nodes."""

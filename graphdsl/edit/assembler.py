@@ -1,0 +1,109 @@
+"""Adding the nodes that graphdsl itself generates, with dtypes and defaults filled in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from graphdsl import registry
+from graphdsl.diagnostics import Mistake, Origin, quoted
+from graphdsl.ir import arrays
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import Attrs, Dims, Graph, Node, Ref, Shape, Tensor
+
+
+class Assembler:
+    """Adds nodes to a graph under one owner's name, origin and device.
+
+    An input is a Ref, a Python value (which becomes a constant of the dtype needed there), or a
+    list of these for a list input. Nothing is checked: TensorFlow judges the finished graph.
+    """
+
+    def __init__(self, graph: Graph, prefix: str, origin: Origin, device: str = "") -> None:
+        self.graph, self.prefix, self.origin, self.device = graph, prefix, origin, device
+        self._counts: dict[str, int] = {}
+
+    def add(
+        self, op: str, /, *inputs: Any, name: str = "", after: Iterable[str] = (), **attrs: Any
+    ) -> Ref:
+        """Adds a node and returns its first output. `name`, if given, is the full name."""
+        name = name or self.fresh_name(op)
+        signature = registry.get(op)
+        attrs = {key: tuple(v) if isinstance(v, list) else v for key, v in attrs.items()}
+        groups = [
+            (arg, list(given) if arg.is_list else [given])
+            for arg, given in zip(signature.inputs, inputs, strict=True)
+        ]
+        for arg, items in groups:
+            for item in items:
+                if arg.type_attr and isinstance(item, Ref) and arg.type_attr not in attrs:
+                    attrs[arg.type_attr] = self.dtype(item)
+        refs: list[Ref] = []
+        for arg, items in groups:
+            start = len(refs)
+            for index, item in enumerate(items):
+                if not isinstance(item, Ref):
+                    dtype = arg.dtype or attrs.get(arg.type_attr)
+                    label = signature.spelling(arg.name) + (f"/{index}" if arg.is_list else "")
+                    item = self.constant(item, dtype, f"{name}/{label}")
+                if arg.type_attr and arg.type_attr not in attrs:
+                    attrs[arg.type_attr] = self.dtype(item)
+                refs.append(item)
+            if arg.count_attr:
+                attrs[arg.count_attr] = len(items)
+            if arg.types_attr:
+                attrs[arg.types_attr] = tuple(map(self.dtype, refs[start:]))
+        return self._put(name, op, tuple(refs), signature.defaults | attrs, tuple(after))
+
+    def outputs(self, ref: Ref) -> list[Ref]:
+        """Every output of the node that `ref` belongs to."""
+        count = len(registry.output_types(self.graph.nodes[ref.node], self.graph))
+        return [Ref(ref.node, port) for port in range(count)]
+
+    def constant(self, value: Any, dtype: DType | None = None, name: str = "") -> Ref:
+        if not isinstance(value, Tensor):
+            value = Tensor.of(value, dtype or arrays.natural_dtype(value))
+        attrs = {"dtype": value.dtype, "value": value}
+        return self._put(name or self.fresh_name("Const"), "Const", (), attrs)
+
+    def placeholder(self, dtype: DType, dims: Dims, name: str = "") -> Ref:
+        return self.add("Placeholder", name=name, dtype=dtype, shape=Shape(dims))
+
+    def stand_for(self, node: Node, outputs: Sequence[Ref]) -> None:
+        """Puts in `node`'s place one of the same name that passes on `outputs`."""
+        del self.graph.nodes[node.name]
+        if len(outputs) == 1:
+            self.add("Identity", outputs[0], name=node.name, after=node.after)
+        else:
+            self.add("IdentityN", outputs, name=node.name, after=node.after)
+        self.graph.nodes[node.name] = replace(self.graph.nodes[node.name], allow=node.allow)
+
+    def dtype(self, ref: Ref) -> DType:
+        return registry.tensor_type(self.graph, ref)
+
+    def fresh_name(self, stem: str) -> str:
+        """`prefix/stem`, numbered if that is taken."""
+        while True:
+            count = self._counts[stem] = self._counts.get(stem, -1) + 1
+            name = f"{self.prefix}/{stem}".lstrip("/") + (f"_{count}" if count else "")
+            if name not in self.graph.nodes:
+                return name
+
+    def _put(
+        self, name: str, op: str, inputs: tuple[Ref, ...], attrs: Attrs, after: tuple[str, ...] = ()
+    ) -> Ref:
+        if name in self.graph.nodes:
+            raise name_clash(self.graph.nodes[name])
+        self.graph.nodes[name] = Node(name, op, inputs, attrs, after, self.device, self.origin)
+        return Ref(name)
+
+
+def name_clash(existing: Node) -> Mistake:
+    return Mistake(
+        "name-clash",
+        f"two nodes would be called {quoted(existing.name)}",
+        "rename one. Nodes that graphdsl adds are named after their owner, as in mean/axis.",
+        key=True,
+        see=(("the other comes from", existing.origin),),
+    )

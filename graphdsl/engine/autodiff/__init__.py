@@ -1,0 +1,1 @@
+"""TensorFlow's autodiff, which runs in a worker process."""

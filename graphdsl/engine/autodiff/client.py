@@ -1,0 +1,115 @@
+"""TensorFlow's autodiff, in a process of its own.
+
+The names that it gives to functions depend on all that its process did before, so only a fresh
+process gives the same bytes every time. That also keeps `import tensorflow` out of ours.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
+from typing import NamedTuple, Self
+
+from graphdsl.engine import op_libraries
+
+# The attribute that tells our nodes from autodiff's, even where TensorFlow renames them.
+MARK = "_graphdsl_mark"
+
+
+class Route(NamedTuple):
+    """The ports of a node through which a gradient has to pass."""
+
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    counter: int | None = None  # of a loop: the output that counts its turns
+
+
+class Question(NamedTuple):
+    """Tensors are named as `node:0`. A marked node that has no route is taken for a constant."""
+
+    graph_def: bytes
+    routes: dict[int, Route]
+    of: str
+    wrt: list[str]
+    upstream: str | None
+    scope: str
+
+
+class Answer(NamedTuple):
+    """The whole graph, since autodiff changes loops and branches to keep what it needs."""
+
+    graph_def: bytes
+    gradients: list[str | None]
+
+
+class Failure(Exception):
+    """`mark` is the node at fault, if one is. `lacking` says that no gradient is known for it."""
+
+    def __init__(self, message: str, mark: int | None = None, lacking: bool = False) -> None:
+        super().__init__(message, mark, lacking)
+        self.message, self.mark, self.lacking = message, mark, lacking
+
+
+class Autodiff:
+    """The process starts with the first question and ends with the `with` block."""
+
+    def __init__(self) -> None:
+        self._resources = ExitStack()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def ask(self, question: Question) -> Answer:
+        try:
+            process = self._process = self._process or self._start()
+        except OSError as error:
+            raise Failure(f"its process could not be started: {error}") from None
+        assert process.stdin and process.stdout
+        try:
+            pickle.dump(question, process.stdin)
+            process.stdin.flush()
+            reply: Answer | Failure = pickle.load(process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            raise Failure(self._last_words(process)) from None
+        if isinstance(reply, Failure):
+            raise reply
+        return reply
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._process:
+            self._process.kill()
+        with suppress(OSError):  # a question may be left in the pipe to a dead process
+            self._resources.close()
+        self._process = None
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        self._log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        verbose = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0"
+        settings = {
+            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+            "PYTHONHASHSEED": "0",
+            "CUDA_VISIBLE_DEVICES": "-1",
+        }
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.worker", *op_libraries.loaded],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=None if verbose else self._log,
+            env=os.environ | settings,
+        )
+        return self._resources.enter_context(process)
+
+    def _last_words(self, process: subprocess.Popen[bytes]) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+        self._log.seek(0)
+        lines = self._log.read().decode("utf-8", "replace").strip().splitlines()
+        self.__exit__()
+        status = process.returncode
+        how = f"was ended by signal {-status}" if status < 0 else f"ended with status {status}"
+        return f"its process {how}" + (f": {lines[-1][:300]}" if lines else "")

@@ -1,0 +1,156 @@
+"""The gradients that TensorFlow lacks or gets wrong. Only the autodiff worker imports this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework import ops
+
+from graphdsl.engine.autodiff import block_cells
+
+_BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+
+# The only outputs that these ops' gradients heed. The others would count as constants, silently.
+THROUGH = {
+    "GRUBlockCell": (3,),
+    **dict.fromkeys(("LSTMBlockCell", "BlockLSTM", "BlockLSTMV2"), (1, 6)),
+    **dict.fromkeys(_BATCH_NORMS, (0,)),
+    **dict.fromkeys(("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"), (0, 1, 2)),
+    **dict.fromkeys(("CTCLoss", "CTCLossV2", "SoftmaxCrossEntropyWithLogits"), (0,)),
+}
+
+
+def registered(op_type: str) -> Callable[..., Any] | None:
+    """TensorFlow's own gradient function for an op."""
+    try:
+        return ops._gradient_registry.lookup(op_type)  # type: ignore[no-any-return]
+    except LookupError:
+        return None
+
+
+def _stock(op: Any, *grads: Any) -> list[Any]:
+    function = registered(op.type)
+    assert function
+    return list(function(op, *grads))
+
+
+def _flat(tensor: Any) -> Any:
+    return tf.reshape(tensor, [-1])
+
+
+def _canonical_to_params(op: Any, grad: Any) -> list[Any]:
+    """The buffer is the weights and then the biases, end to end."""
+    pieces = op.inputs[3:]
+    parts = tf.split(grad, tf.stack([tf.size(piece) for piece in pieces]), num=len(pieces))
+    shaped = (tf.reshape(part, tf.shape(piece)) for part, piece in zip(parts, pieces, strict=True))
+    return [None, None, None, *shaped]
+
+
+def _params_to_canonical(op: Any, *grads: Any) -> list[Any]:
+    return [None, None, None, tf.concat([_flat(grad) for grad in grads], 0)]
+
+
+def _batch_norm(op: Any, *grads: Any) -> list[Any]:
+    """In inference the given mean and variance have gradients too."""
+    found = _stock(op, *grads)
+    if not op.get_attr("is_training"):
+        scale, variance = op.inputs[1], op.inputs[4] + op.get_attr("epsilon")
+        found[3] = -found[2] * scale * tf.math.rsqrt(variance)
+        found[4] = -0.5 * found[1] * scale / variance
+    return found
+
+
+def _max_pool_backward(op: Any, grad: Any) -> list[Any]:
+    """Where pooling keeps the size, the CPU kernel of the second derivative takes `grad`'s buffer
+    for its result and clears it before reading it. It cannot while a later node needs `grad`.
+    """
+    grad = tf.convert_to_tensor(grad)
+    found = _stock(op, grad)
+    sizes = op.inputs[0].shape[1:], op.inputs[1].shape[1:]
+    if sizes[0].is_compatible_with(sizes[1]):
+        both = tf.concat([_flat(found[2]), _flat(grad)], 0)
+        found[2] = tf.reshape(both[: tf.size(op.inputs[1])], tf.shape(op.inputs[1]))
+    return found
+
+
+def _max_pool_second_derivative(op: Any, grad: Any) -> list[Any]:
+    x, y, _, ksize, strides = op.inputs
+    attrs = {name: op.get_attr(name) for name in ("padding", "data_format")}
+    back = tf.raw_ops.MaxPoolGradV2(
+        orig_input=x, orig_output=y, grad=grad, ksize=ksize, strides=strides, **attrs
+    )
+    return [tf.zeros_like(x), tf.zeros_like(y), back, None, None]
+
+
+def _resource_gather(op: Any, grad: Any) -> list[Any]:
+    """TensorFlow's ignores `batch_dims`."""
+    batch_dims = op.get_attr("batch_dims")
+    if not batch_dims:
+        return _stock(op, grad)
+    indices = op.inputs[1]
+    shape = tf.raw_ops.VariableShape(input=op.inputs[0], out_type=indices.dtype)
+    batches, rows = tf.reduce_prod(shape[:batch_dims]), shape[batch_dims]
+    ids = _flat(tf.reshape(indices, [batches, -1]) + tf.range(batches)[:, None] * rows)
+    values = tf.reshape(
+        grad, [tf.size(ids, indices.dtype), tf.reduce_prod(shape[batch_dims + 1 :])]
+    )
+    return [tf.reshape(tf.math.unsorted_segment_sum(values, ids, batches * rows), shape), None]
+
+
+def _pad_with_value(op: Any, grad: Any) -> list[Any]:
+    inner = _stock(op, grad)[0]
+    return [inner, None, tf.reduce_sum(grad) - tf.reduce_sum(inner)]
+
+
+def _cross_entropy(op: Any, grad: Any, _: Any) -> list[Any]:
+    """TensorFlow's holds only where each row of labels sums to 1, so not for a row of padding."""
+    features, labels = op.inputs
+    features, labels = features + tf.zeros_like(labels), labels + tf.zeros_like(features)
+    grad, logs = tf.convert_to_tensor(grad)[:, None], tf.nn.log_softmax(features)
+    d_features = grad * (tf.exp(logs) * tf.reduce_sum(labels, -1, keepdims=True) - labels)
+    shapes = [tf.shape(tensor) for tensor in op.inputs]
+    repeated = tf.raw_ops.BroadcastGradientArgs(s0=shapes[0], s1=shapes[1])
+    found = zip((d_features, -grad * logs), repeated, shapes, strict=True)
+    return [tf.reshape(tf.reduce_sum(full, axes), shape) for full, axes, shape in found]
+
+
+def _convolution(op: Any, grad: Any) -> list[Any]:
+    """The backward kernels take no dilations on a CPU, so these are moved into the batch."""
+    padding, layout = op.get_attr("padding").decode(), op.get_attr("data_format").decode()
+    rates = op.get_attr("dilations")[slice(1, 3) if layout == "NHWC" else slice(2, 4)]
+    if rates == [1, 1] or op.get_attr("strides") != [1] * 4 or padding == "EXPLICIT":
+        return _stock(op, grad)
+    x, kernel = map(tf.identity, op.inputs)
+    with tf.GradientTape() as tape:
+        tape.watch([x, kernel])
+        y = tf.nn.with_space_to_batch(
+            x,
+            rates,
+            padding,
+            lambda moved, *_: tf.nn.conv2d(moved, kernel, 1, "VALID", layout),
+            filter_shape=kernel.shape if kernel.shape.is_fully_defined() else tf.shape(kernel),
+            data_format=layout,
+        )
+    return list(tape.gradient(y, [x, kernel], grad))
+
+
+GRADIENTS: dict[str, Callable[..., Any]] = {
+    "GRUBlockCell": block_cells.gru_cell,
+    "LSTMBlockCell": block_cells.lstm_cell,
+    "BlockLSTM": block_cells.lstm_sequence,
+    "BlockLSTMV2": block_cells.lstm_sequence,
+    "CudnnRNNCanonicalToParams": _canonical_to_params,
+    "CudnnRNNCanonicalToParamsV2": _canonical_to_params,
+    "CudnnRNNParamsToCanonical": _params_to_canonical,
+    "CudnnRNNParamsToCanonicalV2": _params_to_canonical,
+    **dict.fromkeys(_BATCH_NORMS, _batch_norm),
+    "MaxPoolGrad": _max_pool_backward,
+    "MaxPoolGradV2": _max_pool_backward,
+    "MaxPoolGradGradV2": _max_pool_second_derivative,
+    "ResourceGather": _resource_gather,
+    "PadV2": _pad_with_value,
+    "SoftmaxCrossEntropyWithLogits": _cross_entropy,
+    "Conv2D": _convolution,
+}

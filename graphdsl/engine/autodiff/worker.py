@@ -1,0 +1,149 @@
+"""The process behind `autodiff.Autodiff`. Its arguments are op libraries to load.
+
+TensorFlow asks `get_gradient_function` about each node that it passes, in loops and branches too.
+We answer in its place, and so can mend a gradient, skip a node, or say which one is at fault.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework import ops
+from tensorflow.python.ops import handle_data_util, while_v2
+
+from graphdsl.engine.autodiff.client import MARK, Answer, Failure, Question, Route
+from graphdsl.engine.autodiff.gradients import GRADIENTS, THROUGH, registered
+
+_LOOPS = ("While", "StatelessWhile")
+
+# For these, no gradient means a gradient of zero. From any other op it means a gap.
+_STEPWISE = ("Floor", "Ceil", "Round", "Rint", "FloorDiv", "TruncateDiv")
+_BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
+
+
+def answer(question: Question) -> Answer:
+    ops.get_gradient_function = partial(_gradient_function, question.routes)
+    # This would give a gradient to every list and variable in a loop, on the path or not.
+    while_v2._preprocess_grad = lambda grad, *_: grad
+    with tf.Graph().as_default() as graph:
+        tf.graph_util.import_graph_def(
+            tf.compat.v1.GraphDef.FromString(question.graph_def), name=""
+        )
+        tensor = graph.get_tensor_by_name
+        of, wrt = tensor(question.of), [tensor(name) for name in question.wrt]
+        with graph.name_scope(f"{question.scope}/"):
+            upstream = tensor(question.upstream) if question.upstream else None
+            found = tf.gradients(of, wrt, upstream, name=f"{question.scope}/")
+            names = [None if item is None else tf.convert_to_tensor(item).name for item in found]
+    return Answer(graph.as_graph_def().SerializeToString(), names)
+
+
+def _gradient_function(routes: dict[int, Route], op: Any) -> Callable[..., Any] | None:
+    try:
+        mark = op.get_attr(MARK)
+    except ValueError:
+        return registered(op.type)
+    if mark not in routes:
+        return lambda *_: [None] * len(op.inputs)
+    return partial(_through, mark, routes[mark])
+
+
+def _through(mark: int, route: Route, op: Any, *grads: Any) -> list[Any]:
+    """The gradients of a node's inputs, from those of its outputs."""
+    function = GRADIENTS.get(op.type) or registered(op.type)
+    if function is None:
+        raise Failure("", mark, lacking=True)
+    for port in route.outputs:
+        if port not in THROUGH.get(op.type, route.outputs):
+            raise Failure(f"through its output {_name(op.op_def.output_arg, port)}", mark, True)
+    try:
+        with tf.device(op.device or None):
+            found = _loop(op, route, grads) if op.type in _LOOPS else function(op, *grads)
+            found = found if isinstance(found, list | tuple) else [found]
+            found = [_dense(grad) if i in route.inputs else None for i, grad in enumerate(found)]
+    except Failure:
+        raise
+    except Exception as error:  # Gradient functions raise whatever they like.
+        raise Failure(_reason(error), mark) from None
+    for port in route.inputs:
+        if found[port] is None and op.type not in (*_STEPWISE, *_BRANCHES, *_LOOPS):
+            raise Failure(f"by its input {_name(op.op_def.input_arg, port)}", mark, True)
+    return found
+
+
+def _name(args: Sequence[Any], port: int) -> str:
+    has_lists = any(arg.number_attr or arg.type_list_attr for arg in args)
+    return str(port if has_lists else args[port].name)
+
+
+def _dense(grad: Any) -> Any:
+    """Slices are worth keeping until they are summed, but loops and branches mishandle them."""
+    inside = tf.compat.v1.get_default_graph().building_function
+    return tf.convert_to_tensor(grad) if inside and isinstance(grad, tf.IndexedSlices) else grad
+
+
+def _loop(op: Any, route: Route, grads: Sequence[Any]) -> Any:
+    """TensorFlow takes output 0 for the number of turns and input 1 for their limit.
+
+    It is shown a view of the loop in which that is so, and the real ports stay where they are.
+    """
+    op._cond_graph = while_v2._get_graph(op, "cond", "_cond_graph")
+    op._body_graph = body = while_v2._get_graph(op, "body", "_body_graph")
+    for outer, inner, output in zip(op.inputs, body.inputs, op.outputs, strict=True):
+        handle_data_util.copy_handle_data(outer, inner)
+        handle_data_util.copy_handle_data(outer, output)
+    with op.graph.as_default():
+        no_limit = tf.constant(-1, name="no_limit")
+    turns = op.outputs[route.counter]
+    view = SimpleNamespace(outputs=[turns], inputs=[None, no_limit], get_attr=op.get_attr)
+    seeds = [_seed(op, i, grad) if i in route.outputs else None for i, grad in enumerate(grads)]
+    found = registered(op.type)(view, *seeds)  # type: ignore[misc]
+    if not turns.consumers():
+        raise NotImplementedError("this version of TensorFlow ignores the count of a loop's turns")
+    return found
+
+
+def _seed(loop: Any, port: int, grad: Any) -> Any:
+    """Where a loop variable changes shape, so does its gradient, whatever it starts as."""
+    output = loop.outputs[port]
+    if grad is None:
+        return while_v2._zeros_like(loop.inputs[port], output)
+    grad = tf.convert_to_tensor(grad)
+    if output.dtype in (tf.resource, tf.variant) or output.shape.is_subtype_of(grad.shape):
+        return grad
+    return tf.compat.v1.placeholder_with_default(grad, output.shape)
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "message", None) or str(error) or type(error).__name__
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Nothing that TensorFlow prints may get among the replies.
+    for library in sys.argv[1:]:
+        tf.load_op_library(library)
+    with suppress(EOFError):
+        while True:
+            question = pickle.load(sys.stdin.buffer)
+            reply: Answer | Failure
+            try:
+                reply = answer(question)
+            except Failure as failure:
+                reply = failure
+            except Exception as error:
+                reply = Failure(_reason(error))
+            pickle.dump(reply, replies)
+            replies.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,270 @@
+"""Static shapes and constant values, from TensorFlow's own shape functions."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import weakref
+from dataclasses import replace
+from typing import NamedTuple
+
+from graphdsl import emit, registry
+from graphdsl.engine import capi, substitutes, tensors
+from graphdsl.engine.capi import Output, TensorFlowError, tf
+from graphdsl.engine.messages import named_node
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import (
+    BACK_EDGE_OPS,
+    Array,
+    Dims,
+    Graph,
+    Node,
+    Ref,
+    Shape,
+    Versions,
+    in_order,
+)
+
+_MANY_NODES = 10_000
+_STAND_IN = "graphdsl.stand.in"
+
+
+class Refusal(NamedTuple):
+    """TensorFlow's reason for refusing a node, or (with no node) the graph as a whole."""
+
+    node: Node | None
+    message: str
+
+
+class Inference:
+    """Answers for the nodes of one graph, which may go on growing but not otherwise change.
+
+    Nodes are handed to TensorFlow when they are asked about, or all at once by `verify`.
+    No op that reaches outside the process is run, and no large tensor is made.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._handle = 0
+        self._whole = False
+        self._opers: dict[str, int | None] = {}  # None: refused, or downstream of a refusal
+        self._refusals: list[Refusal] = []
+        self._evaluable: set[str] = set()
+        self._hidden: dict[Ref, Node] = {}  # the Placeholder that readers see instead
+        self._shapes: dict[Ref, Dims] = {}
+
+    def shape(self, ref: Ref) -> Dims:
+        """None if even the rank is unknown, or the node is not accepted."""
+        if ref not in self._shapes:
+            oper = self._oper(ref.node)
+            hidden = self._hidden.get(ref)
+            self._shapes[ref] = hidden.attrs["shape"].dims if hidden else self._dims(oper, ref.port)
+        return self._shapes[ref]
+
+    def dtype(self, ref: Ref) -> DType:
+        return registry.tensor_type(self.graph, ref)
+
+    def value(self, ref: Ref) -> Array | None:
+        """The tensor's value, if it is small and known at build time."""
+        node = self.graph.nodes[ref.node]
+        if node.op == "Const":
+            return None if substitutes.substitute(node) else node.attrs["value"].array()
+        oper = self._oper(ref.node)
+        if not oper or ref.node not in self._evaluable or self.dtype(ref).kind == "handle":
+            return None
+        result = ctypes.c_void_p()
+        try:
+            output, into = Output(oper, ref.port), ctypes.byref(result)
+            known = capi.call(tf.TF_TryEvaluateConstant, self._handle, output, into)
+        except TensorFlowError:
+            return None
+        return tensors.from_tensor(result.value) if known and result.value else None
+
+    def accepts(self, name: str) -> bool:
+        """Whether TensorFlow takes this node and all that it reads."""
+        return (self._whole and name in self.graph.nodes) or bool(self._oper(name))
+
+    def verify(self) -> list[Refusal]:
+        """Every independent refusal. With none, TensorFlow has imported the whole graph."""
+        stood_in = self._with_stand_ins()
+        try:
+            if not self._refusals:
+                self._adopt(capi.new_graph(emit.to_bytes(stood_in)))
+                self._whole, self._opers = True, {}
+                self._shapes.clear()
+                return []
+        except TensorFlowError as error:
+            self._add_all(None)
+            return self._refusals or [Refusal(named_node(self.graph, error.message), error.message)]
+        self._add_all(None)
+        return self._refusals
+
+    def _adopt(self, handle: int) -> None:
+        self._handle = handle
+        delete = _delete_in_background if len(self.graph.nodes) > _MANY_NODES else tf.TF_DeleteGraph
+        weakref.finalize(self, delete, handle).atexit = False
+
+    def _with_stand_ins(self) -> Graph:
+        nodes, evaluable, functions = self.graph.nodes, self._evaluable, self.graph.functions
+        seen: set[str] = set()
+        for node in nodes.values():
+            seen.add(node.name)
+            for ref in node.inputs:
+                if ref.node not in seen:
+                    break
+            else:
+                continue
+            nodes = {node.name: node for node in in_order(nodes)}
+            break
+        shown = dict(nodes)
+        for name, node in nodes.items():
+            if node.op in ("Const", "Placeholder") and (other := substitutes.substitute(node)):
+                shown[name] = other
+            elif node.op in functions:
+                shown[name] = Node(name, "NoOp")
+                self._oper(name)
+            elif name not in self._opers and substitutes.may_be_evaluated(node, evaluable):
+                if node.op in substitutes.MODEST_OPS:
+                    evaluable.add(name)
+                else:
+                    self._oper(name)
+        if hidden := self._hidden:
+            for name, node in shown.items():
+                if any(ref in hidden for ref in node.inputs):
+                    refs = (Ref(hidden[ref].name) if ref in hidden else ref for ref in node.inputs)
+                    shown[name] = replace(node, inputs=tuple(refs))
+            shown |= {node.name: node for node in hidden.values()}
+        return Graph(self.graph.versions, shown)
+
+    def _oper(self, name: str) -> int | None:
+        if name not in self._opers:
+            found = self._whole and tf.TF_GraphOperationByName(self._handle, name.encode())
+            if found:
+                return found  # type: ignore[no-any-return]
+            self._add_all([name])
+        return self._opers.get(name)
+
+    def _add_all(self, roots: list[str] | None) -> None:
+        if not self._handle:
+            # Whether this TensorFlow may read the graph at all is left to `verify`.
+            empty = Graph(Versions(self.graph.versions.producer))
+            self._adopt(capi.new_graph(emit.to_bytes(empty)))
+        for node in in_order(self.graph.nodes, roots, self._opers):
+            found = self._whole and tf.TF_GraphOperationByName(self._handle, node.name.encode())
+            self._opers[node.name] = found or None
+            try:
+                self._opers[node.name] = found or self._add(node)
+            except TensorFlowError as error:
+                self._refusals.append(Refusal(node, error.message))
+
+    def _add(self, node: Node) -> int | None:
+        inputs = [self._input(ref) for ref in node.inputs]
+        if None in inputs:
+            return None
+        if node.op in self.graph.functions:
+            count = len(self.graph.functions[node.op].results)
+            self._hide(node, [None] * count)
+            return self._finish(Node(node.name, "NoOp"), [])
+        shown = substitutes.substitute(node) or node
+        oper = self._finish(shown, inputs)  # type: ignore[arg-type]
+        ports = range(tf.TF_OperationNumOutputs(oper))
+        for port, shape in zip(ports, node.attrs.get("_output_shapes") or (), strict=False):
+            if isinstance(shape, Shape) and shape.dims is not None:
+                sizes = [-1 if size is None else size for size in shape.dims]
+                dims = (ctypes.c_int64 * len(sizes))(*sizes)
+                output = Output(oper, port)
+                capi.call(tf.TF_GraphSetTensorShape, self._handle, output, dims, len(sizes))
+        if substitutes.may_be_evaluated(shown, self._evaluable):
+            shapes = (
+                [] if node.op in substitutes.MODEST_OPS else [self._dims(oper, p) for p in ports]
+            )
+            if substitutes.is_safe_to_evaluate(node, shapes):
+                self._evaluable.add(node.name)
+            else:
+                self._hide(node, shapes)
+        return oper
+
+    def _input(self, ref: Ref) -> Output | None:
+        if ref in self._hidden:
+            return Output(self._opers[self._hidden[ref].name], 0)
+        source = self.graph.nodes.get(ref.node)
+        if source is None:
+            raise TensorFlowError("NOT_FOUND", f"its input {ref.node} does not exist")
+        if source.op in BACK_EDGE_OPS:
+            dtype = registry.output_types(source)[0]
+            made = self._placeholder(dtype.base, None)
+            if dtype.is_reference:
+                attrs = {"dtype": dtype.base, "shape": Shape(None)}
+                return Output(
+                    self._finish(Node(f"{made.name}/ref", "VariableV2", (), attrs), []), 0
+                )
+            return Output(self._opers[made.name], 0)
+        if ref.node not in self._opers:
+            raise TensorFlowError("INVALID_ARGUMENT", f"it is part of a cycle through {ref.node}")
+        oper = self._opers[ref.node]
+        if oper and ref.port >= tf.TF_OperationNumOutputs(oper):
+            raise TensorFlowError("OUT_OF_RANGE", f"its input {ref} does not exist")
+        return Output(oper, ref.port) if oper else None
+
+    def _hide(self, node: Node, shapes: list[Dims]) -> None:
+        kinds = registry.output_types(node, self.graph)
+        for port, (dtype, dims) in enumerate(zip(kinds, shapes, strict=False)):
+            self._hidden[Ref(node.name, port)] = self._placeholder(dtype.base, dims)
+
+    def _placeholder(self, dtype: DType, dims: Dims) -> Node:
+        name = f"{_STAND_IN}/{len(self._opers)}"
+        node = Node(name, "Placeholder", (), {"dtype": dtype, "shape": Shape(dims)})
+        self._opers[name] = self._finish(node, [])
+        return node
+
+    def _finish(self, node: Node, inputs: list[Output]) -> int:
+        op = registry.find(node.op)
+        if op is None:
+            raise TensorFlowError("NOT_FOUND", f"Op type not registered '{node.op}'")
+        if missing := [name for name in op.attrs if name not in node.attrs | op.defaults]:
+            raise TensorFlowError("NOT_FOUND", f"it lacks the attribute {missing[0]}")
+        try:
+            ports = op.input_ports(op.defaults | node.attrs)
+        except (TypeError, ValueError):
+            raise TensorFlowError("INVALID_ARGUMENT", "an attribute has the wrong type") from None
+        if (count := sum(map(len, ports.values()))) != len(inputs):
+            raise TensorFlowError("INVALID_ARGUMENT", f"it has {len(inputs)} inputs, not {count}")
+        draft = tf.TF_NewOperation(self._handle, node.op.encode(), node.name.encode())
+        for arg, span in zip(op.inputs, ports.values(), strict=True):
+            if arg.is_list:
+                items = (Output * len(span))(*inputs[span.start : span.stop])
+                tf.TF_AddInputList(draft, items, len(span))
+            else:
+                tf.TF_AddInput(draft, inputs[span.start])
+        for name, value in node.attrs.items():
+            if name in op.attrs:
+                data = _attr_bytes(value)
+                capi.call(tf.TF_SetAttrValueProto, draft, name.encode(), data, len(data))
+        return capi.call(tf.TF_FinishOperation, draft)  # type: ignore[no-any-return]
+
+    def _dims(self, oper: int | None, port: int) -> Dims:
+        if not oper:
+            return None
+        output = Output(oper, port)
+        rank = capi.call(tf.TF_GraphGetTensorNumDims, self._handle, output)
+        if rank < 0:
+            return None
+        dims = (ctypes.c_int64 * rank)()
+        capi.call(tf.TF_GraphGetTensorShape, self._handle, output, dims, rank)
+        return tuple(size if size >= 0 else None for size in dims)
+
+
+def _delete_in_background(handle: int) -> None:
+    """Freeing a large graph takes half as long as making it, and nobody need wait for that."""
+    threading.Thread(target=tf.TF_DeleteGraph, args=(handle,)).start()
+
+
+_DTYPE_ATTRS: dict[DType, bytes] = {}
+
+
+def _attr_bytes(value: object) -> bytes:
+    if not isinstance(value, DType):
+        return emit.attr_bytes(value)
+    if value not in _DTYPE_ATTRS:
+        _DTYPE_ATTRS[value] = emit.attr_bytes(value)
+    return _DTYPE_ATTRS[value]

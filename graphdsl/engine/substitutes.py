@@ -1,0 +1,90 @@
+"""Which nodes TensorFlow must not see, or must not evaluate, while it infers shapes.
+
+Shape inference runs whatever feeds a shape, if that depends on constants alone. It would read a
+file through ReadFile, and spend gigabytes on a Fill.
+"""
+
+from __future__ import annotations
+
+import math
+
+from graphdsl import registry
+from graphdsl.ir import dtypes
+from graphdsl.ir.graph import Dims, Node, Shape, Tensor
+
+_MOST_ELEMENTS = 1 << 18
+
+# Evaluated from the static shape of their input, whatever its value.
+SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank"})
+
+# These give no more elements than they are given, and reach nothing outside.
+MODEST_OPS = SHAPE_OPS | {
+    "Const", "Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "StridedSlice", "Slice",
+    "Unpack", "Neg", "Transpose",
+}  # fmt: skip
+
+# Parts of the names of ops that are not marked stateful and yet reach a file, a socket or Python.
+_REACHING_OUT = (
+    "File", "Dataset", "Debug", "PyFunc", "Immutable", "Vocab", "Remap", "Rpc", "Call", "Summary",
+    "DecodeProto", "EncodeProto", "Compressed", "Restore", "Save", "Reader", "Dump", "Xla",
+    "Copy", "TPU", "Unbatch",
+)  # fmt: skip
+
+
+_NEVER_EVALUATED = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "NoOp"})
+
+
+def may_be_evaluated(node: Node, evaluable: set[str]) -> bool:
+    """`evaluable` holds the earlier nodes for which this was true."""
+    if node.op in SHAPE_OPS:
+        return True
+    for ref in node.inputs:
+        if ref.node not in evaluable:
+            return False
+    op = registry.find(node.op)
+    return op is not None and not op.stateful and node.op not in _NEVER_EVALUATED
+
+
+def reaches_out(node: Node) -> bool:
+    """A node that only calls a function does not, by itself."""
+    return any(word in node.op for word in _REACHING_OUT) and not any(node.functions())
+
+
+def is_safe_to_evaluate(node: Node, shapes: list[Dims]) -> bool:
+    if reaches_out(node) or any(node.functions()):
+        return False
+    if not registry.in_snapshot(node.op) or _hides_its_size(node):
+        return False
+    return all(
+        dims is not None and None not in dims and math.prod(dims) <= _MOST_ELEMENTS  # type: ignore[arg-type]
+        for dims in shapes
+    )
+
+
+def _hides_its_size(node: Node) -> bool:
+    """One string or one list may take any amount of memory.
+
+    A list knows its items' shape, which a Placeholder would not, so its reader is stood in for.
+    """
+    if node.op in MODEST_OPS:
+        return False
+    op = registry.get(node.op)
+    takes, gives = (
+        {arg.dtype or node.attrs.get(arg.type_attr) for arg in args}
+        for args in (op.inputs, op.outputs)
+    )
+    return dtypes.STRING in gives or (dtypes.VARIANT in takes and dtypes.VARIANT not in gives)
+
+
+def substitute(node: Node) -> Node | None:
+    """What stands in for a large constant, or for a function's argument that is a variable."""
+    attrs = node.attrs
+    if node.op == "Const":
+        value = attrs.get("value")
+        if isinstance(value, Tensor) and value.size > _MOST_ELEMENTS:
+            shape = Shape(value.shape)
+            return Node(node.name, "Placeholder", (), {"dtype": attrs.get("dtype"), "shape": shape})
+    elif attrs.get("dtype") is dtypes.RESOURCE and len(attrs.get("_handle_dtypes", ())) == 1:
+        held = {"dtype": attrs["_handle_dtypes"][0], "shape": attrs["_handle_shapes"][0]}
+        return Node(node.name, "VarHandleOp", (), held)
+    return None

@@ -1,0 +1,43 @@
+"""What a bare GraphDef runs at start-up: it cannot say, so the customary names decide."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from graphdsl.diagnostics import Report
+from graphdsl.formats.meta_graph import VARIABLE_OPS
+from graphdsl.ir.graph import Graph, upstream
+from graphdsl.ir.model import Model, Startup
+
+# In the order in which they run, since a table may be filled from a variable.
+_INIT_NAMES = ("init", "init_all_tables")
+
+
+def needs_feed(graph: Graph, name: str) -> bool:
+    nodes = graph.nodes
+    return any(nodes[n].op in ("Placeholder", "PlaceholderV2") for n in upstream(nodes, [name]))
+
+
+def with_init(model: Model) -> Model:
+    """A bare GraphDef with its init nodes as its start-up. Any other model knows its own."""
+    if model.kind != "GraphDef":
+        return model
+    graph = model.graph
+    found = [graph.nodes[name] for name in _INIT_NAMES if name in graph.nodes]
+    found = [node for node in found if node.op == "NoOp" and not needs_feed(graph, node.name)]
+    return replace(
+        model,
+        startup=[Startup(node.name, {}) for node in found],
+        initializers=list(dict.fromkeys(name for node in found for name in node.after)),
+    )
+
+
+def warn_of_random_values(model: Model, roots: list[str], report: Report) -> None:
+    """A graph that was taken for a trained one would otherwise give noise without a word."""
+    nodes = model.graph.nodes
+    starting = upstream(nodes, model.initializers)
+    draws = any("Random" in nodes[n].op or "TruncatedNormal" in nodes[n].op for n in starting)
+    if draws and any(nodes[n].op in VARIABLE_OPS for n in starting & upstream(nodes, roots)):
+        message = "this graph is not frozen, so its variables have random values from `init`"
+        hint = "for trained ones, run the SavedModel, the .meta file, or the spec with --weights"
+        report.warning("untrained-weights", model.origin, message, hint)

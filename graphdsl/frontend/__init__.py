@@ -1,0 +1,5 @@
+"""Spec to Model: params, references, dtypes, subgraphs and functions."""
+
+from graphdsl.frontend.root import Compiled, compile_spec
+
+__all__ = ["Compiled", "compile_spec"]

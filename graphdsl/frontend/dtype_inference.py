@@ -1,0 +1,201 @@
+"""The attributes that follow from a node's inputs, and the check that the inputs agree."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphdsl import registry
+from graphdsl.diagnostics import Mistake, Origin, Path
+from graphdsl.frontend import literals, operands
+from graphdsl.frontend.program import Operand, Unit, Value, VariableValue
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import Attrs
+from graphdsl.schema.scalars import Mistakes
+
+# By the attribute of the node that makes a handle: those of the handle's users that must match.
+_HELD_DTYPES = {
+    "dtype": ("dtype", "T"),
+    "key_dtype": ("Tin", "Tkey", "Tkeys"),
+    "value_dtype": ("Tout", "Tval", "Tvalues"),
+}
+
+# These default to a single-precision result, which fails for a double-precision input.
+_PAIRED_OPS = frozenset({"Complex", "ComplexAbs", "Real", "Imag", "Angle"})
+_PAIRED = {dtypes.FLOAT64: dtypes.COMPLEX128, dtypes.COMPLEX128: dtypes.FLOAT64}
+_HOLDERS = ("VarHandleOp", "Table")
+
+
+class Given(NamedTuple):
+    """One tensor that a node takes."""
+
+    arg: registry.Arg
+    operand: Operand
+    at: Path  # from the node to where it is written
+
+
+def infer(
+    unit: Unit, op: registry.Op, given: Sequence[Given], attrs: Attrs, origin: Origin
+) -> list[DType]:
+    """Adds to the written `attrs`, and returns the dtype that each input must have."""
+    sources: dict[str, Given] = {}
+    mistakes: list[Mistake] = []
+    untyped: dict[str, list[Operand]] = {}
+    for item in given:
+        arg, operand = item.arg, item.operand
+        found, name = operand.dtype, arg.type_attr
+        if arg.by_reference and not (found and found.is_reference) and not _is_back_edge(operand):
+            mistakes.append(_not_a_reference(op, item))
+        elif found is None:
+            if name:
+                untyped.setdefault(name, []).append(operand)
+        elif type(operand) is VariableValue and dtypes.RESOURCE in (arg.dtype, attrs.get(name)):
+            continue
+        elif name:
+            needed = attrs.setdefault(name, found.base)
+            if needed is found.base and name not in sources:
+                sources[name] = item
+                allowed = op.attrs[name].allowed
+                if allowed and needed not in allowed:
+                    mistakes.append(_not_allowed(op, item, allowed))
+            elif needed.base is not found.base:
+                mistakes.append(_mismatch(op, item, needed, sources.get(name), origin))
+        elif arg.dtype and found.base is not arg.dtype:
+            mistakes.append(_mismatch(op, item, arg.dtype, None, origin))
+    if given and (given[0].arg.dtype is dtypes.RESOURCE or given[0].arg.name == "table_handle"):
+        mistakes += _match_handle(unit, op, given[0].operand, attrs, sources)
+    if mistakes:
+        raise Mistakes(list({m.at: m for m in mistakes}.values()))
+    for name, items in untyped.items():
+        if name not in attrs:
+            found_literals = [lit for item in items for lit in operands.untyped_literals(item)]
+            attrs[name] = literals.choose_dtype(
+                unit, found_literals, op.attrs[name].allowed, op.attrs[name].default
+            )
+    if op.name in _PAIRED_OPS and attrs["T"] in _PAIRED:
+        attrs.setdefault("Tout", _PAIRED[attrs["T"]])
+    listed = iter(_list_dtypes(unit, op, given, attrs)) if op.has_list_inputs else iter(())
+    return [
+        next(listed) if item.arg.types_attr else item.arg.dtype or attrs[item.arg.type_attr].base
+        for item in given
+    ]
+
+
+def _is_back_edge(operand: Operand) -> bool:
+    return type(operand) is Value and operand.dtype is None
+
+
+def _list_dtypes(unit: Unit, op: registry.Op, given: Sequence[Given], attrs: Attrs) -> list[DType]:
+    """Settles the attributes that count a list or give its dtypes; returns those dtypes."""
+    found: list[DType] = []
+    for arg in op.inputs:
+        name = arg.count_attr or arg.types_attr
+        if not name:
+            continue
+        items, field = [item for item in given if item.arg is arg], op.spelling(arg.name)
+        at: Path = ((field, arg.name),)
+        if len(items) < (minimum := op.attrs[name].minimum or 0):
+            message = f"{field} of {op.name} needs at least {minimum} tensor{'s' * (minimum > 1)}"
+            raise Mistake("too-small", f"{message}, not {len(items)}", at=at)
+        if name in attrs and (count := arg.length(attrs)) != len(items):
+            message = f"{field} has {len(items)} tensors, but {name} calls for {count}"
+            raise Mistake(
+                "wrong-count", message, f"lists that share {name} must be equally long", at=at
+            )
+        if arg.count_attr:
+            attrs[name] = len(items)
+            continue
+        written = attrs.get(name) or [None] * len(items)
+        kinds = [
+            _item_dtype(unit, op, item, dtype) for item, dtype in zip(items, written, strict=True)
+        ]
+        attrs[name] = attrs.get(name) or tuple(kinds)
+        found += kinds
+    return found
+
+
+def _item_dtype(unit: Unit, op: registry.Op, item: Given, written: DType | None) -> DType:
+    operand, allowed = item.operand, op.attrs[item.arg.types_attr].allowed
+    if written is dtypes.RESOURCE and isinstance(operand, VariableValue):
+        return written
+    if operand.dtype is None:
+        return written or literals.choose_dtype(unit, operands.untyped_literals(operand), allowed)
+    if written and operand.dtype.base is not written.base:
+        message = f"this is {operand.dtype}, but {item.arg.types_attr} calls for {written}"
+        raise Mistake("dtype-mismatch", message, at=item.at)
+    if allowed and operand.dtype.base not in allowed:
+        raise _not_allowed(op, item, allowed)
+    return operand.dtype.base
+
+
+def _match_handle(
+    unit: Unit, op: registry.Op, handle: Operand, attrs: Attrs, sources: dict[str, Given]
+) -> list[Mistake]:
+    """TensorFlow compares a variable's or table's dtypes with its users' only at run time."""
+    held: Attrs = {}
+    if isinstance(handle, VariableValue):
+        held = {"dtype": handle.dtype}
+    elif isinstance(handle, Value):
+        maker = unit.maker(handle.ref)
+        held = maker.attrs if any(word in maker.op for word in _HOLDERS) else {}
+    mistakes = []
+    for key, names in _HELD_DTYPES.items():
+        name = next((n for n in names if n in op.attrs and op.attrs[n].kind == "type"), None)
+        if key not in held or name is None or (key == "dtype" and not _uses_variable(op)):
+            continue
+        if attrs.setdefault(name, held[key]) is not held[key]:
+            what = "variable holds" if key == "dtype" else f"table's {key} is"
+            message = f"this is {attrs[name]}, but the {what} {held[key]}"
+            mistakes.append(
+                Mistake(
+                    "dtype-mismatch", message, at=sources[name].at if name in sources else (name,)
+                )
+            )
+    return mistakes
+
+
+def _uses_variable(op: registry.Op) -> bool:
+    return op.inputs[0].name in ("resource", "var", "ref") and not op.name.startswith(
+        ("Stateful", "Rng")
+    )
+
+
+def _field(op: registry.Op, item: Given) -> str:
+    return op.spelling(item.arg.name) + (f"[{item.at[1]}]" if len(item.at) > 1 else "")
+
+
+def _mismatch(
+    op: registry.Op, item: Given, needed: DType, source: Given | None, origin: Origin
+) -> Mistake:
+    field, found = _field(op, item), item.operand.dtype
+    cast = f"convert it with {{op: Cast, x: ..., DstT: {needed}}}"
+    if source is not None:
+        other = _field(op, source)
+        message = f"{field} of {op.name} is {found}, but {other} is {needed}; they must match"
+        see = ((f"{other} is given at", origin.at(*source.at)),)
+        return Mistake("dtype-mismatch", message, cast, at=item.at, see=see)
+    if name := item.arg.type_attr:
+        message = f"{name} of {op.name} is {needed}, but {field} is {found}"
+        return Mistake(
+            "dtype-mismatch", message, f"leave {name} out: it follows from the inputs", at=(name,)
+        )
+    wanted = "a variable or another resource" if needed is dtypes.RESOURCE else needed
+    hint = cast if "handle" not in (needed.kind, found and found.kind) else None
+    return Mistake(
+        "dtype-mismatch", f"{field} of {op.name} must be {wanted}, not {found}", hint, at=item.at
+    )
+
+
+def _not_allowed(op: registry.Op, item: Given, allowed: tuple[DType, ...]) -> Mistake:
+    message = f"{_field(op, item)} of {op.name} cannot be {item.operand.dtype}"
+    hint = f"it takes {', '.join(dict.fromkeys(dtype.name for dtype in allowed))}"
+    return Mistake("dtype-not-allowed", message, hint, at=item.at)
+
+
+def _not_a_reference(op: registry.Op, item: Given) -> Mistake:
+    twins = (f"{op.name}VariableOp", f"Resource{op.name}", f"{op.name}V2")
+    twin = next(filter(registry.in_snapshot, twins), None)
+    message = f"{_field(op, item)} of {op.name} must be a reference, such as a VariableV2 gives"
+    hint = twin and f"for an entry of `variables` or another resource, use {twin}"
+    return Mistake("dtype-mismatch", message, hint, at=item.at)

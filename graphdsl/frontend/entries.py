@@ -1,0 +1,195 @@
+"""Compiling a scope's entries, each after those it reads, in an order that their names decide."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any
+
+from graphdsl import registry
+from graphdsl.diagnostics import Mistake, Path, quoted
+from graphdsl.frontend import (
+    inputs,
+    literals,
+    node_cache,
+    op_nodes,
+    operands,
+    training,
+    uses,
+    variables,
+)
+from graphdsl.frontend.program import FAILURES, Bound, Broken, Declared, Literal
+from graphdsl.frontend.scope import BROKEN, Scope, check_name
+from graphdsl.registry import fields as op_fields
+from graphdsl.schema import nodes, scalars, sections
+from graphdsl.schema.spec import Unreadable
+
+_LONGEST_CYCLE_SHOWN = 8
+
+
+def compile_entries(scope: Scope, names: Iterable[str] | None = None) -> None:
+    """Without recursion, so that a chain of any length works."""
+    bound = scope.bound
+    waiting: dict[str, Iterator[str]] = {}  # the path being followed, as an ordered mapping
+    for root in sorted(scope.sections if names is None else names):
+        name: str | None = None if root in bound else root
+        while name is not None:
+            needs = waiting.get(name) or iter(
+                entries_read(scope, scope.entry(name), scope.path + name)
+            )
+            for need in needs:
+                if need not in bound:
+                    waiting[name] = needs
+                    if need in waiting:
+                        _report_cycle(scope, list(waiting), need)
+                        continue
+                    name = need
+                    break
+            else:
+                if name in waiting:
+                    waiting.popitem()  # unlike pop, this leaves no gap for `reversed` to step over
+                if name not in bound:
+                    _compile(scope, name)
+                name = next(reversed(waiting), None)
+
+
+def _compile(scope: Scope, name: str) -> None:
+    section, origin = scope.sections[name], scope.origin_of(name)
+    entry, full = getattr(scope.spec, section)[name], scope.prefix + name
+    try:
+        if type(entry) is Unreadable:
+            _check_references(scope, name, entry.data)
+            raise Broken
+        # In a function, TensorFlow also allows the names that it keeps for itself.
+        check_name(full if scope.spec.function is None else full.lstrip("_"))
+        site = operands.Site(full, origin, scope.context)
+        scope.bind(name, _compiler_of(section)(scope, entry, site))
+    except FAILURES as error:
+        scope.program.fail(error, origin)
+        scope.bound[name] = BROKEN
+
+
+def _add_constant(scope: Scope, entry: Any, site: operands.Site) -> Bound:
+    return bind_literal(
+        scope, literals.read_literal(scope, entry, scope.full_path(site.name)), site
+    )
+
+
+def bind_literal(scope: Scope, literal: Literal, site: operands.Site) -> Bound:
+    """A typed constant becomes a node at once; an untyped one waits for its readers."""
+    if literal.dtype is not None:
+        value = literals.realize(scope.unit, literal, literal.dtype, site.name, site.origin)
+        return Bound([value], (site.name,))
+    literals.choose_dtype(scope.unit, [literal])  # finds a ragged or mixed value on its own line
+    literal.declared = Declared(site.name, scope.full_path(site.name), site.origin)
+    scope.unit.untyped.append(literal)
+    return Bound([literal], (site.name,), {"output": 0})
+
+
+@cache
+def _compiler_of(section: str) -> Any:
+    return {
+        "inputs": inputs.add_input,
+        "constants": _add_constant,
+        "variables": variables.add_variable,
+        "nodes": op_nodes.add_node,
+        "gradients": training.add_gradients,
+        "training": training.add_step,
+    }[section]
+
+
+def entries_read(scope: Scope, written: Any, owner: str) -> list[str]:
+    """Notes and returns the entries that something reads. Its mistakes are left for later."""
+    found = _plain_names(scope, written)
+    if not found:
+        for _, text in _references(scope, written, owner, ()):
+            found += (text,) if text in scope.sections and "." not in text else scope.owners(text)
+    scope.read.update(found)
+    return found
+
+
+def _plain_names(scope: Scope, node: Any) -> list[str]:
+    """The inputs of the commonest kind of node, which reads entries by name and nothing else."""
+    values = getattr(node, "__dict__", {})
+    if not isinstance(node, nodes.Op) or values["when"] is not None or values["after"] is not None:
+        return []
+    names = [values[field] for field in node_cache.input_fields(values["op"])]
+    for name in names:
+        if type(name) is not str or name not in scope.sections or "." in name or name[:1] == "$":
+            return []
+    return names
+
+
+def _references(scope: Scope, value: Any, owner: str, at: Path) -> list[tuple[Path, str]]:
+    """Each reference in an entry or an input, and the path to it."""
+    fields: Any
+    try:
+        if isinstance(value, nodes.Node):
+            fields = _node_fields(scope, value, owner)
+        elif isinstance(value, str):
+            value = scope.params.substitute(value, owner)
+            return [(at, value)] if isinstance(value, str) else _references(scope, value, owner, at)
+        elif isinstance(value, list):
+            fields = (pair for pair in enumerate(value) if type(pair[1]) not in (int, float))
+        elif isinstance(value, dict):
+            is_node = "op" in value or "use" in value
+            fields = [("op", nodes.read_node(value))] if is_node else sorted(value.items())
+        elif isinstance(value, sections.Gradients | sections.Training):
+            fields = [(key, item) for key, item in value.__dict__.items() if key != "optimizer"]
+        else:
+            return []
+    except FAILURES:
+        return []
+    found = []
+    for step, item in fields:
+        if type(item) is str and item[:1] != "$":
+            found.append(((*at, step), item))
+        elif item is not None:
+            found += _references(scope, item, f"{owner}/{step}", (*at, step))
+    return found
+
+
+def _node_fields(scope: Scope, written: nodes.Node, owner: str) -> list[tuple[str, Any]]:
+    node = op_nodes.chosen(scope, written, owner)
+    if node is None:
+        return []
+    if isinstance(node, nodes.Op):
+        values = node.__dict__
+        fields = [(field, values[field]) for field, _, _ in op_nodes.plan_of(node.op).inputs]
+        if node.op in op_nodes.MERGE_OPS and isinstance(items := fields[0][1], list):
+            back = [item for item in items if op_nodes.back_edge(scope, item)]
+            scope.read.update(item.removesuffix(":0") for item in back)
+            fields = [(fields[0][0], [None if item in back else item for item in items])]
+    elif isinstance(node, nodes.Call):
+        fields = [("args", node.args)]
+    else:
+        assert isinstance(node, nodes.Use)
+        fields = uses.given_inputs(scope, node, owner)
+    return fields if node.after is None else [*fields, ("after", node.after)]
+
+
+def _report_cycle(scope: Scope, path: list[str], closing: str) -> None:
+    names = path[path.index(closing) :]
+    reader = names[-1]
+    references = _references(scope, scope.entry(reader), scope.path + reader, ())
+    at = next((at for at, text in references if closing in scope.owners(text)), ())
+    shown = names if len(names) <= _LONGEST_CYCLE_SHOWN else [*names[:3], "...", *names[-3:]]
+    message = f"{quoted(reader)} depends on itself: {' -> '.join([reader, *shown])}"
+    scope.program.fail(
+        Mistake("cycle", message, "for a loop, use the op While", at=at), scope.origin_of(reader)
+    )
+    scope.bound[reader] = BROKEN
+
+
+def _check_references(scope: Scope, name: str, data: Any) -> None:
+    """A node with a bad field may have a bad reference as well, which is a mistake of its own."""
+    if scope.sections[name] != "nodes" or not isinstance(data, dict) or "when" in data:
+        return
+    op = registry.find_any_case(data["op"]) if isinstance(data.get("op"), str) else None
+    for field in (f for f in op_fields.fields(op) if f.arg) if op else ():
+        text = data.get(field.name)
+        if type(text) is str and not scalars.is_expression(text) and not scope.owners(text):
+            try:
+                scope.tensor(text)
+            except FAILURES as error:
+                scope.program.fail(error, scope.origin_of(name).at(field.name))

@@ -1,0 +1,73 @@
+"""Signatures that give their own names to tensors, as those of a SavedModel do."""
+
+from __future__ import annotations
+
+from graphdsl import registry
+from graphdsl.analysis.tensor_names import find_tensor
+from graphdsl.diagnostics import Mistake, Origin, quoted
+from graphdsl.formats.meta_graph import main_signature
+from graphdsl.frontend.program import FAILURES, Broken
+from graphdsl.frontend.scope import Scope
+from graphdsl.ir.graph import Ref
+from graphdsl.ir.model import Input, Signature
+from graphdsl.ir.names import plain_name
+from graphdsl.schema import existing
+
+
+def add_signature(scope: Scope, name: str, written: existing.Signature) -> None:
+    """If it is the main one, `run` takes its names too."""
+    model, origin = scope.program.model, scope.origin.at("signatures", name)
+    try:
+        entry = scope.params.resolve(written, name)
+    except FAILURES as error:
+        scope.program.fail(error, origin)
+        return
+    fed = _tensors(scope, entry.inputs, origin.at("inputs"))
+    outputs = _tensors(scope, entry.outputs, origin.at("outputs"))
+    inputs = {key: _input(scope, ref) for key, ref in fed.items()}
+    model.signatures[name] = Signature(inputs, outputs)
+    if name == main_signature(scope.spec.signatures):
+        refs = set(fed.values())
+        others = {n: i for n, i in model.inputs.items() if i.ref not in refs and n not in inputs}
+        model.inputs = inputs | others
+        if scope.spec.outputs is None:
+            model.outputs = dict(outputs)
+
+
+def use_signature_names(scope: Scope) -> None:
+    """An output such as `init_` stands in for a name that no node can have; `run` gives that."""
+    spec, model = scope.spec, scope.program.model
+    main = spec.signatures[main_signature(spec.signatures)] if spec.signatures else None
+    if not isinstance(main, existing.Signature) or not isinstance(spec.outputs, dict):
+        return
+    keys = {
+        name: key
+        for key, text in main.outputs.items()
+        for name in (plain_name(key), f"{plain_name(key)}_")
+        if key not in model.outputs and name not in main.outputs and spec.outputs.get(name) == text
+    }
+    model.outputs = {keys.get(name, name): ref for name, ref in model.outputs.items()}
+
+
+def _tensors(scope: Scope, written: dict[str, str], origin: Origin) -> dict[str, Ref]:
+    found = {}
+    for key, text in written.items():
+        try:
+            owners = scope.owners(text)
+            scope.read.update(owners)
+            if owners and scope.program.broken:
+                raise Broken
+            ref = find_tensor(scope.program.model, text)
+            if isinstance(ref, str):
+                raise Mistake("unknown-output", f"{quoted(text)} has no output")
+            found[key] = ref
+        except FAILURES as error:
+            scope.program.fail(error, origin.at(key))
+    return found
+
+
+def _input(scope: Scope, ref: Ref) -> Input:
+    model = scope.program.model
+    declared = next((item for item in model.inputs.values() if item.ref == ref), None)
+    dtype = registry.tensor_type(model.graph, ref)
+    return declared or Input(ref, dtype, scope.unit.inference.shape(ref))

@@ -1,0 +1,1 @@
+"""Compiling subgraphs as functions, and the nodes that call them."""

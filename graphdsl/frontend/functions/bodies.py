@@ -1,0 +1,203 @@
+"""Compiling a subgraph as a function, for the arguments that one node passes to it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from graphdsl import registry
+from graphdsl.diagnostics import Mistake, quoted
+from graphdsl.engine.rejections import report_refusals
+from graphdsl.frontend import operands, subgraphs
+from graphdsl.frontend.program import (
+    FAILURES,
+    Broken,
+    Operand,
+    Unit,
+    Value,
+    VariableValue,
+    handle_argument,
+)
+from graphdsl.frontend.scope import Definition, Scope, check_name
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import Dims, Function, FunctionRef, Node, Ref, Result
+from graphdsl.ir.model import Variable
+
+if TYPE_CHECKING:
+    from graphdsl.frontend.operands import Site
+
+
+class Parameter(NamedTuple):
+    """What a function is passed. One without a name binds by position."""
+
+    name: str | None
+    dtype: DType
+    dims: Dims
+    site: Site
+    variable: Variable | None = None
+    maker: Node | None = None
+
+
+class Callee(NamedTuple):
+    """A function attribute as it is written."""
+
+    definition: Definition
+    fields: dict[str, Any]
+    site: Site
+
+
+def read_callee(scope: Scope, written: Any, site: Site) -> Callee:
+    owner = scope.full_path(site.name)
+    try:
+        name = written if isinstance(written, str) else scope.params.field(written, "use", owner)
+        fields = {} if isinstance(written, str) else written.model_extra
+        return Callee(subgraphs.find(scope, name), fields, site)
+    except FAILURES as error:
+        scope.program.fail(error, site.origin)
+        raise Broken from None
+
+
+class Body:
+    """A function being built. Mistakes are reported, and Broken is raised."""
+
+    def __init__(self, caller: Scope, target: Callee, parameters: Sequence[Parameter]) -> None:
+        self.caller, self.target, self.site = caller, target, target.site
+        self.unit = Unit(caller.program, replace(caller.unit.graph, nodes={}))
+        self.args: list[Value | VariableValue] = []
+        self.results: list[Value] = []
+        try:
+            self.outputs = self._compile(parameters)
+        except FAILURES as error:
+            caller.program.fail(error, self.site.origin)
+            raise Broken from None
+
+    def _compile(self, parameters: Sequence[Parameter]) -> dict[str, tuple[Operand, Site]]:
+        definition = self.target.definition
+        names = self._bound_names(parameters)
+        stray, params = subgraphs.split_fields(definition, self.target.fields, set(names))
+        for key in stray:
+            hint = "pass it in the node's own arguments"
+            raise Mistake(
+                "unknown-field",
+                f"{quoted(key)} is an input, not a param",
+                hint,
+                at=(key,),
+                key=True,
+            )
+        values = subgraphs.param_values(self.caller, params, self.caller.full_path(self.site.name))
+        scope = subgraphs.open_copy(self.caller, definition, values, self.site, self.unit)
+        given = {}
+        for index, (name, parameter) in enumerate(zip(names, parameters, strict=True)):
+            label = name or f"argument_{index}"
+            while name is None and label in scope.sections:
+                label += "_"
+            check_name(label)
+            self.args.append(self._argument(label, parameter))
+            if name is not None:
+                given[name] = (self.args[-1], parameter.site)
+        return subgraphs.fill(scope, given)
+
+    def _bound_names(self, parameters: Sequence[Parameter]) -> list[str | None]:
+        """The input that each parameter gives, if the function declares one for it."""
+        declared = self.target.definition.spec.inputs
+        named = {parameter.name for parameter in parameters}
+        free = [name for name in declared if name not in named]
+        if (count := sum(parameter.name is None for parameter in parameters)) > len(free):
+            subject = quoted(self.target.definition.name)
+            message = f"{subject} gets {count} arguments by position, but takes {len(free)}"
+            raise Mistake("wrong-count", message)
+        positional = iter(free)
+        return [
+            next(positional) if p.name is None else p.name if p.name in declared else None
+            for p in parameters
+        ]
+
+    def _argument(self, name: str, parameter: Parameter) -> Value | VariableValue:
+        if parameter.variable is not None:
+            self.unit.add(handle_argument(name, parameter.variable, parameter.site.origin))
+            return VariableValue(Ref(name), parameter.variable)
+        if parameter.maker is not None:
+            self.unit.makers[name] = parameter.maker
+        assembler = self.unit.assembler("", parameter.site.origin)
+        return Value(assembler.placeholder(parameter.dtype, parameter.dims, name), parameter.dtype)
+
+    def add_result(self, operand: Operand, site: Site, dtype: DType | None = None) -> Value:
+        self.results.append(operands.realize(self.unit, operand, site, dtype))
+        return self.results[-1]
+
+    def check(self) -> list[Dims]:
+        """Has TensorFlow check the body, and returns the shape of each result."""
+        program = self.unit.program
+        subgraphs.finish_unit(self.unit)
+        if program.stale:
+            return [None] * len(self.results)
+        if report_refusals(self.unit.inference, program.report, partial=program.broken):
+            program.broken = True
+            raise Broken
+        return [self.unit.inference.shape(result.ref) for result in self.results]
+
+    def finish(
+        self, captured: Sequence[Variable], labels: Sequence[str], returns_captured: bool = False
+    ) -> FunctionRef:
+        """Adds the function to the library. It takes the captured variables after the rest."""
+        unit, program = self.unit, self.unit.program
+        handles = [unit.variable(variable, self.site.origin).handle for variable in captured]
+        args = [value[0].node for value in self.args] + [handle.node for handle in handles]
+        results = self.results + [
+            Value(handle, dtypes.RESOURCE) for handle in handles if returns_captured
+        ]
+        taken = set(args)
+        names = [
+            _unique(
+                re.sub(r"[^a-z0-9]", "_", f"out_{label}".lower()), taken.__contains__, taken.add
+            )
+            for label in (*labels, *["variable"] * (len(results) - len(labels)))
+        ]
+        stateful = [
+            name
+            for name, node in unit.graph.nodes.items()
+            if registry.is_stateful(node, unit.graph)
+        ]
+        path = self.caller.full_path(self.site.name)
+        if path not in program.function_names:
+            stem = re.sub(r"[^A-Za-z0-9]", "_", path)
+            stem = stem if stem[0].isalpha() else f"f_{stem}"
+            library = unit.graph.functions
+            program.function_names[path] = _unique(
+                stem, lambda name: name in library or registry.in_snapshot(name)
+            )
+        name = program.function_names[path]
+        unit.graph.functions[name] = Function(
+            name,
+            args,
+            unit.graph.nodes,
+            [
+                Result(label, value.dtype.base, value.ref)
+                for label, value in zip(names, results, strict=True)
+            ],
+            # TensorFlow skips a stateful node in a function unless it is listed here.
+            {node: node for node in stateful},
+            stateful=bool(stateful),
+        )
+        return FunctionRef(name)
+
+
+def _unique(
+    stem: str, is_taken: Callable[[str], bool], take: Callable[[str], None] | None = None
+) -> str:
+    name, count = stem, 0
+    while is_taken(name):
+        count += 1
+        name = f"{stem}_{count}"
+    if take:
+        take(name)
+    return name
+
+
+def captured_by(bodies: Sequence[Body]) -> list[Variable]:
+    """The variables that are declared inside any of the functions."""
+    names = sorted({name for body in bodies for name in body.unit.captured})
+    return [bodies[0].unit.program.model.variables[name] for name in names]

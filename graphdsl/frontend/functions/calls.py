@@ -1,0 +1,184 @@
+"""Nodes whose attributes name functions: loops, branches, calls and the dataset ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from graphdsl import registry
+from graphdsl.diagnostics import Mistake, Path, quoted
+from graphdsl.frontend import dtype_inference, operands, outputs
+from graphdsl.frontend.functions import control_flow, datasets
+from graphdsl.frontend.functions.bodies import Callee, Parameter, read_callee
+from graphdsl.frontend.program import FAILURES, Bound, Broken, Operand, Value, VariableValue
+from graphdsl.frontend.scope import Scope
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import Attrs, Dims, FunctionRef, Ref, Shape
+from graphdsl.ir.model import Variable
+from graphdsl.schema import nodes, scalars
+
+if TYPE_CHECKING:
+    from graphdsl.frontend.dtype_inference import Given
+    from graphdsl.frontend.op_nodes import Plan
+    from graphdsl.frontend.operands import Site
+
+    Argument = tuple[str | None, Operand, Site]
+
+
+def add_functions(
+    scope: Scope, node: nodes.Op, plan: Plan, site: Site, attrs: Attrs, given: Sequence[Given]
+) -> Call:
+    """Compiles the node's functions, and adds what follows from them to `attrs`."""
+    call = Call(scope, node, plan.op, site, attrs)
+    call.inputs = {arg.name: item.ref for arg, item, _ in given if isinstance(item, Value)}
+    name = plan.op.name.removeprefix("Stateless").removeprefix("Stateful")
+    if name in ("While", "For"):
+        control_flow.loop(call)
+    elif name in ("If", "Case", "PartitionedCall", "RemoteCall", "TPUPartitionedCall"):
+        control_flow.branches(call)
+    else:
+        datasets.add(call)
+    return call
+
+
+class Call:
+    """One such node while its functions are compiled."""
+
+    def __init__(
+        self, scope: Scope, node: nodes.Op, op: registry.Op, site: Site, attrs: Attrs
+    ) -> None:
+        self.scope, self.node, self.op, self.site, self.attrs = scope, node, op, site, attrs
+        self.inputs: dict[str, Ref] = {}  # those that are not passed on
+        self.given: list[Given] = []
+        self.names: dict[str, int] = {}  # of the node's outputs
+        self.variables: dict[int, Variable] = {}  # the outputs that are variables' handles
+        self.ordered = True
+        self.callees: dict[str, list[Callee]] = {}
+        self.arguments: dict[str, list[Argument]] = {}
+        broken = False
+        for name, attr in op.attrs.items():
+            try:
+                if "func" in attr.kind:
+                    self.callees[name] = self._read_callees(name)
+            except Broken:
+                broken = True
+        for arg in op.inputs:
+            try:
+                if arg.types_attr:
+                    self.arguments[arg.name] = self._read_arguments(arg.name)
+            except Broken:
+                broken = True
+        if broken:
+            raise Broken
+
+    def _read_callees(self, name: str) -> list[Callee]:
+        written = self.scope.params.field(self.node, name, self.scope.full_path(self.site.name))
+        site = self.site.inner(name)
+        if not isinstance(written, list):
+            return [] if written is None else [read_callee(self.scope, written, site)]
+        return [read_callee(self.scope, item, site.inner(i)) for i, item in enumerate(written)]
+
+    def _read_arguments(self, name: str) -> list[Argument]:
+        scope, written, site = self.scope, getattr(self.node, name), self.site.inner(name)
+        if not isinstance(written, dict):
+            items = [] if written is None else operands.read_list(scope, written, site)
+            return [(None, operand, place) for operand, place in items]
+        found: list[Argument] = []
+        for key in sorted(written):
+            try:
+                if not key.isascii() or not key.replace("-", "_").replace("/", "_").isidentifier():
+                    raise Mistake(
+                        "invalid-name", f"an argument cannot be called {quoted(key)}", key=True
+                    )
+                found.append(
+                    (key, operands.read_one(scope, written[key], site.inner(key)), site.inner(key))
+                )
+            except FAILURES as error:
+                scope.program.fail(error, site.origin.at(key))
+        if len(found) < len(written):
+            raise Broken
+        return found
+
+    def pass_on(
+        self, field: str, callees: Sequence[Callee], first: int = 0, by_value: Any = ()
+    ) -> list[Parameter]:
+        """Makes the tensors of one input, as the functions' parameters from position `first` on.
+
+        A variable goes as its handle, unless its name or position is in `by_value`.
+        """
+        unit, parameters = self.scope.unit, []
+        arg = next(arg for arg in self.op.inputs if arg.name == field)
+        written = self.attrs.get(arg.types_attr, ())
+        for index, (name, operand, site) in enumerate(self.arguments[field]):
+            dtype = (
+                written[index]
+                if index < len(written)
+                else _declared_dtype(callees, name, first + index)
+            )
+            if (
+                isinstance(operand, VariableValue)
+                and (index if name is None else name) not in by_value
+            ):
+                value, variable = Value(operand.handle, dtypes.RESOURCE), operand.variable
+            else:
+                value, variable = operands.realize(unit, operand, site, dtype), None
+            dims = unit.shape(value)
+            maker = unit.maker(value.ref) if value.dtype.kind == "handle" else None
+            parameters.append(Parameter(name, value.dtype.base, dims, site, variable, maker))
+            self._give(arg, value, site.origin.path[len(self.site.origin.path) :])
+        self.ordered &= all(parameter.name is None for parameter in parameters)
+        return parameters
+
+    def capture(self, field: str | None, variables: Sequence[Variable]) -> None:
+        """Passes on the variables that the functions declare."""
+        arg = next((arg for arg in self.op.inputs if arg.name == field), None)
+        for variable in variables:
+            if arg is None:
+                raise Mistake(
+                    "unsupported", f"this function of {self.op.name} cannot have variables"
+                )
+            handle = self.scope.unit.variable(variable, self.site.origin).handle
+            self._give(arg, Value(handle, dtypes.RESOURCE), ())
+
+    def _give(self, arg: registry.Arg, value: Value, at: Path) -> None:
+        self.given.append(dtype_inference.Given(arg, value, at))
+
+    def set_functions(self, name: str, refs: Sequence[FunctionRef]) -> None:
+        if refs:
+            self.attrs[name] = tuple(refs) if self.op.attrs[name].kind != "func" else refs[0]
+
+    def set_dtypes(self, name: str, kinds: Sequence[DType]) -> None:
+        """An attribute that follows from the functions' results, and is checked if written."""
+        if name in self.op.attrs and self.attrs.setdefault(name, tuple(kinds)) != tuple(kinds):
+            message = f"{name} is {list(self.attrs[name])}, but the function gives {list(kinds)}"
+            raise Mistake("dtype-mismatch", message, f"leave {name} out", at=(name,))
+
+    def set_shapes(self, shapes: Sequence[Dims]) -> None:
+        name = "output_shapes" if "output_shapes" in self.op.attrs else "_output_shapes"
+        if not self.attrs.get(name) or (name == "output_shapes" and self.op.name.endswith("While")):
+            self.attrs[name] = tuple(map(Shape, shapes))
+        elif len(self.attrs[name]) != len(shapes):
+            raise scalars.wrong(f"{len(shapes)} shapes", f"{len(self.attrs[name])}").under(name)
+
+    def bound(self, name: str, values: Sequence[Value]) -> Bound:
+        if not self.names:
+            return Bound(values, (name,))
+        tensors: list[Operand] = [
+            VariableValue(value.ref, self.variables[port]) if port in self.variables else value
+            for port, value in enumerate(values)
+        ]
+        names: dict[str, int | range] = {**self.op.output_ports(self.attrs), **self.names}
+        main = 0 if self.ordered or len(self.names) == 1 else self.names.get("x")
+        outputs.note_aliases(self.scope, name, tensors, self.names, None)
+        return Bound(tensors, (name,), names, main)
+
+
+def _declared_dtype(callees: Sequence[Callee], name: str | None, position: int) -> DType | None:
+    """The dtype that a function declares for an argument, which a literal then takes."""
+    for callee in callees:
+        declared = callee.definition.spec.inputs
+        entry = declared.get(name) if name else next(iter(list(declared.values())[position:]), None)
+        if dtype := dtypes.BY_NAME.get(getattr(entry, "dtype", None) or ""):
+            return dtype
+    return None

@@ -1,0 +1,227 @@
+"""Subgraphs with a `function` section: each is one FunctionDef, exactly as it is written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from graphdsl import registry
+from graphdsl.diagnostics import Mistake, Report, quoted, suggest
+from graphdsl.engine.rejections import add_refusals
+from graphdsl.engine.shape_inference import Inference
+from graphdsl.frontend import attributes, entries, operands, outputs, subgraphs
+from graphdsl.frontend.functions import generics
+from graphdsl.frontend.params import Params
+from graphdsl.frontend.program import FAILURES, Bound, Broken, Unit, Value
+from graphdsl.frontend.scope import BROKEN, Definition, Scope
+from graphdsl.ir import dtypes
+from graphdsl.ir.graph import Function, Graph, Node, Ref, Result, Shape
+from graphdsl.ir.names import free_name
+from graphdsl.schema import sections
+from graphdsl.schema.existing import by_name
+from graphdsl.schema.spec import Spec
+from graphdsl.support import limits
+
+# A function that is only named waits when this many are open, so that any chain of calls works.
+MOST_NESTED = 20
+
+
+@dataclass
+class Library:
+    """The functions met so far, by the identity of their specs."""
+
+    names: dict[int, str] = field(default_factory=dict)
+    taken: set[str] = field(default_factory=set)
+    waiting: dict[int, Definition] = field(default_factory=dict)
+    open: list[str] = field(default_factory=list)
+    graph_files: dict[object, Definition] = field(default_factory=dict)
+    embedded: dict[int, dict[str, str]] = field(default_factory=dict)  # new names, for each file
+
+
+def is_function(spec: object) -> bool:
+    return isinstance(spec, Spec) and spec.function is not None
+
+
+def start(scope: Scope) -> None:
+    """The main spec's functions keep their names, and are emitted even if nothing calls them."""
+    scope.program.library = Library()
+    for name, entry in scope.spec.subgraphs.items():
+        if is_function(entry):
+            _name_of(scope, subgraphs.find(scope, name))
+    if scope.spec.function is not None:
+        mistake = Mistake("unsupported", "only a subgraph can be a function", key=True)
+        scope.program.fail(mistake, scope.origin.at("function"))
+    finish(scope)
+
+
+def finish(scope: Scope) -> None:
+    waiting = scope.program.library.waiting
+    while waiting:
+        _compile(scope, waiting[next(reversed(waiting))])
+
+
+def mention(scope: Scope, definition: Definition) -> str:
+    """The name of a function, for a node that need not know its results."""
+    name, library = _name_of(scope, definition), scope.program.library
+    if id(definition.spec) in library.waiting and len(library.open) < MOST_NESTED:
+        _compile(scope, definition)
+    return name
+
+
+def compiled(scope: Scope, definition: Definition) -> Function:
+    name, library = _name_of(scope, definition), scope.program.library
+    if name in library.open:
+        message = f"the results of {quoted(name)} are needed inside that function itself"
+        raise Mistake("cycle", message, "call it through PartitionedCall or If, and write Tout")
+    if id(definition.spec) in library.waiting:
+        if len(library.open) > limits.SUBGRAPH_DEPTH:
+            message = f"functions are nested more than {limits.SUBGRAPH_DEPTH} deep"
+            raise Mistake("limit", message, "write Tout on the nodes that call them")
+        _compile(scope, definition)
+    if name not in scope.unit.graph.functions:
+        raise Broken
+    return scope.unit.graph.functions[name]
+
+
+def _name_of(scope: Scope, definition: Definition) -> str:
+    library: Library = scope.program.library
+    key = id(definition.spec)
+    if key not in library.names:
+        name = free_name(definition.name, library.taken, scope.unit.graph.functions)
+        library.names[key], library.waiting[key] = name, definition
+        library.taken.add(name)
+    return library.names[key]
+
+
+def _compile(caller: Scope, definition: Definition) -> None:
+    program, spec, origin = caller.program, definition.spec, definition.origin
+    library: Library = program.library
+    name = library.names[id(spec)]
+    del library.waiting[id(spec)]
+    library.open.append(name)
+    try:
+        for section in ("variables", "gradients", "training", "init"):
+            if getattr(spec, section):
+                message = f"a subgraph with a function section cannot have {section}"
+                hint = "declare them outside, and pass them in as arguments"
+                raise Mistake("unsupported", message, hint, at=(section,), key=True)
+        unit = Unit(program, replace(program.model.graph, nodes={}))
+        params = Params(program, spec.params, {}, origin, name, caller.params.training())
+        scope = Scope(unit, definition, origin, params, "", f"{name}/", callers=caller.callers[:1])
+        unit.graph.functions[name] = _function(scope, name)
+    except FAILURES as error:
+        program.fail(error, origin)
+    finally:
+        library.open.pop()
+
+
+def _function(scope: Scope, name: str) -> Function:
+    unit, spec, place = scope.unit, scope.spec, scope.origin.at("function")
+    declared = generics.declare(scope)
+    for arg in spec.inputs:
+        try:
+            _add_argument(scope, arg)
+        except FAILURES as error:
+            scope.program.fail(error, scope.origin_of(arg))
+            scope.bound[arg] = BROKEN
+    scope.params.check_all()
+    entries.compile_entries(scope)
+    values = {
+        key: operands.realize(unit, *item) for key, item in outputs.read_outputs(scope).items()
+    }
+    subgraphs.finish_unit(unit)
+    if any(bound is BROKEN for bound in scope.bound.values()):
+        raise Broken
+    results = [Result(key, value.dtype.base, value.ref) for key, value in values.items()]
+    function = Function(name, list(spec.inputs), unit.graph.nodes, results, generics=declared)
+    try:
+        _apply_section(scope, function)
+    except FAILURES as error:
+        scope.program.fail(error, place)
+        raise Broken from None
+    if declared:
+        generics.generalize(scope, function)
+    elif not scope.program.stale:
+        _check_body(unit)
+    return function
+
+
+def _add_argument(scope: Scope, name: str) -> None:
+    written = scope.spec.inputs[name]
+    if not isinstance(written, sections.Input):
+        raise Broken
+    entry = scope.params.resolve(written, scope.path + name, skip=("attrs",))
+    if entry.dtype is None:
+        raise Mistake("missing-field", "an input of this function needs a dtype", key=True)
+    for key in ("default", "device"):
+        if getattr(entry, key) is not None:
+            raise Mistake("unsupported", f"a function's input has no {key}", at=(key,), key=True)
+    dtype = dtypes.BY_NAME[entry.dtype]
+    attrs: dict[str, Any] = {"dtype": dtype, "shape": Shape(None)}
+    if entry.shape is not None:
+        sizes = tuple(size if isinstance(size, int) else None for size in entry.shape)
+        attrs["_output_shapes"] = (Shape(sizes),)
+    attrs |= attributes.extra_attrs(scope, written, registry.get("Placeholder"), scope.path + name)
+    scope.unit.add(Node(name, "Placeholder", (), attrs, origin=scope.origin_of(name)))
+    scope.bind(name, Bound([Value(Ref(name), dtype)], (name,)))
+
+
+def _apply_section(scope: Scope, function: Function) -> None:
+    graph, written = scope.unit.graph, scope.spec.function
+    assert written is not None
+    section = scope.params.resolve(written, function.name, skip=("attrs",))
+    stateful = [name for name, node in graph.nodes.items() if registry.is_stateful(node, graph)]
+    function.stateful = bool(stateful if section.stateful is None else section.stateful)
+    control = by_name(stateful if section.control is None else section.control)
+    for key, names, known in (
+        ("control", control.values(), graph.nodes),
+        ("resource_ids", section.resource_ids, function.args),
+        ("undeclared_outputs", section.undeclared_outputs.values(), function.args),
+    ):
+        for name in names:
+            if name not in known:
+                message = f"nothing here is called {quoted(name)}"
+                raise Mistake("unknown-name", message, suggest(name, known), at=(key,))
+    function.control, function.resource_ids = control, section.resource_ids
+    function.undeclared_results = section.undeclared_outputs
+    function.attrs = attributes.extra_attrs(scope, written, registry.Op(""), function.name)
+    if section.gradient is not None:
+        try:
+            gradient = mention(scope, find_function(scope, section.gradient))
+        except Mistake as mistake:
+            raise mistake.under("gradient") from None
+        graph.gradient_functions[function.name] = gradient
+    if section.gradient_of is not None:
+        graph.registered_gradients[function.name] = section.gradient_of
+
+
+def find_function(scope: Scope, name: str) -> Definition:
+    definition = subgraphs.find(scope, name)
+    if not is_function(definition.spec):
+        message = f"{quoted(name)} has no function section, but needs one here"
+        raise Mistake("missing-field", message, "add `function: {}` to it")
+    return definition
+
+
+def _check_body(unit: Unit) -> None:
+    """TensorFlow loads a function without looking inside, so here a refusal can be waived."""
+    for node, code, report in body_refusals(unit.graph):
+        if code not in node.allow:
+            unit.program.report.extend(report.diagnostics)
+            unit.program.broken = True
+
+
+def body_refusals(body: Graph) -> Iterator[tuple[Node, str, Report]]:
+    """Each node that TensorFlow would refuse, with the code and the diagnostic for that."""
+    # In a function, `_class` may name any node of a caller, or none.
+    nodes = {
+        name: replace(node, attrs=node.attrs | {"_class": ()}) if "_class" in node.attrs else node
+        for name, node in body.nodes.items()
+    }
+    inference = Inference(replace(body, nodes=nodes))
+    for refusal in inference.verify():
+        is_only_the_name = "name contains invalid characters" in refusal.message
+        if refusal.node is not None and refusal.node.name in nodes and not is_only_the_name:
+            add_refusals([refusal], inference, report := Report())
+            yield body.nodes[refusal.node.name], report.diagnostics[0].code, report

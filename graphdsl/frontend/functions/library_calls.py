@@ -1,0 +1,201 @@
+"""Nodes that call a function of the library. Nothing is added to them, and nothing reordered."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from graphdsl import registry
+from graphdsl.diagnostics import Mistake, quoted, suggest
+from graphdsl.frontend import attributes, dtype_inference, operands, outputs, subgraphs
+from graphdsl.frontend.functions import library
+from graphdsl.frontend.program import Bound, Operand, Value, VariableValue
+from graphdsl.frontend.scope import Definition, Scope
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import Attrs, AttrVariable, Function, FunctionRef, Node, Ref
+from graphdsl.schema import nodes
+
+if TYPE_CHECKING:
+    from graphdsl.frontend.dtype_inference import Given
+    from graphdsl.frontend.operands import Site
+
+# The ops that pass their function exactly their arguments, and the attribute that names it.
+PRODUCERS = {
+    "PartitionedCall": "f",
+    "StatefulPartitionedCall": "f",
+    "If": "then_branch",
+    "StatelessIf": "then_branch",
+    "Case": "branches",
+    "StatelessCase": "branches",
+    "While": "body",
+    "StatelessWhile": "body",
+}
+
+
+class ExactCall(NamedTuple):
+    given: list[Given]
+
+    def bound(self, name: str, values: Sequence[Value]) -> Bound:
+        return Bound(values, (name,))
+
+
+def function_ref(scope: Scope, written: Any, owner: str) -> FunctionRef:
+    """A function attribute. One that names no subgraph stays a bare name, as `_implements` is."""
+    name = written if isinstance(written, str) else scope.params.field(written, "use", owner)
+    if definition := _function_called(scope, name):
+        name = library.mention(scope, definition)
+    attrs = (
+        {}
+        if isinstance(written, str)
+        else attributes.extra_attrs(scope, written, registry.Op(""), owner)
+    )
+    return FunctionRef(str.__str__(name), tuple(attrs.items()))
+
+
+def _function_called(scope: Scope, name: str) -> Definition | None:
+    holder: Definition | None = scope.definition
+    while holder is not None and name not in holder.spec.subgraphs:
+        holder = holder.outer
+    definition = subgraphs.find(scope, name) if holder else None
+    return definition if definition and library.is_function(definition.spec) else None
+
+
+def exact_call(
+    scope: Scope, node: nodes.Op, op: registry.Op, site: Site, attrs: Attrs
+) -> ExactCall | None:
+    """None where the node's functions are plain subgraphs."""
+    owner = scope.full_path(site.name)
+    kinds = {name: attr.kind for name, attr in op.attrs.items() if "func" in attr.kind}
+    written = {name: scope.params.field(node, name, owner) for name in kinds}
+    names = [
+        (key, item if isinstance(item, str) else scope.params.field(item, "use", owner))
+        for key, value in written.items()
+        for item in (value if isinstance(value, list) else [] if value is None else [value])
+    ]
+    waived = node.allow or ()
+    if "unknown-subgraph" not in waived and not any(_function_called(scope, n) for _, n in names):
+        for key, value in written.items():
+            if getattr(value, "attrs", None):
+                message = "only a subgraph with a function section takes attrs"
+                raise Mistake("unknown-field", message, at=(key, "attrs"), key=True)
+        return None
+    callees: list[tuple[str, Definition]] = []
+    for key, name in names:
+        try:
+            if "unknown-subgraph" not in waived or _function_called(scope, name):
+                callees.append((key, library.find_function(scope, name)))
+        except Mistake as mistake:
+            raise mistake.under(key) from None
+    for key, value in written.items():
+        if value is not None:
+            attrs[key] = attributes.attr_value(scope, kinds[key], value, owner)
+    given = []
+    for arg in (arg for arg in op.inputs if arg.types_attr):
+        # With several functions, a dataset op has a list of arguments named after each.
+        own = [d for key, d in callees if arg.name.startswith(key)] or [d for _, d in callees]
+        place = site.inner(arg.name)
+        items = _arguments(scope, getattr(node, arg.name), own[0] if own else None, place)
+        wanted = attrs.get(arg.types_attr) or _declared_dtypes(own[0] if own else None, len(items))
+        for index, (operand, where) in enumerate(items):
+            value = _passed(scope, operand, where, wanted[index] if index < len(wanted) else None)
+            given.append(
+                dtype_inference.Given(arg, value, where.origin.path[len(site.origin.path) :])
+            )
+    if op.name in PRODUCERS:
+        if "wrong-count" not in waived:
+            for key, definition in callees:
+                _check_arguments(definition, [item.operand.dtype for item in given], key)
+        producer = next((d for key, d in callees if key == PRODUCERS[op.name]), None)
+        if producer and "Tout" in op.attrs and "Tout" not in attrs:
+            results = library.compiled(scope, producer).results
+            if not any(isinstance(result.dtype, AttrVariable) for result in results):
+                attrs["Tout"] = tuple(result.dtype for result in results)
+    return ExactCall(given)
+
+
+def _arguments(
+    scope: Scope, written: Any, callee: Definition | None, site: Site
+) -> list[tuple[Operand, Site]]:
+    """In the order of the function's inputs."""
+    if not isinstance(written, dict):
+        return [] if written is None else operands.read_list(scope, written, site)
+    declared = list(callee.spec.inputs) if callee else []
+    for name in written:
+        if name not in declared:
+            message = f"the function has no input called {quoted(name)}"
+            at = (site.origin.path[-1], name)
+            raise Mistake(
+                "unknown-field", message, suggest(name, declared, "inputs"), at=at, key=True
+            )
+    places = [(name, site.inner(name)) for name in declared if name in written]
+    return [(operands.read_one(scope, written[name], place), place) for name, place in places]
+
+
+def _declared_dtypes(callee: Definition | None, count: int) -> list[DType | None]:
+    """Those of the last `count` inputs: what an op itself passes comes before its arguments."""
+    entries = list(callee.spec.inputs.values()) if callee else []
+    found = [dtypes.BY_NAME.get(getattr(entry, "dtype", None) or "") for entry in entries]
+    return found[max(0, len(found) - count) :]
+
+
+def _passed(scope: Scope, operand: Operand, site: Site, dtype: DType | None) -> Value:
+    if isinstance(operand, VariableValue) and dtype is None:
+        dtype = dtypes.RESOURCE
+    return operands.realize(scope.unit, operand, site, dtype)
+
+
+def _check_arguments(callee: Definition, given: Sequence[DType | None], key: str) -> None:
+    declared, subject = callee.spec.inputs, quoted(callee.name)
+    if len(given) != len(declared):
+        message = f"{subject} has {len(declared)} inputs, but is passed {len(given)} arguments"
+        raise Mistake("wrong-count", message, at=(key,))
+    for name, dtype, found in zip(
+        declared, _declared_dtypes(callee, len(given)), given, strict=True
+    ):
+        if dtype and found and found.base is not dtype.base:
+            message = f"{name} of {subject} must be {dtype}, not {found}"
+            raise Mistake("dtype-mismatch", message, at=(key,))
+
+
+def add_call(scope: Scope, node: nodes.Call, site: Site, owner: str) -> Bound:
+    """A node whose op is a function."""
+    try:
+        definition = library.find_function(scope, scope.params.field(node, "call", owner))
+        function = library.compiled(scope, definition)
+    except Mistake as mistake:
+        raise mistake.under("call") from None
+    items = _arguments(scope, node.args, definition, site.inner("args"))
+    wanted = [*_declared_dtypes(definition, len(definition.spec.inputs)), *[None] * len(items)]
+    values = [_passed(scope, *item, dtype) for item, dtype in zip(items, wanted, strict=False)]
+    allow = tuple(scope.params.field(node, "allow", owner) or ())
+    if "wrong-count" not in allow:
+        _check_arguments(definition, [value.dtype for value in values], "args")
+    attrs = _generic_attrs(
+        function, values, attributes.extra_attrs(scope, node, registry.Op(""), owner)
+    )
+    device, after = site.context
+    refs = tuple(value.ref for value in values)
+    made = Node(site.name, function.name, refs, attrs, after, device, site.origin, allow)
+    scope.unit.add(made)
+    kinds = registry.output_types(made, scope.unit.graph)
+    results = [Value(Ref(site.name, port), dtype) for port, dtype in enumerate(kinds)]
+    names = {result.name: port for port, result in enumerate(function.results)}
+    outputs.note_aliases(scope, site.name, results, names, None)
+    return Bound(results, (site.name,))
+
+
+def _generic_attrs(function: Function, values: Sequence[Value], written: Attrs) -> Attrs:
+    """The written attributes, and the generic ones that follow from arguments or defaults."""
+    attrs = dict(written)
+    for name, value in zip(function.args, values, strict=False):
+        if isinstance(dtype := function.nodes[name].attrs["dtype"], AttrVariable):
+            attrs.setdefault(dtype.name, value.dtype.base)
+    for name, declaration in function.generics.items():
+        given = attrs.setdefault(name, declaration.default)
+        if isinstance(given, str) and declaration.kind == "type":
+            given = attrs[name] = dtypes.parse(given)
+        if given is None or (declaration.kind == "type" and not isinstance(given, DType)):
+            message = f"{quoted(function.name)} needs a {declaration.kind} for {name} under attrs"
+            raise Mistake("missing-field", message, key=True)
+    return attrs

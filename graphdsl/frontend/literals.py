@@ -1,0 +1,194 @@
+"""Constants: reading them as written or from files, choosing their dtype, and making the node."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from graphdsl import emit
+from graphdsl.diagnostics import Mistake, Origin, quoted
+from graphdsl.formats import array_files
+from graphdsl.frontend.program import Literal, Unit, Value
+from graphdsl.frontend.scope import Scope
+from graphdsl.ir import arrays, dtypes
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import Node, Ref, Tensor, show_dims
+from graphdsl.schema import scalars, tensors
+from graphdsl.support import files, limits
+
+# For an op that does not take a constant's own dtype, the next best, by its kind.
+_WIDER = ("float32", "float64", "float16", "bfloat16", "complex64", "complex128")
+_FALLBACKS = {
+    "int": ("int32", "int64", *_WIDER, "uint8", "int8", "int16", "uint16", "uint32", "uint64"),
+    "float": _WIDER,
+    "complex": _WIDER[-2:],
+}
+
+
+def read_literal(scope: Scope, written: tensors.Tensor, owner: str) -> Literal:
+    """`owner` is the full path of the node that it belongs to."""
+    tensor = scope.params.resolve(written, owner)
+    if isinstance(tensor.value, dict) and isinstance(written.value, str):
+        return read_literal(scope, tensors.read_tensor(tensor.value), owner)
+    dtype = None if tensor.dtype is None else dtypes.BY_NAME[tensor.dtype]
+    shape = None if tensor.shape is None else known_shape(tensor.shape)
+    if tensor.asset is not None:
+        path = (scope.definition.folder / tensor.asset).absolute()
+        if "\0" in tensor.asset or not path.is_file():
+            message = f"the asset {quoted(tensor.asset)} is not a file"
+            raise Mistake(
+                "cannot-read", message, f"looked in {scope.definition.folder}", at=("asset",)
+            )
+        return Literal(str(path), dtypes.STRING, shape, asset=path)
+    value = tensor.value if tensor.file is None else _file_value(scope, tensor.file, tensor.key)
+    return Literal(value, dtype, shape, bool(tensor.compact))
+
+
+def _file_value(scope: Scope, file: str, key: str | None) -> Any:
+    try:
+        return array_files.read_array(
+            scope.definition.folder / file, key, scope.program.choices.arrays
+        )
+    except Mistake as mistake:
+        mistake.at = mistake.at or ("file",)
+        raise
+
+
+def known_shape(shape: Any) -> tuple[int, ...]:
+    for axis, size in enumerate(shape):
+        if not isinstance(size, int):
+            hint = (
+                f"to use a param or a dimension, write ${size}" if size and size[0] != "." else None
+            )
+            message = f"every size must be known here, but this one is {quoted(size)}"
+            raise Mistake("invalid-shape", message, hint, at=("shape", axis))
+    if math.prod(size or 1 for size in shape) >= 2**63:
+        raise Mistake("limit", "this shape has more than 2**63 elements", at=("shape",))
+    return tuple(shape)
+
+
+def choose_dtype(
+    unit: Unit,
+    literals: Iterable[Literal],
+    allowed: tuple[DType, ...] = (),
+    default: DType | None = None,
+) -> DType:
+    """The dtype for constants that must agree, when nothing else decides it."""
+    found = []
+    for literal in literals:
+        if (settled := _settled_dtype(unit, literal)) and (not allowed or settled in allowed):
+            found.append((True, settled))
+        else:
+            found.append((False, arrays.natural_dtype(literal.value)))
+            if default and _suits(literal.value, found[-1][1], default):
+                found[-1] = (False, default)
+    kinds = ["int", "float", "complex"]
+    _, best = max(
+        found,
+        key=lambda pair: (
+            kinds.index(pair[1].kind) if pair[1].kind in kinds else -1,
+            pair[0],
+            pair[1].size,
+        ),
+        default=(False, default or dtypes.FLOAT32),
+    )
+    if not allowed or best in allowed:
+        return best
+    options = (dtypes.BY_NAME[name] for name in _FALLBACKS.get(best.kind, ()))
+    return next((dtype for dtype in options if dtype in allowed), allowed[0])
+
+
+def _suits(value: Any, natural: DType, default: DType) -> bool:
+    """An op's default dtype is taken, as in TensorFlow, if the value is of its kind."""
+    if isinstance(value, np.ndarray):
+        return False
+    is_empty = isinstance(value, list) and not value
+    return (
+        is_empty or natural.kind == default.kind or (natural.kind, default.kind) == ("int", "float")
+    )
+
+
+def _settled_dtype(unit: Unit, literal: Literal) -> DType | None:
+    if literal.declared is None:
+        return None
+    chosen = unit.program.choices.constant_dtypes.get(literal.declared.path)
+    return chosen[0] if chosen else literal.declared.made
+
+
+def to_tensor(literal: Literal, dtype: DType) -> Tensor:
+    value, shape = literal.value, literal.shape
+    if (
+        isinstance(value, np.ndarray)
+        and not literal.compact
+        and value.size * dtype.size > limits.GRAPH_BYTES
+    ):
+        size = files.human_size(value.size * dtype.size)
+        message = f"this constant would take {size}, but a GraphDef holds under 2 GiB"
+        raise Mistake("graph-too-large", message, emit.TOO_LARGE_HINT)
+    if dtype.kind == "handle" and isinstance(value, list) and not value:
+        return Tensor(dtype, shape or (), np.empty(0, object))
+    try:
+        array = arrays.convert(value, dtype)
+    except Mistake as mistake:
+        mistake.at, mistake.hint = ("value",), scalars.typing_hint(value) or mistake.hint
+        raise
+    shape = array.shape if shape is None else shape
+    count = math.prod(shape)
+    is_flat = array.ndim == 1 and (array.size == count or (literal.compact and array.size < count))
+    if array.shape != shape and array.size != 1 and not is_flat:
+        message = f"the value has the shape {show_dims(array.shape)}, not {show_dims(shape)}"
+        hint = "give all the values, or one to fill the shape"
+        raise Mistake("invalid-shape", message, hint, at=("shape",))
+    return Tensor(dtype, shape, array.reshape(-1)[:count], literal.compact)
+
+
+def realize(unit: Unit, literal: Literal, dtype: DType, name: str, origin: Origin) -> Value:
+    """The Const node of a literal, with the dtype that its reader needs."""
+    if literal.declared is None:
+        return _add(unit, literal, dtype, name, origin)
+    declared, chosen = literal.declared, unit.program.choices.constant_dtypes
+    if declared.path in chosen and chosen[declared.path][0] is not dtype:
+        other, reader = chosen[declared.path]
+        raise Mistake(
+            "dtype-mismatch",
+            f"{quoted(declared.name)} is needed as {dtype} here, and as {other} elsewhere",
+            "a constant has one dtype: write its `dtype`, and Cast it or add a second constant",
+            see=((f"needed as {other} at", reader), ("declared at", declared.origin)),
+        )
+    if declared.made is None:
+        try:
+            _add(unit, literal, dtype, declared.name, declared.origin)
+        except Mistake as mistake:
+            if origin != declared.origin:
+                mistake.at, mistake.see = (), (*mistake.see, ("declared at", declared.origin))
+            raise
+        declared.made = dtype
+    elif declared.made is not dtype:
+        chosen[declared.path] = (dtype, origin)
+        unit.program.stale = True
+    return Value(Ref(declared.name), dtype)
+
+
+def _add(unit: Unit, literal: Literal, dtype: DType, name: str, origin: Origin) -> Value:
+    value, known = literal.value, unit.program.tensors
+    if type(value) in (int, float, bool) and literal.shape is None and not literal.compact:
+        # Equal scalars share a Tensor, so that it is converted and encoded once.
+        key = (type(value), value or repr(value), dtype)
+        tensor = known.get(key) or known.setdefault(key, to_tensor(literal, dtype))
+    else:
+        tensor = to_tensor(literal, dtype)
+    if literal.asset is not None:
+        note_asset(unit, name, literal)
+    unit.add(Node(name, "Const", (), {"dtype": dtype, "value": tensor}, origin=origin))
+    return Value(Ref(name), dtype)
+
+
+def note_asset(unit: Unit, name: str, literal: Literal) -> None:
+    if not unit.is_root:
+        hint = "write it outside, and pass it in as an argument"
+        raise Mistake("unsupported", "an asset cannot be written inside a function", hint)
+    assert literal.asset is not None
+    unit.program.model.assets[name] = literal.asset

@@ -1,0 +1,313 @@
+"""Compiling one node."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from graphdsl import registry
+from graphdsl.analysis.defaults import PLACEHOLDERS
+from graphdsl.diagnostics import Mistake, SpecError
+from graphdsl.frontend import (
+    attributes,
+    dtype_inference,
+    inputs,
+    literals,
+    node_cache,
+    operands,
+    uses,
+)
+from graphdsl.frontend.functions import calls, library_calls
+from graphdsl.frontend.params import has_expression
+from graphdsl.frontend.program import FAILURES, Bound, Broken, Context, Value
+from graphdsl.frontend.scope import LEFT_OUT, Scope
+from graphdsl.ir import dtypes
+from graphdsl.ir.devices import merge_devices
+from graphdsl.ir.graph import BACK_EDGE_OPS, Attrs, Node, Ref
+from graphdsl.ir.names import with_colocation
+from graphdsl.registry import fields as op_fields
+from graphdsl.schema import nodes, scalars
+from graphdsl.support import limits
+
+if TYPE_CHECKING:
+    from graphdsl.frontend.dtype_inference import Given
+    from graphdsl.frontend.operands import Site
+
+MERGE_OPS = ("Merge", "RefMerge")
+_OUTPUTS_OF_ONE_NODE = 100  # with more, each counts as a node, since it takes as much memory
+
+
+class Plan(NamedTuple):
+    """What is the same for every node of one op."""
+
+    op: registry.Op
+    inputs: list[tuple[str, registry.Arg, tuple[tuple[str, str]]]]  # field, argument, path
+    attrs: dict[str, op_fields.Field]
+    has_functions: bool
+
+
+@cache
+def plan_of(name: str) -> Plan:
+    op = registry.get(name)
+    fields = op_fields.fields(op)
+    return Plan(
+        op,
+        [(f.name, f.arg, ((f.name, f.own_name),)) for f in fields if f.arg],
+        {f.name: f for f in fields if f.attr and "func" not in f.attr.kind},
+        op_fields.has_functions(op),
+    )
+
+
+def chosen(scope: Scope, node: nodes.Node, owner: str) -> nodes.Node | None:
+    """The node with its op decided, or None if its `when` is false."""
+    if node.when is not None and not _is_wanted(scope, node, owner):
+        return None
+    if type(node) is not nodes.ChosenOp:
+        return node
+    fields = {name: getattr(node, name) for name in node.model_fields_set}
+    try:
+        name = scope.params.fixed(scope.params.substitute(node.op, owner))
+    except Mistake as mistake:
+        raise mistake.under("op") from None
+    found: nodes.Node = nodes.read_node(fields | {"op": name})
+    if type(found) is nodes.ChosenOp:
+        raise scalars.wrong("an op", name).under("op")
+    return found
+
+
+def _is_wanted(scope: Scope, node: nodes.Node, owner: str) -> bool:
+    try:
+        value = scope.params.fixed(scope.params.substitute(node.when, owner))
+        return bool(scalars.read_bool(value) if isinstance(value, str) else value)
+    except Mistake as mistake:
+        raise mistake.under("when") from None
+
+
+def add_node(scope: Scope, written: nodes.Node, site: Site) -> Bound:
+    """Mistakes are raised relative to the site, or reported and followed by Broken."""
+    owner = scope.full_path(site.name) if scope.path else site.name
+    node = chosen(scope, written, owner)
+    if node is None:
+        return LEFT_OUT
+    program = scope.program
+    program.room -= isinstance(node, nodes.Op)
+    if program.room < 0:
+        message = f"the graph has more than {limits.NODES:,} nodes"
+        program.report.error("limit", site.origin, message, key=True)
+        raise SpecError(program.report.diagnostics)
+    broken = False
+    if node.device is not None or node.after is not None:
+        try:
+            site = site._replace(context=_context(scope, node, site, owner))
+        except FAILURES as error:
+            program.fail(error, site.origin)
+            broken = True
+    if isinstance(node, nodes.Op):
+        bound = _add_like_any_earlier(scope, node, site, owner)
+    elif isinstance(node, nodes.Call):
+        bound = library_calls.add_call(scope, node, site, owner)
+    else:
+        assert isinstance(node, nodes.Use)
+        bound = uses.add_use(scope, node, site)
+    if broken:
+        raise Broken
+    return bound
+
+
+def _context(scope: Scope, node: nodes.Node, site: Site, owner: str) -> Context:
+    device = merge_devices(site.context.device, scope.params.field(node, "device", owner) or "")
+    return Context(device, control_inputs(scope, node, "after", owner, site.context.after))
+
+
+def control_inputs(
+    scope: Scope, part: Any, field: str, owner: str, outer: tuple[str, ...] = ()
+) -> tuple[str, ...]:
+    """The nodes that a list of names stands for."""
+    names = scope.params.field(part, field, owner) or ()
+    try:
+        groups = scalars.read_each(scope.control, enumerate(names))
+    except scalars.Mistakes as error:
+        raise scalars.Mistakes(scalars.mistakes_in(error, field)) from None
+    return tuple(sorted({*outer, *(name for group in groups for name in group)}))
+
+
+def _add_like_any_earlier(scope: Scope, node: nodes.Op, site: Site, owner: str) -> Bound:
+    described, known = node_cache.describe(scope, node), scope.program.lookalikes
+    if described and described[0] in known:
+        return node_cache.copy(scope, known[described[0]], described[1], site)
+    bound = _add_op(scope, node, site, owner)
+    if described:
+        known[described[0]] = (scope.unit.graph.nodes[site.name], bound)
+    return bound
+
+
+def _add_op(scope: Scope, node: nodes.Op, site: Site, owner: str) -> Bound:
+    plan, unit = plan_of(node.op), scope.unit
+    op, name, origin = plan.op, site.name, site.origin
+    attrs, broken = _written_attrs(scope, node, plan, site, owner)
+    given = _read_inputs(scope, node, plan, site)
+    if broken or given is None:
+        raise Broken
+    call = None
+    if plan.has_functions:
+        exact = library_calls.exact_call(scope, node, op, site, attrs)
+        call = exact or calls.add_functions(scope, node, plan, site, attrs, given)
+        order = {arg.name: index for index, arg in enumerate(op.inputs)}
+        given = sorted(given + call.given, key=lambda item: order[item.arg.name])
+    kinds = dtype_inference.infer(unit, op, given, attrs, origin)
+    refs: list[Ref] = []
+    for (arg, operand, at), dtype in zip(given, kinds, strict=True):
+        if type(operand) is not Value:
+            label = op.spelling(arg.name)
+            if arg.is_list:
+                label = f"{label}/{len(refs) - op.input_ports(attrs)[arg.name].start}"
+            place = operands.Site(f"{name}/{label}", origin.at(*at), site.context)
+            operand = operands.realize(unit, operand, place, dtype)
+        refs.append(operand.ref)
+    attrs = _completed(op, attrs, owner)
+    if node.attrs:
+        attrs |= attributes.extra_attrs(scope, node, op, owner)
+    if scope.prefix:
+        attrs = _within_copy(scope, node, attrs)
+    allow = tuple(scope.params.field(node, "allow", owner) or ()) if node.allow else ()
+    if op.removed_in is not None:
+        _check_version(scope, op, site, allow)
+    outputs = _outputs(op, name, attrs)
+    if len(outputs) > _OUTPUTS_OF_ONE_NODE:
+        scope.program.room -= len(outputs)
+    device, after = site.context
+    unit.add(Node(name, op.name, tuple(refs), attrs, after, device, origin, allow))
+    if op.name in PLACEHOLDERS and unit.is_root:
+        inputs.note_placeholder(scope, name, node, owner)
+    return call.bound(name, outputs) if call else Bound(outputs, (name,))
+
+
+def _within_copy(scope: Scope, node: nodes.Op, attrs: Attrs) -> Attrs:
+    """The names that a subgraph's attributes hold are those of this copy."""
+
+    def node_name(name: str) -> str | None:
+        entry = scope.entry_for(name)
+        if entry is None:
+            return name
+        # An input is the caller's tensor, and has no node here.
+        return None if scope.sections[entry] == "inputs" else scope.prefix + name
+
+    # Two copies of a file must not share a loop's frame, unless the caller names it.
+    frame = attrs.get("frame_name")
+    if frame and scope.definition.outer is None and frame == getattr(node, "frame_name", None):
+        attrs["frame_name"] = scope.path + frame
+    return with_colocation(attrs, node_name)
+
+
+def _written_attrs(
+    scope: Scope, node: nodes.Op, plan: Plan, site: Site, owner: str
+) -> tuple[Attrs, bool]:
+    """The attributes that the node gives, and whether any had a mistake."""
+    attrs: Attrs = {}
+    broken, values = False, node.__dict__
+    # In order, so that a Const has its dtype before its value.
+    for key in sorted(node.__pydantic_fields_set__ & plan.attrs.keys()):
+        field, value = plan.attrs[key], values[key]
+        assert field.attr is not None
+        try:
+            if has_expression(value):
+                value = scope.params.field(node, key, owner)
+        except FAILURES as error:
+            scope.program.fail(error, site.origin)
+            broken = True
+            continue
+        try:
+            if value is not None or field.attr.kind == "shape":
+                attrs[field.own_name] = _attr(scope, node.op, field, value, attrs, site, owner)
+        except FAILURES as error:
+            scope.program.fail(error, site.origin.at((key, field.own_name)))
+            broken = True
+    return attrs, broken
+
+
+def _attr(
+    scope: Scope, op: str, field: op_fields.Field, value: Any, attrs: Attrs, site: Site, owner: str
+) -> Any:
+    assert field.attr is not None
+    kind = field.attr.kind
+    if kind == "shape" and value and op in PLACEHOLDERS:
+        value = [None if isinstance(dim, str) else dim for dim in inputs.sizes(scope, value)]
+    if kind != "tensor":
+        return attributes.attr_value(scope, kind, value, owner)
+    dtype = attrs.get("dtype") or getattr(field.attr.default, "dtype", None)
+    tensor = attributes.attr_value(scope, kind, value, owner, dtype)
+    if (
+        "dtype" in plan_of(op).op.attrs
+        and attrs.setdefault("dtype", tensor.dtype) is not tensor.dtype
+    ):
+        raise Mistake("dtype-mismatch", f"the value is {tensor.dtype}, but dtype is {dtype}")
+    if value.asset is not None:
+        literals.note_asset(scope.unit, site.name, literals.read_literal(scope, value, owner))
+    return tensor
+
+
+def _read_inputs(scope: Scope, node: nodes.Op, plan: Plan, site: Site) -> list[Given] | None:
+    """None if any is broken. The arguments of functions are left to `calls`."""
+    given, broken, make = [], False, dtype_inference.Given
+    values, plain = node.__dict__, scope.plain
+    for field, arg, at in plan.inputs:
+        value = values[field]
+        if type(value) is str and value in plain and not arg.is_list:
+            given.append(make(arg, plain[value], at))
+            continue
+        place = site.inner(field, at[0])
+        try:
+            if not arg.is_list:
+                given.append(make(arg, operands.read_one(scope, value, place), at))
+            elif not (plan.has_functions and arg.types_attr):
+                if node.op in MERGE_OPS and isinstance(value, list):
+                    value = [back_edge(scope, item) or item for item in value]
+                items = operands.read_list(scope, value, place)
+                given += [make(arg, item, (*at, where.origin.path[-1])) for item, where in items]
+        except Broken:
+            broken = True
+    return None if broken else given
+
+
+def back_edge(scope: Scope, value: Any) -> Value | None:
+    """A Merge may read a NextIteration that comes after it, whose dtype is not yet known."""
+    name = value.removesuffix(":0") if isinstance(value, str) else None
+    if name in scope.sections and getattr(scope.entry(name), "op", None) in BACK_EDGE_OPS:
+        return Value(Ref(scope.prefix + name), None)  # type: ignore[arg-type]
+    return None
+
+
+def _completed(op: registry.Op, attrs: Attrs, owner: str) -> Attrs:
+    if op.name == "VarHandleOp":
+        # With TensorFlow's default, every such node would be the same variable.
+        attrs.setdefault("shared_name", owner)
+    attrs = op.defaults | attrs
+    if not attrs.keys() >= op.attrs.keys():
+        for name in sorted(op.attrs.keys() - attrs.keys()):
+            if not any(arg.type_attr == name and arg.count_attr for arg in op.inputs):
+                message = f"{op.name} needs {name}, which does not follow from its inputs here"
+                raise Mistake("missing-field", message, key=True)
+            attrs[name] = (op.attrs[name].allowed or (dtypes.FLOAT32,))[0]  # of an empty list
+    return attrs
+
+
+def _outputs(op: registry.Op, name: str, attrs: Attrs) -> list[Value]:
+    if len(op.outputs) == 1 and not (arg := op.outputs[0]).is_list and not arg.by_reference:
+        return [Value(Ref(name), arg.dtype or attrs[arg.type_attr])]
+    if sum(abs(arg.length(attrs)) for arg in op.outputs) > limits.NODE_OUTPUTS:
+        raise Mistake("limit", f"a node has more than {limits.NODE_OUTPUTS:,} outputs")
+    kinds = (dtype for arg in op.outputs for dtype in arg.dtypes(attrs))
+    return [Value(Ref(name, port), dtype) for port, dtype in enumerate(kinds)]
+
+
+def _check_version(scope: Scope, op: registry.Op, site: Site, allow: tuple[str, ...]) -> None:
+    assert op.removed_in is not None
+    stem = op.name.rstrip("V23").removeprefix("Batch")
+    others = (registry.find(n) for n in (f"{stem}V3", f"{stem}V2", stem) if registry.in_snapshot(n))
+    hint = next((f"use {o.name}" for o in others if o and o.removed_in is None), None)
+    message = f"TensorFlow removed {op.name} in graph version {op.removed_in}"
+    if scope.unit.graph.versions.producer >= op.removed_in:
+        keep = f"keep an old graph's version with versions: {{producer: {op.removed_in - 1}}}"
+        raise Mistake("removed-op", message, f"{hint}, or {keep}" if hint else keep, at=("op",))
+    if "deprecated-op" not in allow:
+        scope.program.report.warning("deprecated-op", site.origin.at("op"), message, hint)

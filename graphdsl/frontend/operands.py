@@ -1,0 +1,193 @@
+"""What an input takes, in two steps: reading it as written, then making it a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from graphdsl.diagnostics import Mistake, Origin, Step
+from graphdsl.frontend import literals, op_nodes
+from graphdsl.frontend.params import RuntimeSize
+from graphdsl.frontend.program import (
+    FAILURES,
+    Broken,
+    Context,
+    Literal,
+    Operand,
+    Stack,
+    Unit,
+    Value,
+    VariableValue,
+)
+from graphdsl.frontend.scope import LEFT_OUT, Scope
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import DType
+from graphdsl.schema import nodes, tensors
+from graphdsl.schema.scalars import is_expression
+
+
+class Site(NamedTuple):
+    """Where an input is written, and the name that a node made for it gets."""
+
+    name: str
+    origin: Origin
+    context: Context = Context()
+
+    def inner(self, label: object, step: Step | None = None) -> Site:
+        step = label if step is None else step  # type: ignore[assignment]
+        return Site(f"{self.name}/{label}", self.origin.at(step), self.context)  # type: ignore[arg-type]
+
+
+def read_one(scope: Scope, value: Any, site: Site) -> Operand:
+    """Mistakes are reported at the site, and Broken is raised."""
+    try:
+        found = _read(scope, value, site)
+        if not isinstance(found, list):
+            return found
+        if len(found) == 1:
+            return found[0]
+        if not found:
+            raise Mistake("left-out", "this input is left out, since its `when` is false")
+        message = f"this is a list of {len(found)} tensors, but one is needed"
+        raise Mistake("wrong-type", message, f"pick one, as in {value}:0")
+    except FAILURES as error:
+        scope.program.fail(error, site.origin)
+        raise Broken from None
+
+
+def read_list(scope: Scope, value: Any, site: Site) -> list[tuple[Operand, Site]]:
+    """The items of a list input. A reference to a list stands for all its items."""
+    try:
+        if is_expression(value):
+            value = scope.params.substitute(value, scope.full_path(site.name))
+        if not isinstance(value, list):
+            found = _read(scope, value, site)
+            return [(item, site.inner(i)) for i, item in enumerate(_listed(found))]
+    except FAILURES as error:
+        scope.program.fail(error, site.origin)
+        raise Broken from None
+    items: list[tuple[Operand, Site]] = []
+    broken = False
+    for index, written in enumerate(value):
+        try:
+            for item in _listed(_read(scope, written, site.inner(len(items), index))):
+                items.append((item, site.inner(len(items), index)))
+        except FAILURES as error:
+            scope.program.fail(error, site.origin.at(index))
+            broken = True
+    if broken:
+        raise Broken
+    return items
+
+
+def _listed(found: Operand | list[Operand]) -> list[Operand]:
+    return found if isinstance(found, list) else [found]
+
+
+def _read(scope: Scope, value: Any, site: Site) -> Operand | list[Operand]:
+    if type(value) in (int, float, bool):
+        return Literal(value)
+    if is_expression(value):
+        value = scope.params.substitute(value, scope.full_path(site.name))
+    if isinstance(value, str):
+        return scope.tensor(value)
+    if isinstance(value, Value):  # a back edge
+        return value
+    if isinstance(value, RuntimeSize):
+        return value.read() if value.unit is scope.unit else value.refuse()
+    if isinstance(value, list):
+        return _read_nested(scope, value, site)
+    if isinstance(value, tensors.Tensor):
+        return literals.read_literal(scope, value, scope.full_path(site.name))
+    if isinstance(value, nodes.Node):
+        bound = op_nodes.add_node(scope, value, site)
+        if bound is LEFT_OUT:
+            return []
+        if not bound.tensors or bound.main is None:
+            message = "a node written in place must have " + ("one main" if bound.tensors else "an")
+            raise Mistake("unknown-output", f"{message} output", "give it a name under `nodes`")
+        return bound.tensors[bound.main]
+    return _read(scope, nodes.read_input(value), site)
+
+
+def _is_numbers(value: Any) -> bool:
+    return type(value) in (int, float, bool) or (
+        type(value) is list and all(map(_is_numbers, value))
+    )
+
+
+def _read_nested(scope: Scope, value: list[Any], site: Site) -> Operand:
+    """A list where one tensor is wanted: a constant, or else its items stacked."""
+    if _is_numbers(value):
+        return Literal(value)
+    items = read_list(scope, value, site)
+    plain = [
+        item.value
+        for item, _ in items
+        if type(item) is Literal
+        and not (item.dtype or item.shape or item.declared)
+        and _is_numbers(item.value)
+    ]
+    if len(plain) == len(items):
+        return Literal(plain)
+    typed = [(item.dtype.base, place) for item, place in items if item.dtype]
+    for dtype, place in typed:
+        if dtype is not typed[0][0]:
+            message = f"this item is {dtype}, but an earlier one is {typed[0][0]}"
+            raise Mistake("dtype-mismatch", message, "Cast one of them", at=place.origin.path[-1:])
+    return Stack([item for item, _ in items], typed[0][0] if typed else None)
+
+
+def untyped_literals(operand: Operand) -> Iterator[Literal]:
+    if isinstance(operand, Stack):
+        for item in operand.items:
+            yield from untyped_literals(item)
+    elif isinstance(operand, Literal) and operand.dtype is None:
+        yield operand
+
+
+def own_dtype(unit: Unit, operand: Operand) -> DType:
+    """The operand's dtype, when its reader will take any."""
+    if operand.dtype:
+        return operand.dtype.base
+    return literals.choose_dtype(unit, untyped_literals(operand))
+
+
+def realize(unit: Unit, operand: Operand, site: Site, dtype: DType | None = None) -> Value:
+    """The operand as a tensor. An untyped one takes `dtype`; the caller checks a typed one's."""
+    if type(operand) is Value:
+        return operand
+    try:
+        if isinstance(operand, VariableValue):
+            return _read_variable(unit, operand, site, dtype)
+        dtype = operand.dtype or dtype or own_dtype(unit, operand)
+        if isinstance(operand, Literal):
+            return literals.realize(unit, operand, dtype, site.name, site.origin)
+        assert isinstance(operand, Stack)
+        items = [
+            realize(unit, item, site.inner(i), dtype).ref for i, item in enumerate(operand.items)
+        ]
+        return Value(unit.assembler("", site.origin).add("Pack", items, name=site.name), dtype)
+    except FAILURES as error:
+        unit.program.fail(error, site.origin)
+        raise Broken from None
+
+
+def settle(
+    unit: Unit, operand: Operand, site: Site, dtype: DType | None = None
+) -> Value | VariableValue:
+    """Like `realize`, but a variable stays that variable."""
+    return operand if isinstance(operand, VariableValue) else realize(unit, operand, site, dtype)
+
+
+def _read_variable(unit: Unit, operand: VariableValue, site: Site, dtype: DType | None) -> Value:
+    if dtype is dtypes.RESOURCE:
+        return Value(operand.handle, dtypes.RESOURCE)
+    # A shared read may run before the reader's control inputs do, and give a stale value.
+    after = site.context.after
+    if operand.shared_read and not after:
+        return Value(operand.shared_read, operand.dtype)
+    read = unit.assembler("", site.origin).add(
+        "ReadVariableOp", operand.handle, name=site.name, after=after, dtype=operand.dtype
+    )
+    return Value(read, operand.dtype)

@@ -1,0 +1,191 @@
+"""The state of one compilation, and the values that names stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from graphdsl import registry
+from graphdsl.analysis.defaults import PLACEHOLDERS, only_yields
+from graphdsl.diagnostics import Mistake, Origin, Report
+from graphdsl.edit.assembler import Assembler, name_clash
+from graphdsl.engine.shape_inference import Inference
+from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import Dims, Graph, Node, Ref, Shape, Tensor
+from graphdsl.ir.model import Model, Variable
+from graphdsl.schema import scalars
+from graphdsl.schema.scalars import Mistakes
+from graphdsl.support import limits
+
+if TYPE_CHECKING:
+    from graphdsl.frontend.functions.library import Library
+
+
+class Broken(Exception):
+    """Something that this needs has a mistake, which is reported where it is and not again."""
+
+
+FAILURES = (Mistake, Mistakes, Broken)
+
+
+class Value(NamedTuple):
+    """A tensor."""
+
+    ref: Ref
+    dtype: DType
+
+
+class VariableValue(NamedTuple):
+    """A variable: its handle where a resource is wanted, and otherwise its value."""
+
+    handle: Ref
+    variable: Variable
+    shared_read: Ref | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.variable.dtype
+
+
+@dataclass(slots=True, eq=False)
+class Literal:
+    """A constant that is not yet a node. Without a `dtype`, it takes the one its reader needs."""
+
+    value: Any
+    dtype: DType | None = None
+    shape: tuple[int, ...] | None = None
+    compact: bool = False
+    asset: Path | None = None
+    declared: Declared | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Declared:
+    """An untyped constant with a name of its own: one node, however many read it."""
+
+    name: str
+    path: str
+    origin: Origin
+    made: DType | None = None
+
+
+class Stack(NamedTuple):
+    """A list that holds tensors, where one tensor is wanted."""
+
+    items: list[Operand]
+    dtype: DType | None
+
+
+Operand = Value | VariableValue | Literal | Stack
+
+
+class Bound(NamedTuple):
+    """What an entry of a spec yields."""
+
+    tensors: Sequence[Operand]
+    control: tuple[str, ...]  # the nodes to wait for, to run after it
+    names: Mapping[str, int | range] | None = None  # None: those of the op of `control[0]`
+    main: int | None = 0  # the tensor that its bare name means
+
+
+class Context(NamedTuple):
+    """What passes down from a node to those written inside it."""
+
+    device: str = ""
+    after: tuple[str, ...] = ()
+
+
+@dataclass(eq=False)
+class Choices:
+    """What one pass learnt too late, so that the next can know it from the start."""
+
+    constant_dtypes: dict[str, tuple[DType, Origin]] = field(default_factory=dict)
+    size_sources: dict[str, str] = field(default_factory=dict)
+    files: dict[Path, Any] = field(default_factory=dict)  # each spec file, and its diagnostics
+    arrays: dict[Path, Any] = field(default_factory=dict)
+
+
+class Program:
+    library: Library
+
+    def __init__(self, model: Model, choices: Choices) -> None:
+        self.model, self.choices = model, choices
+        self.report = Report()
+        self.root = Unit(self, model.graph)
+        self.stale = False  # a choice has changed, so this pass will be thrown away
+        self.broken = False
+        self.room = limits.NODES
+        self.searches_left = 1000  # for a similar name, each of which reads every name
+        self.function_names: dict[str, str] = {}
+        self.tensors: dict[tuple[type, Any, DType], Tensor] = {}
+        self.lookalikes: dict[Any, tuple[Node, Bound]] = {}
+        self.size_reads: dict[tuple[str, str], str] = {}  # by dimension and scope, the Shape node
+        self.unused: dict[Any, Any] = {}
+
+    def fail(self, error: Exception, origin: Origin) -> None:
+        self.broken = True
+        if isinstance(error, Mistake | Mistakes):
+            for mistake in scalars.mistakes_in(error):
+                self.report.add(mistake, origin)
+
+
+class Unit:
+    """One graph being built: the main one, or a function's body."""
+
+    def __init__(self, program: Program, graph: Graph) -> None:
+        self.program, self.graph = program, graph
+        self.inference = Inference(graph)
+        self.bound: dict[str, Bound] = {}  # by full name
+        self.makers: dict[str, Node] = {}  # for a function's argument, the caller's node
+        self.untyped: list[Literal] = []
+        self.captured: dict[str, str] = {}  # a variable made inside a function -> its argument
+
+    @property
+    def is_root(self) -> bool:
+        return self is self.program.root
+
+    def add(self, node: Node) -> None:
+        if self.graph.nodes.setdefault(node.name, node) is not node:
+            raise name_clash(self.graph.nodes[node.name])
+
+    def assembler(self, owner: str, origin: Origin, device: str = "") -> Assembler:
+        return Assembler(self.graph, owner, origin, device)
+
+    def maker(self, ref: Ref) -> Node:
+        """The node that a table or a dataset comes from, whose attributes say what it holds."""
+        node = self.graph.nodes[ref.node]
+        while node.op == "Identity":
+            node = self.graph.nodes[node.inputs[0].node]
+        return self.makers.get(node.name, node)
+
+    def changes_state(self, node: Node) -> bool:
+        """Whether the node may be there to be run, and not to be read."""
+        if any(node.functions()):
+            return registry.is_stateful(node, self.graph)
+        return node.op not in PLACEHOLDERS and not only_yields(node, self.graph)
+
+    def shape(self, operand: Value | VariableValue) -> Dims:
+        if isinstance(operand, VariableValue):
+            return operand.variable.dims
+        if not self.inference.accepts(operand.ref.node):
+            raise Broken
+        return self.inference.shape(operand.ref)
+
+    def variable(self, variable: Variable, origin: Origin) -> VariableValue:
+        """Variables live in the main graph, so a function takes its own as further arguments."""
+        if self.is_root:
+            return VariableValue(Ref(variable.name), variable, variable.value)
+        if variable.name not in self.captured:
+            name = self.assembler("", origin).fresh_name("captured_variable")
+            self.add(handle_argument(name, variable, origin))
+            self.captured[variable.name] = name
+        return VariableValue(Ref(self.captured[variable.name]), variable)
+
+
+def handle_argument(name: str, variable: Variable, origin: Origin) -> Node:
+    held = {"_handle_dtypes": (variable.dtype,), "_handle_shapes": (Shape(variable.dims),)}
+    attrs = {"dtype": dtypes.RESOURCE, "shape": Shape(()), **held}
+    return Node(name, "Placeholder", (), attrs, origin=origin)

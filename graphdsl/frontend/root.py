@@ -1,0 +1,160 @@
+"""Compiling a whole spec."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphdsl import registry
+from graphdsl.diagnostics import Mistake, Origin, Report, file_origin, quoted, suggest
+from graphdsl.engine.shape_inference import Inference
+from graphdsl.frontend import entries, inputs, outputs, size, subgraphs, unused, variables
+from graphdsl.frontend.functions import library
+from graphdsl.frontend.params import Params
+from graphdsl.frontend.program import FAILURES, Choices, Program
+from graphdsl.frontend.scope import Definition, Scope
+from graphdsl.ir.graph import Graph, Versions, upstream
+from graphdsl.ir.model import Model
+from graphdsl.schema import scalars
+from graphdsl.schema.base import PartSource, source_of
+from graphdsl.schema.spec import Spec
+from graphdsl.support import limits
+from graphdsl.syntax.document import Document
+
+
+class Compiled(NamedTuple):
+    """Where there were mistakes, the model holds the nodes that they did not touch."""
+
+    model: Model
+    inference: Inference
+
+
+def compile_spec(spec: Spec, params: Mapping[str, Any], report: Report) -> Compiled:
+    source, choices = source_of(spec), Choices()
+    document = source if isinstance(source, Document) else None
+    name = Path(document.name).stem if document else "graph"
+    folder = document.folder if document else Path.cwd()
+    definition = Definition(name, spec, Origin(PartSource(spec)), folder)
+    if document:
+        choices.files[(folder / Path(document.name).name).resolve()] = (spec, [])
+    while True:
+        with limits.room_to_nest():
+            program = _one_pass(definition, params, choices, report.failed)
+        if not program.stale:
+            report.extend(program.report.diagnostics)
+            return Compiled(program.model, program.root.inference)
+
+
+def _one_pass(
+    definition: Definition, given: Mapping[str, Any], choices: Choices, failed: bool
+) -> Program:
+    spec, origin = definition.spec, definition.origin
+    model = Model(Graph(Versions(registry.GRAPH_VERSION)), definition.name, origin)
+    program = Program(model, choices)
+    program.broken = failed
+    params = Params(program, spec.params, _overrides(program, spec, given), origin, "", False)
+    scope = Scope(program.root, definition, origin, params)
+    try:
+        params.training()
+        model.name = params.field(spec, "name", "") or model.name
+    except FAILURES as error:
+        program.fail(error, origin)
+        params.values["training"] = False
+    size.check(scope)
+    _set_versions(scope)
+    library.start(scope)
+    placeholders = [
+        name for name, node in spec.nodes.items() if getattr(node, "op", "") == "Placeholder"
+    ]
+    entries.compile_entries(scope, [*spec.inputs, *placeholders])
+    holders = inputs.name_dimensions(scope)
+    params.check_all()
+    entries.compile_entries(scope)
+    subgraphs.add_initializers(scope)
+    outputs.add_outputs(scope)
+    library.finish(scope)
+    subgraphs.finish_unit(program.root)
+    try:
+        variables.add_state_nodes(program, origin.at("variables"), spec.init is not None)
+    except FAILURES as error:
+        program.fail(error, origin.at("variables"))
+    model.inputs = {
+        name: model.inputs[name] for name in (*spec.inputs, *model.inputs) if name in model.inputs
+    }
+    _choose_size_sources(program, holders)
+    outputs.add_signatures(scope)
+    outputs.add_tests(scope)
+    if not program.broken and not program.report.failed:
+        unused.note(scope)
+        unused.warn(program)
+    return program
+
+
+def _overrides(program: Program, spec: Spec, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The values from `--set`. One for a param that is text stays text."""
+    values = {}
+    for name, value in given.items():
+        try:
+            if name not in spec.params and name != "training":
+                hint = suggest(str(name), spec.params, "params") or "this spec has no params"
+                raise Mistake(
+                    "unknown-param",
+                    f"there is no param called {quoted(name)} to set",
+                    hint,
+                    key=True,
+                )
+            default = spec.params.get(name, False)
+            is_text = (
+                type(default) is str
+                and not scalars.is_expression(default)
+                and isinstance(value, str)
+            )
+            read = (
+                scalars.read_bool
+                if type(default) is bool
+                else scalars.read_text
+                if is_text
+                else scalars.read_data
+            )
+            values[name] = read(value)
+        except FAILURES as error:
+            origin = program.model.origin
+            program.fail(
+                error, origin.at("params", name) if spec.params else file_origin(origin.span().file)
+            )
+    return values
+
+
+def _set_versions(scope: Scope) -> None:
+    if scope.spec.versions is None:
+        return
+    try:
+        found: Any = scope.params.resolve(scope.spec.versions, "")
+        producer = registry.GRAPH_VERSION if found.producer is None else found.producer
+        scope.unit.graph.versions = Versions(
+            producer, found.min_consumer or 0, tuple(found.bad_consumers or ())
+        )
+    except FAILURES as error:
+        scope.program.fail(error, scope.origin.at("versions"))
+
+
+def _choose_size_sources(program: Program, holders: Mapping[str, list[str]]) -> None:
+    """Reads `$batch` from an input that the outputs need anyway, not from the labels, say."""
+    model = program.model
+    reads = {dim: node for (dim, path), node in program.size_reads.items() if not path}
+    open_dims = [
+        dim
+        for dim in reads
+        if len(holders.get(dim, ())) > 1 and dim not in program.choices.size_sources
+    ]
+    if not open_dims or program.broken:
+        return
+    needs = [
+        upstream(model.graph.nodes, [ref.node], reads.values()) for ref in model.outputs.values()
+    ]
+    for dim in open_dims:
+        users = [needed for needed in needs if reads[dim] in needed]
+        best = max(holders[dim], key=lambda name: sum(name in needed for needed in users))
+        program.choices.size_sources[dim] = best
+        program.stale |= best != holders[dim][0]

@@ -1,0 +1,199 @@
+"""One copy of a spec: its names, and what a reference to one of them means."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphdsl import registry
+from graphdsl.analysis import tensor_names
+from graphdsl.diagnostics import Mistake, Origin, quoted, suggest
+from graphdsl.frontend.params import Params
+from graphdsl.frontend.program import Bound, Broken, Context, Operand, Unit, Value
+from graphdsl.ir.graph import Ref
+from graphdsl.schema import scalars
+from graphdsl.schema.spec import NAMED_SECTIONS, Spec
+
+_VALID_NAME = re.compile(r"[A-Za-z0-9.][\w./-]*(?:>[A-Za-z0-9.][\w./-]*)*", re.ASCII)
+
+# What `Scope.bound` holds for an entry with a mistake, and for one that `when` leaves out.
+BROKEN, LEFT_OUT = Bound((), ()), Bound((), (), {})
+
+
+class Definition(NamedTuple):
+    """A spec or subgraph, where it is written, and the spec whose subgraphs it also sees."""
+
+    name: str
+    spec: Spec
+    origin: Origin
+    folder: Path
+    outer: Definition | None = None
+    embedded: Any = None  # for a GraphDef, the nodes that stand in for those of `spec`
+
+
+class Scope:
+    def __init__(
+        self,
+        unit: Unit,
+        definition: Definition,
+        origin: Origin,
+        params: Params,
+        prefix: str = "",
+        path: str = "",
+        context: Context = Context(),  # noqa: B008
+        callers: tuple[Definition, ...] = (),
+    ) -> None:
+        self.unit, self.program, self.definition = unit, unit.program, definition
+        self.spec, self.origin, self.params = definition.spec, origin, params
+        self.prefix = prefix  # of its nodes' names, within the unit
+        self.path = path  # of the names of its variables, and for seeds: unique in the program
+        self.context, self.callers = context, (*callers, definition)
+        self.sections: dict[str, str] = {}  # each name's section
+        self.bound: dict[str, Bound] = {}
+        self.plain: dict[str, Value] = {}  # the names that can only mean one tensor
+        self.read: set[str] = set()
+        self._collect_names()
+
+    def _collect_names(self) -> None:
+        for section in NAMED_SECTIONS:
+            entries = getattr(self.spec, section)
+            for name in entries.keys() & self.sections.keys():
+                other = (("the other is at", self.origin_of(name)),)
+                message = f"{quoted(name)} is in both {self.sections[name]} and {section}"
+                hint = "these sections share one namespace: rename one"
+                mistake = Mistake("name-clash", message, hint, key=True, see=other)
+                self.program.fail(mistake, self.origin.at(section, name))
+                self.bound[name] = BROKEN
+            self.sections |= dict.fromkeys(entries, section)
+
+    def entry(self, name: str) -> Any:
+        return getattr(self.spec, self.sections[name])[name]
+
+    def origin_of(self, name: str) -> Origin:
+        origin = self.origin
+        return Origin(origin.source, (*origin.path, self.sections[name], name), origin.via)
+
+    def full_path(self, node_name: str) -> str:
+        return self.path + node_name[len(self.prefix) :]
+
+    def bind(self, name: str, bound: Bound) -> None:
+        self.bound[name] = bound
+        if self.prefix:
+            self.unit.bound[self.prefix + name] = bound
+        if bound.tensors and bound.main == 0 and "." not in name:
+            first = bound.tensors[0]
+            if type(first) is Value:
+                self.plain[name] = first
+
+    def entry_for(self, name: str) -> str | None:
+        """The entry called `name`, or else the one under which such a node would be made."""
+        while name not in self.sections:
+            name, slash, _ = name[: tensor_names.LONGEST_OWNER].rpartition("/")
+            if not slash:
+                return None
+        return name
+
+    def owners(self, text: str) -> list[str]:
+        """The entries that must be compiled before the reference can be read."""
+        found = [reading.owner for reading in tensor_names.parse(text, self.sections.__contains__)]
+        if not found and (outer := self.entry_for(text)) is not None:
+            return [outer]
+        return found
+
+    def tensor(self, text: str) -> Operand | list[Operand]:
+        """What a reference means as an input."""
+        if text in self.plain:
+            return self.plain[text]
+        reference, bound = self._reading(text)
+        if bound is LEFT_OUT:
+            message = f"{quoted(reference.owner)} is left out, since its `when` is false"
+            hint = "choose the input with an expression, as in $('a' if condition else 'b')"
+            raise Mistake("left-out", message, hint)
+        if reference.output is None and reference.item is None and bound.main != 0:
+            if bound.main is None:
+                named = [name for name, port in (bound.names or {}).items() if type(port) is int]
+                hint = "name one: " + ", ".join(f"{text}.{name}" for name in named)
+                raise Mistake("unknown-output", f"{quoted(text)} has several outputs", hint)
+            return bound.tensors[bound.main]
+        names = self._output_names(bound) if reference.output is not None else {}
+        return tensor_names.select(reference, bound.tensors, names)
+
+    def control(self, text: str) -> tuple[str, ...]:
+        """The nodes that a reference means under `after` or `init`."""
+        if text in self.sections:
+            return self._bound(text).control
+        return self._reading(text)[1].control
+
+    def _reading(self, text: str) -> tuple[tensor_names.Reference, Bound]:
+        readings = tensor_names.parse(text, self.sections.__contains__)
+        if not readings and (outer := self.entry_for(text)) is not None:
+            if self._bound(outer) is LEFT_OUT:
+                return tensor_names.Reference(outer), LEFT_OUT
+            readings = tensor_names.parse(text, lambda name: self._inner(name) is not None)
+        if not readings:
+            raise self._unknown(text)
+        found = [(reading, self._bound(reading.owner)) for reading in readings]
+        found = [pair for pair in found if self._has_output(*pair)] or found[:1]
+        if len(found) > 1:
+            (whole, _), (part, _) = found[:2]
+            message = f"{quoted(text)} is both a node and an output of {quoted(part.owner)}"
+            hint = f"write {whole.owner}:0 for the node, or the output by position: {part.owner}:N"
+            raise Mistake("ambiguous-name", message, hint)
+        return found[0]
+
+    def _has_output(self, reading: tensor_names.Reference, bound: Bound) -> bool:
+        return reading.output is None or reading.output in self._output_names(bound)
+
+    def _bound(self, name: str) -> Bound:
+        bound = self.bound.get(name, BROKEN) if name in self.sections else self._inner(name)
+        if bound is BROKEN or bound is None:
+            raise Broken
+        return bound
+
+    def _inner(self, name: str) -> Bound | None:
+        """An entry of a subgraph, such as `first/w`, or a node that graphdsl has added."""
+        full, graph = self.prefix + name, self.unit.graph
+        if full in self.unit.bound:
+            return self.unit.bound[full]
+        if variable := self.program.model.variables.get(self.path + name):
+            value = self.unit.variable(variable, self.origin)
+            return Bound((value,), (value.handle.node,), {})
+        if full not in graph.nodes:
+            return None
+        kinds = registry.output_types(graph.nodes[full], graph)
+        return Bound([Value(Ref(full, port), kind) for port, kind in enumerate(kinds)], (full,))
+
+    def _output_names(self, bound: Bound) -> Any:
+        if bound.names is not None:
+            return bound.names
+        return tensor_names.named_ports(self.unit.graph.nodes[bound.control[0]], self.unit.graph)
+
+    def _unknown(self, text: str) -> Mistake:
+        name = text if "/" in text else text.partition(":")[0].partition(".")[0] or text
+        may_search = self.program.searches_left > 0
+        self.program.searches_left -= 1 + len(self.sections) // 100
+        if not may_search:
+            return Mistake("unknown-name", f"nothing is called {quoted(name)}")
+        known = list(self.sections)
+        if (outer := self.entry_for(text)) is not None:
+            start = f"{self.prefix}{outer}/"
+            inner = (*self.unit.bound, *self.unit.graph.nodes)
+            known += [full[len(self.prefix) :] for full in inner if full.startswith(start)]
+        hint = scalars.typing_hint(text) or suggest(name, known)
+        if self.params.knows(text):
+            hint = f"to use the param, write ${text}"
+        elif text.startswith("^"):
+            hint = "a control input goes under `after`, without the ^"
+        elif hint is None and len(self.callers) > 1:
+            hint = "a subgraph sees only its own names: pass it in as an input"
+        elif hint is None:
+            hint = f"bare text is a reference; for a constant, write {{value: {quoted(text, 30)}}}"
+        return Mistake("unknown-name", f"nothing is called {quoted(name)}", hint)
+
+
+def check_name(name: str) -> None:
+    if not _VALID_NAME.fullmatch(name):
+        hint = "a name starts with a letter, a digit or a dot; the rest may also use _ - and /"
+        message = f"TensorFlow does not allow the name {quoted(name)}"
+        raise Mistake("invalid-name", message, scalars.typing_hint(name) or hint, key=True)

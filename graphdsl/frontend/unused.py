@@ -1,0 +1,91 @@
+"""Warnings for nodes, inputs and params that nothing uses."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from graphdsl.diagnostics import SHIPPED, quoted
+from graphdsl.frontend.program import Program
+from graphdsl.frontend.scope import LEFT_OUT, Scope
+from graphdsl.schema.base import Part
+from graphdsl.schema.spec import Spec
+
+_MOST_WARNINGS = 100
+_WORD = re.compile(r"[\w/-]+")
+
+
+def note(scope: Scope) -> None:
+    """Keeps what this copy leaves unused, if every earlier copy did too."""
+    spec, program = scope.spec, scope.program
+    names = {("params", name) for name in spec.params.keys() - scope.params.used - {"training"}}
+    names |= {
+        (scope.sections[name], name)
+        for name in scope.sections.keys() - scope.read
+        if _is_idle(scope, name)
+    }
+    _, earlier = program.unused.get(id(spec), (scope, names))
+    program.unused[id(spec)] = (scope, names & earlier)
+
+
+def _is_idle(scope: Scope, name: str) -> bool:
+    section, bound = scope.sections[name], scope.bound[name]
+    if section == "inputs":
+        # A function's argument may only hold its place, and an input may only give a size.
+        is_function = not scope.unit.is_root and not scope.prefix
+        return not is_function and scope.params.used.isdisjoint(scope.entry(name).shape or ())
+    if section != "nodes":
+        return section in ("constants", "variables")
+    if (
+        bound is LEFT_OUT
+        or not bound.tensors
+        or "unused-node" in (getattr(scope.entry(name), "allow", None) or ())
+    ):
+        return False
+    nodes = scope.unit.graph.nodes
+    found = [nodes[node] for node in bound.control if node in nodes]
+    return not any(scope.unit.changes_state(node) for node in found)
+
+
+def warn(program: Program) -> None:
+    for scope, names in program.unused.values():
+        if not names or scope.origin.source.locate((), False).file.startswith(SHIPPED):
+            continue
+        # What only a branch not taken would use is not a mistake.
+        mentioned: set[str] = set()
+        _mentions(scope.spec, False, mentioned)
+        origin = scope.origin._replace(via=None)
+        for section, name in sorted(item for item in names if item[1] not in mentioned)[
+            :_MOST_WARNINGS
+        ]:
+            place, report = origin.at(section, name), program.report
+            if section == "params":
+                report.warning(
+                    "unused-param", place, f"the param {quoted(name)} is never used", key=True
+                )
+            elif section == "inputs":
+                report.warning(
+                    "unused-input", place, f"the input {quoted(name)} is never read", key=True
+                )
+            else:
+                hint = "remove it, or list it under `outputs`"
+                report.warning(
+                    "unused-node", place, f"nothing reads {quoted(name)}", hint, key=True
+                )
+
+
+def _mentions(value: Any, conditional: bool, found: set[str]) -> None:
+    """The words in expressions, in nodes with a `when`, and in tests."""
+    if isinstance(value, str):
+        if conditional or value.startswith("$"):
+            found.update(_WORD.findall(value), re.findall(r"\w+", value))
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            if type(item) not in (int, float):
+                _mentions(item, conditional, found)
+    elif isinstance(value, Part):
+        fields = value.__dict__ | (value.model_extra or {})
+        if isinstance(value, Spec):
+            del fields["subgraphs"]
+        _mentions(list(fields.get("expect", ())) if "feed" in fields else None, True, found)
+        _mentions(fields, conditional or fields.get("when") is not None, found)

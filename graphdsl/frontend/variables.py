@@ -1,0 +1,212 @@
+"""Variables: their nodes and initial values, and the nodes `init`, `save` and `restore`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphdsl.diagnostics import Mistake, Origin, quoted
+from graphdsl.edit.assembler import Assembler
+from graphdsl.frontend import literals
+from graphdsl.frontend.params import seed_for
+from graphdsl.frontend.program import Bound, Program, Value
+from graphdsl.frontend.scope import LEFT_OUT, Scope
+from graphdsl.ir import arrays, dtypes
+from graphdsl.ir.devices import merge_devices
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import Ref, Shape, Tensor, show_dims
+from graphdsl.ir.model import Startup, Variable
+from graphdsl.schema import scalars, sections, tensors
+
+if TYPE_CHECKING:
+    from graphdsl.frontend.operands import Site
+
+# The standard deviation of a unit normal that is cut off at two deviations.
+_TRUNCATED_STDDEV = 0.87962566103423978
+
+Initial = Callable[[Assembler, Variable], Ref]
+
+
+def add_variable(scope: Scope, written: sections.Variable, site: Site) -> Bound:
+    name = scope.full_path(site.name)
+    if written.when is not None and not scope.params.field(written, "when", name):
+        return LEFT_OUT
+    entry = scope.params.resolve(written, name)
+    shape = None if entry.shape is None else literals.known_shape(entry.shape)
+    try:
+        dtype, shape, initial, random = _initial_value(scope, entry, shape, name)
+    except (Mistake, scalars.Mistakes) as error:
+        raise scalars.Mistakes(scalars.mistakes_in(error, "init")) from None
+    if shape is None:
+        raise Mistake(
+            "missing-field", "a variable needs a shape", "for a scalar, write shape: []", key=True
+        )
+    if dtype.kind == "handle" or dtype.is_reference:
+        raise Mistake("dtype-not-allowed", f"a variable cannot hold {dtype}", at=("dtype",))
+    variable = Variable(name, dtype, shape, entry.trainable is not False, random)
+    # A loop's body may be compiled again, once the shapes of its arguments have been widened.
+    if scope.unit.is_root or name not in scope.program.model.variables:
+        device = merge_devices(site.context.device, entry.device or "")
+        create(scope.program, variable, site.origin, device, initial)
+    value = scope.unit.variable(variable, site.origin)
+    handle = Value(value.handle, dtypes.RESOURCE)
+    return Bound([handle, value], (handle.ref.node,), {"resource": 0}, main=1)
+
+
+def filled(value: Any) -> Initial:
+    """An op and not a constant, so that a variable can be larger than a GraphDef."""
+
+    def initial(assembler: Assembler, variable: Variable) -> Ref:
+        scalar, name = Tensor.of(value, variable.dtype), variable.initial.node
+        if not variable.dims:
+            return assembler.constant(scalar, name=name)
+        dims = Tensor.of(variable.dims, _index_dtype(variable))
+        return assembler.add(
+            "Fill", dims, assembler.constant(scalar, name=f"{name}/value"), name=name
+        )
+
+    return initial
+
+
+def create(
+    program: Program, variable: Variable, origin: Origin, device: str, initial: Initial
+) -> None:
+    name, dtype = variable.name, variable.dtype
+    handle = program.root.assembler(name, origin, device).add(
+        "VarHandleOp", name=name, dtype=dtype, shape=Shape(variable.dims), shared_name=name
+    )
+    assembler = program.root.assembler(variable.initial.node, origin)
+    assembler.add("AssignVariableOp", handle, initial(assembler, variable), name=variable.assign)
+    assembler.add("ReadVariableOp", handle, name=variable.value.node, dtype=dtype)
+    program.model.variables[name] = variable
+
+
+def _index_dtype(variable: Variable) -> DType:
+    return (
+        dtypes.INT32
+        if math.prod(size or 1 for size in variable.dims or ()) < 2**31
+        else dtypes.INT64
+    )
+
+
+def _initial_value(
+    scope: Scope, entry: sections.Variable, shape: tuple[int, ...] | None, name: str
+) -> tuple[DType, tuple[int, ...] | None, Initial, bool]:
+    """The variable's dtype and shape, how its value is made, and whether that is at random."""
+    init, dtype = entry.init or "zeros", dtypes.BY_NAME[entry.dtype or "float32"]
+    if isinstance(init, tensors.Tensor):
+        literal = literals.read_literal(scope, init, name)
+        dtype = dtype if entry.dtype else literal.dtype or dtype
+        if (
+            shape is not None
+            and literal.shape is None
+            and not isinstance(literal.value, list)
+            and not np.ndim(literal.value)
+        ):
+            return dtype, shape, filled(arrays.convert(literal.value, dtype)), False
+        tensor = literals.to_tensor(replace(literal, shape=literal.shape or shape), dtype)
+        if shape not in (None, tensor.shape):
+            raise Mistake(
+                "invalid-shape",
+                f"init has the shape {show_dims(tensor.shape)}, not {show_dims(shape)}",
+            )
+        return dtype, tensor.shape, lambda a, v: a.constant(tensor, name=v.initial.node), False
+    if init in ("zeros", "ones"):
+        if dtype is dtypes.STRING and init == "ones":
+            raise Mistake("value-does-not-fit", "a string variable cannot start as ones")
+        return dtype, shape, filled(b"" if dtype is dtypes.STRING else int(init == "ones")), False
+    random = (
+        sections.read_init({init: True})
+        if isinstance(init, str)
+        else scope.params.resolve(init, name)
+    )
+    return dtype, shape, _random(random, dtype, shape or (), name), True
+
+
+def _random(init: sections.RandomInit, dtype: DType, shape: Sequence[int], name: str) -> Initial:
+    kinds = init.distributions()
+    if len(kinds) != 1:
+        raise Mistake("conflicting-fields", f"init needs one distribution, not {len(kinds)}")
+    kind, (fan_in, fan_out) = kinds[0], _fans(shape)
+    low, high = (0.0, 0.0)
+    if kind == "glorot_uniform":
+        high = math.sqrt(6 / max(1, fan_in + fan_out))
+        low = -high
+    elif kind == "he_normal":
+        high = math.sqrt(2 / max(1, fan_in)) / _TRUNCATED_STDDEV
+    else:
+        low, high = getattr(init, kind)
+    is_uniform = kind.endswith("uniform")
+    if not (low < high if is_uniform else high >= 0) or not math.isfinite(high - low):
+        needs = "low below high" if is_uniform else "a stddev of 0 or more"
+        raise Mistake("invalid-value", f"{kind} needs {needs}, not [{low}, {high}]", at=(kind,))
+    is_integer = kind == "uniform" and dtype in (dtypes.INT32, dtypes.INT64)
+    if not is_integer and (dtype.kind != "float" or dtype.size < 2):
+        raise Mistake("dtype-not-allowed", f"{kind} cannot make {dtype} values")
+    bounds = arrays.convert(
+        [low, high, high - low if is_uniform and not is_integer else high], dtype
+    )
+    seed = Tensor.of([seed_for(name) if init.seed is None else init.seed, 0], dtypes.INT64)
+
+    def initial(assembler: Assembler, variable: Variable) -> Ref:
+        # Stateless ops, so that `init` gives the same values however often it runs.
+        dims, result = Tensor.of(shape, _index_dtype(variable)), variable.initial.node
+        low, high, scale = map(Tensor.of, bounds)
+        if is_integer:
+            return assembler.add("StatelessRandomUniformInt", dims, seed, low, high, name=result)
+        op = {"he_normal": "StatelessTruncatedNormal", "normal": "StatelessRandomNormal"}.get(
+            kind, "StatelessRandomUniform"
+        )
+        drawn = assembler.add(op, dims, seed, name=f"{result}/random", dtype=dtype)
+        scaled = assembler.add("Mul", drawn, scale, name=f"{result}/scaled")
+        return assembler.add("AddV2", scaled, low, name=result)
+
+    return initial
+
+
+def _fans(shape: Sequence[int]) -> tuple[int, int]:
+    """The last two axes are inputs and outputs; those before them are a convolution's window."""
+    if len(shape) < 2:
+        return math.prod(shape), math.prod(shape)
+    window = math.prod(shape[:-2])
+    return window * shape[-2], window * shape[-1]
+
+
+def add_state_nodes(program: Program, origin: Origin, has_init: bool) -> None:
+    model, assembler = program.model, program.root.assembler("", origin)
+    variables = [model.variables[name] for name in sorted(model.variables)]
+    reserved = ["init"] * (has_init or bool(variables or model.initializers))
+    reserved += ["save", "restore", "save/path"] * bool(variables)
+    for name in reserved:
+        if name in model.graph.nodes:
+            message = f"{quoted(name)} is the name of a node that graphdsl adds"
+            hint = "rename it. A spec with variables or an init section gets init, save and restore"
+            program.fail(
+                Mistake("name-clash", message, hint, key=True), model.graph.nodes[name].origin
+            )
+    if program.broken or not reserved:
+        return
+    assembler.add(
+        "NoOp", name="init", after=sorted({*(v.assign for v in variables), *model.initializers})
+    )
+    model.startup.append(Startup("init", {}))
+    if not variables:
+        return
+    path = assembler.placeholder(dtypes.STRING, (), "save/path")
+    names, slices = [variable.name for variable in variables], [""] * len(variables)
+    assembler.add(
+        "SaveV2", path, names, slices, [variable.value for variable in variables], name="save"
+    )
+    kinds = [variable.dtype for variable in variables]
+    stored = assembler.add("RestoreV2", path, names, slices, name="restore/tensors", dtypes=kinds)
+    assigns = [
+        assembler.add(
+            "AssignVariableOp", Ref(name), value, name=f"restore/assign/{name}", validate_shape=True
+        )
+        for name, value in zip(names, assembler.outputs(stored), strict=True)
+    ]
+    assembler.add("NoOp", name="restore", after=[ref.node for ref in assigns])

@@ -1,0 +1,1 @@
+"""The intermediate representation: graphs, models and the values in them."""

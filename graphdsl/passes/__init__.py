@@ -1,0 +1,1 @@
+"""Transformations of a model: device lowering, gradients, freezing and pruning."""

@@ -1,0 +1,73 @@
+"""The size of `params`, and its conversion from and to lists of matrices and biases."""
+
+from __future__ import annotations
+
+import math
+
+from graphdsl.diagnostics import Mistake
+from graphdsl.passes.cudnn.geometry import (
+    GATES,
+    Geometry,
+    direction_count,
+    first_width,
+    projection_rows,
+)
+from graphdsl.passes.rewriter import Size, Writer
+
+
+def params_size(w: Writer) -> None:
+    w.finish([w.cast(w.vector([_geometry(w).size]), w.node.attrs["S"])])
+
+
+def to_params(w: Writer) -> None:
+    geometry = _geometry(w)
+    pieces = zip(w.inputs["weights"] + w.inputs["biases"], _shapes(w, geometry), strict=True)
+    # Like the kernel, this asks of each piece only the right number of elements.
+    flat = w.concat([w.reshape(piece, math.prod(shape)) for piece, shape in pieces], 0)
+    w.finish([w.reshape(flat, geometry.size)])
+
+
+def to_canonical(w: Writer) -> None:
+    geometry = _geometry(w)
+    shapes = _shapes(w, geometry)
+    flat = w.reshape(w.input("params"), geometry.size)
+    pieces = w.cut(flat, [math.prod(shape) for shape in shapes])
+    w.finish([w.reshape(piece, *shape) for piece, shape in zip(pieces, shapes, strict=True)])
+
+
+def _geometry(w: Writer) -> Geometry:
+    attrs = w.node.attrs
+    layers, units, width = (_scalar(w, name) for name in ("num_layers", "num_units", "input_size"))
+    projection = projection_rows(w, attrs.get("num_proj", 0), units)
+    state_width = attrs.get("num_proj") or units
+    gates, directions = GATES[attrs["rnn_mode"]], direction_count(attrs)
+    first = first_width(w, width, units)
+    return Geometry(gates, directions, layers, units, projection, state_width, first)
+
+
+def _scalar(w: Writer, name: str) -> Size:
+    known = w.input_value(name)
+    if known is not None and known.size == 1:
+        return int(known.item())
+    return w.op("Squeeze", w.reshape(w.input(name), 1))
+
+
+def _shapes(w: Writer, geometry: Geometry) -> list[list[Size]]:
+    """Of every matrix and then every bias. The lists' lengths give the number of layers."""
+    attrs, gates, units = w.node.attrs, geometry.gates, geometry.units
+    matrices = attrs.get("num_params") or attrs["num_params_weights"]
+    biases = attrs.get("num_params") or attrs["num_params_biases"]
+    count, rest = divmod(biases, 2 * gates)
+    if rest or count % geometry.directions or matrices not in (biases, biases + count):
+        raise Mistake(
+            "cannot-lower",
+            f"{matrices} weights and {biases} biases do not make whole layers of {w.node.op}",
+            f"each direction of each layer has {2 * gates} of both, and one more weight if it "
+            "has a projection",
+        )
+    shapes: list[list[Size]] = []
+    for index in range(count):
+        shapes += [[units, geometry.columns(first=index < geometry.directions)]] * gates
+        shapes += [[units, geometry.state_width]] * gates
+        shapes += [[geometry.projection, units]] * (matrices > biases)
+    return shapes + [[units]] * biases

@@ -1,0 +1,80 @@
+"""The sizes of a cuDNN network, and how they divide its flat `params`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from graphdsl.ir import dtypes
+from graphdsl.ir.graph import Attrs
+from graphdsl.passes.rewriter import Size, Writer
+
+GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """`params` holds the matrices of every layer and direction, and then all their biases."""
+
+    gates: int
+    directions: int
+    layers: Size
+    units: Size
+    projection: Size  # the rows of the projection matrix; 0 without one
+    state_width: Size  # of `input_h`: the projection's, or else `units`
+    first_width: Size  # the columns of the first layer's input matrices; 0 where they are skipped
+
+    @property
+    def gate_width(self) -> Size:
+        return self.gates * self.units
+
+    @property
+    def output_width(self) -> Size:
+        return self.directions * self.state_width
+
+    @property
+    def state_widths(self) -> list[Size]:
+        """Of h, and of c if there is one."""
+        return [self.state_width, self.units][: 2 if self.gates == GATES["lstm"] else 1]
+
+    def columns(self, first: bool) -> Size:
+        return self.first_width if first else self.output_width
+
+    def matrix_sizes(self, first: bool) -> list[Size]:
+        """For one direction of a layer: its input, recurrent and projection matrices."""
+        rows = self.gate_width
+        return [rows * self.columns(first), rows * self.state_width, self.projection * self.units]
+
+    def layer_matrices(self, first: bool) -> Size:
+        return self.directions * sum(self.matrix_sizes(first))
+
+    @property
+    def layer_biases(self) -> Size:
+        return 2 * self.directions * self.gate_width
+
+    @property
+    def size(self) -> Size:
+        upper = (self.layers - 1) * self.layer_matrices(first=False)
+        return self.layer_matrices(first=True) + upper + self.layers * self.layer_biases
+
+
+def direction_count(attrs: Attrs) -> int:
+    return 2 if attrs["direction"] == "bidirectional" else 1
+
+
+def first_width(w: Writer, input_width: Size, auto_skip_width: Size) -> Size:
+    mode = w.node.attrs["input_mode"]
+    if mode == "auto_select":
+        return input_width * _differs(w, input_width, auto_skip_width)
+    return 0 if mode == "skip_input" else input_width
+
+
+def projection_rows(w: Writer, num_proj: int, units: Size) -> Size:
+    """A projection as wide as the cell is none."""
+    return num_proj and num_proj * _differs(w, num_proj, units)
+
+
+def _differs(w: Writer, one: Size, other: Size) -> Size:
+    """1 or 0."""
+    if isinstance(one, int) and isinstance(other, int):
+        return int(one != other)
+    return w.cast(w.op("NotEqual", one, other), dtypes.INT32)

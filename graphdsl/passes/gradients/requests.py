@@ -1,0 +1,141 @@
+"""Each request in turn: find its path, ask autodiff, and replace the stand-ins."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from graphdsl import registry
+from graphdsl.diagnostics import Mistake, Report, quoted
+from graphdsl.edit.assembler import Assembler
+from graphdsl.edit.prune import without_unused_functions
+from graphdsl.engine import messages
+from graphdsl.engine.autodiff.client import Autodiff, Failure
+from graphdsl.engine.shape_inference import Inference
+from graphdsl.ir.graph import Graph, Node, Ref, in_order, show_dims, upstream
+from graphdsl.ir.model import Gradient, Model
+from graphdsl.passes.gradients import forward
+from graphdsl.passes.gradients.backward import Exchange
+from graphdsl.passes.gradients.paths import Paths, is_differentiable
+
+_FRAME_OPS = frozenset({"Enter", "RefEnter", "Exit", "RefExit"})
+_STOP_HINT = "to treat it as a constant, put a StopGradient on the path"
+
+
+def derive(model: Model, report: Report) -> Model:
+    """The model with its gradients as nodes. One that is reported as an error stays zeros."""
+    if not model.gradients:
+        return model
+    graph, failed = model.graph.copy(), set[str]()
+    with Autodiff() as autodiff:
+        for number, request in enumerate(model.gradients):
+            if (failed and _reads(graph, request, failed)) or not _derived(
+                graph, request, number, autodiff, report
+            ):
+                failed.update(request.results)
+    graph.nodes = {node.name: node for node in in_order(graph.nodes)}
+    model = replace(model, graph=without_unused_functions(graph), gradients=[])
+    model.signatures = {name: model.signature(s.outputs) for name, s in model.signatures.items()}
+    return model
+
+
+def _reads(graph: Graph, request: Gradient, names: set[str]) -> bool:
+    return not names.isdisjoint(upstream(graph.nodes, [request.of.node]))
+
+
+def _derived(
+    graph: Graph, request: Gradient, number: int, autodiff: Autodiff, report: Report
+) -> bool:
+    try:
+        _check_paths(graph, request)
+        request = _with_full_upstream(graph, request)
+        routes = forward.prepare(graph, request.wrt, request.of, f"g{number}")
+        for node in map(graph.nodes.__getitem__, routes[""]):
+            if node.op in _FRAME_OPS:
+                hint = "write the loop with the op While"
+                report.add(
+                    _no_gradient(node, request, "in a loop of Enter and Exit", hint), node.origin
+                )
+                return False
+        exchange = Exchange(graph, request, routes)
+        try:
+            found = exchange.merge(autodiff.ask(exchange.question))
+        except Failure as failure:
+            _report_failure(failure, exchange.marked, request, report)
+            return False
+        _require_paths(request, [ref is not None for ref in found])
+    except Mistake as mistake:
+        report.add(mistake, request.origin)
+        return False
+    for name, gradient in zip(request.results, found, strict=True):
+        if gradient:
+            node = graph.nodes[name]
+            Assembler(graph, name, node.origin, node.device).stand_for(node, [gradient])
+    return True
+
+
+def _shown(ref: Ref) -> str:
+    return quoted(str(ref) if ref.port else ref.node)
+
+
+def _check_paths(graph: Graph, request: Gradient) -> None:
+    for field, refs in (("of", [request.of]), ("wrt", request.wrt)):
+        for ref in refs:
+            dtype = registry.tensor_type(graph, ref)
+            node = graph.nodes[ref.node]
+            dtype = node.attrs["dtype"] if node.op == "VarHandleOp" else dtype
+            if not is_differentiable(dtype):
+                message = f"{_shown(ref)} is {dtype}, and only floats have gradients"
+                raise Mistake("no-gradient", message, at=(_spellings(field),))
+    _require_paths(request, Paths(graph).reached(graph.nodes, request.wrt, request.of))
+
+
+def _spellings(field: str) -> tuple[str, ...]:
+    return ("of", "minimize") if field == "of" else (field,)
+
+
+def _require_paths(request: Gradient, reached: Sequence[bool]) -> None:
+    if all(reached) or (request.optional and any(reached)):
+        return
+    cut = [index for index, found in enumerate(reached) if not found]
+    names = ", ".join(_shown(request.wrt[index]) for index in cut[:10]) + ", ..." * (len(cut) > 10)
+    raise Mistake(
+        "no-gradient-path",
+        f"{_shown(request.of)} has no gradient with respect to {names}",
+        "no path joins them, or each is cut by integers, rounding, an assignment or StopGradient",
+        at=(_spellings("of"),) if request.optional else ("wrt", cut[0]),
+    )
+
+
+def _with_full_upstream(graph: Graph, request: Gradient) -> Gradient:
+    """Autodiff never looks at the seed's shape, and a wrong one gives wrong sums."""
+    of, seed = request.of, request.upstream
+    if seed is None:
+        return request
+    inference = Inference(graph)
+    wanted, given = inference.shape(of), inference.shape(seed)
+    if wanted is not None and wanted == given and None not in wanted:
+        return request
+    assembler = Assembler(graph, request.name, request.origin)
+    full = assembler.add("BroadcastTo", seed, assembler.add("Shape", of))
+    if not inference.accepts(full.node):
+        message = f"upstream is {show_dims(given)}, but {_shown(of)} is {show_dims(wanted)}"
+        raise Mistake("shape-mismatch", message, at=("upstream",))
+    return request._replace(upstream=full)
+
+
+def _no_gradient(node: Node, request: Gradient, detail: str, hint: str) -> Mistake:
+    message = f"{quoted(node.name)} ({node.op}) has no gradient {detail}".rstrip()
+    return Mistake("no-gradient", message, hint, key=True, see=(("needed by", request.origin),))
+
+
+def _report_failure(
+    failure: Failure, marked: list[Node], request: Gradient, report: Report
+) -> None:
+    node = None if failure.mark is None else marked[failure.mark]
+    if node and failure.lacking:
+        report.add(_no_gradient(node, request, failure.message, _STOP_HINT), node.origin)
+    else:
+        place = f" at {quoted(node.name)} ({node.op})" if node else ""
+        message = f"TensorFlow's autodiff failed{place}: {messages.gist(failure.message)}"
+        report.error("autodiff-failed", node.origin if node else request.origin, message, key=True)

@@ -1,0 +1,93 @@
+"""A functional While that walks along the first axis of some tensors."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from graphdsl.edit.assembler import Assembler
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import Function, FunctionRef, Ref, Result
+from graphdsl.passes.rewriter import Scope, Size, Value, Writer
+from graphdsl.passes.xla import LOWERED
+
+# From the position, the state and one item of each sequence, to the next state and what to keep.
+Step = Callable[[Value, list[Value], list[Value]], tuple[list[Value], list[Value]]]
+
+
+def scan(
+    w: Writer,
+    step: Step,
+    count: Size,
+    state: Sequence[Value],
+    sequences: Sequence[Value],
+    kept_shapes: Sequence[Sequence[Size]],
+    backwards: bool = False,
+) -> tuple[list[Value], list[Value]]:
+    """The last state, and what each step kept, stacked by position. All have the state's dtype."""
+    dtype = state[0].dtype
+    limit, last = w.tensor(count), w.tensor(count - 1) if backwards else None
+    shapes = [w.vector(shape) for shape in kept_shapes]
+    lists = [w.op("TensorListReserve", shape, limit, element_dtype=dtype) for shape in shapes]
+    # TensorFlow's gradient of While takes the first two for a counter and its limit.
+    carried = [w.constant(0), limit, *state, *lists]
+
+    body = _open_scope(w)
+    args = [Value(w, body, ref) for ref in _arguments(body, [v.dtype for v in carried])]
+    counter, old_state, old_lists = args[0], args[2 : 2 + len(state)], args[2 + len(state) :]
+    position = counter if last is None else last - counter
+    # Unlike a gather, this slice can share its sequence's memory.
+    at = w.op("ExpandDims", position, 0)
+    items = [w.op("StridedSlice", s, at, at, [1], shrink_axis_mask=1) for s in sequences]
+    new_state, kept = step(position, old_state, items)
+    pairs = zip(old_lists, kept, strict=True)
+    new_lists = [w.op("TensorListSetItem", old, position, item) for old, item in pairs]
+    results = w.local([counter + 1, args[1], *new_state, *new_lists])
+    w.scopes.pop()
+
+    inputs = [*carried, *body.captured]
+    passed = list(body.captured.values())
+    outputs = w.ops(
+        "StatelessWhile",
+        inputs,
+        body=_define(w, "body", body, [*(arg.ref for arg in args), *passed], [*results, *passed]),
+        cond=_condition(w, [value.dtype for value in inputs]),
+        # As for tf.while_loop: only a loop that is inlined gets oneDNN's kernels and is pruned.
+        _lower_using_switch_merge=True,
+    )[2:]
+    stacked = [
+        w.op("TensorListStack", full, shape, element_dtype=dtype)
+        for full, shape in zip(outputs[len(state) :], shapes, strict=False)
+    ]
+    return outputs[: len(state)], stacked
+
+
+def _open_scope(w: Writer) -> Scope:
+    w.scopes.append(Scope(Assembler(replace(w.site.graph, nodes={}), "", w.node.origin)))
+    return w.scopes[-1]
+
+
+def _arguments(scope: Scope, kinds: Sequence[DType]) -> list[Ref]:
+    return [scope.assembler.placeholder(kind, None, f"arg_{i}") for i, kind in enumerate(kinds)]
+
+
+def _condition(w: Writer, kinds: Sequence[DType]) -> FunctionRef:
+    scope = _open_scope(w)
+    w.scopes.pop()
+    args = _arguments(scope, kinds)
+    return _define(w, "cond", scope, args, [scope.assembler.add("Less", args[0], args[1])])
+
+
+def _define(
+    w: Writer, role: str, scope: Scope, args: Sequence[Ref], results: Sequence[Ref]
+) -> FunctionRef:
+    functions = w.site.graph.functions
+    # The count of functions makes the name new at the first try, however many nodes share a name.
+    name = f"{LOWERED}{re.sub('[^A-Za-z0-9]', '_', w.node.name)}_{role}_{len(functions)}"
+    while name in functions:
+        name += "_"
+    assembler = scope.assembler
+    outputs = [Result(f"out_{i}", assembler.dtype(ref), ref) for i, ref in enumerate(results)]
+    functions[name] = Function(name, [ref.node for ref in args], assembler.graph.nodes, outputs)
+    return FunctionRef(name)

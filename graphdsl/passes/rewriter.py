@@ -1,0 +1,197 @@
+"""Writing the nodes that replace one node, as arithmetic on values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from graphdsl import registry
+from graphdsl.edit.assembler import Assembler
+from graphdsl.engine.shape_inference import Inference
+from graphdsl.ir.dtypes import DType
+from graphdsl.ir.graph import Array, Dims, Graph, Node, Ref, Shape
+
+
+@dataclass(eq=False)
+class Scope:
+    """The graph that holds the replaced node, or the body of a loop within it."""
+
+    assembler: Assembler
+    captured: dict[Value, Ref] = field(default_factory=dict)  # outer values, and their arguments
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor. Arithmetic on it adds nodes to the scope that is being written."""
+
+    writer: Writer
+    scope: Scope
+    ref: Ref
+
+    @property
+    def dtype(self) -> DType:
+        return self.scope.assembler.dtype(self.ref)
+
+    def __add__(self, other: Value | float) -> Value:
+        return self if other == 0 else self.writer.op("AddV2", self, other)
+
+    def __mul__(self, other: Value | float) -> Value:
+        return self if other == 1 else self.writer.op("Mul", self, other)
+
+    def __sub__(self, other: Value | float) -> Value:
+        return self if other == 0 else self.writer.op("Sub", self, other)
+
+    def __rsub__(self, other: float) -> Value:
+        return self.writer.op("Sub", other, self)
+
+    def __floordiv__(self, other: Size) -> Value:
+        return self if other == 1 else self.writer.op("FloorDiv", self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+# A number that is known at build time, or else an int32 scalar.
+Size = int | Value
+
+
+class Site:
+    """A graph or a function's body under rewriting. Questions are answered from `original`."""
+
+    def __init__(self, original: Graph, graph: Graph) -> None:
+        self.original, self.graph = original, graph
+        self.shared: dict[str, Any] = {}  # what one node's rewrite leaves for another's
+
+    @cached_property
+    def inference(self) -> Inference:
+        return Inference(self.original)
+
+    @cached_property
+    def has_frames(self) -> bool:
+        """Whether there are branches or loops of the old kind, made of Switch and Merge."""
+        return any(node.op in ("Switch", "RefSwitch") for node in self.original.nodes.values())
+
+    @cached_property
+    def readers(self) -> dict[Ref, list[Node]]:
+        found: dict[Ref, list[Node]] = {}
+        for node in self.original.nodes.values():
+            for ref in node.inputs:
+                found.setdefault(ref, []).append(node)
+        return found
+
+
+class Writer:
+    """Adds nodes under the name of `node`, and at last puts them in its place."""
+
+    def __init__(self, site: Site, node: Node) -> None:
+        self.site, self.node = site, node
+        self.scopes = [Scope(Assembler(site.graph, node.name, node.origin, node.device))]
+        self._refs = registry.named_inputs(node)
+        self._gate: Ref | None = None
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether the inputs pass through one node, which hides their values from inference."""
+        return bool(self.node.after) or self.site.has_frames
+
+    @cached_property
+    def inputs(self) -> dict[str, list[Value]]:
+        """The node's inputs, by the OpDef's names. None is read before the node could have run."""
+        top, node = self.scopes[0], self.node
+        refs: Sequence[Ref] = node.inputs
+        if self.is_gated:
+            self._gate = top.assembler.add("IdentityN", refs, after=node.after)
+            refs = top.assembler.outputs(self._gate)
+        ports = registry.get(node.op).input_ports(node.attrs)
+        return {name: [Value(self, top, refs[i]) for i in span] for name, span in ports.items()}
+
+    def input(self, name: str) -> Value:
+        return self.inputs[name][0]
+
+    def input_shape(self, name: str) -> Dims:
+        return self.site.inference.shape(self._refs[name][0])
+
+    def input_value(self, name: str) -> Array | None:
+        return self.site.inference.value(self._refs[name][0])
+
+    def output_shape(self) -> Dims:
+        return self.site.inference.shape(Ref(self.node.name))
+
+    def op(self, op: str, /, *inputs: Any, **attrs: Any) -> Value:
+        """As `Assembler.add`, with values for inputs."""
+        scope = self.scopes[-1]
+        return Value(self, scope, scope.assembler.add(op, *map(self.local, inputs), **attrs))
+
+    def ops(self, op: str, /, *inputs: Any, **attrs: Any) -> list[Value]:
+        """As `op`, giving every output."""
+        first = self.op(op, *inputs, **attrs)
+        return [replace(first, ref=ref) for ref in first.scope.assembler.outputs(first.ref)]
+
+    def local(self, item: Any) -> Any:
+        """A value as a Ref of the current scope: one from outside a loop becomes its argument."""
+        if isinstance(item, list):
+            return [self.local(part) for part in item]
+        if not isinstance(item, Value):
+            return item
+        scope = self.scopes[-1]
+        if len(self.scopes) == 1 or item.scope is scope:
+            return item.ref
+        if item not in scope.captured:
+            name = f"outer_{len(scope.captured)}"
+            scope.captured[item] = scope.assembler.placeholder(item.dtype, None, name)
+        return scope.captured[item]
+
+    def constant(self, value: Any, dtype: DType | None = None) -> Value:
+        return Value(self, self.scopes[-1], self.scopes[-1].assembler.constant(value, dtype))
+
+    def tensor(self, size: Size) -> Value:
+        return self.constant(size) if isinstance(size, int) else size
+
+    def vector(self, sizes: Sequence[Size]) -> Value:
+        if all(isinstance(size, int) for size in sizes):
+            return self.constant(list(sizes))
+        return self.op("Pack", list(sizes))
+
+    def reshape(self, value: Value, *sizes: Size) -> Value:
+        return self.op("Reshape", value, self.vector(sizes))
+
+    def cast(self, value: Value, dtype: DType) -> Value:
+        return value if value.dtype is dtype else self.op("Cast", value, DstT=dtype)
+
+    def concat(self, values: Sequence[Value], axis: int) -> Value:
+        return values[0] if len(values) == 1 else self.op("ConcatV2", list(values), axis)
+
+    def split(self, value: Value, count: int, axis: int) -> list[Value]:
+        return [value] if count == 1 else self.ops("Split", axis, value, num_split=count)
+
+    def cut(self, value: Value, sizes: Sequence[Size], axis: int = 0) -> list[Value]:
+        return self.ops("SplitV", value, self.vector(sizes), axis, num_split=len(sizes))
+
+    def continue_as(self, other: Writer) -> None:
+        """From now on, what is computed from this writer's values belongs to `other`'s node."""
+        self.node, self.scopes = other.node, other.scopes
+
+    def with_output_shape(self, value: Value) -> Value:
+        """For a result whose static shape TensorFlow can no longer work out."""
+        dims = self.output_shape()
+        return self.op("EnsureShape", value, shape=Shape(dims)) if dims else value
+
+    def again(self, inputs: Sequence[Value], **changes: Any) -> list[Value]:
+        """The outputs of the node's own op, for other inputs or attributes."""
+        attrs = {key: value for key, value in self.node.attrs.items() if key != "_output_shapes"}
+        return self.ops(self.node.op, *inputs, **attrs | changes)
+
+    def finish(self, outputs: Sequence[Value]) -> None:
+        """Gives the node's name to one that passes on `outputs`."""
+        self.scopes[0].assembler.stand_for(self.node, [value.ref for value in outputs])
+        if shapes := self.node.attrs.get("_output_shapes"):
+            self.site.graph.nodes[self.node.name].attrs["_output_shapes"] = shapes
+
+    def settle(self, added: Sequence[Node]) -> None:
+        for node in added:
+            node.allow = self.node.allow
+            # A constant has no input to draw it into the node's frame, so it waits for the gate.
+            if not node.inputs and self._gate and self.site.has_frames:
+                node.after = (self._gate.node,)

@@ -1,0 +1,82 @@
+"""Having XLA compile the loops that TensorFlow's own clustering passes over.
+
+It takes no loop with a TensorList, for fear that the list crosses the cluster's edge. A loop whose
+lists are made for it and stacked after it becomes one call, which keeps them inside.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from graphdsl import registry
+from graphdsl.edit.assembler import Assembler
+from graphdsl.ir import dtypes
+from graphdsl.ir.graph import Function, FunctionRef, Graph, Node, Ref, Result
+
+# Begins the name of each function that lowering writes. A call that must be compiled has nothing
+# to fall back on, so only those loops, whose ops and shapes are known to suit XLA, are taken.
+LOWERED = "lowered_"
+
+
+def with_compiled_loops(graph: Graph) -> Graph:
+    result = graph.copy()
+    for body in list(result.bodies()):
+        loops = {n.name for n in body.nodes.values() if _is_innermost_lowered_loop(n, graph)}
+        readers: dict[Ref, list[Node]] = {}
+        for node in body.nodes.values() if loops else ():
+            for ref in node.inputs:
+                if ref.node in loops:
+                    readers.setdefault(ref, []).append(node)
+        for name in sorted(loops):
+            _compile(body, body.nodes[name], readers)
+    return result
+
+
+def _is_innermost_lowered_loop(node: Node, graph: Graph) -> bool:
+    if node.op != "StatelessWhile" or not (name := node.attrs["body"].name).startswith(LOWERED):
+        return False
+    return not any(any(inner.functions()) for inner in graph.functions[name].nodes.values())
+
+
+def _compile(graph: Graph, loop: Node, readers: dict[Ref, list[Node]]) -> None:
+    """The call has the loop's name and outputs, but gives each list already stacked."""
+    lists = [port for port, dtype in enumerate(loop.attrs["T"]) if dtype is dtypes.VARIANT]
+    makers = {port: graph.nodes[loop.inputs[port].node] for port in lists}
+    stackers = [node for port in lists for node in readers.get(Ref(loop.name, port), ())]
+    if {node.op for node in makers.values()} != {"TensorListReserve"}:
+        return
+    if {node.op for node in stackers} != {"TensorListStack"}:
+        return
+
+    inner = Assembler(replace(graph, nodes={}), "", loop.origin)
+    given: list[Ref] = []
+
+    def argument(ref: Ref) -> Ref:
+        given.append(ref)
+        return inner.placeholder(registry.tensor_type(graph, ref), None, f"arg_{len(given)}")
+
+    inputs = [
+        inner.add("TensorListReserve", *map(argument, makers[port].inputs), **makers[port].attrs)
+        if port in makers
+        else argument(ref)
+        for port, ref in enumerate(loop.inputs)
+    ]
+    outputs = inner.outputs(inner.add(loop.op, inputs, **loop.attrs))
+    for port, maker in makers.items():
+        shape, dtype = inner.graph.nodes[inputs[port].node].inputs[0], maker.attrs["element_dtype"]
+        outputs[port] = inner.add("TensorListStack", outputs[port], shape, element_dtype=dtype)
+
+    name = f"compiled_{loop.attrs['body'].name}_{len(graph.functions)}"
+    args = [f"arg_{index + 1}" for index in range(len(given))]
+    results = [Result(f"out_{i}", inner.dtype(ref), ref) for i, ref in enumerate(outputs)]
+    graph.functions[name] = Function(name, args, inner.graph.nodes, results)
+    attrs = registry.get("PartitionedCall").defaults | {
+        "Tin": tuple(inner.dtype(Ref(arg)) for arg in args),
+        "Tout": tuple(result.dtype for result in results),
+        "f": FunctionRef(name),
+        "_XlaMustCompile": True,
+    }
+    graph.nodes[loop.name] = replace(loop, op="PartitionedCall", inputs=tuple(given), attrs=attrs)
+    for node in stackers:
+        passed = {"T": node.attrs["element_dtype"]}
+        graph.nodes[node.name] = replace(node, op="Identity", inputs=node.inputs[:1], attrs=passed)

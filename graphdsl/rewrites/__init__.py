@@ -1,1 +1,0 @@
-"""Graph to Graph: device lowering, gradients, freezing and pruning."""

@@ -1,0 +1,202 @@
+"""One node as a rule sees it, and what a rule can say about it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from graphdsl import registry
+from graphdsl.diagnostics import Severity
+from graphdsl.engine.shape_inference import Inference
+from graphdsl.ir.devices import Device
+from graphdsl.ir.dtypes import RESOURCE, DType
+from graphdsl.ir.graph import Array, Node, Ref, downstream, show_dims
+from graphdsl.ir.model import Model
+
+Sizes = tuple[int | None, ...]
+
+
+class Finding(NamedTuple):
+    """What a rule found. `field` is an input or attribute, or empty for the node as a whole."""
+
+    node: Node
+    severity: Severity
+    code: str
+    field: str
+    message: str
+    hint: str | None
+
+
+class Found(Exception):
+    """Raised by a rule that is sure."""
+
+    def __init__(self, finding: Finding) -> None:
+        self.finding = finding
+
+
+class Unknown(Exception):
+    """Ends a rule that asked for something not known at build time: it has nothing to say."""
+
+
+@dataclass(eq=False)
+class Scope:
+    """The graph, or one function's body, and the device that it is checked for."""
+
+    model: Model
+    inference: Inference
+    device: Device | None
+    will_rewrite: Callable[[Node], bool]
+
+    @property
+    def nodes(self) -> dict[str, Node]:
+        return self.inference.graph.nodes
+
+    @cached_property
+    def of_open_size(self) -> set[str]:
+        """The model's inputs that leave a size open, and all that is computed from them."""
+        if self.nodes is not self.model.graph.nodes:
+            return set()
+        inputs = self.model.inputs.values()
+        roots = {i.ref.node for i in inputs if any(type(d) is not int for d in i.dims or ())}
+        return roots | downstream(self.nodes, roots)
+
+    @cached_property
+    def readers(self) -> dict[Ref, list[Node]]:
+        found: dict[Ref, list[Node]] = {}
+        for node in self.nodes.values():
+            for ref in node.inputs:
+                found.setdefault(ref, []).append(node)
+        return found
+
+    def is_used(self, ref: Ref, apart_from: Container[str]) -> bool:
+        """Whether the tensor is an output of the model, or is read by any but these ops."""
+        is_read = any(node.op not in apart_from for node in self.readers.get(ref, ()))
+        return is_read or ref in self.model.outputs.values()
+
+
+class Site:
+    """Inputs and attributes go by the OpDef's names. What is not known raises `Unknown`."""
+
+    __slots__ = ("_inputs", "attrs", "node", "op", "scope")
+
+    def __init__(self, node: Node, scope: Scope) -> None:
+        self.node, self.op, self.attrs, self.scope = node, node.op, node.attrs, scope
+        self._inputs: dict[str, tuple[Ref, ...]] = {}
+
+    @property
+    def inputs(self) -> dict[str, tuple[Ref, ...]]:
+        self._inputs = self._inputs or registry.named_inputs(self.node)
+        return self._inputs
+
+    def has(self, name: str) -> bool:
+        return name in self.attrs or name in self.inputs
+
+    def first(self, *names: str) -> str:
+        """Whichever of these names the op uses: the members of a family differ."""
+        for name in names:
+            if self.has(name):
+                return name
+        raise Unknown
+
+    def ref(self, name: str | Ref) -> Ref:
+        if isinstance(name, Ref):
+            return name
+        if name not in self.inputs:
+            raise Unknown
+        return self.inputs[name][0]
+
+    def dtype(self, name: str | Ref) -> DType:
+        return self.scope.inference.dtype(self.ref(name))
+
+    def source(self, name: str | Ref) -> tuple[Site, int]:
+        """The node and port that an input comes from, looking through Identity."""
+        ref, nodes = self.ref(name), self.scope.nodes
+        while nodes[ref.node].op == "Identity":
+            ref = nodes[ref.node].inputs[0]
+        return Site(nodes[ref.node], self.scope), ref.port
+
+    def known_dims(self, name: str | Ref) -> Sizes | None:
+        """The shape of a tensor, or of what a variable's handle holds."""
+        ref = self.ref(name)
+        dims = self.scope.inference.shape(ref)
+        if not dims and self.dtype(ref) is RESOURCE:
+            attrs = self.source(ref)[0].attrs
+            held = attrs["shape"] if "shared_name" in attrs and "shape" in attrs else None
+            held = held or next(iter(attrs.get("_handle_shapes", ())), None)
+            return held.dims if held else None
+        return dims
+
+    def dims(self, name: str | Ref, rank: int | None = None) -> Sizes:
+        dims = self.known_dims(name)
+        if dims is None or rank not in (None, len(dims)):
+            raise Unknown
+        return dims
+
+    def size(self, name: str, axis: int) -> int:
+        dims = self.dims(name)
+        size = dims[axis] if -len(dims) <= axis < len(dims) else None
+        if size is None:
+            raise Unknown
+        return size
+
+    def result_dims(self, port: int = 0) -> Sizes:
+        return self.dims(Ref(self.node.name, port))
+
+    def value(self, name: str | Ref) -> Array:
+        value = self.scope.inference.value(self.ref(name))
+        if value is None:
+            raise Unknown
+        return value
+
+    def numbers(self, name: str) -> list[int]:
+        """The items of a list or a constant tensor, flattened. Floats stay floats."""
+        if name in self.attrs:
+            value = self.attrs[name]
+            return list(value) if isinstance(value, tuple) else [value]
+        return self.value(name).reshape(-1).tolist()
+
+    def number(self, name: str) -> int:
+        numbers = self.numbers(name)
+        if len(numbers) != 1:
+            raise Unknown
+        return numbers[0]
+
+    def partial(self, name: str) -> Sizes:
+        """Like `numbers`, with None for the items of `[$batch, 3]` that are read at run time."""
+        if name not in self.attrs:
+            source, port = self.source(name)
+            inputs = source.node.inputs
+            if source.op in ("Shape", "ShapeN") and self.dtype(inputs[port]).kind != "handle":
+                return self.dims(inputs[port])
+            if source.op == "Pack" and self.known_dims(inputs[0]) == ():
+                values = map(self.scope.inference.value, inputs)
+                return tuple(None if value is None else value.item() for value in values)
+        return tuple(self.numbers(name))
+
+    def spelled_shape(self, name: str) -> Sizes:
+        """The shape that an input's value spells out. A negative size is another rule's matter."""
+        return tuple(None if size is None or size < 0 else size for size in self.partial(name))
+
+    def label(self, name: str) -> str:
+        """The field as users write it."""
+        return registry.get(self.op).spelling(name)
+
+    def subject(self, name: str) -> str:
+        return f"{self.label(name)} of {self.op}"
+
+    def shaped(self, name: str) -> str:
+        return f"{self.label(name)} has the shape {show_dims(self.known_dims(name))}"
+
+    def error(self, code: str, field: str, message: str, hint: str | None = None) -> Found:
+        return Found(Finding(self.node, "error", code, field, message, hint))
+
+    def warning(self, code: str, field: str, message: str, hint: str | None = None) -> Found:
+        return Found(Finding(self.node, "warning", code, field, message, hint))
+
+
+Rule = Callable[[Site], object]
+
+# The rules of a family. A key names several ops, with spaces between them.
+Table = dict[str, list[Rule]]

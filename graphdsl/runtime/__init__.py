@@ -1,0 +1,1 @@
+"""Running a checked model: feeds, weights, training and a spec's tests."""

@@ -1,0 +1,299 @@
+"""Running a model: feeds are checked, and a failure inside TensorFlow is laid at its node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+
+from graphdsl import emit, registry
+from graphdsl.analysis.tensor_names import find_tensor
+from graphdsl.diagnostics import (
+    Mistake,
+    Origin,
+    Report,
+    RunError,
+    file_origin,
+    quoted,
+    run_error,
+    suggest,
+)
+from graphdsl.engine import cluster, messages, session
+from graphdsl.engine.capi import TensorFlowError
+from graphdsl.engine.session import Options
+from graphdsl.ir import arrays
+from graphdsl.ir.graph import Array, Graph, Ref, show_dims, upstream
+from graphdsl.ir.model import Input, Model
+from graphdsl.passes import xla
+
+_PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+_MOST_PLANS = 256
+_MOST_INLINE_NODES = 300
+_WAITING_OPS = ("Queue", "Dataset", "Iterator", "Barrier", "Stage", "Recv", "Mutex", "Batch")
+
+
+class Runner:
+    """An open session over a model whose graph already suits the device. Thread-safe."""
+
+    def __init__(
+        self, model: Model, options: Options, weights: Mapping[str, Any] | None = None
+    ) -> None:
+        self.model = model
+        self._plans: dict[Any, _Plan] = {}
+        options = options._replace(inline=options.inline or runs_best_inline(model.graph))
+        # Placed whole, the loops that XLA is to compile are broken up before it sees them.
+        if options.placement == "needed" and not options.xla and _runs_anywhere(model.graph):
+            options = options._replace(placement="all")
+        graph = xla.with_compiled_loops(model.graph) if options.xla else model.graph
+        with explained(model):
+            if options.target:
+                self._session = cluster.connect(graph, options)
+            else:
+                local = cluster.without_tasks(graph)
+                self._session = session.Session.open(emit.to_bytes(local), options)
+        try:
+            self._start(weights or {})
+        except BaseException:
+            self.close()
+            raise
+
+    def run(
+        self, feeds: Mapping[str, Any], fetches: Sequence[str] | None = None
+    ) -> dict[str, Array]:
+        """The model's outputs, or the fetches. A node with no output runs, and gives nothing."""
+        key = (tuple(feeds), None if fetches is None else tuple(fetches))
+        plan = self._plans.get(key)
+        if plan is None:
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            with explained(self.model):
+                plan = self._plans[key] = _Plan(self.model, self._session, *map(_as_names, key))
+        values = plan.checked(feeds)
+        try:
+            results = dict(zip(plan.names, plan.call(values), strict=True))
+        except TensorFlowError as error:
+            raise explain(self.model, error) from error
+        if plan.echoes:
+            results |= {name: values[index].copy() for name, index in plan.echoes.items()}
+            return {name: results[name] for name in plan.order}
+        return results
+
+    def call(
+        self, feeds: Mapping[Ref, Any], fetches: Sequence[Ref], targets: Sequence[str] = ()
+    ) -> list[Array]:
+        """For graphdsl's own feeds and fetches, which need neither looking up nor checking."""
+        typed = [(ref, registry.tensor_type(self.model.graph, ref)) for ref in feeds]
+        values = [arrays.convert(feeds[ref], dtype) for ref, dtype in typed]
+        with explained(self.model):
+            return self._session.prepare(typed, fetches, targets)(values)
+
+    def variables(self) -> dict[str, Array]:
+        """The current value of every variable."""
+        variables = self.model.variables
+        values = self.call({}, [v.value for v in variables.values()]) if variables else []
+        return dict(zip(variables, values, strict=True))
+
+    def close(self) -> None:
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _start(self, weights: Mapping[str, Any]) -> None:
+        variables = self.model.variables
+        initial = {variables[name].initial: value for name, value in weights.items()}
+        for target, feeds in self.model.startup:
+            self.call(feeds | initial, [], [target])
+
+
+def _as_names(names: Any) -> Any:
+    """A Builder's handle stands for its name."""
+    return names and tuple(map(str, names))
+
+
+def _runs_anywhere(graph: Graph) -> bool:
+    """Whether no node can fail to be placed. A graph that is placed whole is optimised better."""
+    return all(
+        not node.device and registry.has_kernel(node.op, node.attrs, "CPU")
+        for body in graph.bodies()
+        for node in body.nodes.values()
+    )
+
+
+def runs_best_inline(graph: Graph) -> bool:
+    """Handing work to a thread pool costs more than a small graph does; but some ops wait."""
+    if len(graph.nodes) > _MOST_INLINE_NODES:
+        return False
+    ops = {node.op for body in graph.bodies() for node in body.nodes.values()}
+    ops = {op for op in ops if "BatchMat" not in op and "BatchNorm" not in op}
+    return not any(word in op for op in ops for word in _WAITING_OPS)
+
+
+class _Plan:
+    """One choice of feeds and fetches, looked up and checked once."""
+
+    def __init__(
+        self,
+        model: Model,
+        opened: session.Session,
+        feeds: tuple[str, ...],
+        fetches: tuple[str, ...] | None,
+    ) -> None:
+        self._model = model
+        self._inputs = [(name, find_input(model, name)) for name in feeds]
+        self._numpy = [item.dtype.numpy for _, item in self._inputs]
+        self._good_shapes: list[tuple[int, ...]] | None = None
+        wanted, targets = find_fetches(model, fetches)
+        fed = {item.ref for _, item in self._inputs}
+        if len(fed) < len(feeds):
+            raise run_error("invalid-feed", "one input is fed twice, under two names")
+        _require_feeds(model, [*(ref.node for ref in wanted.values()), *targets], fed)
+        # TensorFlow refuses to fetch a tensor that is fed.
+        positions = {item.ref: index for index, (_, item) in enumerate(self._inputs)}
+        self.echoes = {name: positions[ref] for name, ref in wanted.items() if ref in fed}
+        self.order, self.names = list(wanted), [name for name in wanted if name not in self.echoes]
+        typed = [(item.ref, item.dtype) for _, item in self._inputs]
+        self.call = opened.prepare(typed, [wanted[name] for name in self.names], targets)
+        if not self.names and not targets:
+            self.call = lambda _: []
+
+    def checked(self, feeds: Mapping[str, Any]) -> list[Array]:
+        values = list(feeds.values())
+        for index, value in enumerate(values):
+            dtype = self._numpy[index]
+            if type(value) is not np.ndarray or value.dtype != dtype or dtype.hasobject:
+                values[index] = self._converted(*self._inputs[index], value)
+        shapes = [value.shape for value in values]
+        if shapes != self._good_shapes:
+            self._check_shapes(shapes)
+            self._good_shapes = shapes
+        return values
+
+    def _converted(self, name: str, item: Input, value: Any) -> Array:
+        try:
+            if hasattr(value, "__array__") and not isinstance(value, np.ndarray | np.generic):
+                value = np.asarray(value)
+            return arrays.convert(value, item.dtype)
+        except Mistake as mistake:
+            message = f"input {quoted(name)} takes {item.dtype}, but {mistake.message}"
+            raise self._bad_feed(item, message, mistake.hint) from None
+
+    def _check_shapes(self, shapes: list[tuple[int, ...]]) -> None:
+        named: dict[str, tuple[int, str]] = {}
+        for (name, item), shape in zip(self._inputs, shapes, strict=True):
+            if item.dims is None:
+                continue
+            pairs = list(zip(item.dims, shape, strict=False))
+            if len(shape) != len(item.dims) or any(type(d) is int and d != n for d, n in pairs):
+                message = (
+                    f"input {quoted(name)} has the shape {show_dims(item.dims)}, "
+                    f"but was fed {show_dims(shape)}"
+                )
+                lacks_batch = len(shape) + 1 == len(item.dims) and type(item.dims[0]) is not int
+                raise self._bad_feed(item, message, "add a first axis" if lacks_batch else None)
+            for dim, size in pairs:
+                if isinstance(dim, str) and named.setdefault(dim, (size, name))[0] != size:
+                    other_size, other = named[dim]
+                    message = (
+                        f"the dimension {quoted(dim)} is {size} in input {quoted(name)}, "
+                        f"but {other_size} in input {quoted(other)}"
+                    )
+                    raise self._bad_feed(item, message, None)
+
+    def _bad_feed(self, item: Input, message: str, hint: str | None) -> RunError:
+        return run_error(
+            "invalid-feed", message, hint, self._model.graph.nodes[item.ref.node].origin
+        )
+
+
+def find_input(model: Model, name: str) -> Input:
+    """An input by its name. Any other tensor can be fed too, and then replaces its node."""
+    if name in model.inputs:
+        return model.inputs[name]
+    try:
+        ref = find_tensor(model, name)
+    except Mistake:
+        ref = None
+    if not isinstance(ref, Ref):
+        _require_signatures(model)
+        hint = suggest(str(name), model.inputs, "inputs")
+        raise run_error(
+            "invalid-feed", f"there is no input called {quoted(name)}", hint, _file_of(model)
+        )
+    declared = (item for item in model.inputs.values() if item.ref == ref)
+    return next(declared, None) or Input(ref, registry.tensor_type(model.graph, ref), None)
+
+
+def find_fetches(model: Model, fetches: Iterable[str] | None) -> tuple[dict[str, Ref], list[str]]:
+    """The tensors to fetch, by the name as given, and the nodes that only run."""
+    if fetches is None:
+        _require_signatures(model)
+    wanted, targets = {}, []
+    for name in model.outputs if fetches is None else fetches:
+        try:
+            found = model.outputs.get(name) or find_tensor(model, name)
+        except Mistake as mistake:
+            raise run_error(mistake.code, mistake.message, mistake.hint, _file_of(model)) from None
+        if isinstance(found, str):
+            targets.append(found)
+        elif (dtype := registry.tensor_type(model.graph, found)).kind == "handle":
+            message = f"{quoted(name)} is a {dtype}, which cannot leave TensorFlow"
+            raise run_error("invalid-fetch", message, None, model.graph.nodes[found.node].origin)
+        else:
+            wanted[name] = found
+    if not wanted and not targets:
+        hint = "list some under `outputs`, or name one to fetch"
+        raise run_error("invalid-fetch", "there is nothing to compute", hint, _file_of(model))
+    return wanted, targets
+
+
+def _require_signatures(model: Model) -> None:
+    if model.lacks_signatures:
+        message = "this SavedModel has no signatures, so it has no inputs or outputs"
+        hint = (
+            "save it again with one: tf.saved_model.save(model, folder, "
+            "signatures=model.f.get_concrete_function(tf.TensorSpec(...))), "
+            "or model.export(folder) in Keras"
+        )
+        raise run_error("invalid-fetch", message, hint, _file_of(model))
+
+
+def _require_feeds(model: Model, roots: list[str], fed: set[Ref]) -> None:
+    nodes, fed_nodes = model.graph.nodes, {ref.node for ref in fed}
+    declared = {item.ref.node: name for name, item in model.inputs.items()}
+    report = Report()
+    for name in sorted(upstream(nodes, roots, fed_nodes) - fed_nodes):
+        if nodes[name].op in _PLACEHOLDERS:
+            item = model.inputs.get(declared.get(name, ""))
+            kind = f" ({item.dtype}{show_dims(item.dims)})" if item else ""
+            message = f"input {quoted(declared.get(name, name))}{kind} is needed, but was not fed"
+            report.error("missing-feed", nodes[name].origin, message, key=True)
+    if report.failed:
+        raise RunError(report.diagnostics)
+
+
+def _file_of(model: Model) -> Origin:
+    return file_origin(model.origin.span().file)
+
+
+def explain(model: Model, error: TensorFlowError) -> RunError:
+    node = messages.named_node(model.graph, error.message)
+    subject = f"{quoted(node.name)} ({node.op})" if node else "TensorFlow"
+    message = f"{subject} failed: {messages.gist(error.message)}"
+    hint = None
+    if model.kind != "spec" and "retval[" in error.message.lower():
+        hint = "a result lies inside a loop or a branch: name the ones to compute with --fetch"
+    return run_error("run-failed", message, hint, node.origin if node else _file_of(model))
+
+
+@contextmanager
+def explained(model: Model) -> Iterator[None]:
+    try:
+        yield
+    except TensorFlowError as error:
+        raise explain(model, error) from error

@@ -1,0 +1,110 @@
+"""Values for a model's variables, from `.npz`, `.safetensors` or a checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from graphdsl.diagnostics import (
+    Mistake,
+    Origin,
+    Report,
+    closest,
+    file_origin,
+    listed,
+    quoted,
+    spec_error,
+)
+from graphdsl.engine import messages
+from graphdsl.engine.capi import TensorFlowError
+from graphdsl.engine.checkpoints import read_checkpoint
+from graphdsl.formats import array_files
+from graphdsl.ir import arrays
+from graphdsl.ir.graph import Array, Dims, show_dims
+from graphdsl.ir.model import Model, Variable
+from graphdsl.support.files import StrPath
+
+_MOST_NAMES = 10
+
+
+def read_weights(path: StrPath, model: Model) -> dict[str, Array]:
+    origin = file_origin(path)
+    try:
+        found = _read(Path(path), model)
+    except Mistake as mistake:
+        raise spec_error(mistake.code, mistake.message, mistake.hint, origin) from None
+    return check_weights(found, model, origin)
+
+
+def check_weights(found: Mapping[str, Any], model: Model, origin: Origin) -> dict[str, Array]:
+    """A value of the right dtype and shape for each variable; optimiser state may be left out.
+
+    Other arrays are ignored: training leaves state behind that a model for inference lacks.
+    """
+    if not model.variables:
+        message = f"{quoted(model.name)} has no `variables`, so it takes no weights"
+        raise spec_error("invalid-weights", message, None, origin)
+    report, weights = Report(), {}
+    absent = [variable for name, variable in model.variables.items() if name not in found]
+    if missing := [variable.name for variable in absent if not variable.optimizer_state]:
+        surplus = [name for name in found if name not in model.variables]
+        message = f"there are no weights for {_listed(missing)}"
+        report.error("invalid-weights", origin, message, _renaming_hint(missing[0], surplus))
+    # Part of a step's state, such as another optimiser's count of steps, would mislead it.
+    afresh = {_step_of(variable, model) for variable in absent} - {None}
+    for name, variable in model.variables.items():
+        if name in found and _step_of(variable, model) not in afresh:
+            try:
+                weights[name] = _fitted(found[name], variable)
+            except Mistake as mistake:
+                message = f"the weights for {quoted(name, 200)} do not fit: {mistake.message}"
+                report.error("invalid-weights", origin, message, mistake.hint)
+    report.raise_errors()
+    return weights
+
+
+def _read(path: Path, model: Model) -> Mapping[str, Any]:
+    prefix = path.with_suffix("") if path.suffix == ".index" else path
+    if (prefix != path or not path.is_file()) and Path(f"{prefix}.index").is_file():
+        try:
+            return read_checkpoint(prefix, model.variables)
+        except TensorFlowError as error:
+            message = f"the checkpoint is damaged: {messages.gist(error.message)}"
+            raise Mistake("invalid-file", message) from None
+    if path.is_dir() or path.suffix.startswith(".data-"):
+        hint = "name a checkpoint by its prefix: the path of its .index file, less that ending"
+        raise Mistake("invalid-file", f"{quoted(path.name)} is not a file of weights", hint)
+    return array_files.read_arrays(path, model.variables)
+
+
+def _fitted(value: Any, variable: Variable) -> Array:
+    array = arrays.convert(value, variable.dtype)
+    if not _fits(array.shape, variable.dims):
+        message = f"they are {show_dims(array.shape)}, and the variable {show_dims(variable.dims)}"
+        turned = _fits(array.shape[::-1], variable.dims)
+        raise Mistake("invalid-weights", message, "transpose them" if turned else None)
+    return array
+
+
+def _fits(shape: tuple[int, ...], dims: Dims) -> bool:
+    if dims is None or len(dims) != len(shape):
+        return dims is None
+    return all(dim in (None, size) for dim, size in zip(dims, shape, strict=True))
+
+
+def _step_of(variable: Variable, model: Model) -> str | None:
+    if not variable.optimizer_state:
+        return None
+    return max((s for s in model.steps if variable.name.startswith(f"{s}/")), key=len, default="")
+
+
+def _listed(names: list[str]) -> str:
+    return listed([quoted(name, 200) for name in names], _MOST_NAMES)
+
+
+def _renaming_hint(name: str, surplus: list[str]) -> str:
+    if match := closest(name, surplus):
+        return f"is {quoted(match, 200)} meant for {quoted(name, 200)}? The names must be the same."
+    unused = f", and no variable is called {_listed(surplus)}" if surplus else ""
+    return f"arrays must be named after variables{unused}"

@@ -1,0 +1,1 @@
+"""Files, limits and the garbage collector."""

@@ -1,0 +1,168 @@
+"""Derived gradients against finite differences. Autodiff starts slowly, so all share a build."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+import graphdsl
+from graphdsl import Spec, emit
+from graphdsl.edit.prune import prune
+from tests import support
+
+SUBGRAPHS = yaml.safe_load(Path(__file__).with_name("differentiable.yaml").read_text())["subgraphs"]
+CASES = [name for name in SUBGRAPHS if name[0].isupper()]
+SECOND_ORDER = [
+    "LoopFromOne",
+    "LoopInALoop",
+    "BothBranches",
+    "Embedding",
+    "CrossEntropyWithAnyLabels",
+    "BatchNormInTraining",
+    "MaxPoolThatKeepsTheSize",
+    "MaxPoolThatHalves",
+]
+VARIABLES = ("table", "weight")
+
+
+def operands(case):
+    return {f"{case}_{name}": kind for name, kind in SUBGRAPHS[case]["inputs"].items()}
+
+
+def total(reference):
+    """A scalar that weighs every value differently, so that no error can cancel out."""
+    flat = {"op": "Reshape", "tensor": reference, "shape": [-1]}
+    places = {"op": "Cumsum", "x": {"op": "OnesLike", "x": flat}, "axis": 0}
+    return {
+        "op": "Sum",
+        "input": {"op": "Sin", "x": {"op": "AddV2", "x": flat, "y": places}},
+        "axis": 0,
+    }
+
+
+def all_cases():
+    spec = {"subgraphs": SUBGRAPHS, "inputs": {}, "variables": {}, "nodes": {}, "gradients": {}}
+    for case in CASES:
+        names = list(operands(case))
+        for name, kind in operands(case).items():
+            spec["variables" if name.endswith(VARIABLES) else "inputs"][name] = kind
+        spec["nodes"][case] = {"use": case, **{n.removeprefix(f"{case}_"): n for n in names}}
+        spec["nodes"][f"{case}1"] = total(case)
+        spec["gradients"][f"d{case}1"] = {"of": f"{case}1", "wrt": names}
+        if case in SECOND_ORDER:
+            spec["nodes"][f"{case}2"] = total(f"d{case}1.{names[0]}")
+            spec["gradients"][f"d{case}2"] = {"of": f"{case}2", "wrt": names}
+    spec["inputs"]["x"] = "float64[?]"
+    spec["nodes"] |= {
+        "loop": {"op": "While", "input": [1, "x", "x"], "cond": "positional", "body": "all_three"},
+        "noisy": {"op": "StatefulPartitionedCall", "args": {"x": "x"}, "f": "noise"},
+        "squares": {"op": "Square", "x": "x"},
+    }
+    spec["subgraphs"] = SUBGRAPHS | {
+        "positional": {
+            "inputs": ["i", "v", "a"],
+            "outputs": {"y": {"op": "Less", "x": "i", "y": 3}},
+        },
+        "all_three": SUBGRAPHS["turn"] | {"outputs": SUBGRAPHS["turn"]["outputs"] | {"a": "a"}},
+        "noise": {
+            "inputs": ["x"],
+            "outputs": {"y": {"use": "std.dropout", "x": "x", "rate": 0.5, "training": True}},
+        },
+    }
+    spec["gradients"] |= {
+        "dloop": {"of": "loop:1", "wrt": ["x"], "upstream": 1},
+        "dnoisy": {"of": "noisy", "wrt": ["x"], "upstream": "x"},
+        "dsquares": {"of": "squares", "wrt": ["x", "squares"], "upstream": [1, 10]},
+    }
+    return Spec(**spec, outputs=["CudnnLstm1"])
+
+
+@pytest.fixture(scope="module")
+def graph():
+    return graphdsl.build(all_cases())
+
+
+@pytest.fixture(scope="module")
+def session(graph):
+    with graph.session(device="cpu") as opened:
+        yield opened
+
+
+def random_operands(case):
+    random, values = np.random.default_rng(1), {}
+    for name, kind in operands(case).items():
+        dtype, _, dims = kind.partition("[")
+        values[name] = random.normal(size=yaml.safe_load(f"[{dims}"), scale=0.7).astype(dtype)
+    return values
+
+
+def run(session, values, fetch):
+    for name in values:
+        if name.endswith(VARIABLES):
+            session.run({f"{name}/initial": values[name]}, f"{name}/assign")
+    feeds = {name: value for name, value in values.items() if not name.endswith(VARIABLES)}
+    return session.run(feeds, fetch)[fetch]
+
+
+@pytest.mark.parametrize(
+    ("case", "order"), [(c, 1) for c in CASES] + [(c, 2) for c in SECOND_ORDER]
+)
+def test_gradients_match_finite_differences(session, case, order):
+    values = random_operands(case)
+    largest = 0
+    for name, value in values.items():
+        step, tolerance = (1e-6, 1e-7) if value.dtype == np.float64 else (2e-3, 2e-3)
+        expected = np.zeros(value.shape)
+        for index in np.ndindex(value.shape):
+            for sign in (1, -1):
+                moved = value.copy()
+                moved[index] += sign * step
+                expected[index] += sign * run(session, values | {name: moved}, f"{case}{order}")
+        expected /= 2 * step
+        found = run(session, values, f"d{case}{order}.{name}")
+        np.testing.assert_allclose(found, expected, tolerance, tolerance, err_msg=name)
+        largest = max(largest, np.abs(expected).max())
+    assert largest > 25 * tolerance
+
+
+def test_the_fused_backward_ops_are_used(graph):
+    assert {node.op for node in graph._model.graph.nodes.values()} >= {
+        "BlockLSTMGradV2",
+        "CudnnRNNBackpropV3",
+        "FusedBatchNormGradV2",
+        "GRUBlockCellGrad",
+        "LSTMBlockCellGrad",
+        "MaxPoolGradGradV2",
+    }
+
+
+def test_second_order_pooling_is_right_in_stock_tensorflow_too(graph, session, tf):
+    case = "MaxPoolThatKeepsTheSize"
+    values, name = random_operands(case), f"d{case}2/{case}_x"
+    unlowered = emit.to_bytes(prune(graph._model.graph, [name]))
+    found = support.stock_run(tf, unlowered, f"{name}:0", {f"{n}:0": v for n, v in values.items()})
+    np.testing.assert_allclose(found, run(session, values, name), atol=1e-6)
+
+
+def test_a_loops_outputs_keep_their_positions(session):
+    x = np.array([0.5, 2.0])
+    found = session.run({"x": x}, ["loop:0", "loop:1", "loop:2"])
+    np.testing.assert_allclose(np.hstack(list(found.values())), [3, *np.sin(np.sin(x * x) * x), *x])
+
+
+def test_a_random_draw_in_a_call_is_not_made_again(session):
+    found = session.run({"x": np.arange(1.0, 100)}, ["noisy", "dnoisy.x"])
+    assert 20 < np.count_nonzero(found["noisy"]) < 80
+    np.testing.assert_array_equal(found["dnoisy.x"], found["noisy"])
+
+
+def test_upstream_weighs_the_outputs(session):
+    found = session.run({"x": [3, 4]}, ["dsquares.x", "dsquares.squares"])
+    np.testing.assert_equal(found, {"dsquares.x": [6, 80], "dsquares.squares": [1, 10]})
+    with pytest.raises(graphdsl.SpecError, match="dsquares"):
+        session.run({"x": [3]}, "dsquares.x")
+
+
+def test_the_bytes_are_the_same_every_time(graph):
+    assert graphdsl.build(all_cases()).to_bytes() == graph.to_bytes()
