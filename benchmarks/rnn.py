@@ -51,8 +51,13 @@ def lowered_call(mode, params, x, training, lengths_fed, xla):
     handle = a.add("VarHandleOp", dtype=dtypes.FLOAT32, shape=Shape(params.shape))
     assign = a.add("AssignVariableOp", handle, params)
     zeros = a.constant(np.zeros((1, batch, width), np.float32))
-    given = [inputs["x"].ref, zeros, zeros, a.add("ReadVariableOp", handle, dtype=dtypes.FLOAT32)]
-    given.append(inputs["lengths"].ref if lengths_fed else a.constant([steps] * batch))
+    given = [
+        inputs["x"].tensor,
+        zeros,
+        zeros,
+        a.add("ReadVariableOp", handle, dtype=dtypes.FLOAT32),
+    ]
+    given.append(inputs["lengths"].tensor if lengths_fed else a.constant([steps] * batch))
     y, h, c, *reserves = a.outputs(a.add("CudnnRNNV3", *given, rnn_mode=mode))
     outputs = {"y": y}
     if training:

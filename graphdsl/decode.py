@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from graphdsl import registry
-from graphdsl.diagnostics import NOWHERE, Mistake, Origin, quoted
+from graphdsl.diagnostics import NOWHERE, DiagnosticError, Origin, quoted
 from graphdsl.emit import HANDLE_ATTRS
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import AttrVariable, Function, Graph, Node, Ref, Result, Shape, Versions
+from graphdsl.ir.graph import AttrVariable, Function, Graph, Node, Result, Shape, TensorId, Versions
 from graphdsl.proto import attr_protos, pool
 
 
@@ -17,7 +17,7 @@ def from_bytes(data: bytes, origin: Origin = NOWHERE) -> Graph:
 
 
 def from_proto(proto: Any, origin: Origin = NOWHERE) -> Graph:
-    """Raises Mistake for what no graph can hold. Unknown ops and missing inputs are kept."""
+    """Decodes a GraphDef. Unknown ops and missing inputs are kept; other faults are raised."""
     versions = proto.versions
     graph = Graph(Versions(versions.producer, versions.min_consumer, tuple(versions.bad_consumers)))
     library = proto.library
@@ -31,25 +31,31 @@ def from_proto(proto: Any, origin: Origin = NOWHERE) -> Graph:
     }
     for item in proto.node:
         node = _add_node(graph.nodes, item, results, origin)
-        node.inputs = tuple(parse_ref(name) for name in item.input if not name.startswith("^"))
+        node.inputs = tuple(
+            parse_tensor_id(name) for name in item.input if not name.startswith("^")
+        )
     return graph
 
 
-def parse_ref(name: str) -> Ref:
+def parse_tensor_id(name: str) -> TensorId:
     """Reads `node` or `node:2`."""
     node, _, port = name.rpartition(":")
-    return Ref(node, int(port)) if node and port.isdecimal() and len(port) < 10 else Ref(name)
+    return (
+        TensorId(node, int(port))
+        if node and port.isdecimal() and len(port) < 10
+        else TensorId(name)
+    )
 
 
 def _add_node(nodes: dict[str, Node], proto: Any, functions: Any, origin: Origin) -> Node:
     name = proto.name
     if name in nodes:
-        raise Mistake("invalid-graph", f"two nodes are called {quoted(name)}")
+        raise DiagnosticError("invalid-graph", f"two nodes are called {quoted(name)}")
     op = None if proto.op in functions else registry.find(proto.op)
     try:
         attrs = attr_protos.read_attrs(proto.attr)
-    except Mistake as mistake:
-        raise Mistake("invalid-graph", f"node {quoted(name)}: {mistake.message}") from None
+    except DiagnosticError as mistake:
+        raise DiagnosticError("invalid-graph", f"node {quoted(name)}: {mistake.message}") from None
     if op:
         # Old graphs write an empty list as an attribute with no value.
         lists = (key for key, attr in op.attrs.items() if attr.kind.startswith("list"))
@@ -72,16 +78,16 @@ def _function(proto: Any, results: dict[str, list[str]], origin: Origin) -> Func
     for item in proto.node_def:
         _add_node(nodes, item, results, origin)
 
-    def ref(text: str) -> Ref:
+    def tensor(text: str) -> TensorId:
         name, *rest = text.split(":")
         try:
             node = nodes[name]
             if not rest or rest == ["0"]:
-                return Ref(name)
+                return TensorId(name)
             if node.op in results:
-                return Ref(name, results[node.op].index(rest[0]))
+                return TensorId(name, results[node.op].index(rest[0]))
             ports = registry.get(node.op).output_ports(node.attrs)[rest[0]]
-            return Ref(name, ports[int(rest[1]) if rest[1:] else 0])
+            return TensorId(name, ports[int(rest[1]) if rest[1:] else 0])
         except (LookupError, ValueError, TypeError):
             message = f"function {quoted(signature.name)} reads {quoted(text)}"
             if (
@@ -90,17 +96,19 @@ def _function(proto: Any, results: dict[str, list[str]], origin: Origin) -> Func
                 and not registry.find(nodes[name].op)
             ):
                 message += f", an output of the unknown op {quoted(nodes[name].op)}"
-                raise Mistake("unknown-op", message, "load its library with --op-library") from None
-            raise Mistake("invalid-graph", f"{message}, which does not exist") from None
+                raise DiagnosticError(
+                    "unknown-op", message, "load its library with --op-library"
+                ) from None
+            raise DiagnosticError("invalid-graph", f"{message}, which does not exist") from None
 
     for item in proto.node_def:
-        nodes[item.name].inputs = tuple(ref(n) for n in item.input if not n.startswith("^"))
+        nodes[item.name].inputs = tuple(tensor(n) for n in item.input if not n.startswith("^"))
     outputs, declared = signature.output_arg, set(results[signature.name])
     return Function(
         signature.name,
         args,
         nodes,
-        [Result(arg.name, _arg_type(arg), ref(proto.ret.get(arg.name, ""))) for arg in outputs],
+        [Result(arg.name, _arg_type(arg), tensor(proto.ret.get(arg.name, ""))) for arg in outputs],
         {name: proto.control_ret[name] for name in sorted(proto.control_ret)},
         attr_protos.read_attrs(proto.attr),
         signature.is_stateful,
@@ -125,7 +133,7 @@ def _argument(function: Any, index: int, origin: Origin) -> Node:
 def _arg_type(arg: Any) -> DType | AttrVariable:
     if arg.number_attr or arg.type_list_attr:
         message = f"the function argument {quoted(arg.name)} is a list, which is not supported"
-        raise Mistake("invalid-graph", message)
+        raise DiagnosticError("invalid-graph", message)
     if arg.type_attr:
         return AttrVariable(arg.type_attr)
     dtype = attr_protos.read_dtype(arg.type)

@@ -14,7 +14,7 @@ import numpy as np
 from graphdsl import registry
 from graphdsl.diagnostics import quoted, spec_error
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import AttrVariable, Function, Graph, Node, Ref, Shape, Tensor
+from graphdsl.ir.graph import AttrVariable, Function, Graph, Node, Shape, Tensor, TensorId
 from graphdsl.proto import attr_protos, pool
 from graphdsl.support import files, limits
 
@@ -154,7 +154,7 @@ class _Encoder:
         ]
         for name in inputs:
             parts.append(_field(_NODE_INPUT, name.encode()))
-        for name in node.after:
+        for name in node.control_inputs:
             parts.append(_field(_NODE_INPUT, b"^" + name.encode()))
         if node.device:
             parts.append(_field(_NODE_DEVICE, node.device.encode()))
@@ -213,24 +213,24 @@ def _library(graph: Graph, encoder: _Encoder) -> bytes:
 def _write_function(proto: Any, function: Function, graph: Graph, encoder: _Encoder) -> None:
     args = set(function.args)
 
-    def tensor_name(ref: Ref) -> str:
+    def tensor_name(tensor: TensorId) -> str:
         """Inside a function, a tensor is `node:output:index`, and an argument is its name."""
-        if ref.node in args:
-            return ref.node
-        node = function.nodes[ref.node]
+        if tensor.node in args:
+            return tensor.node
+        node = function.nodes[tensor.node]
         if node.op in graph.functions:
-            return f"{ref.node}:{graph.functions[node.op].results[ref.port].name}:0"
+            return f"{tensor.node}:{graph.functions[node.op].results[tensor.port].name}:0"
         ports = registry.get(node.op).output_ports(node.attrs)
-        name = next(name for name, span in ports.items() if ref.port in span)
-        return f"{ref.node}:{name}:{ref.port - ports[name].start}"
+        name = next(name for name, span in ports.items() if tensor.port in span)
+        return f"{tensor.node}:{name}:{tensor.port - ports[name].start}"
 
     _write_signature(proto, function)
     for node in function.nodes.values():
         if node.name not in args:
-            encoded = encoder.node(node, [tensor_name(ref) for ref in node.inputs])
+            encoded = encoder.node(node, [tensor_name(tensor) for tensor in node.inputs])
             whole = encoded if isinstance(encoded, bytes) else b"".join(encoded)
             proto.node_def.add().MergeFromString(whole)
-    proto.ret.update({result.name: tensor_name(result.ref) for result in function.results})
+    proto.ret.update({result.name: tensor_name(result.tensor) for result in function.results})
     proto.ret.update(function.undeclared_results)
     proto.control_ret.update(function.control)
     for name, value in function.attrs.items():

@@ -12,13 +12,13 @@ from graphdsl.analysis.tensor_names import named_ports
 from graphdsl.diagnostics import Report, SpecError, quoted, run_error, spec_error
 from graphdsl.edit.prune import prune
 from graphdsl.engine import cluster, session
-from graphdsl.engine.rejections import add_refusals
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.rejections import add_rejections
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.formats.init_ops import warn_of_random_values, with_init
 from graphdsl.formats.meta_graph import VARIABLE_OPS
 from graphdsl.frontend import Compiled, compile_spec
 from graphdsl.ir.devices import Device
-from graphdsl.ir.graph import Array, Ref, downstream, upstream
+from graphdsl.ir.graph import Array, TensorId, downstream, upstream
 from graphdsl.ir.model import Model
 from graphdsl.passes import lowering
 from graphdsl.runtime import running
@@ -50,7 +50,7 @@ def build(
             from graphdsl.passes.freeze import freeze as frozen
 
             values = weight_values(model, weights)
-            wanted = [ref.node for ref in model.outputs.values()]
+            wanted = [tensor.node for tensor in model.outputs.values()]
             model = frozen(_with_gradients(narrowed(model, wanted), report), values, report)
         model = _lowered(_with_gradients(model, report), device, report)
         if model.graph is not checked:
@@ -82,7 +82,7 @@ def open_model(path: StrPath, params: Params = None, report: Report | None = Non
 def for_device(model: Model, device: Device | None, report: Report | None = None) -> Model:
     """The model checked for the device, and rewritten to suit it."""
     with _reporting(report := report or Report()):
-        _check(model, Inference(model.graph), device, report)
+        _check(model, ShapeInference(model.graph), device, report)
         lowered = _lowered(_with_gradients(model, report), device, report)
         if lowered.graph is not model.graph:
             _check_rewritten(lowered, device, report)
@@ -99,8 +99,8 @@ def for_fetches(
     """Like `for_device`, but a node that the fetches do not need is neither checked nor kept."""
     with _reporting(report):
         wanted, targets = running.find_fetches(model, fetches)
-        fed = [running.find_input(model, name).ref.node for name in feeds]
-    roots, graph = [*(ref.node for ref in wanted.values()), *targets], model.graph
+        fed = [running.find_input(model, name).tensor.node for name in feeds]
+    roots, graph = [*(tensor.node for tensor in wanted.values()), *targets], model.graph
     # A bare graph's `init` may be broken, which must not stop a run that has no use for it.
     if model.kind == "GraphDef" and any(
         registry.is_stateful(graph.nodes[name], graph) for name in upstream(graph.nodes, roots)
@@ -155,7 +155,7 @@ def read(source: Spec | StrPath, params: Params, report: Report) -> Compiled:
         model = formats.read_model(source)
         if params:
             raise spec_error("unknown-param", "only a spec has params to set", None, model.origin)
-        return Compiled(model, Inference(model.graph))
+        return Compiled(model, ShapeInference(model.graph))
 
 
 @contextmanager
@@ -171,9 +171,9 @@ def _reporting(report: Report, raising: bool = True) -> Iterator[None]:
         report.raise_errors()
 
 
-def _check(model: Model, inference: Inference, device: Device | None, report: Report) -> None:
+def _check(model: Model, inference: ShapeInference, device: Device | None, report: Report) -> None:
     graph, partial = model.graph, report.failed
-    refusals = inference.verify()
+    rejections = inference.verify()
     failed = rules.check(
         model,
         inference,
@@ -182,7 +182,7 @@ def _check(model: Model, inference: Inference, device: Device | None, report: Re
         lambda node: bool(device and lowering.will_rewrite(node, device)),
     )
     skip = failed | downstream(graph.nodes, failed)
-    add_refusals(refusals, inference, report, skip, partial, model.origin)
+    add_rejections(rejections, inference, report, skip, partial, model.origin)
     emit.check_size(graph)
     report.raise_errors()
 
@@ -192,7 +192,7 @@ def _check_rewritten(model: Model, device: Device | None, report: Report) -> Non
     report.raise_errors()
     again = Report()
     try:
-        _check(model, Inference(model.graph), device, again)
+        _check(model, ShapeInference(model.graph), device, again)
     except SpecError as error:
         raise SpecError(d for d in error.diagnostics if d.severity == "error") from None
 
@@ -226,19 +226,21 @@ def _lowered(model: Model, device: Device | None, report: Report) -> Model:
         if name in graph.nodes and graph.nodes[name].op != node.op:
             for output, ports in named_ports(node, model.graph).items():
                 if isinstance(ports, int):
-                    aliases[f"{name}.{output}"] = Ref(name, ports)
+                    aliases[f"{name}.{output}"] = TensorId(name, ports)
                 else:
                     aliases |= {
-                        f"{name}.{output}:{i}": Ref(name, port) for i, port in enumerate(ports)
+                        f"{name}.{output}:{i}": TensorId(name, port) for i, port in enumerate(ports)
                     }
     return replace(model, graph=graph, aliases=aliases | model.aliases)
 
 
 def narrowed(model: Model, roots: list[str]) -> Model:
     """The model with only what the roots and its start-up need, and so perhaps no autodiff."""
-    roots = [*roots, *(item.ref.node for item in model.inputs.values()), *model.initializers]
+    roots = [*roots, *(item.tensor.node for item in model.inputs.values()), *model.initializers]
     roots += [
-        name for step in model.startup for name in (step.target, *(ref.node for ref in step.feeds))
+        name
+        for step in model.startup
+        for name in (step.target, *(tensor.node for tensor in step.feeds))
     ]
     roots += [variable.value.node for variable in model.variables.values()]
     graph, wanted = prune(model.graph, roots), []
@@ -249,5 +251,5 @@ def narrowed(model: Model, roots: list[str]) -> Model:
             graph = prune(model.graph, roots)
     if len(graph.nodes) == len(model.graph.nodes):
         return model
-    aliases = {name: ref for name, ref in model.aliases.items() if ref.node in graph.nodes}
+    aliases = {name: tensor for name, tensor in model.aliases.items() if tensor.node in graph.nodes}
     return replace(model, graph=graph, gradients=wanted[::-1], aliases=aliases)

@@ -98,13 +98,13 @@ def _unexpected():
 
 
 def recording(target: Target, folder: Path) -> Target:
-    from graphdsl.diagnostics import Mistake, SpecError
+    from graphdsl.diagnostics import DiagnosticError, SpecError
 
     def run(data: bytes) -> None:
         try:
             try:
                 target(data)
-            except (SpecError, Mistake) as error:
+            except (SpecError, DiagnosticError) as error:
                 str(error)
         except Exception as error:
             last = traceback.extract_tb(error.__traceback__)[-1]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from graphdsl import registry
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Dims, Graph, Node, Ref, Shape
+from graphdsl.ir.graph import Dims, Graph, Node, Shape, TensorId
 from graphdsl.ir.model import Input
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
@@ -32,22 +32,24 @@ def default_inputs(graph: Graph) -> dict[str, Input]:
             shape = node.attrs.get("shape")
             dims = shape.dims if isinstance(shape, Shape) else None
             dims = declared_dims(dims, graph) if node.op == "Placeholder" else dims
-            inputs[name] = Input(Ref(name), dtype.base, dims, node.op == "PlaceholderWithDefault")
+            inputs[name] = Input(
+                TensorId(name), dtype.base, dims, node.op == "PlaceholderWithDefault"
+            )
     return inputs
 
 
-def default_outputs(graph: Graph) -> dict[str, Ref]:
+def default_outputs(graph: Graph) -> dict[str, TensorId]:
     """The nodes that nothing reads, that yield a tensor and that change no state."""
-    read = {need for node in graph.nodes.values() for need in node.needs()}
+    read = {need for node in graph.nodes.values() for need in node.predecessors()}
     saving = _saving(graph)
     return {
-        name: Ref(name)
+        name: TensorId(name)
         for name, node in graph.nodes.items()
-        if name not in read and name not in saving and only_yields(node, graph)
+        if name not in read and name not in saving and is_default_output(node, graph)
     }
 
 
-def only_yields(node: Node, graph: Graph) -> bool:
+def is_default_output(node: Node, graph: Graph) -> bool:
     if node.op in PLACEHOLDERS or node.op.startswith(_CHANGING_OPS):
         return False
     try:
@@ -73,7 +75,7 @@ def _saving(graph: Graph) -> set[str]:
     ]
     readers: dict[str, list[str]] = {}
     for name, node in graph.nodes.items() if roots else ():
-        for need in node.needs():
+        for need in node.predecessors():
             readers.setdefault(need, []).append(name)
     return _reached(roots, readers)
 

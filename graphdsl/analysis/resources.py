@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from graphdsl.ir.graph import Graph, Node, Ref
+from graphdsl.ir.graph import Graph, Node, TensorId
 
 _PASSING_ON = ("Identity", "Switch", "Merge", "Enter", "Exit", "NextIteration")
 _ROOT = ""  # a scope is the name of a function, or this for the graph itself
@@ -43,39 +43,39 @@ def find(graph: Graph) -> dict[str, Table]:
 class _Flow:
     def __init__(self, graph: Graph, scopes: dict[str, dict[str, Node]]) -> None:
         self._functions = graph.functions
-        self._takers: dict[tuple[str, Ref], list[tuple[Node, int]]] = defaultdict(list)
+        self._takers: dict[tuple[str, TensorId], list[tuple[Node, int]]] = defaultdict(list)
         self._callers: dict[str, list[tuple[str, Node]]] = defaultdict(list)
         for scope, nodes in scopes.items():
             for node in nodes.values():
-                for port, ref in enumerate(node.inputs):
-                    self._takers[scope, ref].append((node, port))
+                for port, tensor in enumerate(node.inputs):
+                    self._takers[scope, tensor].append((node, port))
                 for name in self._called(node):
                     self._callers[name].append((scope, node))
 
     def uses(self, home: str, table: Node) -> Iterator[tuple[str, str]]:
         # The last item is the graph's node through which the handle went into functions.
-        pending: list[tuple[str, Ref, str | None]] = [(home, Ref(table.name), None)]
+        pending: list[tuple[str, TensorId, str | None]] = [(home, TensorId(table.name), None)]
         seen = set()
         for step in pending:
             if step in seen:
                 continue
             seen.add(step)
-            scope, ref, entry = step
+            scope, tensor, entry = step
             if scope != _ROOT and entry is None:
-                pending += self._returned(scope, ref)
-            for node, port in self._takers[scope, ref]:
+                pending += self._returned(scope, tensor)
+            for node, port in self._takers[scope, tensor]:
                 through = node.name if scope == _ROOT else entry
                 if node.op == "IdentityN":
-                    pending.append((scope, Ref(node.name, port), entry))
+                    pending.append((scope, TensorId(node.name, port), entry))
                 elif node.op.removeprefix("Ref") in _PASSING_ON:
                     ports = (0, 1) if node.op.endswith("Switch") else (0,)
-                    pending += [(scope, Ref(node.name, out), entry) for out in ports]
+                    pending += [(scope, TensorId(node.name, out), entry) for out in ports]
                 elif called := self._called(node):
                     # A function's last arguments are its caller's last inputs.
                     back = len(node.inputs) - port
                     for name in called:
                         if back <= len(args := self._functions[name].args):
-                            pending.append((name, Ref(args[-back]), through))
+                            pending.append((name, TensorId(args[-back]), through))
                 else:
                     for name in [through] if through else self._entries(scope):
                         yield name, node.op
@@ -83,11 +83,11 @@ class _Flow:
     def _called(self, node: Node) -> list[str]:
         return [name for name in (node.op, *node.functions()) if name in self._functions]
 
-    def _returned(self, scope: str, ref: Ref) -> Iterator[tuple[str, Ref, None]]:
+    def _returned(self, scope: str, tensor: TensorId) -> Iterator[tuple[str, TensorId, None]]:
         for port, result in enumerate(self._functions[scope].results):
-            if result.ref == ref:
+            if result.tensor == tensor:
                 for outer, caller in self._callers[scope]:
-                    yield outer, Ref(caller.name, port), None
+                    yield outer, TensorId(caller.name, port), None
 
     def _entries(self, function: str) -> Iterator[str]:
         """The graph's nodes that call the function, directly or not."""

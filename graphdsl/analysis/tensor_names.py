@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from graphdsl import registry
-from graphdsl.diagnostics import Mistake, quoted, suggest
-from graphdsl.ir.graph import Graph, Node, Ref
+from graphdsl.diagnostics import DiagnosticError, quoted, suggest
+from graphdsl.ir.graph import Graph, Node, TensorId
 from graphdsl.ir.model import Model
 
 T = TypeVar("T")
@@ -55,21 +55,21 @@ def select(
     if output is not None:
         if output not in names:
             message = f"{quoted(owner)} has no output called {quoted(output)}"
-            raise Mistake("unknown-output", message, suggest(output, names, "outputs"))
+            raise DiagnosticError("unknown-output", message, suggest(output, names, "outputs"))
         ports, owner = names[output], f"{owner}.{output}"
         tensors = [tensors[port] for port in ([ports] if isinstance(ports, int) else ports)]
         if index is None and not isinstance(ports, int):
             return tensors
     if not tensors:
         hint = "to run after it, name it under `after`"
-        raise Mistake("unknown-output", f"{quoted(owner)} has no output", hint)
+        raise DiagnosticError("unknown-output", f"{quoted(owner)} has no output", hint)
     if (index or 0) >= len(tensors):
         message = f"{quoted(owner)} has no output {index}"
-        raise Mistake("unknown-output", message, f"its last is {owner}:{len(tensors) - 1}")
+        raise DiagnosticError("unknown-output", message, f"its last is {owner}:{len(tensors) - 1}")
     return tensors[index or 0]
 
 
-def find_tensor(model: Model, text: str) -> Ref | str:
+def find_tensor(model: Model, text: str) -> TensorId | str:
     """A tensor of a finished model, or the name of a node that has none."""
     graph = model.graph
     if text in model.variables:
@@ -79,12 +79,14 @@ def find_tensor(model: Model, text: str) -> Ref | str:
     readings = parse(text, graph.nodes.__contains__) if isinstance(text, str) else []
     if not readings:
         hint = suggest(str(text), [*model.outputs, *model.aliases, *graph.nodes])
-        raise Mistake("unknown-name", f"nothing is called {quoted(text)}", hint)
+        raise DiagnosticError("unknown-name", f"nothing is called {quoted(text)}", hint)
     node = graph.nodes[readings[0].owner]
-    refs = [Ref(node.name, port) for port in range(len(registry.output_types(node, graph)))]
-    if not refs and text == node.name:
+    tensors = [TensorId(node.name, port) for port in range(len(registry.output_types(node, graph)))]
+    if not tensors and text == node.name:
         return text
-    found = select(readings[0], refs, named_ports(node, graph))
+    found = select(readings[0], tensors, named_ports(node, graph))
     if isinstance(found, list):
-        raise Mistake("invalid-fetch", f"{quoted(text)} is a list", f"pick one, as in {text}:0")
+        raise DiagnosticError(
+            "invalid-fetch", f"{quoted(text)} is a list", f"pick one, as in {text}:0"
+        )
     return found

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, overload
 
 from graphdsl.builder import handles
 from graphdsl.builder.handles import HasHandle, Named, Output
-from graphdsl.diagnostics import Mistake, Origin, Path, Report, Span, SpecError, quoted
+from graphdsl.diagnostics import DiagnosticError, Origin, Path, Report, Span, SpecError, quoted
 from graphdsl.ir.devices import merge_devices
 from graphdsl.schema import nodes, scalars, tensors
 from graphdsl.schema.base import reader_of, traced
@@ -224,7 +224,9 @@ class Builder:
             name, NAMED_SECTIONS if section in NAMED_SECTIONS else [section]
         ):
             see = (("the other is at", Origin(self._calls.entries[other, name])),)
-            raise _error([Mistake("name-clash", f"{quoted(name)} is already in {other}", see=see)])
+            raise _error(
+                [DiagnosticError("name-clash", f"{quoted(name)} is already in {other}", see=see)]
+            )
         value = self._read(section, value)
         self._sections.setdefault(section, {})[name] = value
         self._calls.entries[section, name] = call_site()
@@ -233,13 +235,13 @@ class Builder:
     def _read(section: str, value: Any) -> Any:
         try:
             return reader_of(Spec, section)({"": value})[""]
-        except scalars.Mistakes as error:
+        except scalars.DiagnosticErrors as error:
             for mistake in error.mistakes:
                 mistake.at = mistake.at[1:]
             raise _error(error.mistakes) from None
 
 
-def _error(mistakes: list[Mistake]) -> SpecError:
+def _error(mistakes: list[DiagnosticError]) -> SpecError:
     report = Report()
     for mistake in mistakes:
         report.add(mistake, Origin(call_site()))
@@ -253,7 +255,7 @@ def _given(**fields: Any) -> dict[str, Any]:
 def _typed(short: Any, dims: Any, /, **fields: Any) -> dict[str, Any]:
     try:
         written = tensors.split_type(short) if isinstance(short, str) else {"dtype": short}
-    except Mistake as mistake:
+    except DiagnosticError as mistake:
         raise _error([mistake]) from None
     return _given(**written) | _given(shape=dims) | _given(**fields)
 

@@ -30,41 +30,45 @@ _FATAL_LINE = re.compile(rb"(?m)^F\d{4} [^\]\n]*\] |^terminate called ")
 
 class Crash(NamedTuple):
     signal: int | None  # None: native code called exit()
-    last_words: str
+    fatal_log: str
 
     def as_error(self, origin: Origin) -> SpecError:
-        if self.signal == signal.SIGKILL or "bad_alloc" in self.last_words:
+        if self.signal == signal.SIGKILL or "bad_alloc" in self.fatal_log:
             message = "graphdsl was killed, most likely for lack of memory"
             return spec_error("out-of-memory", message, None, origin)
         how = signal.strsignal(self.signal) if self.signal else "it ended the process"
-        cause = self.last_words[:300] or how or f"signal {self.signal}"
+        cause = self.fatal_log[:300] or how or f"signal {self.signal}"
         message = f"TensorFlow crashed: {cause[:1].lower()}{cause[1:]}"
         hint = "some ops do not check their inputs. --verbose shows TensorFlow's own log"
         return spec_error("crashed", message, hint, origin)
 
 
-def supervise(work: Callable[[], int], patient: bool, verbose: bool) -> int | Crash:
-    """The exit status, or the crash. A `patient` command may take its time over one Ctrl-C."""
-    news, log, lifeline = os.pipe(), os.pipe(), os.pipe()
+def supervise(work: Callable[[], int], graceful: bool, verbose: bool) -> int | Crash:
+    """The exit status, or the crash. A `graceful` command may take its time over one Ctrl-C."""
+    status_pipe, log, parent_pipe = os.pipe(), os.pipe(), os.pipe()
     relayed = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*relayed, signal.SIGUSR1))
     pid = os.fork()
-    for end in (news[1], log[1], lifeline[0]) if pid else (news[0], log[0], lifeline[1]):
+    for end in (
+        (status_pipe[1], log[1], parent_pipe[0])
+        if pid
+        else (status_pipe[0], log[0], parent_pipe[1])
+    ):
         os.close(end)
     if not pid:
         try:
-            _become_child(news[1], log[1], lifeline[0], mask)
+            _become_child(status_pipe[1], log[1], parent_pipe[0], mask)
             status = work()
-            os.write(news[1], _FINISHED)
+            os.write(status_pipe[1], _FINISHED)
             os._exit(status)
         finally:
             os._exit(INTERRUPTED)
-    child = _Child(pid, patient, verbose)
+    child = _Child(pid, graceful, verbose)
     for number in relayed:
-        if signal.getsignal(number) is not signal.SIG_IGN or (patient and number == signal.SIGINT):
+        if signal.getsignal(number) is not signal.SIG_IGN or (graceful and number == signal.SIGINT):
             signal.signal(number, child.relay)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    *drafts, last = child.listen(news[0], log[0]).split(b"\0")
+    *drafts, last = child.listen(status_pipe[0], log[0]).split(b"\0")
     for number in relayed:
         signal.signal(number, signal.SIG_IGN)
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -75,34 +79,34 @@ def supervise(work: Callable[[], int], patient: bool, verbose: bool) -> int | Cr
         return status
     if child.received or -status in relayed or status == INTERRUPTED:
         return 128 + (child.received[-1] if child.received else abs(status) % 128)
-    words = child.last_words.decode(errors="replace").partition("\n***")[0]
+    words = child.fatal_log.decode(errors="replace").partition("\n***")[0]
     return Crash(-status if status < 0 else None, " ".join(words.split()))
 
 
 class _Child:
-    def __init__(self, pid: int, patient: bool, verbose: bool) -> None:
-        self._pid, self._patient, self._verbose = pid, patient, verbose
+    def __init__(self, pid: int, graceful: bool, verbose: bool) -> None:
+        self._pid, self._graceful, self._verbose = pid, graceful, verbose
         self.received: list[int] = []
-        self.last_words = b""
+        self.fatal_log = b""
         self._dying = False
 
     def relay(self, number: int, _: object) -> None:
         is_again = number == signal.SIGINT and number in self.received
         self.received.append(number)
         os.kill(self._pid, signal.SIGUSR1 if number == signal.SIGINT else number)
-        if is_again or not self._patient:
+        if is_again or not self._graceful:
             # Python cannot see a signal while TensorFlow is running.
             signal.signal(signal.SIGALRM, lambda *_: os.kill(self._pid, signal.SIGKILL))
             signal.setitimer(signal.ITIMER_REAL, _GRACE_SECONDS)
 
-    def listen(self, news: int, log: int) -> bytes:
+    def listen(self, status_pipe: int, log: int) -> bytes:
         """All that the child tells, once it has ended. A process of its own may keep `log` open."""
-        told, pipes = b"", [news, log]
-        while ready := select.select(pipes, [], [], None if news in pipes else 0)[0]:
+        told, pipes = b"", [status_pipe, log]
+        while ready := select.select(pipes, [], [], None if status_pipe in pipes else 0)[0]:
             for pipe in ready:
                 if not (data := os.read(pipe, 1 << 16)):
                     pipes.remove(pipe)
-                elif pipe == news:
+                elif pipe == status_pipe:
                     told += data
                 else:
                     self._pass_on(data)
@@ -113,24 +117,24 @@ class _Child:
         """What a Print op writes is for the user; a native stack trace is not."""
         shown = b"" if self._dying else data
         if self._dying:
-            self.last_words += data
+            self.fatal_log += data
         elif fatal := _FATAL_LINE.search(data):
-            shown, self.last_words, self._dying = data[: fatal.start()], data[fatal.end() :], True
+            shown, self.fatal_log, self._dying = data[: fatal.start()], data[fatal.end() :], True
         with suppress(OSError):
             sys.stderr.buffer.write(data if self._verbose else _LOG_NOTICE.sub(b"", shown))
             sys.stderr.flush()
 
 
-def _become_child(news: int, log: int, lifeline: int, mask: Iterable[int]) -> None:
+def _become_child(status_pipe: int, log: int, parent_pipe: int, mask: Iterable[int]) -> None:
     drafts: list[str] = []
 
     def note_draft(event: str, args: tuple[Any, ...]) -> None:
         if event == "tempfile.mkdtemp":
             drafts.append(str(Path(args[0]).absolute()))
-            os.write(news, os.fsencode(drafts[-1]) + b"\0")
+            os.write(status_pipe, os.fsencode(drafts[-1]) + b"\0")
 
     def end_with_parent() -> None:
-        os.read(lifeline, 1)
+        os.read(parent_pipe, 1)
         _remove(drafts)
         os._exit(1)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.diagnostics import Mistake, SpecError, file_origin, quoted, run_error
+from graphdsl.diagnostics import DiagnosticError, SpecError, file_origin, quoted, run_error
 from graphdsl.diagnostics.rendering import printable
 from graphdsl.formats import array_files
 from graphdsl.ir import dtypes
@@ -28,13 +28,13 @@ _MADE_UP_SIZE = 2
 def read_feeds(model: Model, written: Mapping[str, str], file: Path | None) -> dict[str, Any]:
     try:
         feeds = {} if file is None else array_files.read_arrays(file)
-    except Mistake as mistake:
+    except DiagnosticError as mistake:
         raise run_error(mistake.code, mistake.message, mistake.hint, file_origin(file)) from None
     for name, text in written.items():
         item = running.find_input(model, name)
         try:
             feeds[name] = _read_feed(name, text, item)
-        except (Mistake, scalars.Mistakes, SpecError) as error:
+        except (DiagnosticError, scalars.DiagnosticErrors, SpecError) as error:
             cause = (
                 error.diagnostics[0]
                 if isinstance(error, SpecError)
@@ -82,7 +82,7 @@ def random_feeds(
     }
     generator, feeds = np.random.default_rng(0), {}
     for name, item in sorted(
-        model.inputs_for([*(ref.node for ref in wanted.values()), *targets]).items()
+        model.inputs_for([*(tensor.node for tensor in wanted.values()), *targets]).items()
     ):
         if item in fed or item.optional or item.dtype.kind == "handle":
             continue

@@ -118,7 +118,7 @@ def file_origin(path: object) -> Origin:
     return Origin(WholeFile(str(path)))
 
 
-class Mistake(ValueError):
+class DiagnosticError(ValueError):
     """Raised by code that knows what is wrong but not where; `at` leads on from the catcher."""
 
     def __init__(
@@ -154,14 +154,14 @@ class Report:
     def error(
         self, code: str, origin: Origin, message: str, hint: str | None = None, key: bool = False
     ) -> None:
-        self.add(Mistake(code, message, hint, key=key), origin)
+        self.add(DiagnosticError(code, message, hint, key=key), origin)
 
     def warning(
         self, code: str, origin: Origin, message: str, hint: str | None = None, key: bool = False
     ) -> None:
-        self.add(Mistake(code, message, hint, key=key), origin, "warning")
+        self.add(DiagnosticError(code, message, hint, key=key), origin, "warning")
 
-    def add(self, mistake: Mistake, origin: Origin, severity: Severity = "error") -> None:
+    def add(self, mistake: DiagnosticError, origin: Origin, severity: Severity = "error") -> None:
         self.failed |= severity == "error"
         spans = [origin.at(*mistake.at).span(mistake.key)]
         use = origin.via

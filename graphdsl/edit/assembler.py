@@ -7,16 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from graphdsl import registry
-from graphdsl.diagnostics import Mistake, Origin, quoted
+from graphdsl.diagnostics import DiagnosticError, Origin, quoted
 from graphdsl.ir import arrays
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Attrs, Dims, Graph, Node, Ref, Shape, Tensor
+from graphdsl.ir.graph import Attrs, Dims, Graph, Node, Shape, Tensor, TensorId
 
 
 class Assembler:
     """Adds nodes to a graph under one owner's name, origin and device.
 
-    An input is a Ref, a Python value (which becomes a constant of the dtype needed there), or a
+    An input is a tensor, a Python value (which becomes a constant of the dtype needed there), or a
     list of these for a list input. Nothing is checked: TensorFlow judges the finished graph.
     """
 
@@ -26,7 +26,7 @@ class Assembler:
 
     def add(
         self, op: str, /, *inputs: Any, name: str = "", after: Iterable[str] = (), **attrs: Any
-    ) -> Ref:
+    ) -> TensorId:
         """Adds a node and returns its first output. `name`, if given, is the full name."""
         name = name or self.fresh_name(op)
         signature = registry.get(op)
@@ -37,50 +37,50 @@ class Assembler:
         ]
         for arg, items in groups:
             for item in items:
-                if arg.type_attr and isinstance(item, Ref) and arg.type_attr not in attrs:
+                if arg.type_attr and isinstance(item, TensorId) and arg.type_attr not in attrs:
                     attrs[arg.type_attr] = self.dtype(item)
-        refs: list[Ref] = []
+        tensors: list[TensorId] = []
         for arg, items in groups:
-            start = len(refs)
+            start = len(tensors)
             for index, item in enumerate(items):
-                if not isinstance(item, Ref):
+                if not isinstance(item, TensorId):
                     dtype = arg.dtype or attrs.get(arg.type_attr)
                     label = signature.spelling(arg.name) + (f"/{index}" if arg.is_list else "")
                     item = self.constant(item, dtype, f"{name}/{label}")
                 if arg.type_attr and arg.type_attr not in attrs:
                     attrs[arg.type_attr] = self.dtype(item)
-                refs.append(item)
+                tensors.append(item)
             if arg.count_attr:
                 attrs[arg.count_attr] = len(items)
             if arg.types_attr:
-                attrs[arg.types_attr] = tuple(map(self.dtype, refs[start:]))
-        return self._put(name, op, tuple(refs), signature.defaults | attrs, tuple(after))
+                attrs[arg.types_attr] = tuple(map(self.dtype, tensors[start:]))
+        return self._put(name, op, tuple(tensors), signature.defaults | attrs, tuple(after))
 
-    def outputs(self, ref: Ref) -> list[Ref]:
+    def outputs(self, tensor: TensorId) -> list[TensorId]:
         """Every output of the node that `ref` belongs to."""
-        count = len(registry.output_types(self.graph.nodes[ref.node], self.graph))
-        return [Ref(ref.node, port) for port in range(count)]
+        count = len(registry.output_types(self.graph.nodes[tensor.node], self.graph))
+        return [TensorId(tensor.node, port) for port in range(count)]
 
-    def constant(self, value: Any, dtype: DType | None = None, name: str = "") -> Ref:
+    def constant(self, value: Any, dtype: DType | None = None, name: str = "") -> TensorId:
         if not isinstance(value, Tensor):
             value = Tensor.of(value, dtype or arrays.natural_dtype(value))
         attrs = {"dtype": value.dtype, "value": value}
         return self._put(name or self.fresh_name("Const"), "Const", (), attrs)
 
-    def placeholder(self, dtype: DType, dims: Dims, name: str = "") -> Ref:
+    def placeholder(self, dtype: DType, dims: Dims, name: str = "") -> TensorId:
         return self.add("Placeholder", name=name, dtype=dtype, shape=Shape(dims))
 
-    def stand_for(self, node: Node, outputs: Sequence[Ref]) -> None:
+    def replace_node(self, node: Node, outputs: Sequence[TensorId]) -> None:
         """Puts in `node`'s place one of the same name that passes on `outputs`."""
         del self.graph.nodes[node.name]
         if len(outputs) == 1:
-            self.add("Identity", outputs[0], name=node.name, after=node.after)
+            self.add("Identity", outputs[0], name=node.name, after=node.control_inputs)
         else:
-            self.add("IdentityN", outputs, name=node.name, after=node.after)
+            self.add("IdentityN", outputs, name=node.name, after=node.control_inputs)
         self.graph.nodes[node.name] = replace(self.graph.nodes[node.name], allow=node.allow)
 
-    def dtype(self, ref: Ref) -> DType:
-        return registry.tensor_type(self.graph, ref)
+    def dtype(self, tensor: TensorId) -> DType:
+        return registry.tensor_type(self.graph, tensor)
 
     def fresh_name(self, stem: str) -> str:
         """`prefix/stem`, numbered if that is taken."""
@@ -91,16 +91,21 @@ class Assembler:
                 return name
 
     def _put(
-        self, name: str, op: str, inputs: tuple[Ref, ...], attrs: Attrs, after: tuple[str, ...] = ()
-    ) -> Ref:
+        self,
+        name: str,
+        op: str,
+        inputs: tuple[TensorId, ...],
+        attrs: Attrs,
+        after: tuple[str, ...] = (),
+    ) -> TensorId:
         if name in self.graph.nodes:
             raise name_clash(self.graph.nodes[name])
         self.graph.nodes[name] = Node(name, op, inputs, attrs, after, self.device, self.origin)
-        return Ref(name)
+        return TensorId(name)
 
 
-def name_clash(existing: Node) -> Mistake:
-    return Mistake(
+def name_clash(existing: Node) -> DiagnosticError:
+    return DiagnosticError(
         "name-clash",
         f"two nodes would be called {quoted(existing.name)}",
         "rename one. Nodes that graphdsl adds are named after their owner, as in mean/axis.",

@@ -22,7 +22,7 @@ from graphdsl.engine import capi
 from graphdsl.engine.capi import TensorFlowError, tf
 from graphdsl.engine.session import Options, Prepared, Session, delete
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Array, Graph, Node, Ref, Versions
+from graphdsl.ir.graph import Array, Graph, Node, TensorId, Versions
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ def has_gpu(graph: Graph, target: str) -> bool:
 
 def without_tasks(graph: Graph) -> Graph:
     """The graph for one process: a pin keeps its device, and loses its job and task."""
-    if not _pinned_tasks(graph):
+    if not _requested_tasks(graph):
         return graph
     graph = graph.copy()
     for body in graph.bodies():
@@ -65,7 +65,7 @@ def without_tasks(graph: Graph) -> Graph:
 
 def warn_of_tasks(graph: Graph, report: Report) -> None:
     """For a graph that is about to run without a target."""
-    for task, node in _pinned_tasks(graph).items():
+    for task, node in _requested_tasks(graph).items():
         if "/job:" in task and "/job:localhost" not in task and "no-target" not in node.allow:
             message = f"{quoted(node.name)} is pinned to {task}, but will run in this process"
             hint = "to run it on the cluster, name a worker with --target"
@@ -149,7 +149,7 @@ class _Workers:
 
     def __init__(self, graph: Graph, target: str) -> None:
         self._target, self._address = target, _address(target)
-        pinned = _pinned_tasks(graph)
+        pinned = _requested_tasks(graph)
         self.tasks = tuple(pinned) or (_ONLY_THE_TARGET,)
         self.devices: list[str] = []
         self._probes: dict[str, _Probe] = {}
@@ -216,8 +216,8 @@ class _WatchedSession(_RemoteSession):
 
     def prepare(
         self,
-        feeds: Sequence[tuple[Ref, DType]],
-        fetches: Sequence[Ref],
+        feeds: Sequence[tuple[TensorId, DType]],
+        fetches: Sequence[TensorId],
         targets: Sequence[str] = (),
     ) -> Prepared:
         call = super().prepare(feeds, fetches, targets)
@@ -240,7 +240,7 @@ def _address(target: str) -> str:
     return target.removeprefix("grpc://")
 
 
-def _pinned_tasks(graph: Graph) -> dict[str, Node]:
+def _requested_tasks(graph: Graph) -> dict[str, Node]:
     """Each job or task that the graph names, with the first node that is pinned to it."""
     pinned: dict[str, Node] = {}
     for body in graph.bodies():

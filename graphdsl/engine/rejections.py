@@ -6,9 +6,9 @@ import re
 from collections.abc import Container
 
 from graphdsl import registry
-from graphdsl.diagnostics import NOWHERE, Mistake, Origin, Report, quoted
+from graphdsl.diagnostics import NOWHERE, DiagnosticError, Origin, Report, quoted
 from graphdsl.engine import messages
-from graphdsl.engine.shape_inference import Inference, Refusal
+from graphdsl.engine.shape_inference import Rejection, ShapeInference
 from graphdsl.ir.graph import Node, show_dims
 
 _MOST_INPUTS_SHOWN = 8
@@ -28,16 +28,16 @@ _PLAINLY = (
 )
 
 
-def report_refusals(inference: Inference, report: Report, partial: bool = False) -> bool:
+def report_rejections(inference: ShapeInference, report: Report, partial: bool = False) -> bool:
     """Verifies the graph, and says whether anything was refused."""
-    refusals = inference.verify()
-    add_refusals(refusals, inference, report, partial=partial)
-    return bool(refusals)
+    rejections = inference.verify()
+    add_rejections(rejections, inference, report, partial=partial)
+    return bool(rejections)
 
 
-def add_refusals(
-    refusals: list[Refusal],
-    inference: Inference,
+def add_rejections(
+    rejections: list[Rejection],
+    inference: ShapeInference,
     report: Report,
     skip: Container[str] = (),
     partial: bool = False,
@@ -45,47 +45,51 @@ def add_refusals(
 ) -> None:
     """In a `partial` graph, nodes are missing because of mistakes that are already reported."""
     nodes = inference.graph.nodes
-    for node, message in refusals:
+    for node, message in rejections:
         if node is None:
             if not partial:
                 report.error(
                     "refused", origin, f"TensorFlow refuses the graph: {messages.gist(message)}"
                 )
-        elif node.name not in skip and not (partial and any(n not in nodes for n in node.needs())):
+        elif node.name not in skip and not (
+            partial and any(n not in nodes for n in node.predecessors())
+        ):
             report.add(_explained(node, message, inference), node.origin)
 
 
-def _explained(node: Node, message: str, inference: Inference) -> Mistake:
+def _explained(node: Node, message: str, inference: ShapeInference) -> DiagnosticError:
     if node.op not in inference.graph.functions and registry.find(node.op) is None:
         hint = "load a custom op's library with --op-library"
-        return Mistake(
+        return DiagnosticError(
             "unknown-op",
             f"{quoted(node.name)} has the unknown op {quoted(node.op)}",
             hint,
             key=True,
         )
     if "with input shapes" not in message:
-        return Mistake(
+        return DiagnosticError(
             "refused",
             f"TensorFlow refuses {quoted(node.name)} ({node.op}): {messages.gist(message)}",
             key=True,
         )
     op, shown = registry.get(node.op), []
-    for field, refs in registry.named_inputs(node).items():
-        for index, ref in enumerate(refs):
-            label = op.spelling(field) + (f"[{index}]" if len(refs) > 1 else "")
-            source, value = inference.graph.nodes[ref.node], inference.value(ref)
-            name = str(ref) if ref.port else ref.node
+    for field, tensors in registry.named_inputs(node).items():
+        for index, tensor in enumerate(tensors):
+            label = op.spelling(field) + (f"[{index}]" if len(tensors) > 1 else "")
+            source, value = inference.graph.nodes[tensor.node], inference.value(tensor)
+            name = str(tensor) if tensor.port else tensor.node
             name = name.removesuffix("/value") if source.op == "ReadVariableOp" else name
             if name != label and not name.startswith(f"{node.name}/"):
                 label += f" ({name})"
             if value is not None and value.dtype.kind == "i" and value.size <= _MOST_INPUTS_SHOWN:
                 shown.append(f"{label} is {value.tolist()}")
             else:
-                shown.append(f"{label} is {inference.dtype(ref)}{show_dims(inference.shape(ref))}")
+                shown.append(
+                    f"{label} is {inference.dtype(tensor)}{show_dims(inference.shape(tensor))}"
+                )
     hint = ", ".join(shown[:_MOST_INPUTS_SHOWN] + ["..."] * (len(shown) > _MOST_INPUTS_SHOWN))
     reason = messages.gist(message)
     for ops, pattern, plainly in _PLAINLY:
         reason = re.sub(pattern, plainly, reason) if re.fullmatch(ops, node.op) else reason
     text = f"{node.op} cannot take these inputs: {reason}"
-    return Mistake("shape-mismatch", text, hint or None, key=True)
+    return DiagnosticError("shape-mismatch", text, hint or None, key=True)

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, Self
 from graphdsl.engine import capi, loader, tensors
 from graphdsl.engine.capi import Output, TensorFlowError, tf
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Array, Ref
+from graphdsl.ir.graph import Array, TensorId
 from graphdsl.proto import pool
 
 Prepared = Callable[[Sequence[Array]], list[Array]]
@@ -68,8 +68,8 @@ class Session:
 
     def prepare(
         self,
-        feeds: Sequence[tuple[Ref, DType]],
-        fetches: Sequence[Ref],
+        feeds: Sequence[tuple[TensorId, DType]],
+        fetches: Sequence[TensorId],
         targets: Sequence[str] = (),
     ) -> Prepared:
         self._enter()
@@ -107,12 +107,12 @@ class Session:
             raise TensorFlowError("NOT_FOUND", f"the graph has no node called {name}")
         return oper
 
-    def _outputs(self, refs: Sequence[Ref]) -> Any:
-        outputs = [Output(self._oper(ref.node), ref.port) for ref in refs]
-        for ref, output in zip(refs, outputs, strict=True):
-            if not 0 <= ref.port < tf.TF_OperationNumOutputs(output.oper):
-                raise TensorFlowError("NOT_FOUND", f"the graph has no tensor called {ref}")
-        return (Output * len(refs))(*outputs)
+    def _outputs(self, tensors: Sequence[TensorId]) -> Any:
+        outputs = [Output(self._oper(tensor.node), tensor.port) for tensor in tensors]
+        for tensor, output in zip(tensors, outputs, strict=True):
+            if not 0 <= tensor.port < tf.TF_OperationNumOutputs(output.oper):
+                raise TensorFlowError("NOT_FOUND", f"the graph has no tensor called {tensor}")
+        return (Output * len(tensors))(*outputs)
 
 
 class Call:
@@ -121,13 +121,13 @@ class Call:
     def __init__(
         self,
         session: Session,
-        feeds: Sequence[tuple[Ref, DType]],
-        fetches: Sequence[Ref],
+        feeds: Sequence[tuple[TensorId, DType]],
+        fetches: Sequence[TensorId],
         targets: Sequence[str],
     ) -> None:
         self._owner = session
         self._dtypes = [dtype.base for _, dtype in feeds]
-        self._feeds = session._outputs([ref for ref, _ in feeds])
+        self._feeds = session._outputs([tensor for tensor, _ in feeds])
         self._fetches = session._outputs(fetches)
         self._targets = (ctypes.c_void_p * len(targets))(*map(session._oper, targets))
         self._fed = ctypes.c_void_p * len(feeds)

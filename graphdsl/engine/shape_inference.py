@@ -19,24 +19,24 @@ from graphdsl.ir.graph import (
     Dims,
     Graph,
     Node,
-    Ref,
     Shape,
+    TensorId,
     Versions,
-    in_order,
+    topological_order,
 )
 
 _MANY_NODES = 10_000
-_STAND_IN = "graphdsl.stand.in"
+_SUBSTITUTE = "graphdsl.stand.in"
 
 
-class Refusal(NamedTuple):
+class Rejection(NamedTuple):
     """TensorFlow's reason for refusing a node, or (with no node) the graph as a whole."""
 
     node: Node | None
     message: str
 
 
-class Inference:
+class ShapeInference:
     """Answers for the nodes of one graph, which may go on growing but not otherwise change.
 
     Nodes are handed to TensorFlow when they are asked about, or all at once by `verify`.
@@ -48,33 +48,35 @@ class Inference:
         self._handle = 0
         self._whole = False
         self._opers: dict[str, int | None] = {}  # None: refused, or downstream of a refusal
-        self._refusals: list[Refusal] = []
+        self._rejections: list[Rejection] = []
         self._evaluable: set[str] = set()
-        self._hidden: dict[Ref, Node] = {}  # the Placeholder that readers see instead
-        self._shapes: dict[Ref, Dims] = {}
+        self._hidden: dict[TensorId, Node] = {}  # the Placeholder that readers see instead
+        self._shapes: dict[TensorId, Dims] = {}
 
-    def shape(self, ref: Ref) -> Dims:
+    def shape(self, tensor: TensorId) -> Dims:
         """None if even the rank is unknown, or the node is not accepted."""
-        if ref not in self._shapes:
-            oper = self._oper(ref.node)
-            hidden = self._hidden.get(ref)
-            self._shapes[ref] = hidden.attrs["shape"].dims if hidden else self._dims(oper, ref.port)
-        return self._shapes[ref]
+        if tensor not in self._shapes:
+            oper = self._oper(tensor.node)
+            hidden = self._hidden.get(tensor)
+            self._shapes[tensor] = (
+                hidden.attrs["shape"].dims if hidden else self._dims(oper, tensor.port)
+            )
+        return self._shapes[tensor]
 
-    def dtype(self, ref: Ref) -> DType:
-        return registry.tensor_type(self.graph, ref)
+    def dtype(self, tensor: TensorId) -> DType:
+        return registry.tensor_type(self.graph, tensor)
 
-    def value(self, ref: Ref) -> Array | None:
+    def value(self, tensor: TensorId) -> Array | None:
         """The tensor's value, if it is small and known at build time."""
-        node = self.graph.nodes[ref.node]
+        node = self.graph.nodes[tensor.node]
         if node.op == "Const":
             return None if substitutes.substitute(node) else node.attrs["value"].array()
-        oper = self._oper(ref.node)
-        if not oper or ref.node not in self._evaluable or self.dtype(ref).kind == "handle":
+        oper = self._oper(tensor.node)
+        if not oper or tensor.node not in self._evaluable or self.dtype(tensor).kind == "handle":
             return None
         result = ctypes.c_void_p()
         try:
-            output, into = Output(oper, ref.port), ctypes.byref(result)
+            output, into = Output(oper, tensor.port), ctypes.byref(result)
             known = capi.call(tf.TF_TryEvaluateConstant, self._handle, output, into)
         except TensorFlowError:
             return None
@@ -84,37 +86,39 @@ class Inference:
         """Whether TensorFlow takes this node and all that it reads."""
         return (self._whole and name in self.graph.nodes) or bool(self._oper(name))
 
-    def verify(self) -> list[Refusal]:
+    def verify(self) -> list[Rejection]:
         """Every independent refusal. With none, TensorFlow has imported the whole graph."""
-        stood_in = self._with_stand_ins()
+        substituted = self._with_substitutes()
         try:
-            if not self._refusals:
-                self._adopt(capi.new_graph(emit.to_bytes(stood_in)))
+            if not self._rejections:
+                self._adopt(capi.new_graph(emit.to_bytes(substituted)))
                 self._whole, self._opers = True, {}
                 self._shapes.clear()
                 return []
         except TensorFlowError as error:
             self._add_all(None)
-            return self._refusals or [Refusal(named_node(self.graph, error.message), error.message)]
+            return self._rejections or [
+                Rejection(named_node(self.graph, error.message), error.message)
+            ]
         self._add_all(None)
-        return self._refusals
+        return self._rejections
 
     def _adopt(self, handle: int) -> None:
         self._handle = handle
         delete = _delete_in_background if len(self.graph.nodes) > _MANY_NODES else tf.TF_DeleteGraph
         weakref.finalize(self, delete, handle).atexit = False
 
-    def _with_stand_ins(self) -> Graph:
+    def _with_substitutes(self) -> Graph:
         nodes, evaluable, functions = self.graph.nodes, self._evaluable, self.graph.functions
         seen: set[str] = set()
         for node in nodes.values():
             seen.add(node.name)
-            for ref in node.inputs:
-                if ref.node not in seen:
+            for tensor in node.inputs:
+                if tensor.node not in seen:
                     break
             else:
                 continue
-            nodes = {node.name: node for node in in_order(nodes)}
+            nodes = {node.name: node for node in topological_order(nodes)}
             break
         shown = dict(nodes)
         for name, node in nodes.items():
@@ -124,15 +128,18 @@ class Inference:
                 shown[name] = Node(name, "NoOp")
                 self._oper(name)
             elif name not in self._opers and substitutes.may_be_evaluated(node, evaluable):
-                if node.op in substitutes.MODEST_OPS:
+                if node.op in substitutes.CHEAP_TO_EVALUATE:
                     evaluable.add(name)
                 else:
                     self._oper(name)
         if hidden := self._hidden:
             for name, node in shown.items():
-                if any(ref in hidden for ref in node.inputs):
-                    refs = (Ref(hidden[ref].name) if ref in hidden else ref for ref in node.inputs)
-                    shown[name] = replace(node, inputs=tuple(refs))
+                if any(tensor in hidden for tensor in node.inputs):
+                    tensors = (
+                        TensorId(hidden[tensor].name) if tensor in hidden else tensor
+                        for tensor in node.inputs
+                    )
+                    shown[name] = replace(node, inputs=tuple(tensors))
             shown |= {node.name: node for node in hidden.values()}
         return Graph(self.graph.versions, shown)
 
@@ -149,16 +156,16 @@ class Inference:
             # Whether this TensorFlow may read the graph at all is left to `verify`.
             empty = Graph(Versions(self.graph.versions.producer))
             self._adopt(capi.new_graph(emit.to_bytes(empty)))
-        for node in in_order(self.graph.nodes, roots, self._opers):
+        for node in topological_order(self.graph.nodes, roots, self._opers):
             found = self._whole and tf.TF_GraphOperationByName(self._handle, node.name.encode())
             self._opers[node.name] = found or None
             try:
                 self._opers[node.name] = found or self._add(node)
             except TensorFlowError as error:
-                self._refusals.append(Refusal(node, error.message))
+                self._rejections.append(Rejection(node, error.message))
 
     def _add(self, node: Node) -> int | None:
-        inputs = [self._input(ref) for ref in node.inputs]
+        inputs = [self._input(tensor) for tensor in node.inputs]
         if None in inputs:
             return None
         if node.op in self.graph.functions:
@@ -176,7 +183,9 @@ class Inference:
                 capi.call(tf.TF_GraphSetTensorShape, self._handle, output, dims, len(sizes))
         if substitutes.may_be_evaluated(shown, self._evaluable):
             shapes = (
-                [] if node.op in substitutes.MODEST_OPS else [self._dims(oper, p) for p in ports]
+                []
+                if node.op in substitutes.CHEAP_TO_EVALUATE
+                else [self._dims(oper, p) for p in ports]
             )
             if substitutes.is_safe_to_evaluate(node, shapes):
                 self._evaluable.add(node.name)
@@ -184,12 +193,12 @@ class Inference:
                 self._hide(node, shapes)
         return oper
 
-    def _input(self, ref: Ref) -> Output | None:
-        if ref in self._hidden:
-            return Output(self._opers[self._hidden[ref].name], 0)
-        source = self.graph.nodes.get(ref.node)
+    def _input(self, tensor: TensorId) -> Output | None:
+        if tensor in self._hidden:
+            return Output(self._opers[self._hidden[tensor].name], 0)
+        source = self.graph.nodes.get(tensor.node)
         if source is None:
-            raise TensorFlowError("NOT_FOUND", f"its input {ref.node} does not exist")
+            raise TensorFlowError("NOT_FOUND", f"its input {tensor.node} does not exist")
         if source.op in BACK_EDGE_OPS:
             dtype = registry.output_types(source)[0]
             made = self._placeholder(dtype.base, None)
@@ -199,20 +208,22 @@ class Inference:
                     self._finish(Node(f"{made.name}/ref", "VariableV2", (), attrs), []), 0
                 )
             return Output(self._opers[made.name], 0)
-        if ref.node not in self._opers:
-            raise TensorFlowError("INVALID_ARGUMENT", f"it is part of a cycle through {ref.node}")
-        oper = self._opers[ref.node]
-        if oper and ref.port >= tf.TF_OperationNumOutputs(oper):
-            raise TensorFlowError("OUT_OF_RANGE", f"its input {ref} does not exist")
-        return Output(oper, ref.port) if oper else None
+        if tensor.node not in self._opers:
+            raise TensorFlowError(
+                "INVALID_ARGUMENT", f"it is part of a cycle through {tensor.node}"
+            )
+        oper = self._opers[tensor.node]
+        if oper and tensor.port >= tf.TF_OperationNumOutputs(oper):
+            raise TensorFlowError("OUT_OF_RANGE", f"its input {tensor} does not exist")
+        return Output(oper, tensor.port) if oper else None
 
     def _hide(self, node: Node, shapes: list[Dims]) -> None:
         kinds = registry.output_types(node, self.graph)
         for port, (dtype, dims) in enumerate(zip(kinds, shapes, strict=False)):
-            self._hidden[Ref(node.name, port)] = self._placeholder(dtype.base, dims)
+            self._hidden[TensorId(node.name, port)] = self._placeholder(dtype.base, dims)
 
     def _placeholder(self, dtype: DType, dims: Dims) -> Node:
-        name = f"{_STAND_IN}/{len(self._opers)}"
+        name = f"{_SUBSTITUTE}/{len(self._opers)}"
         node = Node(name, "Placeholder", (), {"dtype": dtype, "shape": Shape(dims)})
         self._opers[name] = self._finish(node, [])
         return node

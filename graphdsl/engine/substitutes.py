@@ -18,7 +18,7 @@ _MOST_ELEMENTS = 1 << 18
 SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 
 # These give no more elements than they are given, and reach nothing outside.
-MODEST_OPS = SHAPE_OPS | {
+CHEAP_TO_EVALUATE = SHAPE_OPS | {
     "Const", "Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "StridedSlice", "Slice",
     "Unpack", "Neg", "Transpose",
 }  # fmt: skip
@@ -38,8 +38,8 @@ def may_be_evaluated(node: Node, evaluable: set[str]) -> bool:
     """`evaluable` holds the earlier nodes for which this was true."""
     if node.op in SHAPE_OPS:
         return True
-    for ref in node.inputs:
-        if ref.node not in evaluable:
+    for tensor in node.inputs:
+        if tensor.node not in evaluable:
             return False
     op = registry.find(node.op)
     return op is not None and not op.stateful and node.op not in _NEVER_EVALUATED
@@ -66,7 +66,7 @@ def _hides_its_size(node: Node) -> bool:
 
     A list knows its items' shape, which a Placeholder would not, so its reader is stood in for.
     """
-    if node.op in MODEST_OPS:
+    if node.op in CHEAP_TO_EVALUATE:
         return False
     op = registry.get(node.op)
     takes, gives = (

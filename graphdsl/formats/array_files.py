@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.diagnostics import Mistake, quoted, suggest
+from graphdsl.diagnostics import DiagnosticError, quoted, suggest
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Array, as_bytes
 from graphdsl.support import files, limits
@@ -29,7 +29,9 @@ def read_arrays(path: Path, wanted: Container[str] | None = None) -> dict[str, A
         content = _open(path)
         if not isinstance(content, Mapping):
             message = f"{quoted(path.name)} holds one array, but named arrays are needed here"
-            raise Mistake("invalid-file", message, "save them with numpy.savez(file, name=array)")
+            raise DiagnosticError(
+                "invalid-file", message, "save them with numpy.savez(file, name=array)"
+            )
         return {
             k: _restored(content[k]) if wanted is None or k in wanted else None for k in content
         }
@@ -45,19 +47,19 @@ def read_array(
         if not isinstance(content, Mapping):
             if key is not None and not or_only:
                 message = f"{quoted(path.name)} holds one array, so it has no keys"
-                raise Mistake("invalid-file", message, at=("key",))
+                raise DiagnosticError("invalid-file", message, at=("key",))
             return _restored(content)
         if len(content) == 1 and (key is None or or_only):
             key = next(iter(content))
         if key is None:
             message = f"{quoted(path.name)} holds {len(content)} arrays; `key` must choose one"
-            raise Mistake("invalid-file", message, suggest("", content, "keys"))
+            raise DiagnosticError("invalid-file", message, suggest("", content, "keys"))
         try:
             return _restored(content[key])
         except KeyError:
             message = f"{quoted(path.name)} has no array called {quoted(key)}"
             hint = suggest(key, content, "keys")
-            raise Mistake("invalid-file", message, hint, at=("key",)) from None
+            raise DiagnosticError("invalid-file", message, hint, at=("key",)) from None
 
 
 def _open(path: Path) -> Any:
@@ -95,7 +97,9 @@ def _read_json(path: Path) -> Any:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         for key, count in Counter(key for key, _ in pairs).most_common(1):
             if count > 1:
-                raise Mistake("duplicate-key", f"{quoted(path.name)} gives {quoted(key)} twice")
+                raise DiagnosticError(
+                    "duplicate-key", f"{quoted(path.name)} gives {quoted(key)} twice"
+                )
         return dict(pairs)
 
     try:
@@ -104,7 +108,7 @@ def _read_json(path: Path) -> Any:
         place = f"from line {error.lineno}, column {error.colno}"
         problem = f"is not JSON {place}" if error.doc.strip() else "is empty"
         hint = "JSON has straight double quotes, no comments, and no comma before ] or }"
-        raise Mistake("invalid-file", f"{quoted(path.name)} {problem}", hint) from None
+        raise DiagnosticError("invalid-file", f"{quoted(path.name)} {problem}", hint) from None
 
 
 def _unless_a_bomb(archive: Any, path: Path) -> Any:
@@ -112,7 +116,7 @@ def _unless_a_bomb(archive: Any, path: Path) -> Any:
     if size > max(limits.UNPACKED_BYTES, limits.PACKING_RATIO * path.stat().st_size):
         archive.close()
         message = f"{quoted(path.name)} would unpack to {files.human_size(size)}"
-        raise Mistake("limit", message, "if that is meant, save it without compression")
+        raise DiagnosticError("limit", message, "if that is meant, save it without compression")
     return archive
 
 
@@ -120,23 +124,25 @@ def _unless_a_bomb(archive: Any, path: Path) -> Any:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except Mistake:
+    except DiagnosticError:
         raise
     except MemoryError:
         message = f"there is not enough memory for the arrays in {quoted(path.name)}"
-        raise Mistake("out-of-memory", message) from None
+        raise DiagnosticError("out-of-memory", message) from None
     except OSError as error:
         message = f"cannot read {quoted(files.shown(path), 300)}: {files.reason(error)}"
-        raise Mistake("cannot-read", message) from None
+        raise DiagnosticError("cannot-read", message) from None
     except Exception as error:  # NumPy, zipfile, zlib and safetensors share no narrower class.
         if "pickled" in str(error):  # NumPy's guess at any file that it does not know
             message = f"{quoted(path.name)} is not an array file (a pickle is never read)"
-            raise Mistake("invalid-file", message, "use " + ", ".join(SUFFIXES)) from None
+            raise DiagnosticError("invalid-file", message, "use " + ", ".join(SUFFIXES)) from None
         if "Python objects" in str(error) or "allow_pickle" in str(error):
             message = f"{quoted(path.name)} holds pickled objects, which are never read"
-            raise Mistake("invalid-file", message, "save text with dtype str or bytes") from None
+            raise DiagnosticError(
+                "invalid-file", message, "save text with dtype str or bytes"
+            ) from None
         message = f"{quoted(path.name)} is damaged: {files.reason(error)}"
-        raise Mistake("invalid-file", message) from None
+        raise DiagnosticError("invalid-file", message) from None
 
 
 def _restored(array: Any) -> Any:

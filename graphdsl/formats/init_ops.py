@@ -28,7 +28,7 @@ def with_init(model: Model) -> Model:
     return replace(
         model,
         startup=[Startup(node.name, {}) for node in found],
-        initializers=list(dict.fromkeys(name for node in found for name in node.after)),
+        initializers=list(dict.fromkeys(name for node in found for name in node.control_inputs)),
     )
 
 

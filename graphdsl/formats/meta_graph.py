@@ -10,10 +10,10 @@ from typing import Any
 
 from graphdsl import registry
 from graphdsl.analysis.defaults import declared_dims
-from graphdsl.decode import parse_ref
-from graphdsl.diagnostics import Mistake, quoted
+from graphdsl.decode import parse_tensor_id
+from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Graph, Ref, Shape, Tensor, upstream
+from graphdsl.ir.graph import Graph, Shape, Tensor, TensorId, upstream
 from graphdsl.ir.model import Input, Model, Signature, Startup
 from graphdsl.proto import attr_protos, pool
 
@@ -65,7 +65,7 @@ def has_values(checkpoint: Path) -> bool:
 def _needs_values(model: Model) -> bool:
     """If so, restoring from a missing checkpoint gives the failure that names the real cause."""
     nodes = model.graph.nodes
-    roots = (ref.node for item in model.signatures.values() for ref in item.outputs.values())
+    roots = (tensor.node for item in model.signatures.values() for tensor in item.outputs.values())
     needed = upstream(nodes, roots) - upstream(nodes, model.initializers)
     return any(nodes[name].op in VARIABLE_OPS for name in needed)
 
@@ -73,17 +73,17 @@ def _needs_values(model: Model) -> bool:
 def _signature(graph: Graph, name: str, proto: Any) -> Signature:
     owner, inputs = f"the signature {quoted(name)}", {}
     for key, info in _tensors(proto.inputs):
-        ref = _tensor(graph, info.name, owner)
-        node = graph.nodes[ref.node]
+        tensor = _tensor(graph, info.name, owner)
+        node = graph.nodes[tensor.node]
         dims = attr_protos.read_shape(info.tensor_shape) if info.HasField("tensor_shape") else None
         dtype = attr_protos.read_dtype(info.dtype).base
         if dtype is dtypes.INVALID and registry.find(node.op):
-            dtype = registry.tensor_type(graph, ref)
+            dtype = registry.tensor_type(graph, tensor)
         optional = node.op == "PlaceholderWithDefault"
         if key in proto.defaults and node.op == "Placeholder":
-            _give_default(graph, ref.node, attr_protos.read_tensor(proto.defaults[key]))
+            _give_default(graph, tensor.node, attr_protos.read_tensor(proto.defaults[key]))
             optional = True
-        inputs[key] = Input(ref, dtype, declared_dims(dims, graph), optional)
+        inputs[key] = Input(tensor, dtype, declared_dims(dims, graph), optional)
     outputs = {key: _tensor(graph, info.name, owner) for key, info in _tensors(proto.outputs)}
     return Signature(inputs, outputs)
 
@@ -104,11 +104,13 @@ def _tensors(infos: Any) -> Iterator[tuple[str, Any]]:
             yield key, info
 
 
-def _tensor(graph: Graph, name: str, owner: str) -> Ref:
-    ref = parse_ref(name)
-    if ref.node not in graph.nodes:
-        raise Mistake("invalid-graph", f"{owner} names {quoted(name)}, which is not in the graph")
-    return ref
+def _tensor(graph: Graph, name: str, owner: str) -> TensorId:
+    tensor = parse_tensor_id(name)
+    if tensor.node not in graph.nodes:
+        raise DiagnosticError(
+            "invalid-graph", f"{owner} names {quoted(name)}, which is not in the graph"
+        )
+    return tensor
 
 
 def _give_default(graph: Graph, name: str, value: Tensor) -> None:
@@ -119,7 +121,9 @@ def _give_default(graph: Graph, name: str, value: Tensor) -> None:
     graph.nodes[held] = replace(node, name=held, op="Const", attrs=attrs)
     shape = node.attrs.get("shape", Shape(None))
     attrs = {"dtype": value.dtype, "shape": shape}
-    graph.nodes[name] = replace(node, op="PlaceholderWithDefault", inputs=(Ref(held),), attrs=attrs)
+    graph.nodes[name] = replace(
+        node, op="PlaceholderWithDefault", inputs=(TensorId(held),), attrs=attrs
+    )
 
 
 def _asset_files(meta: Any) -> list[Any]:
@@ -134,7 +138,7 @@ def _add_asset(model: Model, item: Any, folder: Path) -> None:
     inside = PurePosixPath(item.filename)
     if inside.is_absolute() or ".." in inside.parts or not inside.parts:
         message = f"the asset {quoted(item.filename)} lies outside the model's assets folder"
-        raise Mistake("invalid-graph", message)
+        raise DiagnosticError("invalid-graph", message)
     name = _tensor(model.graph, item.tensor_info.name, "an asset").node
     path = model.assets[name] = folder / inside
     attrs = {"dtype": dtypes.STRING, "value": Tensor.of(os.fsencode(path), dtypes.STRING)}

@@ -8,7 +8,7 @@ from typing import Any
 import graphdsl.engine  # noqa: F401  (lets the registry ask TensorFlow about ops that it lacks)
 from graphdsl import decode
 from graphdsl.analysis import defaults
-from graphdsl.diagnostics import Mistake, file_origin, quoted, spec_error
+from graphdsl.diagnostics import DiagnosticError, file_origin, quoted, spec_error
 from graphdsl.formats import kinds, meta_graph
 from graphdsl.formats.messages import read_message
 from graphdsl.ir.model import Model
@@ -43,7 +43,7 @@ def read_with_meta_graph(path: files.StrPath) -> tuple[Model, Any]:
         model = Model(graph, name, origin, kind=kind)
         if meta is not None:
             meta_graph.describe(model, meta, checkpoint, folder / "assets")
-    except Mistake as mistake:
+    except DiagnosticError as mistake:
         raise spec_error(mistake.code, mistake.message, mistake.hint, origin) from None
     if not model.signatures:
         model.lacks_signatures = meta is not None and meta.HasField("object_graph_def")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from graphdsl import registry
-from graphdsl.diagnostics import Mistake, quoted
+from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.frontend import literals
 from graphdsl.frontend.functions import library_calls
 from graphdsl.frontend.params import RuntimeSize
@@ -32,7 +32,7 @@ def attr_value(scope: Scope, kind: str, value: Any, owner: str, dtype: DType | N
     if kind == "tensor":
         literal = literals.read_literal(scope, value, owner)
         return literals.to_tensor(
-            literal, literal.dtype or dtype or literals.choose_dtype(scope.unit, [literal])
+            literal, literal.dtype or dtype or literals.choose_dtype(scope.body, [literal])
         )
     if kind == "func":
         return library_calls.function_ref(scope, value, owner)
@@ -46,7 +46,7 @@ def _size(scope: Scope, dim: int | str | None) -> int | None:
     if not isinstance(dim, str):
         return dim
     if dim.startswith(ANY_DIMS):
-        raise Mistake(
+        raise DiagnosticError(
             "invalid-shape", "... is only for a subgraph's inputs", "null is an unknown rank"
         )
     size = scope.params.look_up(dim, "")
@@ -60,7 +60,7 @@ def extra_attrs(scope: Scope, node: Part, op: registry.Op, owner: str) -> Attrs:
         value = written[name]
         if name in op.attrs:
             message = f"{op.name} declares the attribute {quoted(name)}"
-            raise Mistake("conflicting-fields", message, "write it beside `op`", key=True)
+            raise DiagnosticError("conflicting-fields", message, "write it beside `op`", key=True)
         if isinstance(value, dict):
             ((kind, value),) = value.items()
             return attr_value(scope, kind, value, owner)
@@ -73,5 +73,5 @@ def extra_attrs(scope: Scope, node: Part, op: registry.Op, owner: str) -> Attrs:
     written = scope.params.field(node, "attrs", owner) or {}
     try:
         return dict(zip(written, scalars.read_each(read, ((n, n) for n in written)), strict=True))
-    except scalars.Mistakes as error:
-        raise scalars.Mistakes(scalars.mistakes_in(error, "attrs")) from None
+    except scalars.DiagnosticErrors as error:
+        raise scalars.DiagnosticErrors(scalars.mistakes_in(error, "attrs")) from None

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphdsl import registry
-from graphdsl.diagnostics import Mistake, Origin, Path
+from graphdsl.diagnostics import DiagnosticError, Origin, Path
 from graphdsl.frontend import literals, operands
-from graphdsl.frontend.program import Operand, Unit, Value, VariableValue
+from graphdsl.frontend.program import BodyState, Operand, Value, VariableValue
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Attrs
-from graphdsl.schema.scalars import Mistakes
+from graphdsl.schema.scalars import DiagnosticErrors
 
 # By the attribute of the node that makes a handle: those of the handle's users that must match.
 _HELD_DTYPES = {
@@ -36,11 +36,11 @@ class Given(NamedTuple):
 
 
 def infer(
-    unit: Unit, op: registry.Op, given: Sequence[Given], attrs: Attrs, origin: Origin
+    body: BodyState, op: registry.Op, given: Sequence[Given], attrs: Attrs, origin: Origin
 ) -> list[DType]:
     """Adds to the written `attrs`, and returns the dtype that each input must have."""
     sources: dict[str, Given] = {}
-    mistakes: list[Mistake] = []
+    mistakes: list[DiagnosticError] = []
     untyped: dict[str, list[Operand]] = {}
     for item in given:
         arg, operand = item.arg, item.operand
@@ -64,18 +64,18 @@ def infer(
         elif arg.dtype and found.base is not arg.dtype:
             mistakes.append(_mismatch(op, item, arg.dtype, None, origin))
     if given and (given[0].arg.dtype is dtypes.RESOURCE or given[0].arg.name == "table_handle"):
-        mistakes += _match_handle(unit, op, given[0].operand, attrs, sources)
+        mistakes += _match_handle(body, op, given[0].operand, attrs, sources)
     if mistakes:
-        raise Mistakes(list({m.at: m for m in mistakes}.values()))
+        raise DiagnosticErrors(list({m.at: m for m in mistakes}.values()))
     for name, items in untyped.items():
         if name not in attrs:
             found_literals = [lit for item in items for lit in operands.untyped_literals(item)]
             attrs[name] = literals.choose_dtype(
-                unit, found_literals, op.attrs[name].allowed, op.attrs[name].default
+                body, found_literals, op.attrs[name].allowed, op.attrs[name].default
             )
     if op.name in _PAIRED_OPS and attrs["T"] in _PAIRED:
         attrs.setdefault("Tout", _PAIRED[attrs["T"]])
-    listed = iter(_list_dtypes(unit, op, given, attrs)) if op.has_list_inputs else iter(())
+    listed = iter(_list_dtypes(body, op, given, attrs)) if op.has_list_inputs else iter(())
     return [
         next(listed) if item.arg.types_attr else item.arg.dtype or attrs[item.arg.type_attr].base
         for item in given
@@ -86,7 +86,9 @@ def _is_back_edge(operand: Operand) -> bool:
     return type(operand) is Value and operand.dtype is None
 
 
-def _list_dtypes(unit: Unit, op: registry.Op, given: Sequence[Given], attrs: Attrs) -> list[DType]:
+def _list_dtypes(
+    body: BodyState, op: registry.Op, given: Sequence[Given], attrs: Attrs
+) -> list[DType]:
     """Settles the attributes that count a list or give its dtypes; returns those dtypes."""
     found: list[DType] = []
     for arg in op.inputs:
@@ -97,10 +99,10 @@ def _list_dtypes(unit: Unit, op: registry.Op, given: Sequence[Given], attrs: Att
         at: Path = ((field, arg.name),)
         if len(items) < (minimum := op.attrs[name].minimum or 0):
             message = f"{field} of {op.name} needs at least {minimum} tensor{'s' * (minimum > 1)}"
-            raise Mistake("too-small", f"{message}, not {len(items)}", at=at)
+            raise DiagnosticError("too-small", f"{message}, not {len(items)}", at=at)
         if name in attrs and (count := arg.length(attrs)) != len(items):
             message = f"{field} has {len(items)} tensors, but {name} calls for {count}"
-            raise Mistake(
+            raise DiagnosticError(
                 "wrong-count", message, f"lists that share {name} must be equally long", at=at
             )
         if arg.count_attr:
@@ -108,37 +110,37 @@ def _list_dtypes(unit: Unit, op: registry.Op, given: Sequence[Given], attrs: Att
             continue
         written = attrs.get(name) or [None] * len(items)
         kinds = [
-            _item_dtype(unit, op, item, dtype) for item, dtype in zip(items, written, strict=True)
+            _item_dtype(body, op, item, dtype) for item, dtype in zip(items, written, strict=True)
         ]
         attrs[name] = attrs.get(name) or tuple(kinds)
         found += kinds
     return found
 
 
-def _item_dtype(unit: Unit, op: registry.Op, item: Given, written: DType | None) -> DType:
+def _item_dtype(body: BodyState, op: registry.Op, item: Given, written: DType | None) -> DType:
     operand, allowed = item.operand, op.attrs[item.arg.types_attr].allowed
     if written is dtypes.RESOURCE and isinstance(operand, VariableValue):
         return written
     if operand.dtype is None:
-        return written or literals.choose_dtype(unit, operands.untyped_literals(operand), allowed)
+        return written or literals.choose_dtype(body, operands.untyped_literals(operand), allowed)
     if written and operand.dtype.base is not written.base:
         message = f"this is {operand.dtype}, but {item.arg.types_attr} calls for {written}"
-        raise Mistake("dtype-mismatch", message, at=item.at)
+        raise DiagnosticError("dtype-mismatch", message, at=item.at)
     if allowed and operand.dtype.base not in allowed:
         raise _not_allowed(op, item, allowed)
     return operand.dtype.base
 
 
 def _match_handle(
-    unit: Unit, op: registry.Op, handle: Operand, attrs: Attrs, sources: dict[str, Given]
-) -> list[Mistake]:
+    body: BodyState, op: registry.Op, handle: Operand, attrs: Attrs, sources: dict[str, Given]
+) -> list[DiagnosticError]:
     """TensorFlow compares a variable's or table's dtypes with its users' only at run time."""
     held: Attrs = {}
     if isinstance(handle, VariableValue):
         held = {"dtype": handle.dtype}
     elif isinstance(handle, Value):
-        maker = unit.maker(handle.ref)
-        held = maker.attrs if any(word in maker.op for word in _HOLDERS) else {}
+        producer = body.producer(handle.tensor)
+        held = producer.attrs if any(word in producer.op for word in _HOLDERS) else {}
     mistakes = []
     for key, names in _HELD_DTYPES.items():
         name = next((n for n in names if n in op.attrs and op.attrs[n].kind == "type"), None)
@@ -148,7 +150,7 @@ def _match_handle(
             what = "variable holds" if key == "dtype" else f"table's {key} is"
             message = f"this is {attrs[name]}, but the {what} {held[key]}"
             mistakes.append(
-                Mistake(
+                DiagnosticError(
                     "dtype-mismatch", message, at=sources[name].at if name in sources else (name,)
                 )
             )
@@ -167,35 +169,35 @@ def _field(op: registry.Op, item: Given) -> str:
 
 def _mismatch(
     op: registry.Op, item: Given, needed: DType, source: Given | None, origin: Origin
-) -> Mistake:
+) -> DiagnosticError:
     field, found = _field(op, item), item.operand.dtype
     cast = f"convert it with {{op: Cast, x: ..., DstT: {needed}}}"
     if source is not None:
         other = _field(op, source)
         message = f"{field} of {op.name} is {found}, but {other} is {needed}; they must match"
         see = ((f"{other} is given at", origin.at(*source.at)),)
-        return Mistake("dtype-mismatch", message, cast, at=item.at, see=see)
+        return DiagnosticError("dtype-mismatch", message, cast, at=item.at, see=see)
     if name := item.arg.type_attr:
         message = f"{name} of {op.name} is {needed}, but {field} is {found}"
-        return Mistake(
+        return DiagnosticError(
             "dtype-mismatch", message, f"leave {name} out: it follows from the inputs", at=(name,)
         )
     wanted = "a variable or another resource" if needed is dtypes.RESOURCE else needed
     hint = cast if "handle" not in (needed.kind, found and found.kind) else None
-    return Mistake(
+    return DiagnosticError(
         "dtype-mismatch", f"{field} of {op.name} must be {wanted}, not {found}", hint, at=item.at
     )
 
 
-def _not_allowed(op: registry.Op, item: Given, allowed: tuple[DType, ...]) -> Mistake:
+def _not_allowed(op: registry.Op, item: Given, allowed: tuple[DType, ...]) -> DiagnosticError:
     message = f"{_field(op, item)} of {op.name} cannot be {item.operand.dtype}"
     hint = f"it takes {', '.join(dict.fromkeys(dtype.name for dtype in allowed))}"
-    return Mistake("dtype-not-allowed", message, hint, at=item.at)
+    return DiagnosticError("dtype-not-allowed", message, hint, at=item.at)
 
 
-def _not_a_reference(op: registry.Op, item: Given) -> Mistake:
+def _not_a_reference(op: registry.Op, item: Given) -> DiagnosticError:
     twins = (f"{op.name}VariableOp", f"Resource{op.name}", f"{op.name}V2")
     twin = next(filter(registry.in_snapshot, twins), None)
     message = f"{_field(op, item)} of {op.name} must be a reference, such as a VariableV2 gives"
     hint = twin and f"for an entry of `variables` or another resource, use {twin}"
-    return Mistake("dtype-mismatch", message, hint, at=item.at)
+    return DiagnosticError("dtype-mismatch", message, hint, at=item.at)

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from graphdsl import formats, registry, rules
 from graphdsl.analysis.defaults import PLACEHOLDERS
 from graphdsl.analysis.tensor_names import find_tensor
-from graphdsl.diagnostics import Mistake, Origin, SpecError, quoted, suggest
+from graphdsl.diagnostics import DiagnosticError, Origin, SpecError, quoted, suggest
 from graphdsl.edit.assembler import Assembler
-from graphdsl.engine.rejections import report_refusals
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.rejections import report_rejections
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.formats.meta_graph import VARIABLE_OPS
 from graphdsl.frontend import operands
-from graphdsl.frontend.program import FAILURES, Broken, Operand, Value
+from graphdsl.frontend.program import FAILURES, AlreadyReported, Operand, Value
 from graphdsl.frontend.scope import Definition, Scope
 from graphdsl.ir.devices import merge_devices
-from graphdsl.ir.graph import Function, Graph, Node, Ref, upstream, used_functions
+from graphdsl.ir.graph import Function, Graph, Node, TensorId, upstream, used_functions
 from graphdsl.ir.model import Model
 from graphdsl.ir.names import free_name, with_function_names, with_node_names
 from graphdsl.schema import scalars
@@ -26,7 +26,7 @@ from graphdsl.schema.existing import GraphFile
 from graphdsl.schema.spec import Spec
 
 if TYPE_CHECKING:
-    from graphdsl.frontend.operands import Site
+    from graphdsl.frontend.operands import OperandSite
 
 
 class Embedded(NamedTuple):
@@ -34,8 +34,8 @@ class Embedded(NamedTuple):
 
     model: Model
     nodes: dict[str, Node]
-    inputs: dict[str, Ref]
-    outputs: dict[str, Ref]
+    inputs: dict[str, TensorId]
+    outputs: dict[str, TensorId]
     initializers: list[str]
     functions: dict[str, Function]
 
@@ -48,16 +48,18 @@ def define(scope: Scope, name: str, written: GraphFile, holder: Definition) -> D
         key = (id(written), repr(entry))
         if key not in known:
             part = _read(scope, entry, holder, origin)
-            inputs = {alias: _input_type(part.model, ref) for alias, ref in part.inputs.items()}
+            inputs = {
+                alias: _input_type(part.model, tensor) for alias, tensor in part.inputs.items()
+            }
             spec = Spec(inputs=inputs, outputs=list(part.outputs))
             known[key] = Definition(name, spec, origin, holder.folder, embedded=part)
     except SpecError as error:
         scope.program.report.extend(error.diagnostics)
         scope.program.broken = True
-        raise Broken from None
+        raise AlreadyReported from None
     except FAILURES as error:
         scope.program.fail(error, origin)
-        raise Broken from None
+        raise AlreadyReported from None
     return known[key]
 
 
@@ -65,20 +67,20 @@ def _read(scope: Scope, entry: Any, holder: Definition, origin: Origin) -> Embed
     path = holder.folder / entry.file
     if "\0" in entry.file or not path.exists():
         message = f"{quoted(entry.file, 300)} is not a file"
-        raise Mistake("cannot-read", message, f"looked in {holder.folder}", at=("file",))
+        raise DiagnosticError("cannot-read", message, f"looked in {holder.folder}", at=("file",))
     if formats.is_spec(path):
         message = f"{quoted(entry.file)} is a spec, not a GraphDef"
-        raise Mistake(
+        raise DiagnosticError(
             "wrong-kind-of-file", message, "give its path alone, with no mapping", at=("file",)
         )
     model = formats.read_model(path)
-    required = {name: item.ref for name, item in model.inputs.items() if not item.optional}
+    required = {name: item.tensor for name, item in model.inputs.items() if not item.optional}
     outputs = (
         model.outputs
         if entry.outputs is None
         else _tensors(model, entry.outputs, "outputs", model.outputs)
     )
-    every_input = {name: item.ref for name, item in model.inputs.items()}
+    every_input = {name: item.tensor for name, item in model.inputs.items()}
     inputs = (
         required if entry.inputs is None else _tensors(model, entry.inputs, "inputs", every_input)
     )
@@ -86,10 +88,12 @@ def _read(scope: Scope, entry: Any, holder: Definition, origin: Origin) -> Embed
     for name in initializers:
         if name not in model.graph.nodes:
             message = f"the file has no node called {quoted(name)}"
-            raise Mistake("unknown-name", message, suggest(name, model.graph.nodes), at=("init",))
+            raise DiagnosticError(
+                "unknown-name", message, suggest(name, model.graph.nodes), at=("init",)
+            )
     nodes, read = _between(model.graph, set(inputs.values()), list(outputs.values()), initializers)
     if entry.inputs is None:
-        inputs = {name: ref for name, ref in inputs.items() if ref in read}
+        inputs = {name: tensor for name, tensor in inputs.items() if tensor in read}
     functions = {
         name: model.graph.functions[name] for name in used_functions(model.graph, nodes.values())
     }
@@ -99,70 +103,74 @@ def _read(scope: Scope, entry: Any, holder: Definition, origin: Origin) -> Embed
     return part
 
 
-def _tensors(model: Model, written: Any, field: str, own: Mapping[str, Ref]) -> dict[str, Ref]:
+def _tensors(
+    model: Model, written: Any, field: str, own: Mapping[str, TensorId]
+) -> dict[str, TensorId]:
     """By the name that the subgraph gives each."""
 
-    def find(text: str) -> Ref:
+    def find(text: str) -> TensorId:
         try:
             found = own.get(text) or find_tensor(model, text)
         except (LookupError, TypeError):
-            raise Mistake(
+            raise DiagnosticError(
                 "invalid-graph", f"{quoted(text)} has an unknown op or bad attributes"
             ) from None
-        except Mistake as mistake:
+        except DiagnosticError as mistake:
             mistake.hint = mistake.hint or suggest("", own, field)
             raise
         if isinstance(found, str):
-            raise Mistake("unknown-output", f"{quoted(text)} has no output")
+            raise DiagnosticError("unknown-output", f"{quoted(text)} has no output")
         return found
 
     is_list = isinstance(written, list)
     names = [text.removesuffix(":0").replace(":", "_") for text in written] if is_list else written
     try:
         found = scalars.read_each(find, enumerate(written) if is_list else written.items())
-    except scalars.Mistakes as error:
-        raise scalars.Mistakes(scalars.mistakes_in(error, field)) from None
+    except scalars.DiagnosticErrors as error:
+        raise scalars.DiagnosticErrors(scalars.mistakes_in(error, field)) from None
     return dict(zip(names, found, strict=True))
 
 
 def _between(
-    graph: Graph, fed: set[Ref], outputs: list[Ref], targets: list[str]
-) -> tuple[dict[str, Node], set[Ref]]:
+    graph: Graph, fed: set[TensorId], outputs: list[TensorId], targets: list[str]
+) -> tuple[dict[str, Node], set[TensorId]]:
     """The nodes needed beyond the fed tensors, and the fed tensors that are read."""
-    fed_nodes, read, needed = {ref.node for ref in fed}, fed.intersection(outputs), set()
-    pending = [*(ref.node for ref in outputs if ref not in fed), *targets]
+    fed_nodes, read, needed = {tensor.node for tensor in fed}, fed.intersection(outputs), set()
+    pending = [*(tensor.node for tensor in outputs if tensor not in fed), *targets]
     while pending:
         name = pending.pop()
         if name not in needed and name in graph.nodes:
             needed.add(name)
             node = graph.nodes[name]
             read |= fed.intersection(node.inputs)
-            pending += (ref.node for ref in node.inputs if ref not in fed)
-            pending += (other for other in node.after if other not in fed_nodes)
+            pending += (tensor.node for tensor in node.inputs if tensor not in fed)
+            pending += (other for other in node.control_inputs if other not in fed_nodes)
     return {name: node for name, node in graph.nodes.items() if name in needed}, read
 
 
 def _check(scope: Scope, part: Embedded) -> None:
-    model, producer = part.model, scope.unit.graph.versions.producer
+    model, producer = part.model, scope.body.graph.versions.producer
     # A variable that no checkpoint fills, such as one for an asset's path, is set by the init op.
     restored = upstream(model.graph.nodes, (step.target for step in model.startup if step.feeds))
     for node in part.nodes.values():
         if node.op in PLACEHOLDERS and not node.inputs:
             message = f"these outputs also need {quoted(node.name)}"
-            raise Mistake("missing-field", message, "add it to inputs", at=("inputs",), key=True)
+            raise DiagnosticError(
+                "missing-field", message, "add it to inputs", at=("inputs",), key=True
+            )
         if node.name in restored and (node.op in VARIABLE_OPS or node.op.startswith("Mutable")):
             message = f"this graph is not frozen: a checkpoint fills {quoted(node.name)}"
             hint = "turn it into a spec with `graphdsl import`, and use that"
-            raise Mistake("unsupported", message, hint, at=("file",))
+            raise DiagnosticError("unsupported", message, hint, at=("file",))
         if node.op in VARIABLE_OPS and not part.initializers:
             message = f"this graph is not frozen: it reads the variable {quoted(node.name)}"
             hint = "freeze it, or list the node that gives it its value under `init`"
-            raise Mistake("unsupported", message, hint, at=("file",))
+            raise DiagnosticError("unsupported", message, hint, at=("file",))
         removed_in = getattr(registry.find(node.op), "removed_in", None)
         if removed_in is not None and producer >= removed_in:
             message = f"this graph has {node.op}, which was removed in graph version {removed_in}"
             hint = f"give the spec versions: {{producer: {model.graph.versions.producer}}}"
-            raise Mistake("removed-op", message, hint, at=("file",))
+            raise DiagnosticError("removed-op", message, hint, at=("file",))
 
 
 def _verify(scope: Scope, part: Embedded, origin: Origin) -> None:
@@ -170,15 +178,17 @@ def _verify(scope: Scope, part: Embedded, origin: Origin) -> None:
     model = part.model
     alone = Graph(model.graph.versions, functions=part.functions)
     assembler = Assembler(alone, "", origin)
-    stand_ins = {
-        ref: assembler.placeholder(registry.tensor_type(model.graph, ref), None, f"input/{index}")
-        for index, ref in enumerate(part.inputs.values())
+    substitutes = {
+        tensor: assembler.placeholder(
+            registry.tensor_type(model.graph, tensor), None, f"input/{index}"
+        )
+        for index, tensor in enumerate(part.inputs.values())
     }
-    alone.nodes |= _copies(part, "file/", stand_ins)
-    inference = Inference(alone)
-    if report_refusals(inference, scope.program.report):
+    alone.nodes |= _copies(part, "file/", substitutes)
+    inference = ShapeInference(alone)
+    if report_rejections(inference, scope.program.report):
         scope.program.broken = True
-        raise Broken
+        raise AlreadyReported
     for node, _, code, *_ in rules.findings(Model(alone, ""), inference):
         own = (
             part.nodes.get(node.name.removeprefix("file/"))
@@ -189,45 +199,45 @@ def _verify(scope: Scope, part: Embedded, origin: Origin) -> None:
             own.allow += (code,)
 
 
-def _input_type(model: Model, ref: Ref) -> dict[str, Any]:
-    dims = next((item.dims for item in model.inputs.values() if item.ref == ref), None)
-    dtype = registry.tensor_type(model.graph, ref)
+def _input_type(model: Model, tensor: TensorId) -> dict[str, Any]:
+    dims = next((item.dims for item in model.inputs.values() if item.tensor == tensor), None)
+    dtype = registry.tensor_type(model.graph, tensor)
     return {"dtype": dtype.name, "shape": None if dims is None else list(dims)}
 
 
-def _copies(part: Embedded, prefix: str, given: Mapping[Ref, Ref]) -> dict[str, Node]:
+def _copies(part: Embedded, prefix: str, given: Mapping[TensorId, TensorId]) -> dict[str, Node]:
     names = {name: prefix + name for name in part.nodes}
-    stand_ins = {ref.node: other.node for ref, other in given.items()} | names
+    substitutes = {tensor.node: other.node for tensor, other in given.items()} | names
     copies = {}
     for node in part.nodes.values():
         copy = copies[names[node.name]] = with_node_names(node, names)
         copy.inputs = tuple(
             given.get(old, new) for old, new in zip(node.inputs, copy.inputs, strict=True)
         )
-        copy.after = tuple(stand_ins.get(name, name) for name in node.after)
+        copy.control_inputs = tuple(substitutes.get(name, name) for name in node.control_inputs)
     return copies
 
 
-def fill(scope: Scope, part: Embedded) -> dict[str, tuple[Operand, Site]]:
+def fill(scope: Scope, part: Embedded) -> dict[str, tuple[Operand, OperandSite]]:
     """Copies the nodes in, once the inputs are bound, and returns the outputs."""
-    unit, model, (device, after) = scope.unit, scope.program.model, scope.context
+    body, model, (device, after) = scope.body, scope.program.model, scope.context
     prefix = scope.prefix or free_name("graph", part.inputs) + "/"
-    if (part.initializers or part.model.assets.keys() & part.nodes.keys()) and not unit.is_root:
-        raise Mistake(
+    if (part.initializers or part.model.assets.keys() & part.nodes.keys()) and not body.is_root:
+        raise DiagnosticError(
             "unsupported", "a graph with an init op or assets cannot be used in a function"
         )
 
-    def site(name: str) -> Site:
-        return operands.Site(f"{prefix}inputs/{name}", scope.origin, scope.context)
+    def site(name: str) -> OperandSite:
+        return operands.OperandSite(f"{prefix}inputs/{name}", scope.origin, scope.context)
 
     given = {
-        ref: operands.realize(
-            unit,
-            scope.bound[name].tensors[0],
+        tensor: operands.materialize(
+            body,
+            scope.bindings[name].tensors[0],
             site(name),
-            registry.tensor_type(part.model.graph, ref),
-        ).ref
-        for name, ref in part.inputs.items()
+            registry.tensor_type(part.model.graph, tensor),
+        ).tensor
+        for name, tensor in part.inputs.items()
     }
     functions, copies = _add_functions(scope, part), _copies(part, prefix, given)
     in_functions = {
@@ -239,28 +249,28 @@ def fill(scope: Scope, part: Embedded) -> dict[str, tuple[Operand, Site]]:
         for key in ("frame_name", "shared_name"):
             if isinstance(text := node.attrs.get(key), str) and text and text not in in_functions:
                 node.attrs[key] = scope.path + text
-        if not any(need in copies for need in node.needs()):
-            node.after = tuple(dict.fromkeys((*node.after, *after)))
+        if not any(need in copies for need in node.predecessors()):
+            node.control_inputs = tuple(dict.fromkeys((*node.control_inputs, *after)))
         node.device = merge_devices(device, node.device)
         node.origin = scope.origin.at("file")
-        unit.add(node)
+        body.add(node)
     model.initializers += (prefix + name for name in part.initializers)
     model.assets |= {prefix + n: path for n, path in part.model.assets.items() if n in part.nodes}
     return {
         name: (
             Value(
-                given.get(ref, Ref(prefix + ref.node, ref.port)),
-                registry.tensor_type(part.model.graph, ref),
+                given.get(tensor, TensorId(prefix + tensor.node, tensor.port)),
+                registry.tensor_type(part.model.graph, tensor),
             ),
             site(name),
         )
-        for name, ref in part.outputs.items()
+        for name, tensor in part.outputs.items()
     }
 
 
 def _add_functions(scope: Scope, part: Embedded) -> dict[str, str]:
     """Adds the file's functions, once, and returns the name that each has in this graph."""
-    graph, library, source = scope.unit.graph, scope.program.library, part.model.graph
+    graph, library, source = scope.body.graph, scope.program.library, part.model.graph
     if id(part) not in library.embedded:
         names = library.embedded[id(part)] = {}
         for name in sorted(part.functions):

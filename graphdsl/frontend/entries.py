@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from graphdsl import registry
-from graphdsl.diagnostics import Mistake, Path, quoted
+from graphdsl.diagnostics import DiagnosticError, Path, quoted
 from graphdsl.frontend import (
     inputs,
     literals,
@@ -18,7 +18,7 @@ from graphdsl.frontend import (
     uses,
     variables,
 )
-from graphdsl.frontend.program import FAILURES, Bound, Broken, Declared, Literal
+from graphdsl.frontend.program import FAILURES, AlreadyReported, Binding, Declared, Literal
 from graphdsl.frontend.scope import BROKEN, Scope, check_name
 from graphdsl.registry import fields as op_fields
 from graphdsl.schema import nodes, scalars, sections
@@ -29,16 +29,16 @@ _LONGEST_CYCLE_SHOWN = 8
 
 def compile_entries(scope: Scope, names: Iterable[str] | None = None) -> None:
     """Without recursion, so that a chain of any length works."""
-    bound = scope.bound
+    done = scope.bindings
     waiting: dict[str, Iterator[str]] = {}  # the path being followed, as an ordered mapping
     for root in sorted(scope.sections if names is None else names):
-        name: str | None = None if root in bound else root
+        name: str | None = None if root in done else root
         while name is not None:
             needs = waiting.get(name) or iter(
                 entries_read(scope, scope.entry(name), scope.path + name)
             )
             for need in needs:
-                if need not in bound:
+                if need not in done:
                     waiting[name] = needs
                     if need in waiting:
                         _report_cycle(scope, list(waiting), need)
@@ -48,7 +48,7 @@ def compile_entries(scope: Scope, names: Iterable[str] | None = None) -> None:
             else:
                 if name in waiting:
                     waiting.popitem()  # unlike pop, this leaves no gap for `reversed` to step over
-                if name not in bound:
+                if name not in done:
                     _compile(scope, name)
                 name = next(reversed(waiting), None)
 
@@ -59,31 +59,31 @@ def _compile(scope: Scope, name: str) -> None:
     try:
         if type(entry) is Unreadable:
             _check_references(scope, name, entry.data)
-            raise Broken
+            raise AlreadyReported
         # In a function, TensorFlow also allows the names that it keeps for itself.
         check_name(full if scope.spec.function is None else full.lstrip("_"))
-        site = operands.Site(full, origin, scope.context)
+        site = operands.OperandSite(full, origin, scope.context)
         scope.bind(name, _compiler_of(section)(scope, entry, site))
     except FAILURES as error:
         scope.program.fail(error, origin)
-        scope.bound[name] = BROKEN
+        scope.bindings[name] = BROKEN
 
 
-def _add_constant(scope: Scope, entry: Any, site: operands.Site) -> Bound:
+def _add_constant(scope: Scope, entry: Any, site: operands.OperandSite) -> Binding:
     return bind_literal(
         scope, literals.read_literal(scope, entry, scope.full_path(site.name)), site
     )
 
 
-def bind_literal(scope: Scope, literal: Literal, site: operands.Site) -> Bound:
+def bind_literal(scope: Scope, literal: Literal, site: operands.OperandSite) -> Binding:
     """A typed constant becomes a node at once; an untyped one waits for its readers."""
     if literal.dtype is not None:
-        value = literals.realize(scope.unit, literal, literal.dtype, site.name, site.origin)
-        return Bound([value], (site.name,))
-    literals.choose_dtype(scope.unit, [literal])  # finds a ragged or mixed value on its own line
+        value = literals.materialize(scope.body, literal, literal.dtype, site.name, site.origin)
+        return Binding([value], (site.name,))
+    literals.choose_dtype(scope.body, [literal])  # finds a ragged or mixed value on its own line
     literal.declared = Declared(site.name, scope.full_path(site.name), site.origin)
-    scope.unit.untyped.append(literal)
-    return Bound([literal], (site.name,), {"output": 0})
+    scope.body.untyped.append(literal)
+    return Binding([literal], (site.name,), {"output": 0})
 
 
 @cache
@@ -176,9 +176,10 @@ def _report_cycle(scope: Scope, path: list[str], closing: str) -> None:
     shown = names if len(names) <= _LONGEST_CYCLE_SHOWN else [*names[:3], "...", *names[-3:]]
     message = f"{quoted(reader)} depends on itself: {' -> '.join([reader, *shown])}"
     scope.program.fail(
-        Mistake("cycle", message, "for a loop, use the op While", at=at), scope.origin_of(reader)
+        DiagnosticError("cycle", message, "for a loop, use the op While", at=at),
+        scope.origin_of(reader),
     )
-    scope.bound[reader] = BROKEN
+    scope.bindings[reader] = BROKEN
 
 
 def _check_references(scope: Scope, name: str, data: Any) -> None:

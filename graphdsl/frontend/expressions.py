@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from graphdsl.diagnostics import Mistake, quoted
+from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.schema.scalars import BOOL_WORDS, FLOW_HINT, typing_hint
 from graphdsl.support import limits
 
@@ -50,22 +50,28 @@ def evaluate(text: str, look_up: Callable[[str], Any]) -> Any:
         return look_up(text[1:])
     try:
         return _Evaluator(look_up).value(_parse(text))
-    except Mistake:
+    except DiagnosticError:
         raise
     except RecursionError:
-        raise Mistake("limit", "this expression is nested too deeply") from None
+        raise DiagnosticError("limit", "this expression is nested too deeply") from None
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         reason = f"there is no key {error}" if isinstance(error, KeyError) else str(error.args[-1])
-        raise Mistake("invalid-expression", f"cannot work out {quoted(text)}: {reason}") from None
+        raise DiagnosticError(
+            "invalid-expression", f"cannot work out {quoted(text)}: {reason}"
+        ) from None
 
 
 @lru_cache(maxsize=1024)
 def _parse(text: str) -> ast.expr:
-    def invalid(why: str, hint: str | None) -> Mistake:
-        return Mistake("invalid-expression", f"{quoted(text)} {why}", typing_hint(text) or hint)
+    def invalid(why: str, hint: str | None) -> DiagnosticError:
+        return DiagnosticError(
+            "invalid-expression", f"{quoted(text)} {why}", typing_hint(text) or hint
+        )
 
     if len(text) > limits.EXPRESSION_LENGTH:
-        raise Mistake("limit", f"an expression has more than {limits.EXPRESSION_LENGTH} characters")
+        raise DiagnosticError(
+            "limit", f"an expression has more than {limits.EXPRESSION_LENGTH} characters"
+        )
     if text.count("(") > text.count(")"):
         raise invalid("lacks a closing parenthesis", FLOW_HINT)
     if not (text.startswith("$(") and text.endswith(")")):
@@ -173,7 +179,7 @@ def bounded(value: Any) -> Any:
 
 def _size(value: Any, depth: int = 0) -> int:
     if depth > limits.NESTING:
-        raise Mistake("limit", f"a value here is nested more than {limits.NESTING} deep")
+        raise DiagnosticError("limit", f"a value here is nested more than {limits.NESTING} deep")
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list):
@@ -183,9 +189,13 @@ def _size(value: Any, depth: int = 0) -> int:
 
 def _check_bits(bits: int) -> None:
     if bits > limits.EXPRESSION_NUMBER_BITS:
-        raise Mistake("limit", f"a number here has more than {limits.EXPRESSION_NUMBER_BITS} bits")
+        raise DiagnosticError(
+            "limit", f"a number here has more than {limits.EXPRESSION_NUMBER_BITS} bits"
+        )
 
 
 def _check_items(count: int) -> None:
     if count > limits.EXPRESSION_ITEMS:
-        raise Mistake("limit", f"a value here has more than {limits.EXPRESSION_ITEMS:,} items")
+        raise DiagnosticError(
+            "limit", f"a value here has more than {limits.EXPRESSION_ITEMS:,} items"
+        )

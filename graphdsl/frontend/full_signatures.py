@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from graphdsl import registry
 from graphdsl.analysis.tensor_names import find_tensor
-from graphdsl.diagnostics import Mistake, Origin, quoted
+from graphdsl.diagnostics import DiagnosticError, Origin, quoted
 from graphdsl.formats.meta_graph import main_signature
-from graphdsl.frontend.program import FAILURES, Broken
+from graphdsl.frontend.program import FAILURES, AlreadyReported
 from graphdsl.frontend.scope import Scope
-from graphdsl.ir.graph import Ref
+from graphdsl.ir.graph import TensorId
 from graphdsl.ir.model import Input, Signature
 from graphdsl.ir.names import plain_name
 from graphdsl.schema import existing
@@ -24,11 +24,13 @@ def add_signature(scope: Scope, name: str, written: existing.Signature) -> None:
         return
     fed = _tensors(scope, entry.inputs, origin.at("inputs"))
     outputs = _tensors(scope, entry.outputs, origin.at("outputs"))
-    inputs = {key: _input(scope, ref) for key, ref in fed.items()}
+    inputs = {key: _input(scope, tensor) for key, tensor in fed.items()}
     model.signatures[name] = Signature(inputs, outputs)
     if name == main_signature(scope.spec.signatures):
-        refs = set(fed.values())
-        others = {n: i for n, i in model.inputs.items() if i.ref not in refs and n not in inputs}
+        tensors = set(fed.values())
+        others = {
+            n: i for n, i in model.inputs.items() if i.tensor not in tensors and n not in inputs
+        }
         model.inputs = inputs | others
         if scope.spec.outputs is None:
             model.outputs = dict(outputs)
@@ -46,28 +48,28 @@ def use_signature_names(scope: Scope) -> None:
         for name in (plain_name(key), f"{plain_name(key)}_")
         if key not in model.outputs and name not in main.outputs and spec.outputs.get(name) == text
     }
-    model.outputs = {keys.get(name, name): ref for name, ref in model.outputs.items()}
+    model.outputs = {keys.get(name, name): tensor for name, tensor in model.outputs.items()}
 
 
-def _tensors(scope: Scope, written: dict[str, str], origin: Origin) -> dict[str, Ref]:
+def _tensors(scope: Scope, written: dict[str, str], origin: Origin) -> dict[str, TensorId]:
     found = {}
     for key, text in written.items():
         try:
             owners = scope.owners(text)
             scope.read.update(owners)
             if owners and scope.program.broken:
-                raise Broken
-            ref = find_tensor(scope.program.model, text)
-            if isinstance(ref, str):
-                raise Mistake("unknown-output", f"{quoted(text)} has no output")
-            found[key] = ref
+                raise AlreadyReported
+            tensor = find_tensor(scope.program.model, text)
+            if isinstance(tensor, str):
+                raise DiagnosticError("unknown-output", f"{quoted(text)} has no output")
+            found[key] = tensor
         except FAILURES as error:
             scope.program.fail(error, origin.at(key))
     return found
 
 
-def _input(scope: Scope, ref: Ref) -> Input:
+def _input(scope: Scope, tensor: TensorId) -> Input:
     model = scope.program.model
-    declared = next((item for item in model.inputs.values() if item.ref == ref), None)
-    dtype = registry.tensor_type(model.graph, ref)
-    return declared or Input(ref, dtype, scope.unit.inference.shape(ref))
+    declared = next((item for item in model.inputs.values() if item.tensor == tensor), None)
+    dtype = registry.tensor_type(model.graph, tensor)
+    return declared or Input(tensor, dtype, scope.body.inference.shape(tensor))

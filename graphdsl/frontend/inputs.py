@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from graphdsl import registry
 from graphdsl.analysis.defaults import declared_dims
-from graphdsl.diagnostics import Mistake, quoted
+from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.frontend import attributes, entries, operands
 from graphdsl.frontend.params import RuntimeSize, has_expression
 from graphdsl.frontend.program import (
     FAILURES,
-    Bound,
-    Broken,
+    AlreadyReported,
+    Binding,
     Literal,
     Operand,
     Value,
@@ -24,13 +24,13 @@ from graphdsl.frontend.program import (
 from graphdsl.frontend.scope import BROKEN, Scope
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Dims, Ref, Shape, show_dims
+from graphdsl.ir.graph import Dims, Shape, TensorId, show_dims
 from graphdsl.ir.model import Input
 from graphdsl.schema import nodes, scalars, sections
 from graphdsl.schema.tensors import ANY_DIMS, Dim
 
 if TYPE_CHECKING:
-    from graphdsl.frontend.operands import Site
+    from graphdsl.frontend.operands import OperandSite
 
 
 def sizes(scope: Scope, shape: list[Dim]) -> list[Dim]:
@@ -39,7 +39,7 @@ def sizes(scope: Scope, shape: list[Dim]) -> list[Dim]:
     def size(dim: Dim) -> Dim:
         if isinstance(dim, str) and dim.startswith(ANY_DIMS):
             hint = "leave the shape out for an unknown rank"
-            raise Mistake("invalid-shape", "... is only for a subgraph's inputs", hint)
+            raise DiagnosticError("invalid-shape", "... is only for a subgraph's inputs", hint)
         if isinstance(dim, str) and dim in scope.spec.params:
             return int(scalars.at_least(dim, 0)(scope.params.look_up(dim, "")))
         return dim
@@ -47,32 +47,32 @@ def sizes(scope: Scope, shape: list[Dim]) -> list[Dim]:
     return scalars.read_each(size, enumerate(shape))
 
 
-def add_input(scope: Scope, written: sections.Input, site: Site) -> Bound:
+def add_input(scope: Scope, written: sections.Input, site: OperandSite) -> Binding:
     """Only for the main graph: a subgraph's inputs are bound before its entries are compiled."""
     entry = scope.params.resolve(_with_bare_dimensions(scope, written), site.name, ("attrs",))
     if entry.dtype is None:
-        raise Mistake(
+        raise DiagnosticError(
             "missing-field", "an input needs a dtype", "write float32[batch, 3]", key=True
         )
-    dtype, unit = dtypes.BY_NAME[entry.dtype], scope.unit
+    dtype, body = dtypes.BY_NAME[entry.dtype], scope.body
     dims = None if entry.shape is None else tuple(sizes(scope, list(entry.shape)))
     static = None if dims is None else tuple(None if isinstance(d, str) else d for d in dims)
-    assembler = unit.assembler(site.name, site.origin, entry.device or "")
+    assembler = body.assembler(site.name, site.origin, entry.device or "")
     if entry.default is None:
-        ref = assembler.placeholder(dtype, static, site.name)
-        dims = None if declared_dims(static, unit.graph) is None else dims
+        tensor = assembler.placeholder(dtype, static, site.name)
+        dims = None if declared_dims(static, body.graph) is None else dims
     else:
         place = site.inner("default")
-        default = operands.realize(unit, _default(scope, entry, static, place), place, dtype)
+        default = operands.materialize(body, _default(scope, entry, static, place), place, dtype)
         _check(scope, default, dtype, static, place)
-        ref = assembler.add(
-            "PlaceholderWithDefault", default.ref, name=site.name, shape=Shape(static)
+        tensor = assembler.add(
+            "PlaceholderWithDefault", default.tensor, name=site.name, shape=Shape(static)
         )
     if written.attrs:
-        node = unit.graph.nodes[site.name]
+        node = body.graph.nodes[site.name]
         node.attrs |= attributes.extra_attrs(scope, written, registry.get(node.op), site.name)
-    scope.program.model.inputs[site.name] = Input(ref, dtype, dims, entry.default is not None)
-    return Bound([Value(ref, dtype)], (site.name,))
+    scope.program.model.inputs[site.name] = Input(tensor, dtype, dims, entry.default is not None)
+    return Binding([Value(tensor, dtype)], (site.name,))
 
 
 def _with_bare_dimensions(scope: Scope, entry: sections.Input) -> sections.Input:
@@ -92,7 +92,7 @@ def _with_bare_dimensions(scope: Scope, entry: sections.Input) -> sections.Input
     )
 
 
-def _default(scope: Scope, entry: sections.Input, dims: Any, site: Site) -> Operand:
+def _default(scope: Scope, entry: sections.Input, dims: Any, site: OperandSite) -> Operand:
     literal = operands.read_one(scope, entry.default, site)
     assert isinstance(literal, Literal)
     is_scalar = isinstance(literal.value, int | float | str | bytes) and literal.shape is None
@@ -101,12 +101,12 @@ def _default(scope: Scope, entry: sections.Input, dims: Any, site: Site) -> Oper
     return literal
 
 
-def _check(scope: Scope, value: Value, dtype: DType, dims: Dims, site: Site) -> None:
-    found = scope.unit.graph.nodes[value.ref.node].attrs["value"].shape
+def _check(scope: Scope, value: Value, dtype: DType, dims: Dims, site: OperandSite) -> None:
+    found = scope.body.graph.nodes[value.tensor.node].attrs["value"].shape
     if value.dtype is not dtype or not compatible(dims, found):
         given = f"{value.dtype}{show_dims(found)}"
         message = f"the default is {given}, but the input is {dtype}{show_dims(dims)}"
-        raise Mistake(
+        raise DiagnosticError(
             "invalid-shape" if value.dtype is dtype else "dtype-mismatch", message, at=("default",)
         )
 
@@ -121,14 +121,16 @@ def compatible(one: Dims, other: Dims) -> bool:
 
 def note_placeholder(scope: Scope, name: str, written: nodes.Op, owner: str) -> None:
     """A Placeholder under `nodes` is an input like any other."""
-    node = scope.unit.graph.nodes[name]
+    node = scope.body.graph.nodes[name]
     optional, static = node.op == "PlaceholderWithDefault", node.attrs["shape"].dims
     dims = (
         None if static is None else tuple(sizes(scope, scope.params.field(written, "shape", owner)))
     )
-    if node.op == "Placeholder" and declared_dims(static, scope.unit.graph) is None:
+    if node.op == "Placeholder" and declared_dims(static, scope.body.graph) is None:
         dims = None
-    scope.program.model.inputs[name] = Input(Ref(name), node.attrs["dtype"].base, dims, optional)
+    scope.program.model.inputs[name] = Input(
+        TensorId(name), node.attrs["dtype"].base, dims, optional
+    )
 
 
 def name_dimensions(scope: Scope) -> dict[str, list[str]]:
@@ -143,39 +145,39 @@ def name_dimensions(scope: Scope) -> dict[str, list[str]]:
     for dim, names in holders.items():
         name = scope.program.choices.size_sources.get(dim, names[0])
         item = inputs[name]
-        site = operands.Site(name, scope.origin_of(name))
+        site = operands.OperandSite(name, scope.origin_of(name))
         axis = (item.dims or ()).index(dim)
         scope.params.values[dim] = _runtime_size(
-            scope, dim, Value(item.ref, item.dtype), axis, site
+            scope, dim, Value(item.tensor, item.dtype), axis, site
         )
-    scope.params.incomplete = any(scope.bound[name] is BROKEN for name in scope.spec.inputs)
+    scope.params.incomplete = any(scope.bindings[name] is BROKEN for name in scope.spec.inputs)
     return holders
 
 
 def _runtime_size(
-    scope: Scope, dim: str, source: Value | VariableValue, axis: int, site: Site
+    scope: Scope, dim: str, source: Value | VariableValue, axis: int, site: OperandSite
 ) -> RuntimeSize:
     def read() -> Value:
-        assembler = scope.unit.assembler(site.name, site.origin)
+        assembler = scope.body.assembler(site.name, site.origin)
         name = assembler.fresh_name(dim if dim.isascii() else "size")
         if isinstance(source, VariableValue):
             shape = assembler.add("VariableShape", source.handle, name=f"{name}/shape")
         else:
-            shape = assembler.add("Shape", source.ref, name=f"{name}/shape")
+            shape = assembler.add("Shape", source.tensor, name=f"{name}/shape")
         size = assembler.add(
             "StridedSlice", shape, [axis], [axis + 1], [1], name=name, shrink_axis_mask=1
         )
         scope.program.size_reads[dim, scope.path] = shape.node
         return Value(size, dtypes.INT32)
 
-    return RuntimeSize(dim, cache(read), scope.unit)
+    return RuntimeSize(dim, cache(read), scope.body)
 
 
-def bind_inputs(scope: Scope, given: Mapping[str, tuple[Operand, Site]]) -> None:
+def bind_inputs(scope: Scope, given: Mapping[str, tuple[Operand, OperandSite]]) -> None:
     """Gives a subgraph its inputs. Their types bind `$T` and the dimensions, and are checked."""
     declared: dict[str, Any] = scope.spec.inputs
     if any(not isinstance(entry, sections.Input) for entry in declared.values()):
-        raise Broken
+        raise AlreadyReported
     given = _with_borrowed_defaults(scope, given)
     values: dict[str, Any] = {}
     # Typed inputs first, so that a literal can take the dtype which one of them binds.
@@ -193,12 +195,12 @@ def bind_inputs(scope: Scope, given: Mapping[str, tuple[Operand, Site]]) -> None
                 scope.program.fail(error, place.origin)
                 failed = True
         if failed:
-            raise Broken
+            raise AlreadyReported
 
 
 def _with_borrowed_defaults(
-    scope: Scope, given: Mapping[str, tuple[Operand, Site]]
-) -> dict[str, tuple[Operand, Site]]:
+    scope: Scope, given: Mapping[str, tuple[Operand, OperandSite]]
+) -> dict[str, tuple[Operand, OperandSite]]:
     """A default may be the name of another input, unless it could be meant as text."""
     found, declared = dict(given), scope.spec.inputs
     for _ in declared:
@@ -209,16 +211,18 @@ def _with_borrowed_defaults(
     return found
 
 
-def _own_site(scope: Scope, name: str) -> Site:
-    return operands.Site(scope.prefix + name, scope.origin_of(name).at("default"), scope.context)
+def _own_site(scope: Scope, name: str) -> OperandSite:
+    return operands.OperandSite(
+        scope.prefix + name, scope.origin_of(name).at("default"), scope.context
+    )
 
 
 def _bind_dtype(
     scope: Scope,
     name: str,
-    site: Site,
+    site: OperandSite,
     values: dict[str, Any],
-    given: Mapping[str, tuple[Operand, Site]],
+    given: Mapping[str, tuple[Operand, OperandSite]],
 ) -> None:
     entry, params = scope.spec.inputs[name], scope.params
     operand = given[name][0] if name in given else _default(scope, entry, entry.shape, site)
@@ -228,24 +232,26 @@ def _bind_dtype(
         else None
     )
     if variable and not params.knows(variable):
-        params.values[variable] = operands.own_dtype(scope.unit, operand).name
+        params.values[variable] = operands.own_dtype(scope.body, operand).name
     written = _own_field(scope, name, "dtype")
     dtype = written and dtypes.BY_NAME[written]
     if isinstance(operand, Literal) and dtype is None and entry.shape is None and not operand.asset:
-        bound = (
-            Bound([operand], (), {})
+        binding = (
+            Binding([operand], (), {})
             if operand.declared
             else entries.bind_literal(scope, replace(operand), site)
         )
-        scope.bind(name, bound)
+        scope.bind(name, binding)
         return
-    value = operands.settle(scope.unit, operand, site, dtype)
+    value = operands.settle(scope.body, operand, site, dtype)
     is_handle = dtype is dtypes.RESOURCE and isinstance(value, VariableValue)
     if dtype and value.dtype.base is not dtype.base and not is_handle:
         message = f"{name} of {quoted(scope.definition.name)} must be {dtype}, not {value.dtype}"
-        raise Mistake("dtype-mismatch", message, see=(("declared at", scope.origin_of(name)),))
+        raise DiagnosticError(
+            "dtype-mismatch", message, see=(("declared at", scope.origin_of(name)),)
+        )
     values[name] = value
-    scope.bind(name, Bound([value], (value[0].node,), {}))
+    scope.bind(name, Binding([value], (value[0].node,), {}))
 
 
 def _own_field(scope: Scope, name: str, field: str) -> Any:
@@ -254,7 +260,7 @@ def _own_field(scope: Scope, name: str, field: str) -> Any:
         return scope.params.field(scope.spec.inputs[name], field, scope.path + name)
     except FAILURES as error:
         scope.program.fail(error, scope.origin_of(name))
-        raise Broken from None
+        raise AlreadyReported from None
 
 
 def _axes(scope: Scope, name: str, shape: list[Dim], found: Dims) -> list[Any]:
@@ -262,9 +268,9 @@ def _axes(scope: Scope, name: str, shape: list[Dim], found: Dims) -> list[Any]:
     gaps = [i for i, dim in enumerate(shape) if isinstance(dim, str) and dim.startswith(ANY_DIMS)]
     if len(gaps) > 1:
         scope.program.fail(
-            Mistake("invalid-shape", "a shape can have only one ..."), scope.origin_of(name)
+            DiagnosticError("invalid-shape", "a shape can have only one ..."), scope.origin_of(name)
         )
-        raise Broken
+        raise AlreadyReported
     if found is not None and (len(found) < len(shape) - 1 if gaps else len(found) != len(shape)):
         raise _misfit(scope, name, shape, found)
     if not gaps:
@@ -275,17 +281,19 @@ def _axes(scope: Scope, name: str, shape: list[Dim], found: Dims) -> list[Any]:
 
 def _misfit(
     scope: Scope, name: str, shape: list[Any], found: Dims, hint: str | None = None
-) -> Mistake:
+) -> DiagnosticError:
     subject = f"{name} of {quoted(scope.definition.name)}"
     message = f"{subject} must have the shape {show_dims(shape)}, not {show_dims(found)}"
-    return Mistake("shape-mismatch", message, hint, see=(("declared at", scope.origin_of(name)),))
+    return DiagnosticError(
+        "shape-mismatch", message, hint, see=(("declared at", scope.origin_of(name)),)
+    )
 
 
-def _bind_dimensions(scope: Scope, name: str, site: Site, values: dict[str, Any]) -> None:
+def _bind_dimensions(scope: Scope, name: str, site: OperandSite, values: dict[str, Any]) -> None:
     shape, known = scope.spec.inputs[name].shape, scope.params.values
     if not isinstance(shape, list):
         return
-    found, own = scope.unit.shape(values[name]), _own_site(scope, name)
+    found, own = scope.body.shape(values[name]), _own_site(scope, name)
 
     def size(dim: str, axis: int) -> Any:
         static = found and found[axis]
@@ -295,7 +303,9 @@ def _bind_dimensions(scope: Scope, name: str, site: Site, values: dict[str, Any]
         if not isinstance(dim, str) or scalars.is_expression(dim) or dim == ANY_DIMS:
             continue
         if label := dim.startswith(ANY_DIMS) and dim.removeprefix(ANY_DIMS):
-            unknown = Mistake("runtime-size", f"the rank of {name} is not known at build time")
+            unknown = DiagnosticError(
+                "runtime-size", f"the rank of {name} is not known at build time"
+            )
             known.setdefault(
                 label, unknown if axis is None else [size(f"{label}{i}", i) for i in axis]
             )
@@ -304,11 +314,11 @@ def _bind_dimensions(scope: Scope, name: str, site: Site, values: dict[str, Any]
             known[dim] = new if type(new) is int else known.get(dim, new)
 
 
-def _check_dimensions(scope: Scope, name: str, site: Site, values: dict[str, Any]) -> None:
+def _check_dimensions(scope: Scope, name: str, site: OperandSite, values: dict[str, Any]) -> None:
     written = scope.spec.inputs[name].shape
     if written is None:
         return
-    found, owner = scope.unit.shape(values[name]), scope.path + name
+    found, owner = scope.body.shape(values[name]), scope.path + name
     try:
         shape = _own_field(scope, name, "shape") if isinstance(written, str) else written
         wanted = [
@@ -319,7 +329,7 @@ def _check_dimensions(scope: Scope, name: str, site: Site, values: dict[str, Any
         ]
     except FAILURES as error:
         scope.program.fail(error, scope.origin_of(name).at("shape"))
-        raise Broken from None
+        raise AlreadyReported from None
     if found is None or shape is None:
         return
     for dim, size, axis in zip(shape, wanted, _axes(scope, name, shape, found), strict=True):

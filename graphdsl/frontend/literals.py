@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from graphdsl import emit
-from graphdsl.diagnostics import Mistake, Origin, quoted
+from graphdsl.diagnostics import DiagnosticError, Origin, quoted
 from graphdsl.formats import array_files
-from graphdsl.frontend.program import Literal, Unit, Value
+from graphdsl.frontend.program import BodyState, Literal, Value
 from graphdsl.frontend.scope import Scope
 from graphdsl.ir import arrays, dtypes
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Node, Ref, Tensor, show_dims
+from graphdsl.ir.graph import Node, Tensor, TensorId, show_dims
 from graphdsl.schema import scalars, tensors
 from graphdsl.support import files, limits
 
@@ -39,7 +39,7 @@ def read_literal(scope: Scope, written: tensors.Tensor, owner: str) -> Literal:
         path = (scope.definition.folder / tensor.asset).absolute()
         if "\0" in tensor.asset or not path.is_file():
             message = f"the asset {quoted(tensor.asset)} is not a file"
-            raise Mistake(
+            raise DiagnosticError(
                 "cannot-read", message, f"looked in {scope.definition.folder}", at=("asset",)
             )
         return Literal(str(path), dtypes.STRING, shape, asset=path)
@@ -52,7 +52,7 @@ def _file_value(scope: Scope, file: str, key: str | None) -> Any:
         return array_files.read_array(
             scope.definition.folder / file, key, scope.program.choices.arrays
         )
-    except Mistake as mistake:
+    except DiagnosticError as mistake:
         mistake.at = mistake.at or ("file",)
         raise
 
@@ -64,14 +64,14 @@ def known_shape(shape: Any) -> tuple[int, ...]:
                 f"to use a param or a dimension, write ${size}" if size and size[0] != "." else None
             )
             message = f"every size must be known here, but this one is {quoted(size)}"
-            raise Mistake("invalid-shape", message, hint, at=("shape", axis))
+            raise DiagnosticError("invalid-shape", message, hint, at=("shape", axis))
     if math.prod(size or 1 for size in shape) >= 2**63:
-        raise Mistake("limit", "this shape has more than 2**63 elements", at=("shape",))
+        raise DiagnosticError("limit", "this shape has more than 2**63 elements", at=("shape",))
     return tuple(shape)
 
 
 def choose_dtype(
-    unit: Unit,
+    body: BodyState,
     literals: Iterable[Literal],
     allowed: tuple[DType, ...] = (),
     default: DType | None = None,
@@ -79,7 +79,7 @@ def choose_dtype(
     """The dtype for constants that must agree, when nothing else decides it."""
     found = []
     for literal in literals:
-        if (settled := _settled_dtype(unit, literal)) and (not allowed or settled in allowed):
+        if (settled := _settled_dtype(body, literal)) and (not allowed or settled in allowed):
             found.append((True, settled))
         else:
             found.append((False, arrays.natural_dtype(literal.value)))
@@ -111,10 +111,10 @@ def _suits(value: Any, natural: DType, default: DType) -> bool:
     )
 
 
-def _settled_dtype(unit: Unit, literal: Literal) -> DType | None:
+def _settled_dtype(body: BodyState, literal: Literal) -> DType | None:
     if literal.declared is None:
         return None
-    chosen = unit.program.choices.constant_dtypes.get(literal.declared.path)
+    chosen = body.program.choices.constant_dtypes.get(literal.declared.path)
     return chosen[0] if chosen else literal.declared.made
 
 
@@ -127,12 +127,12 @@ def to_tensor(literal: Literal, dtype: DType) -> Tensor:
     ):
         size = files.human_size(value.size * dtype.size)
         message = f"this constant would take {size}, but a GraphDef holds under 2 GiB"
-        raise Mistake("graph-too-large", message, emit.TOO_LARGE_HINT)
+        raise DiagnosticError("graph-too-large", message, emit.TOO_LARGE_HINT)
     if dtype.kind == "handle" and isinstance(value, list) and not value:
         return Tensor(dtype, shape or (), np.empty(0, object))
     try:
         array = arrays.convert(value, dtype)
-    except Mistake as mistake:
+    except DiagnosticError as mistake:
         mistake.at, mistake.hint = ("value",), scalars.typing_hint(value) or mistake.hint
         raise
     shape = array.shape if shape is None else shape
@@ -141,18 +141,20 @@ def to_tensor(literal: Literal, dtype: DType) -> Tensor:
     if array.shape != shape and array.size != 1 and not is_flat:
         message = f"the value has the shape {show_dims(array.shape)}, not {show_dims(shape)}"
         hint = "give all the values, or one to fill the shape"
-        raise Mistake("invalid-shape", message, hint, at=("shape",))
+        raise DiagnosticError("invalid-shape", message, hint, at=("shape",))
     return Tensor(dtype, shape, array.reshape(-1)[:count], literal.compact)
 
 
-def realize(unit: Unit, literal: Literal, dtype: DType, name: str, origin: Origin) -> Value:
+def materialize(
+    body: BodyState, literal: Literal, dtype: DType, name: str, origin: Origin
+) -> Value:
     """The Const node of a literal, with the dtype that its reader needs."""
     if literal.declared is None:
-        return _add(unit, literal, dtype, name, origin)
-    declared, chosen = literal.declared, unit.program.choices.constant_dtypes
+        return _add(body, literal, dtype, name, origin)
+    declared, chosen = literal.declared, body.program.choices.constant_dtypes
     if declared.path in chosen and chosen[declared.path][0] is not dtype:
         other, reader = chosen[declared.path]
-        raise Mistake(
+        raise DiagnosticError(
             "dtype-mismatch",
             f"{quoted(declared.name)} is needed as {dtype} here, and as {other} elsewhere",
             "a constant has one dtype: write its `dtype`, and Cast it or add a second constant",
@@ -160,20 +162,20 @@ def realize(unit: Unit, literal: Literal, dtype: DType, name: str, origin: Origi
         )
     if declared.made is None:
         try:
-            _add(unit, literal, dtype, declared.name, declared.origin)
-        except Mistake as mistake:
+            _add(body, literal, dtype, declared.name, declared.origin)
+        except DiagnosticError as mistake:
             if origin != declared.origin:
                 mistake.at, mistake.see = (), (*mistake.see, ("declared at", declared.origin))
             raise
         declared.made = dtype
     elif declared.made is not dtype:
         chosen[declared.path] = (dtype, origin)
-        unit.program.stale = True
-    return Value(Ref(declared.name), dtype)
+        body.program.stale = True
+    return Value(TensorId(declared.name), dtype)
 
 
-def _add(unit: Unit, literal: Literal, dtype: DType, name: str, origin: Origin) -> Value:
-    value, known = literal.value, unit.program.tensors
+def _add(body: BodyState, literal: Literal, dtype: DType, name: str, origin: Origin) -> Value:
+    value, known = literal.value, body.program.tensors
     if type(value) in (int, float, bool) and literal.shape is None and not literal.compact:
         # Equal scalars share a Tensor, so that it is converted and encoded once.
         key = (type(value), value or repr(value), dtype)
@@ -181,14 +183,14 @@ def _add(unit: Unit, literal: Literal, dtype: DType, name: str, origin: Origin) 
     else:
         tensor = to_tensor(literal, dtype)
     if literal.asset is not None:
-        note_asset(unit, name, literal)
-    unit.add(Node(name, "Const", (), {"dtype": dtype, "value": tensor}, origin=origin))
-    return Value(Ref(name), dtype)
+        note_asset(body, name, literal)
+    body.add(Node(name, "Const", (), {"dtype": dtype, "value": tensor}, origin=origin))
+    return Value(TensorId(name), dtype)
 
 
-def note_asset(unit: Unit, name: str, literal: Literal) -> None:
-    if not unit.is_root:
+def note_asset(body: BodyState, name: str, literal: Literal) -> None:
+    if not body.is_root:
         hint = "write it outside, and pass it in as an argument"
-        raise Mistake("unsupported", "an asset cannot be written inside a function", hint)
+        raise DiagnosticError("unsupported", "an asset cannot be written inside a function", hint)
     assert literal.asset is not None
-    unit.program.model.assets[name] = literal.asset
+    body.program.model.assets[name] = literal.asset

@@ -9,12 +9,12 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from graphdsl import registry
-from graphdsl.frontend.program import Bound, Value
-from graphdsl.ir.graph import Node, Ref
+from graphdsl.frontend.program import Binding, Value
+from graphdsl.ir.graph import Node, TensorId
 from graphdsl.registry import fields as op_fields
 
 if TYPE_CHECKING:
-    from graphdsl.frontend.operands import Site
+    from graphdsl.frontend.operands import OperandSite
     from graphdsl.frontend.scope import Scope
     from graphdsl.schema import nodes
 
@@ -36,30 +36,32 @@ def input_fields(name: str) -> tuple[str, ...]:
     return tuple(field.name for field in op_fields.fields(op) if field.arg) if is_plain else ()
 
 
-def describe(scope: Scope, node: nodes.Op) -> tuple[Any, tuple[Ref, ...]] | None:
+def describe(scope: Scope, node: nodes.Op) -> tuple[Any, tuple[TensorId, ...]] | None:
     """What the node shares with its lookalikes, and its inputs; or None if it is not plain."""
     values, plain, fields = node.__dict__, scope.plain, input_fields(node.op)
     if not fields or node.attrs or node.allow:
         return None
     key: list[Any] = [node.op]
-    refs = []
+    tensors = []
     for field in fields:
         text = values[field]
         if type(text) is not str or text not in plain:
             return None
-        ref, dtype = plain[text]
-        refs.append(ref)
+        tensor, dtype = plain[text]
+        tensors.append(tensor)
         key.append(dtype)
     for field in node.__pydantic_fields_set__:
         if field not in fields and field not in node.common_fields:
             key.append(f"{field}={values[field]!r}")
             if "$" in key[-1]:
                 return None
-    return tuple(key), tuple(refs)
+    return tuple(key), tuple(tensors)
 
 
-def copy(scope: Scope, earlier: tuple[Node, Bound], refs: tuple[Ref, ...], site: Site) -> Bound:
-    (model, bound), (name, origin, (device, after)) = earlier, site
-    scope.unit.add(Node(name, model.op, refs, model.attrs.copy(), after, device, origin))
-    kinds: Any = bound.tensors
-    return Bound([Value(Ref(name, ref.port), dtype) for ref, dtype in kinds], (name,))
+def copy(
+    scope: Scope, earlier: tuple[Node, Binding], tensors: tuple[TensorId, ...], site: OperandSite
+) -> Binding:
+    (model, binding), (name, origin, (device, after)) = earlier, site
+    scope.body.add(Node(name, model.op, tensors, model.attrs.copy(), after, device, origin))
+    kinds: Any = binding.tensors
+    return Binding([Value(TensorId(name, tensor.port), dtype) for tensor, dtype in kinds], (name,))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphdsl import registry
 from graphdsl.analysis.defaults import PLACEHOLDERS
-from graphdsl.diagnostics import Mistake, SpecError
+from graphdsl.diagnostics import DiagnosticError, SpecError
 from graphdsl.frontend import (
     attributes,
     dtype_inference,
@@ -19,11 +19,11 @@ from graphdsl.frontend import (
 )
 from graphdsl.frontend.functions import calls, library_calls
 from graphdsl.frontend.params import has_expression
-from graphdsl.frontend.program import FAILURES, Bound, Broken, Context, Value
+from graphdsl.frontend.program import FAILURES, AlreadyReported, Binding, Context, Value
 from graphdsl.frontend.scope import LEFT_OUT, Scope
 from graphdsl.ir import dtypes
 from graphdsl.ir.devices import merge_devices
-from graphdsl.ir.graph import BACK_EDGE_OPS, Attrs, Node, Ref
+from graphdsl.ir.graph import BACK_EDGE_OPS, Attrs, Node, TensorId
 from graphdsl.ir.names import with_colocation
 from graphdsl.registry import fields as op_fields
 from graphdsl.schema import nodes, scalars
@@ -31,7 +31,7 @@ from graphdsl.support import limits
 
 if TYPE_CHECKING:
     from graphdsl.frontend.dtype_inference import Given
-    from graphdsl.frontend.operands import Site
+    from graphdsl.frontend.operands import OperandSite
 
 MERGE_OPS = ("Merge", "RefMerge")
 _OUTPUTS_OF_ONE_NODE = 100  # with more, each counts as a node, since it takes as much memory
@@ -67,7 +67,7 @@ def chosen(scope: Scope, node: nodes.Node, owner: str) -> nodes.Node | None:
     fields = {name: getattr(node, name) for name in node.model_fields_set}
     try:
         name = scope.params.fixed(scope.params.substitute(node.op, owner))
-    except Mistake as mistake:
+    except DiagnosticError as mistake:
         raise mistake.under("op") from None
     found: nodes.Node = nodes.read_node(fields | {"op": name})
     if type(found) is nodes.ChosenOp:
@@ -79,12 +79,12 @@ def _is_wanted(scope: Scope, node: nodes.Node, owner: str) -> bool:
     try:
         value = scope.params.fixed(scope.params.substitute(node.when, owner))
         return bool(scalars.read_bool(value) if isinstance(value, str) else value)
-    except Mistake as mistake:
+    except DiagnosticError as mistake:
         raise mistake.under("when") from None
 
 
-def add_node(scope: Scope, written: nodes.Node, site: Site) -> Bound:
-    """Mistakes are raised relative to the site, or reported and followed by Broken."""
+def add_node(scope: Scope, written: nodes.Node, site: OperandSite) -> Binding:
+    """Compiles one node. Errors are raised relative to the site, or as AlreadyReported."""
     owner = scope.full_path(site.name) if scope.path else site.name
     node = chosen(scope, written, owner)
     if node is None:
@@ -103,18 +103,18 @@ def add_node(scope: Scope, written: nodes.Node, site: Site) -> Bound:
             program.fail(error, site.origin)
             broken = True
     if isinstance(node, nodes.Op):
-        bound = _add_like_any_earlier(scope, node, site, owner)
+        binding = _add_cached(scope, node, site, owner)
     elif isinstance(node, nodes.Call):
-        bound = library_calls.add_call(scope, node, site, owner)
+        binding = library_calls.add_call(scope, node, site, owner)
     else:
         assert isinstance(node, nodes.Use)
-        bound = uses.add_use(scope, node, site)
+        binding = uses.add_use(scope, node, site)
     if broken:
-        raise Broken
-    return bound
+        raise AlreadyReported
+    return binding
 
 
-def _context(scope: Scope, node: nodes.Node, site: Site, owner: str) -> Context:
+def _context(scope: Scope, node: nodes.Node, site: OperandSite, owner: str) -> Context:
     device = merge_devices(site.context.device, scope.params.field(node, "device", owner) or "")
     return Context(device, control_inputs(scope, node, "after", owner, site.context.after))
 
@@ -126,44 +126,44 @@ def control_inputs(
     names = scope.params.field(part, field, owner) or ()
     try:
         groups = scalars.read_each(scope.control, enumerate(names))
-    except scalars.Mistakes as error:
-        raise scalars.Mistakes(scalars.mistakes_in(error, field)) from None
+    except scalars.DiagnosticErrors as error:
+        raise scalars.DiagnosticErrors(scalars.mistakes_in(error, field)) from None
     return tuple(sorted({*outer, *(name for group in groups for name in group)}))
 
 
-def _add_like_any_earlier(scope: Scope, node: nodes.Op, site: Site, owner: str) -> Bound:
-    described, known = node_cache.describe(scope, node), scope.program.lookalikes
+def _add_cached(scope: Scope, node: nodes.Op, site: OperandSite, owner: str) -> Binding:
+    described, known = node_cache.describe(scope, node), scope.program.node_cache
     if described and described[0] in known:
         return node_cache.copy(scope, known[described[0]], described[1], site)
-    bound = _add_op(scope, node, site, owner)
+    binding = _add_op(scope, node, site, owner)
     if described:
-        known[described[0]] = (scope.unit.graph.nodes[site.name], bound)
-    return bound
+        known[described[0]] = (scope.body.graph.nodes[site.name], binding)
+    return binding
 
 
-def _add_op(scope: Scope, node: nodes.Op, site: Site, owner: str) -> Bound:
-    plan, unit = plan_of(node.op), scope.unit
+def _add_op(scope: Scope, node: nodes.Op, site: OperandSite, owner: str) -> Binding:
+    plan, body = plan_of(node.op), scope.body
     op, name, origin = plan.op, site.name, site.origin
     attrs, broken = _written_attrs(scope, node, plan, site, owner)
     given = _read_inputs(scope, node, plan, site)
     if broken or given is None:
-        raise Broken
+        raise AlreadyReported
     call = None
     if plan.has_functions:
         exact = library_calls.exact_call(scope, node, op, site, attrs)
         call = exact or calls.add_functions(scope, node, plan, site, attrs, given)
         order = {arg.name: index for index, arg in enumerate(op.inputs)}
         given = sorted(given + call.given, key=lambda item: order[item.arg.name])
-    kinds = dtype_inference.infer(unit, op, given, attrs, origin)
-    refs: list[Ref] = []
+    kinds = dtype_inference.infer(body, op, given, attrs, origin)
+    tensors: list[TensorId] = []
     for (arg, operand, at), dtype in zip(given, kinds, strict=True):
         if type(operand) is not Value:
             label = op.spelling(arg.name)
             if arg.is_list:
-                label = f"{label}/{len(refs) - op.input_ports(attrs)[arg.name].start}"
-            place = operands.Site(f"{name}/{label}", origin.at(*at), site.context)
-            operand = operands.realize(unit, operand, place, dtype)
-        refs.append(operand.ref)
+                label = f"{label}/{len(tensors) - op.input_ports(attrs)[arg.name].start}"
+            place = operands.OperandSite(f"{name}/{label}", origin.at(*at), site.context)
+            operand = operands.materialize(body, operand, place, dtype)
+        tensors.append(operand.tensor)
     attrs = _completed(op, attrs, owner)
     if node.attrs:
         attrs |= attributes.extra_attrs(scope, node, op, owner)
@@ -176,10 +176,10 @@ def _add_op(scope: Scope, node: nodes.Op, site: Site, owner: str) -> Bound:
     if len(outputs) > _OUTPUTS_OF_ONE_NODE:
         scope.program.room -= len(outputs)
     device, after = site.context
-    unit.add(Node(name, op.name, tuple(refs), attrs, after, device, origin, allow))
-    if op.name in PLACEHOLDERS and unit.is_root:
+    body.add(Node(name, op.name, tuple(tensors), attrs, after, device, origin, allow))
+    if op.name in PLACEHOLDERS and body.is_root:
         inputs.note_placeholder(scope, name, node, owner)
-    return call.bound(name, outputs) if call else Bound(outputs, (name,))
+    return call.binding(name, outputs) if call else Binding(outputs, (name,))
 
 
 def _within_copy(scope: Scope, node: nodes.Op, attrs: Attrs) -> Attrs:
@@ -200,7 +200,7 @@ def _within_copy(scope: Scope, node: nodes.Op, attrs: Attrs) -> Attrs:
 
 
 def _written_attrs(
-    scope: Scope, node: nodes.Op, plan: Plan, site: Site, owner: str
+    scope: Scope, node: nodes.Op, plan: Plan, site: OperandSite, owner: str
 ) -> tuple[Attrs, bool]:
     """The attributes that the node gives, and whether any had a mistake."""
     attrs: Attrs = {}
@@ -226,7 +226,13 @@ def _written_attrs(
 
 
 def _attr(
-    scope: Scope, op: str, field: op_fields.Field, value: Any, attrs: Attrs, site: Site, owner: str
+    scope: Scope,
+    op: str,
+    field: op_fields.Field,
+    value: Any,
+    attrs: Attrs,
+    site: OperandSite,
+    owner: str,
 ) -> Any:
     assert field.attr is not None
     kind = field.attr.kind
@@ -240,13 +246,15 @@ def _attr(
         "dtype" in plan_of(op).op.attrs
         and attrs.setdefault("dtype", tensor.dtype) is not tensor.dtype
     ):
-        raise Mistake("dtype-mismatch", f"the value is {tensor.dtype}, but dtype is {dtype}")
+        raise DiagnosticError(
+            "dtype-mismatch", f"the value is {tensor.dtype}, but dtype is {dtype}"
+        )
     if value.asset is not None:
-        literals.note_asset(scope.unit, site.name, literals.read_literal(scope, value, owner))
+        literals.note_asset(scope.body, site.name, literals.read_literal(scope, value, owner))
     return tensor
 
 
-def _read_inputs(scope: Scope, node: nodes.Op, plan: Plan, site: Site) -> list[Given] | None:
+def _read_inputs(scope: Scope, node: nodes.Op, plan: Plan, site: OperandSite) -> list[Given] | None:
     """None if any is broken. The arguments of functions are left to `calls`."""
     given, broken, make = [], False, dtype_inference.Given
     values, plain = node.__dict__, scope.plain
@@ -264,7 +272,7 @@ def _read_inputs(scope: Scope, node: nodes.Op, plan: Plan, site: Site) -> list[G
                     value = [back_edge(scope, item) or item for item in value]
                 items = operands.read_list(scope, value, place)
                 given += [make(arg, item, (*at, where.origin.path[-1])) for item, where in items]
-        except Broken:
+        except AlreadyReported:
             broken = True
     return None if broken else given
 
@@ -273,7 +281,7 @@ def back_edge(scope: Scope, value: Any) -> Value | None:
     """A Merge may read a NextIteration that comes after it, whose dtype is not yet known."""
     name = value.removesuffix(":0") if isinstance(value, str) else None
     if name in scope.sections and getattr(scope.entry(name), "op", None) in BACK_EDGE_OPS:
-        return Value(Ref(scope.prefix + name), None)  # type: ignore[arg-type]
+        return Value(TensorId(scope.prefix + name), None)  # type: ignore[arg-type]
     return None
 
 
@@ -286,28 +294,32 @@ def _completed(op: registry.Op, attrs: Attrs, owner: str) -> Attrs:
         for name in sorted(op.attrs.keys() - attrs.keys()):
             if not any(arg.type_attr == name and arg.count_attr for arg in op.inputs):
                 message = f"{op.name} needs {name}, which does not follow from its inputs here"
-                raise Mistake("missing-field", message, key=True)
+                raise DiagnosticError("missing-field", message, key=True)
             attrs[name] = (op.attrs[name].allowed or (dtypes.FLOAT32,))[0]  # of an empty list
     return attrs
 
 
 def _outputs(op: registry.Op, name: str, attrs: Attrs) -> list[Value]:
     if len(op.outputs) == 1 and not (arg := op.outputs[0]).is_list and not arg.by_reference:
-        return [Value(Ref(name), arg.dtype or attrs[arg.type_attr])]
+        return [Value(TensorId(name), arg.dtype or attrs[arg.type_attr])]
     if sum(abs(arg.length(attrs)) for arg in op.outputs) > limits.NODE_OUTPUTS:
-        raise Mistake("limit", f"a node has more than {limits.NODE_OUTPUTS:,} outputs")
+        raise DiagnosticError("limit", f"a node has more than {limits.NODE_OUTPUTS:,} outputs")
     kinds = (dtype for arg in op.outputs for dtype in arg.dtypes(attrs))
-    return [Value(Ref(name, port), dtype) for port, dtype in enumerate(kinds)]
+    return [Value(TensorId(name, port), dtype) for port, dtype in enumerate(kinds)]
 
 
-def _check_version(scope: Scope, op: registry.Op, site: Site, allow: tuple[str, ...]) -> None:
+def _check_version(
+    scope: Scope, op: registry.Op, site: OperandSite, allow: tuple[str, ...]
+) -> None:
     assert op.removed_in is not None
     stem = op.name.rstrip("V23").removeprefix("Batch")
     others = (registry.find(n) for n in (f"{stem}V3", f"{stem}V2", stem) if registry.in_snapshot(n))
     hint = next((f"use {o.name}" for o in others if o and o.removed_in is None), None)
     message = f"TensorFlow removed {op.name} in graph version {op.removed_in}"
-    if scope.unit.graph.versions.producer >= op.removed_in:
+    if scope.body.graph.versions.producer >= op.removed_in:
         keep = f"keep an old graph's version with versions: {{producer: {op.removed_in - 1}}}"
-        raise Mistake("removed-op", message, f"{hint}, or {keep}" if hint else keep, at=("op",))
+        raise DiagnosticError(
+            "removed-op", message, f"{hint}, or {keep}" if hint else keep, at=("op",)
+        )
     if "deprecated-op" not in allow:
         scope.program.report.warning("deprecated-op", site.origin.at("op"), message, hint)

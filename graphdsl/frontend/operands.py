@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from graphdsl.diagnostics import Mistake, Origin, Step
+from graphdsl.diagnostics import DiagnosticError, Origin, Step
 from graphdsl.frontend import literals, op_nodes
 from graphdsl.frontend.params import RuntimeSize
 from graphdsl.frontend.program import (
     FAILURES,
-    Broken,
+    AlreadyReported,
+    BodyState,
     Context,
     Literal,
     Operand,
     Stack,
-    Unit,
     Value,
     VariableValue,
 )
@@ -26,20 +26,20 @@ from graphdsl.schema import nodes, tensors
 from graphdsl.schema.scalars import is_expression
 
 
-class Site(NamedTuple):
+class OperandSite(NamedTuple):
     """Where an input is written, and the name that a node made for it gets."""
 
     name: str
     origin: Origin
     context: Context = Context()
 
-    def inner(self, label: object, step: Step | None = None) -> Site:
+    def inner(self, label: object, step: Step | None = None) -> OperandSite:
         step = label if step is None else step  # type: ignore[assignment]
-        return Site(f"{self.name}/{label}", self.origin.at(step), self.context)  # type: ignore[arg-type]
+        return OperandSite(f"{self.name}/{label}", self.origin.at(step), self.context)  # type: ignore[arg-type]
 
 
-def read_one(scope: Scope, value: Any, site: Site) -> Operand:
-    """Mistakes are reported at the site, and Broken is raised."""
+def read_one(scope: Scope, value: Any, site: OperandSite) -> Operand:
+    """DiagnosticErrors are reported at the site, and AlreadyReported is raised."""
     try:
         found = _read(scope, value, site)
         if not isinstance(found, list):
@@ -47,15 +47,15 @@ def read_one(scope: Scope, value: Any, site: Site) -> Operand:
         if len(found) == 1:
             return found[0]
         if not found:
-            raise Mistake("left-out", "this input is left out, since its `when` is false")
+            raise DiagnosticError("left-out", "this input is left out, since its `when` is false")
         message = f"this is a list of {len(found)} tensors, but one is needed"
-        raise Mistake("wrong-type", message, f"pick one, as in {value}:0")
+        raise DiagnosticError("wrong-type", message, f"pick one, as in {value}:0")
     except FAILURES as error:
         scope.program.fail(error, site.origin)
-        raise Broken from None
+        raise AlreadyReported from None
 
 
-def read_list(scope: Scope, value: Any, site: Site) -> list[tuple[Operand, Site]]:
+def read_list(scope: Scope, value: Any, site: OperandSite) -> list[tuple[Operand, OperandSite]]:
     """The items of a list input. A reference to a list stands for all its items."""
     try:
         if is_expression(value):
@@ -65,8 +65,8 @@ def read_list(scope: Scope, value: Any, site: Site) -> list[tuple[Operand, Site]
             return [(item, site.inner(i)) for i, item in enumerate(_listed(found))]
     except FAILURES as error:
         scope.program.fail(error, site.origin)
-        raise Broken from None
-    items: list[tuple[Operand, Site]] = []
+        raise AlreadyReported from None
+    items: list[tuple[Operand, OperandSite]] = []
     broken = False
     for index, written in enumerate(value):
         try:
@@ -76,7 +76,7 @@ def read_list(scope: Scope, value: Any, site: Site) -> list[tuple[Operand, Site]
             scope.program.fail(error, site.origin.at(index))
             broken = True
     if broken:
-        raise Broken
+        raise AlreadyReported
     return items
 
 
@@ -84,7 +84,7 @@ def _listed(found: Operand | list[Operand]) -> list[Operand]:
     return found if isinstance(found, list) else [found]
 
 
-def _read(scope: Scope, value: Any, site: Site) -> Operand | list[Operand]:
+def _read(scope: Scope, value: Any, site: OperandSite) -> Operand | list[Operand]:
     if type(value) in (int, float, bool):
         return Literal(value)
     if is_expression(value):
@@ -94,19 +94,23 @@ def _read(scope: Scope, value: Any, site: Site) -> Operand | list[Operand]:
     if isinstance(value, Value):  # a back edge
         return value
     if isinstance(value, RuntimeSize):
-        return value.read() if value.unit is scope.unit else value.refuse()
+        return value.read() if value.body is scope.body else value.refuse()
     if isinstance(value, list):
         return _read_nested(scope, value, site)
     if isinstance(value, tensors.Tensor):
         return literals.read_literal(scope, value, scope.full_path(site.name))
     if isinstance(value, nodes.Node):
-        bound = op_nodes.add_node(scope, value, site)
-        if bound is LEFT_OUT:
+        binding = op_nodes.add_node(scope, value, site)
+        if binding is LEFT_OUT:
             return []
-        if not bound.tensors or bound.main is None:
-            message = "a node written in place must have " + ("one main" if bound.tensors else "an")
-            raise Mistake("unknown-output", f"{message} output", "give it a name under `nodes`")
-        return bound.tensors[bound.main]
+        if not binding.tensors or binding.main is None:
+            message = "a node written in place must have " + (
+                "one main" if binding.tensors else "an"
+            )
+            raise DiagnosticError(
+                "unknown-output", f"{message} output", "give it a name under `nodes`"
+            )
+        return binding.tensors[binding.main]
     return _read(scope, nodes.read_input(value), site)
 
 
@@ -116,7 +120,7 @@ def _is_numbers(value: Any) -> bool:
     )
 
 
-def _read_nested(scope: Scope, value: list[Any], site: Site) -> Operand:
+def _read_nested(scope: Scope, value: list[Any], site: OperandSite) -> Operand:
     """A list where one tensor is wanted: a constant, or else its items stacked."""
     if _is_numbers(value):
         return Literal(value)
@@ -134,7 +138,9 @@ def _read_nested(scope: Scope, value: list[Any], site: Site) -> Operand:
     for dtype, place in typed:
         if dtype is not typed[0][0]:
             message = f"this item is {dtype}, but an earlier one is {typed[0][0]}"
-            raise Mistake("dtype-mismatch", message, "Cast one of them", at=place.origin.path[-1:])
+            raise DiagnosticError(
+                "dtype-mismatch", message, "Cast one of them", at=place.origin.path[-1:]
+            )
     return Stack([item for item, _ in items], typed[0][0] if typed else None)
 
 
@@ -146,48 +152,55 @@ def untyped_literals(operand: Operand) -> Iterator[Literal]:
         yield operand
 
 
-def own_dtype(unit: Unit, operand: Operand) -> DType:
+def own_dtype(body: BodyState, operand: Operand) -> DType:
     """The operand's dtype, when its reader will take any."""
     if operand.dtype:
         return operand.dtype.base
-    return literals.choose_dtype(unit, untyped_literals(operand))
+    return literals.choose_dtype(body, untyped_literals(operand))
 
 
-def realize(unit: Unit, operand: Operand, site: Site, dtype: DType | None = None) -> Value:
+def materialize(
+    body: BodyState, operand: Operand, site: OperandSite, dtype: DType | None = None
+) -> Value:
     """The operand as a tensor. An untyped one takes `dtype`; the caller checks a typed one's."""
     if type(operand) is Value:
         return operand
     try:
         if isinstance(operand, VariableValue):
-            return _read_variable(unit, operand, site, dtype)
-        dtype = operand.dtype or dtype or own_dtype(unit, operand)
+            return _read_variable(body, operand, site, dtype)
+        dtype = operand.dtype or dtype or own_dtype(body, operand)
         if isinstance(operand, Literal):
-            return literals.realize(unit, operand, dtype, site.name, site.origin)
+            return literals.materialize(body, operand, dtype, site.name, site.origin)
         assert isinstance(operand, Stack)
         items = [
-            realize(unit, item, site.inner(i), dtype).ref for i, item in enumerate(operand.items)
+            materialize(body, item, site.inner(i), dtype).tensor
+            for i, item in enumerate(operand.items)
         ]
-        return Value(unit.assembler("", site.origin).add("Pack", items, name=site.name), dtype)
+        return Value(body.assembler("", site.origin).add("Pack", items, name=site.name), dtype)
     except FAILURES as error:
-        unit.program.fail(error, site.origin)
-        raise Broken from None
+        body.program.fail(error, site.origin)
+        raise AlreadyReported from None
 
 
 def settle(
-    unit: Unit, operand: Operand, site: Site, dtype: DType | None = None
+    body: BodyState, operand: Operand, site: OperandSite, dtype: DType | None = None
 ) -> Value | VariableValue:
-    """Like `realize`, but a variable stays that variable."""
-    return operand if isinstance(operand, VariableValue) else realize(unit, operand, site, dtype)
+    """Like `materialize`, but a variable stays that variable."""
+    return (
+        operand if isinstance(operand, VariableValue) else materialize(body, operand, site, dtype)
+    )
 
 
-def _read_variable(unit: Unit, operand: VariableValue, site: Site, dtype: DType | None) -> Value:
+def _read_variable(
+    body: BodyState, operand: VariableValue, site: OperandSite, dtype: DType | None
+) -> Value:
     if dtype is dtypes.RESOURCE:
         return Value(operand.handle, dtypes.RESOURCE)
     # A shared read may run before the reader's control inputs do, and give a stale value.
     after = site.context.after
     if operand.shared_read and not after:
         return Value(operand.shared_read, operand.dtype)
-    read = unit.assembler("", site.origin).add(
+    read = body.assembler("", site.origin).add(
         "ReadVariableOp", operand.handle, name=site.name, after=after, dtype=operand.dtype
     )
     return Value(read, operand.dtype)

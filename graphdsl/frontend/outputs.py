@@ -7,62 +7,69 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from graphdsl import registry
-from graphdsl.analysis.defaults import PLACEHOLDERS, only_yields
+from graphdsl.analysis.defaults import PLACEHOLDERS, is_default_output
 from graphdsl.analysis.tensor_names import find_tensor
-from graphdsl.diagnostics import Mistake, Origin, quoted, suggest
+from graphdsl.diagnostics import DiagnosticError, Origin, quoted, suggest
 from graphdsl.frontend import entries, full_signatures, literals, operands
-from graphdsl.frontend.program import FAILURES, Bound, Broken, Operand, Value, VariableValue
+from graphdsl.frontend.program import (
+    FAILURES,
+    AlreadyReported,
+    Binding,
+    Operand,
+    Value,
+    VariableValue,
+)
 from graphdsl.frontend.scope import BROKEN, LEFT_OUT, Scope, check_name
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Ref
+from graphdsl.ir.graph import TensorId
 from graphdsl.ir.model import Test
 from graphdsl.schema import existing
 from graphdsl.schema.spec import Unreadable, read_signature
 from graphdsl.support import files, limits
 
 if TYPE_CHECKING:
-    from graphdsl.frontend.operands import Site
+    from graphdsl.frontend.operands import OperandSite
 
 DEFAULT_SIGNATURE = "serving_default"
 DEFAULT_TOLERANCE = 1e-5
 
 
-def by_name(scope: Scope, owner: str, results: Mapping[str, Operand]) -> Bound:
+def by_name(scope: Scope, owner: str, results: Mapping[str, Operand]) -> Binding:
     """What a node yields whose outputs have names but no order. Its bare name means `x`."""
     names = {name: port for port, name in enumerate(sorted(results))}
     tensors = [results[name] for name in names]
     main = 0 if len(names) <= 1 else names.get("x")
     note_aliases(scope, owner, tensors, names, main)
-    refs = (item[0] for item in tensors if isinstance(item, Value | VariableValue))
-    return Bound(tensors, tuple({ref.node for ref in refs}), names, main)
+    tensor_ids = (item[0] for item in tensors if isinstance(item, Value | VariableValue))
+    return Binding(tensors, tuple({tensor.node for tensor in tensor_ids}), names, main)
 
 
 def note_aliases(
     scope: Scope, owner: str, tensors: Any, names: Mapping[str, Any], main: int | None
 ) -> None:
     """So that `--fetch` takes the references that a spec does."""
-    if scope.unit.is_root:
+    if scope.body.is_root:
         for name, port in names.items():
             item = tensors[port] if isinstance(port, int) else None
-            ref = item.ref if isinstance(item, Value) else getattr(item, "shared_read", None)
-            if ref is not None:
-                scope.program.model.aliases[f"{owner}.{name}"] = ref
+            tensor = item.tensor if isinstance(item, Value) else getattr(item, "shared_read", None)
+            if tensor is not None:
+                scope.program.model.aliases[f"{owner}.{name}"] = tensor
                 if port == main:
-                    scope.program.model.aliases[owner] = ref
+                    scope.program.model.aliases[owner] = tensor
 
 
-def read_outputs(scope: Scope, keep_going: bool = False) -> dict[str, tuple[Operand, Site]]:
-    """Raises Broken if one is, unless told to go on without it."""
+def read_outputs(scope: Scope, keep_going: bool = False) -> dict[str, tuple[Operand, OperandSite]]:
+    """Raises AlreadyReported if one is, unless told to go on without it."""
     origin, is_main = scope.origin.at("outputs"), len(scope.callers) == 1
     try:
         written = _written(scope)
     except FAILURES as error:
         scope.program.fail(error, scope.origin)
-        raise Broken from None
+        raise AlreadyReported from None
     found = {}
     for name, (value, step) in written.items():
         full = name if is_main else f"{scope.prefix}outputs/{name}"
-        site = operands.Site(
+        site = operands.OperandSite(
             full,
             origin.at(step) if step is not None else scope.origin_of(scope.owners(value)[0]),
             scope.context,
@@ -71,10 +78,10 @@ def read_outputs(scope: Scope, keep_going: bool = False) -> dict[str, tuple[Oper
             entries.entries_read(scope, value, scope.path + name)
             try:
                 found[name] = (operands.read_one(scope, value, site), site)
-            except Broken:
+            except AlreadyReported:
                 continue
     if len(found) < len(written) and not keep_going:
-        raise Broken
+        raise AlreadyReported
     return found
 
 
@@ -88,8 +95,8 @@ def _written(scope: Scope) -> dict[str, tuple[Any, Any]]:
         if isinstance(names, dict):
             return {name: (value, name) for name, value in names.items()}
         return {name: (name, index) for index, name in enumerate(names or ())}
-    if any(bound is BROKEN for bound in scope.bound.values()) and len(scope.callers) > 1:
-        raise Broken
+    if any(binding is BROKEN for binding in scope.bindings.values()) and len(scope.callers) > 1:
+        raise AlreadyReported
     names = [
         text
         for name in (*scope.spec.nodes, *scope.spec.gradients)
@@ -99,57 +106,57 @@ def _written(scope: Scope) -> dict[str, tuple[Any, Any]]:
         names += [
             name
             for name in scope.spec.constants
-            if name not in scope.read and scope.bound[name] is not BROKEN
+            if name not in scope.read and scope.bindings[name] is not BROKEN
         ]
     return {name: (name, None) for name in names}
 
 
 def _yielded(scope: Scope, name: str) -> list[str]:
     """The references to an entry's tensors, if nothing reads it and it changes no state."""
-    bound, graph = scope.bound[name], scope.unit.graph
-    if name in scope.read or bound is BROKEN or bound is LEFT_OUT:
+    binding, graph = scope.bindings[name], scope.body.graph
+    if name in scope.read or binding is BROKEN or binding is LEFT_OUT:
         return []
-    if bound.names is None:
-        node = graph.nodes[bound.control[0]]
-        return [name] if node.op not in PLACEHOLDERS and only_yields(node, graph) else []
-    ports = {key: port for key, port in bound.names.items() if isinstance(port, int)}
-    kinds = {key: bound.tensors[port].dtype for key, port in ports.items()}
+    if binding.names is None:
+        node = graph.nodes[binding.control[0]]
+        return [name] if node.op not in PLACEHOLDERS and is_default_output(node, graph) else []
+    ports = {key: port for key, port in binding.names.items() if isinstance(port, int)}
+    kinds = {key: binding.tensors[port].dtype for key, port in ports.items()}
     keys = [key for key, dtype in kinds.items() if dtype is None or dtype.kind != "handle"]
     return [name] if len(ports) == 1 == len(keys) else [f"{name}.{key}" for key in keys]
 
 
 def add_outputs(scope: Scope) -> None:
     """Each output of the main graph is fetchable as `NAME:0`."""
-    unit, model = scope.unit, scope.program.model
+    body, model = scope.body, scope.program.model
     try:
         found = read_outputs(scope, keep_going=True)
-    except Broken:
+    except AlreadyReported:
         return
     for name in sorted(found):
         operand, site = found[name]
         try:
             check_name(name)
-            ref = operands.realize(unit, operand, site).ref
-            if ref != Ref(name):
+            tensor = operands.materialize(body, operand, site).tensor
+            if tensor != TensorId(name):
                 _check_free(scope, name)
-                unit.assembler("", site.origin).add("Identity", ref, name=name)
-            model.outputs[name] = Ref(name)
+                body.assembler("", site.origin).add("Identity", tensor, name=name)
+            model.outputs[name] = TensorId(name)
         except FAILURES as error:
             scope.program.fail(error, site.origin)
     model.outputs = {name: model.outputs[name] for name in found if name in model.outputs}
 
 
 def _check_free(scope: Scope, name: str) -> None:
-    other = scope.unit.graph.nodes.get(name)
+    other = scope.body.graph.nodes.get(name)
     declared = next(
-        (lit.declared for lit in scope.unit.untyped if lit.declared and lit.declared.name == name),
+        (lit.declared for lit in scope.body.untyped if lit.declared and lit.declared.name == name),
         None,
     )
     if other or declared:
         message = f"the output {quoted(name)} needs a node of its name, and another tensor has it"
         hint = f"give the output another name, as in {name}_value: ..."
         see = (("the other is at", other.origin if other else declared.origin),)  # type: ignore[union-attr]
-        raise Mistake("name-clash", message, hint, key=True, see=see)
+        raise DiagnosticError("name-clash", message, hint, key=True, see=see)
 
 
 def add_signatures(scope: Scope) -> None:
@@ -170,7 +177,9 @@ def add_signatures(scope: Scope) -> None:
             if output not in model.outputs and (output not in known or not scope.program.broken):
                 hint = suggest(output, model.outputs, "outputs")
                 scope.program.fail(
-                    Mistake("unknown-output", f"there is no output called {quoted(output)}", hint),
+                    DiagnosticError(
+                        "unknown-output", f"there is no output called {quoted(output)}", hint
+                    ),
                     origin.at(index),
                 )
         model.signatures[name] = model.signature(
@@ -201,22 +210,24 @@ def _test_values(
     model, values = scope.program.model, {}
     for name, tensor in written.items():
         try:
-            ref = _test_tensor(scope, name, is_feed)
+            tensor_id = _test_tensor(scope, name, is_feed)
             literal = literals.read_literal(scope, tensor, name)
-            dtype = registry.tensor_type(model.graph, ref)
+            dtype = registry.tensor_type(model.graph, tensor_id)
             if not is_feed and dtype.kind == "float":
                 dtype = dtypes.FLOAT64
             full = literals.to_tensor(replace(literal, compact=True), dtype)
             if full.nbytes > limits.GRAPH_BYTES:
                 size = files.human_size(full.nbytes)
-                raise Mistake("limit", f"this would take {size}, but a test's value is under 2 GiB")
+                raise DiagnosticError(
+                    "limit", f"this would take {size}, but a test's value is under 2 GiB"
+                )
             values[name] = full.array()
         except FAILURES as error:
             scope.program.fail(error, origin.at(name))
     return values
 
 
-def _test_tensor(scope: Scope, name: str, is_feed: bool) -> Ref:
+def _test_tensor(scope: Scope, name: str, is_feed: bool) -> TensorId:
     model = scope.program.model
     try:
         found = (
@@ -224,12 +235,12 @@ def _test_tensor(scope: Scope, name: str, is_feed: bool) -> Ref:
             if is_feed
             else model.outputs.get(name) or find_tensor(model, name)
         )
-    except Mistake:
+    except DiagnosticError:
         found = None
-    if isinstance(found, Ref):
+    if isinstance(found, TensorId):
         return found
     if scope.program.broken and (scope.owners(name) or name in (scope.spec.outputs or ())):
-        raise Broken
+        raise AlreadyReported
     kind, known = ("input", model.inputs) if is_feed else ("output", model.outputs)
     message = f"there is no {kind} called {quoted(name)}"
-    raise Mistake("unknown-name", message, suggest(name, known, f"{kind}s"), key=True)
+    raise DiagnosticError("unknown-name", message, suggest(name, known, f"{kind}s"), key=True)

@@ -6,12 +6,12 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, TypeVar
 
-from graphdsl.diagnostics import Mistake, Origin, quoted, suggest
+from graphdsl.diagnostics import DiagnosticError, Origin, quoted, suggest
 from graphdsl.frontend import expressions
-from graphdsl.frontend.program import Broken, Program, Value
+from graphdsl.frontend.program import AlreadyReported, Program, Value
 from graphdsl.schema import scalars
 from graphdsl.schema.base import Part, reader_of
-from graphdsl.schema.scalars import Mistakes, Verbatim, is_expression
+from graphdsl.schema.scalars import DiagnosticErrors, Verbatim, is_expression
 from graphdsl.schema.spec import Unreadable
 from graphdsl.support import limits
 
@@ -23,8 +23,8 @@ _FAILED, _PENDING = object(), object()
 class RuntimeSize:
     """A named dimension whose size is not known at build time. Only an input can take one."""
 
-    def __init__(self, name: str, read: Callable[[], Value], unit: object) -> None:
-        self.name, self.read, self.unit = name, read, unit
+    def __init__(self, name: str, read: Callable[[], Value], body: object) -> None:
+        self.name, self.read, self.body = name, read, body
 
     def refuse(self, *_: object) -> NoReturn:
         hint = (
@@ -33,7 +33,7 @@ class RuntimeSize:
             "changes is known"
         )
         message = f"the size of {quoted(self.name)} is not known at build time"
-        raise Mistake("runtime-size", message, hint)
+        raise DiagnosticError("runtime-size", message, hint)
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = __pow__ = refuse
     __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = refuse
@@ -84,24 +84,26 @@ class Params:
         if name in self.values:
             value = self.values[name]
             if value is _FAILED:
-                raise Broken
+                raise AlreadyReported
             if value is _PENDING:
                 pending = [key for key, other in self.values.items() if other is _PENDING]
                 chain = " -> ".join([*pending[pending.index(name) :], name])
-                raise Mistake("cycle", f"the param {quoted(name)} depends on itself: {chain}")
-            if isinstance(value, Mistake):
-                raise Mistake(value.code, value.message, value.hint)
+                raise DiagnosticError(
+                    "cycle", f"the param {quoted(name)} depends on itself: {chain}"
+                )
+            if isinstance(value, DiagnosticError):
+                raise DiagnosticError(value.code, value.message, value.hint)
             return value
         if name == "seed":
             return seed_for(owner)
         if name == "training":
             return self._training
         if self.incomplete:
-            raise Broken
+            raise AlreadyReported
         hint = suggest(name, dict.fromkeys([*self._declared, *self.values]), "params")
         hint = "$index is known only under `repeat`" if name == "index" else hint
         message = f"there is no param or dimension called {quoted(name)}"
-        raise Mistake("unknown-param", message, hint or "declare it under `params`")
+        raise DiagnosticError("unknown-param", message, hint or "declare it under `params`")
 
     def peek(self, name: str) -> Any:
         """A dimension's size, without counting that as a use of the input that has it."""
@@ -112,20 +114,20 @@ class Params:
         self._depth += 1
         try:
             if self._depth > limits.NESTING:
-                raise Mistake(
+                raise DiagnosticError(
                     "limit", f"params refer to later ones more than {limits.NESTING} deep"
                 )
             if isinstance(written, Unreadable):
-                raise Broken
+                raise AlreadyReported
             if written is None:
                 message = f"the param {quoted(name)} has no value"
-                raise Mistake(
+                raise DiagnosticError(
                     "missing-param", message, f"give one with --set {name}=VALUE", key=True
                 )
             value = self.substitute(written, self._owner)
             # Lists of params that are lists of params could otherwise double at every step.
             self.values[name] = value if value is written else expressions.bounded(value)
-        except (Mistake, Mistakes, Broken) as error:
+        except (DiagnosticError, DiagnosticErrors, AlreadyReported) as error:
             self.values[name] = _FAILED
             self._program.fail(error, self._origin.at("params", name))
         finally:
@@ -162,9 +164,9 @@ class Params:
             return value
         try:
             return reader_of(type(part), name)(self.fixed(self.substitute(value, owner)))
-        except (Mistake, Mistakes) as error:
+        except (DiagnosticError, DiagnosticErrors) as error:
             alias = type(part).__pydantic_fields__[name].validation_alias
-            raise Mistakes(
+            raise DiagnosticErrors(
                 scalars.mistakes_in(error, tuple(getattr(alias, "choices", [name])))
             ) from None
 
@@ -175,10 +177,10 @@ class Params:
         for name in names:
             try:
                 values[name] = self.field(part, name, owner)
-            except Mistakes as error:
+            except DiagnosticErrors as error:
                 mistakes += error.mistakes
         if mistakes:
-            raise Mistakes(mistakes)
+            raise DiagnosticErrors(mistakes)
         return part.model_copy(update=values) if values else part
 
 

@@ -8,42 +8,42 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphdsl import registry
-from graphdsl.analysis.defaults import PLACEHOLDERS, only_yields
-from graphdsl.diagnostics import Mistake, Origin, Report
+from graphdsl.analysis.defaults import PLACEHOLDERS, is_default_output
+from graphdsl.diagnostics import DiagnosticError, Origin, Report
 from graphdsl.edit.assembler import Assembler, name_clash
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Dims, Graph, Node, Ref, Shape, Tensor
+from graphdsl.ir.graph import Dims, Graph, Node, Shape, Tensor, TensorId
 from graphdsl.ir.model import Model, Variable
 from graphdsl.schema import scalars
-from graphdsl.schema.scalars import Mistakes
+from graphdsl.schema.scalars import DiagnosticErrors
 from graphdsl.support import limits
 
 if TYPE_CHECKING:
     from graphdsl.frontend.functions.library import Library
 
 
-class Broken(Exception):
+class AlreadyReported(Exception):
     """Something that this needs has a mistake, which is reported where it is and not again."""
 
 
-FAILURES = (Mistake, Mistakes, Broken)
+FAILURES = (DiagnosticError, DiagnosticErrors, AlreadyReported)
 
 
 class Value(NamedTuple):
     """A tensor."""
 
-    ref: Ref
+    tensor: TensorId
     dtype: DType
 
 
 class VariableValue(NamedTuple):
     """A variable: its handle where a resource is wanted, and otherwise its value."""
 
-    handle: Ref
+    handle: TensorId
     variable: Variable
-    shared_read: Ref | None = None
+    shared_read: TensorId | None = None
 
     @property
     def dtype(self) -> DType:
@@ -82,7 +82,7 @@ class Stack(NamedTuple):
 Operand = Value | VariableValue | Literal | Stack
 
 
-class Bound(NamedTuple):
+class Binding(NamedTuple):
     """What an entry of a spec yields."""
 
     tensors: Sequence[Operand]
@@ -114,32 +114,32 @@ class Program:
     def __init__(self, model: Model, choices: Choices) -> None:
         self.model, self.choices = model, choices
         self.report = Report()
-        self.root = Unit(self, model.graph)
+        self.root = BodyState(self, model.graph)
         self.stale = False  # a choice has changed, so this pass will be thrown away
         self.broken = False
         self.room = limits.NODES
         self.searches_left = 1000  # for a similar name, each of which reads every name
         self.function_names: dict[str, str] = {}
         self.tensors: dict[tuple[type, Any, DType], Tensor] = {}
-        self.lookalikes: dict[Any, tuple[Node, Bound]] = {}
+        self.node_cache: dict[Any, tuple[Node, Binding]] = {}
         self.size_reads: dict[tuple[str, str], str] = {}  # by dimension and scope, the Shape node
         self.unused: dict[Any, Any] = {}
 
     def fail(self, error: Exception, origin: Origin) -> None:
         self.broken = True
-        if isinstance(error, Mistake | Mistakes):
+        if isinstance(error, DiagnosticError | DiagnosticErrors):
             for mistake in scalars.mistakes_in(error):
                 self.report.add(mistake, origin)
 
 
-class Unit:
+class BodyState:
     """One graph being built: the main one, or a function's body."""
 
     def __init__(self, program: Program, graph: Graph) -> None:
         self.program, self.graph = program, graph
-        self.inference = Inference(graph)
-        self.bound: dict[str, Bound] = {}  # by full name
-        self.makers: dict[str, Node] = {}  # for a function's argument, the caller's node
+        self.inference = ShapeInference(graph)
+        self.bindings: dict[str, Binding] = {}  # by full name
+        self.producers: dict[str, Node] = {}  # for a function's argument, the caller's node
         self.untyped: list[Literal] = []
         self.captured: dict[str, str] = {}  # a variable made inside a function -> its argument
 
@@ -154,35 +154,35 @@ class Unit:
     def assembler(self, owner: str, origin: Origin, device: str = "") -> Assembler:
         return Assembler(self.graph, owner, origin, device)
 
-    def maker(self, ref: Ref) -> Node:
+    def producer(self, tensor: TensorId) -> Node:
         """The node that a table or a dataset comes from, whose attributes say what it holds."""
-        node = self.graph.nodes[ref.node]
+        node = self.graph.nodes[tensor.node]
         while node.op == "Identity":
             node = self.graph.nodes[node.inputs[0].node]
-        return self.makers.get(node.name, node)
+        return self.producers.get(node.name, node)
 
     def changes_state(self, node: Node) -> bool:
         """Whether the node may be there to be run, and not to be read."""
         if any(node.functions()):
             return registry.is_stateful(node, self.graph)
-        return node.op not in PLACEHOLDERS and not only_yields(node, self.graph)
+        return node.op not in PLACEHOLDERS and not is_default_output(node, self.graph)
 
     def shape(self, operand: Value | VariableValue) -> Dims:
         if isinstance(operand, VariableValue):
             return operand.variable.dims
-        if not self.inference.accepts(operand.ref.node):
-            raise Broken
-        return self.inference.shape(operand.ref)
+        if not self.inference.accepts(operand.tensor.node):
+            raise AlreadyReported
+        return self.inference.shape(operand.tensor)
 
     def variable(self, variable: Variable, origin: Origin) -> VariableValue:
         """Variables live in the main graph, so a function takes its own as further arguments."""
         if self.is_root:
-            return VariableValue(Ref(variable.name), variable, variable.value)
+            return VariableValue(TensorId(variable.name), variable, variable.value)
         if variable.name not in self.captured:
             name = self.assembler("", origin).fresh_name("captured_variable")
             self.add(handle_argument(name, variable, origin))
             self.captured[variable.name] = name
-        return VariableValue(Ref(self.captured[variable.name]), variable)
+        return VariableValue(TensorId(self.captured[variable.name]), variable)
 
 
 def handle_argument(name: str, variable: Variable, origin: Origin) -> Node:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphdsl import registry
-from graphdsl.diagnostics import Mistake, Origin, Report, file_origin, quoted, suggest
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.diagnostics import DiagnosticError, Origin, Report, file_origin, quoted, suggest
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.frontend import entries, inputs, outputs, size, subgraphs, unused, variables
 from graphdsl.frontend.functions import library
 from graphdsl.frontend.params import Params
@@ -27,7 +27,7 @@ class Compiled(NamedTuple):
     """Where there were mistakes, the model holds the nodes that they did not touch."""
 
     model: Model
-    inference: Inference
+    inference: ShapeInference
 
 
 def compile_spec(spec: Spec, params: Mapping[str, Any], report: Report) -> Compiled:
@@ -40,13 +40,13 @@ def compile_spec(spec: Spec, params: Mapping[str, Any], report: Report) -> Compi
         choices.files[(folder / Path(document.name).name).resolve()] = (spec, [])
     while True:
         with limits.room_to_nest():
-            program = _one_pass(definition, params, choices, report.failed)
+            program = _attempt(definition, params, choices, report.failed)
         if not program.stale:
             report.extend(program.report.diagnostics)
             return Compiled(program.model, program.root.inference)
 
 
-def _one_pass(
+def _attempt(
     definition: Definition, given: Mapping[str, Any], choices: Choices, failed: bool
 ) -> Program:
     spec, origin = definition.spec, definition.origin
@@ -74,7 +74,7 @@ def _one_pass(
     subgraphs.add_initializers(scope)
     outputs.add_outputs(scope)
     library.finish(scope)
-    subgraphs.finish_unit(program.root)
+    subgraphs.finish_body(program.root)
     try:
         variables.add_state_nodes(program, origin.at("variables"), spec.init is not None)
     except FAILURES as error:
@@ -98,7 +98,7 @@ def _overrides(program: Program, spec: Spec, given: Mapping[str, Any]) -> dict[s
         try:
             if name not in spec.params and name != "training":
                 hint = suggest(str(name), spec.params, "params") or "this spec has no params"
-                raise Mistake(
+                raise DiagnosticError(
                     "unknown-param",
                     f"there is no param called {quoted(name)} to set",
                     hint,
@@ -132,7 +132,7 @@ def _set_versions(scope: Scope) -> None:
     try:
         found: Any = scope.params.resolve(scope.spec.versions, "")
         producer = registry.GRAPH_VERSION if found.producer is None else found.producer
-        scope.unit.graph.versions = Versions(
+        scope.body.graph.versions = Versions(
             producer, found.min_consumer or 0, tuple(found.bad_consumers or ())
         )
     except FAILURES as error:
@@ -151,7 +151,8 @@ def _choose_size_sources(program: Program, holders: Mapping[str, list[str]]) -> 
     if not open_dims or program.broken:
         return
     needs = [
-        upstream(model.graph.nodes, [ref.node], reads.values()) for ref in model.outputs.values()
+        upstream(model.graph.nodes, [tensor.node], reads.values())
+        for tensor in model.outputs.values()
     ]
     for dim in open_dims:
         users = [needed for needed in needs if reads[dim] in needed]

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 from graphdsl import registry
 from graphdsl.analysis import tensor_names
-from graphdsl.diagnostics import Mistake, Origin, quoted, suggest
+from graphdsl.diagnostics import DiagnosticError, Origin, quoted, suggest
 from graphdsl.frontend.params import Params
-from graphdsl.frontend.program import Bound, Broken, Context, Operand, Unit, Value
-from graphdsl.ir.graph import Ref
+from graphdsl.frontend.program import AlreadyReported, Binding, BodyState, Context, Operand, Value
+from graphdsl.ir.graph import TensorId
 from graphdsl.schema import scalars
 from graphdsl.schema.spec import NAMED_SECTIONS, Spec
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9.][\w./-]*(?:>[A-Za-z0-9.][\w./-]*)*", re.ASCII)
 
 # What `Scope.bound` holds for an entry with a mistake, and for one that `when` leaves out.
-BROKEN, LEFT_OUT = Bound((), ()), Bound((), (), {})
+BROKEN, LEFT_OUT = Binding((), ()), Binding((), (), {})
 
 
 class Definition(NamedTuple):
@@ -35,7 +35,7 @@ class Definition(NamedTuple):
 class Scope:
     def __init__(
         self,
-        unit: Unit,
+        body: BodyState,
         definition: Definition,
         origin: Origin,
         params: Params,
@@ -44,13 +44,13 @@ class Scope:
         context: Context = Context(),  # noqa: B008
         callers: tuple[Definition, ...] = (),
     ) -> None:
-        self.unit, self.program, self.definition = unit, unit.program, definition
+        self.body, self.program, self.definition = body, body.program, definition
         self.spec, self.origin, self.params = definition.spec, origin, params
         self.prefix = prefix  # of its nodes' names, within the unit
         self.path = path  # of the names of its variables, and for seeds: unique in the program
         self.context, self.callers = context, (*callers, definition)
         self.sections: dict[str, str] = {}  # each name's section
-        self.bound: dict[str, Bound] = {}
+        self.bindings: dict[str, Binding] = {}
         self.plain: dict[str, Value] = {}  # the names that can only mean one tensor
         self.read: set[str] = set()
         self._collect_names()
@@ -62,9 +62,9 @@ class Scope:
                 other = (("the other is at", self.origin_of(name)),)
                 message = f"{quoted(name)} is in both {self.sections[name]} and {section}"
                 hint = "these sections share one namespace: rename one"
-                mistake = Mistake("name-clash", message, hint, key=True, see=other)
+                mistake = DiagnosticError("name-clash", message, hint, key=True, see=other)
                 self.program.fail(mistake, self.origin.at(section, name))
-                self.bound[name] = BROKEN
+                self.bindings[name] = BROKEN
             self.sections |= dict.fromkeys(entries, section)
 
     def entry(self, name: str) -> Any:
@@ -77,12 +77,12 @@ class Scope:
     def full_path(self, node_name: str) -> str:
         return self.path + node_name[len(self.prefix) :]
 
-    def bind(self, name: str, bound: Bound) -> None:
-        self.bound[name] = bound
+    def bind(self, name: str, binding: Binding) -> None:
+        self.bindings[name] = binding
         if self.prefix:
-            self.unit.bound[self.prefix + name] = bound
-        if bound.tensors and bound.main == 0 and "." not in name:
-            first = bound.tensors[0]
+            self.body.bindings[self.prefix + name] = binding
+        if binding.tensors and binding.main == 0 and "." not in name:
+            first = binding.tensors[0]
             if type(first) is Value:
                 self.plain[name] = first
 
@@ -105,80 +105,82 @@ class Scope:
         """What a reference means as an input."""
         if text in self.plain:
             return self.plain[text]
-        reference, bound = self._reading(text)
-        if bound is LEFT_OUT:
+        reference, binding = self._reading(text)
+        if binding is LEFT_OUT:
             message = f"{quoted(reference.owner)} is left out, since its `when` is false"
             hint = "choose the input with an expression, as in $('a' if condition else 'b')"
-            raise Mistake("left-out", message, hint)
-        if reference.output is None and reference.item is None and bound.main != 0:
-            if bound.main is None:
-                named = [name for name, port in (bound.names or {}).items() if type(port) is int]
+            raise DiagnosticError("left-out", message, hint)
+        if reference.output is None and reference.item is None and binding.main != 0:
+            if binding.main is None:
+                named = [name for name, port in (binding.names or {}).items() if type(port) is int]
                 hint = "name one: " + ", ".join(f"{text}.{name}" for name in named)
-                raise Mistake("unknown-output", f"{quoted(text)} has several outputs", hint)
-            return bound.tensors[bound.main]
-        names = self._output_names(bound) if reference.output is not None else {}
-        return tensor_names.select(reference, bound.tensors, names)
+                raise DiagnosticError("unknown-output", f"{quoted(text)} has several outputs", hint)
+            return binding.tensors[binding.main]
+        names = self._output_names(binding) if reference.output is not None else {}
+        return tensor_names.select(reference, binding.tensors, names)
 
     def control(self, text: str) -> tuple[str, ...]:
         """The nodes that a reference means under `after` or `init`."""
         if text in self.sections:
-            return self._bound(text).control
+            return self._binding(text).control
         return self._reading(text)[1].control
 
-    def _reading(self, text: str) -> tuple[tensor_names.Reference, Bound]:
+    def _reading(self, text: str) -> tuple[tensor_names.Reference, Binding]:
         readings = tensor_names.parse(text, self.sections.__contains__)
         if not readings and (outer := self.entry_for(text)) is not None:
-            if self._bound(outer) is LEFT_OUT:
+            if self._binding(outer) is LEFT_OUT:
                 return tensor_names.Reference(outer), LEFT_OUT
             readings = tensor_names.parse(text, lambda name: self._inner(name) is not None)
         if not readings:
             raise self._unknown(text)
-        found = [(reading, self._bound(reading.owner)) for reading in readings]
+        found = [(reading, self._binding(reading.owner)) for reading in readings]
         found = [pair for pair in found if self._has_output(*pair)] or found[:1]
         if len(found) > 1:
             (whole, _), (part, _) = found[:2]
             message = f"{quoted(text)} is both a node and an output of {quoted(part.owner)}"
             hint = f"write {whole.owner}:0 for the node, or the output by position: {part.owner}:N"
-            raise Mistake("ambiguous-name", message, hint)
+            raise DiagnosticError("ambiguous-name", message, hint)
         return found[0]
 
-    def _has_output(self, reading: tensor_names.Reference, bound: Bound) -> bool:
-        return reading.output is None or reading.output in self._output_names(bound)
+    def _has_output(self, reading: tensor_names.Reference, binding: Binding) -> bool:
+        return reading.output is None or reading.output in self._output_names(binding)
 
-    def _bound(self, name: str) -> Bound:
-        bound = self.bound.get(name, BROKEN) if name in self.sections else self._inner(name)
-        if bound is BROKEN or bound is None:
-            raise Broken
-        return bound
+    def _binding(self, name: str) -> Binding:
+        binding = self.bindings.get(name, BROKEN) if name in self.sections else self._inner(name)
+        if binding is BROKEN or binding is None:
+            raise AlreadyReported
+        return binding
 
-    def _inner(self, name: str) -> Bound | None:
+    def _inner(self, name: str) -> Binding | None:
         """An entry of a subgraph, such as `first/w`, or a node that graphdsl has added."""
-        full, graph = self.prefix + name, self.unit.graph
-        if full in self.unit.bound:
-            return self.unit.bound[full]
+        full, graph = self.prefix + name, self.body.graph
+        if full in self.body.bindings:
+            return self.body.bindings[full]
         if variable := self.program.model.variables.get(self.path + name):
-            value = self.unit.variable(variable, self.origin)
-            return Bound((value,), (value.handle.node,), {})
+            value = self.body.variable(variable, self.origin)
+            return Binding((value,), (value.handle.node,), {})
         if full not in graph.nodes:
             return None
         kinds = registry.output_types(graph.nodes[full], graph)
-        return Bound([Value(Ref(full, port), kind) for port, kind in enumerate(kinds)], (full,))
+        return Binding(
+            [Value(TensorId(full, port), kind) for port, kind in enumerate(kinds)], (full,)
+        )
 
-    def _output_names(self, bound: Bound) -> Any:
-        if bound.names is not None:
-            return bound.names
-        return tensor_names.named_ports(self.unit.graph.nodes[bound.control[0]], self.unit.graph)
+    def _output_names(self, binding: Binding) -> Any:
+        if binding.names is not None:
+            return binding.names
+        return tensor_names.named_ports(self.body.graph.nodes[binding.control[0]], self.body.graph)
 
-    def _unknown(self, text: str) -> Mistake:
+    def _unknown(self, text: str) -> DiagnosticError:
         name = text if "/" in text else text.partition(":")[0].partition(".")[0] or text
         may_search = self.program.searches_left > 0
         self.program.searches_left -= 1 + len(self.sections) // 100
         if not may_search:
-            return Mistake("unknown-name", f"nothing is called {quoted(name)}")
+            return DiagnosticError("unknown-name", f"nothing is called {quoted(name)}")
         known = list(self.sections)
         if (outer := self.entry_for(text)) is not None:
             start = f"{self.prefix}{outer}/"
-            inner = (*self.unit.bound, *self.unit.graph.nodes)
+            inner = (*self.body.bindings, *self.body.graph.nodes)
             known += [full[len(self.prefix) :] for full in inner if full.startswith(start)]
         hint = scalars.typing_hint(text) or suggest(name, known)
         if self.params.knows(text):
@@ -189,11 +191,11 @@ class Scope:
             hint = "a subgraph sees only its own names: pass it in as an input"
         elif hint is None:
             hint = f"bare text is a reference; for a constant, write {{value: {quoted(text, 30)}}}"
-        return Mistake("unknown-name", f"nothing is called {quoted(name)}", hint)
+        return DiagnosticError("unknown-name", f"nothing is called {quoted(name)}", hint)
 
 
 def check_name(name: str) -> None:
     if not _VALID_NAME.fullmatch(name):
         hint = "a name starts with a letter, a digit or a dot; the rest may also use _ - and /"
         message = f"TensorFlow does not allow the name {quoted(name)}"
-        raise Mistake("invalid-name", message, scalars.typing_hint(name) or hint, key=True)
+        raise DiagnosticError("invalid-name", message, scalars.typing_hint(name) or hint, key=True)

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from graphdsl.diagnostics import Mistake, Origin, SpecError
+from graphdsl.diagnostics import DiagnosticError, Origin, SpecError
 from graphdsl.frontend import expressions, op_nodes, subgraphs
-from graphdsl.frontend.program import FAILURES, Broken
+from graphdsl.frontend.program import FAILURES, AlreadyReported
 from graphdsl.frontend.scope import Definition, Scope
 from graphdsl.schema import nodes, scalars
 from graphdsl.schema.base import Part
@@ -52,7 +52,7 @@ class _Values:
             self.known[name] = _UNKNOWN
             self.known[name] = self.of(self.declared.get(name, _UNKNOWN))
         if not isinstance(self.known[name], int | float | str | list):
-            raise Broken
+            raise AlreadyReported
         return self.known[name]
 
 
@@ -137,7 +137,7 @@ class _Counter:
         message = f"this makes at least {total:,} nodes, but the limit is {limits.NODES:,}"
         hint = "to run a subgraph many times without copying it, use the op While"
         report = self._root.program.report
-        report.add(Mistake("limit", message, hint), origin)
+        report.add(DiagnosticError("limit", message, hint), origin)
         raise SpecError(report.diagnostics)
 
 

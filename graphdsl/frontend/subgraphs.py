@@ -7,10 +7,10 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graphdsl.diagnostics import SHIPPED, Mistake, Origin, Report, quoted, suggest
+from graphdsl.diagnostics import SHIPPED, DiagnosticError, Origin, Report, quoted, suggest
 from graphdsl.frontend import embedded, entries, inputs, op_nodes, operands, outputs, unused
 from graphdsl.frontend.params import Params
-from graphdsl.frontend.program import FAILURES, Broken, Context, Operand, Unit
+from graphdsl.frontend.program import FAILURES, AlreadyReported, BodyState, Context, Operand
 from graphdsl.frontend.scope import Definition, Scope
 from graphdsl.schema import nodes, scalars, tensors
 from graphdsl.schema.base import PartSource
@@ -20,11 +20,11 @@ from graphdsl.support import files, limits
 from graphdsl.syntax.reader import read_file
 
 if TYPE_CHECKING:
-    from graphdsl.frontend.operands import Site
+    from graphdsl.frontend.operands import OperandSite
 
 _STD = Path(__file__).parent.parent / "std"
 
-Given = Mapping[str, "tuple[Operand, Site]"]
+Given = Mapping[str, "tuple[Operand, OperandSite]"]
 
 
 def find(scope: Scope, name: str) -> Definition:
@@ -42,7 +42,7 @@ def find(scope: Scope, name: str) -> Definition:
     hint = suggest(name, [*known, *shipped]) or suggest(f"std.{name}", shipped)
     if name.endswith((".yaml", ".yml", ".json", ".pb")):
         hint = f"give the file a name first, as in subgraphs: {{part: {name}}}"
-    raise Mistake("unknown-subgraph", f"there is no subgraph called {quoted(name)}", hint)
+    raise DiagnosticError("unknown-subgraph", f"there is no subgraph called {quoted(name)}", hint)
 
 
 @cache
@@ -53,7 +53,7 @@ def _shipped() -> dict[str, Path]:
 def _defined(scope: Scope, name: str, holder: Definition) -> Definition:
     entry, origin = holder.spec.subgraphs[name], holder.origin.at("subgraphs", name)
     if isinstance(entry, Unreadable):
-        raise Broken
+        raise AlreadyReported
     if isinstance(entry, Spec):
         return Definition(name, entry, origin, holder.folder, holder)
     if isinstance(entry, GraphFile):
@@ -62,15 +62,15 @@ def _defined(scope: Scope, name: str, holder: Definition) -> Definition:
         file = scalars.read_text(scope.params.fixed(scope.params.substitute(entry, name)))
     except FAILURES as error:
         scope.program.fail(error, origin)
-        raise Broken from None
+        raise AlreadyReported from None
     return _from_file(scope, name, holder.folder / file, files.shown(holder.folder / file), origin)
 
 
 def _from_file(scope: Scope, name: str, path: Path, shown: str, origin: Origin) -> Definition:
     program = scope.program
     if "\0" in str(path) or not path.is_file():
-        program.fail(Mistake("cannot-read", f"{quoted(shown, 300)} is not a file"), origin)
-        raise Broken
+        program.fail(DiagnosticError("cannot-read", f"{quoted(shown, 300)} is not a file"), origin)
+        raise AlreadyReported
     key = path.resolve()
     if key not in program.choices.files:
         report = Report()
@@ -78,7 +78,7 @@ def _from_file(scope: Scope, name: str, path: Path, shown: str, origin: Origin) 
     spec, diagnostics = program.choices.files[key]
     program.report.extend(diagnostics)
     if spec is None:
-        raise Broken
+        raise AlreadyReported
     return Definition(name, spec, Origin(PartSource(spec)), path.absolute().parent)
 
 
@@ -103,11 +103,13 @@ def split_fields(
             hint = scalars.FLOW_HINT
         missing = [other for other in missing if f'"{other}"' not in (hint or "")]
         message = f"{subject} has no input or param called {quoted(name)}"
-        mistakes.append(Mistake("unknown-field", message, hint, at=(name,), key=True))
+        mistakes.append(DiagnosticError("unknown-field", message, hint, at=(name,), key=True))
     if missing:
-        mistakes.append(Mistake("missing-field", f"{subject} needs {', '.join(missing)}", key=True))
+        mistakes.append(
+            DiagnosticError("missing-field", f"{subject} needs {', '.join(missing)}", key=True)
+        )
     if mistakes:
-        raise scalars.Mistakes(mistakes)
+        raise scalars.DiagnosticErrors(mistakes)
     return {n: v for n, v in given_inputs.items() if v is not None}, {
         n: v for n, v in params.items() if v is not None
     }
@@ -118,7 +120,9 @@ def param_values(scope: Scope, written: Mapping[str, Any], owner: str) -> dict[s
 
     def read(value: Any) -> Any:
         if isinstance(value, nodes.Node):
-            raise Mistake("wrong-type", "a param is fixed at build time, so it cannot be a node")
+            raise DiagnosticError(
+                "wrong-type", "a param is fixed at build time, so it cannot be a node"
+            )
         if isinstance(value, tensors.Tensor):
             value = scope.params.resolve(value, owner)
             paths = {
@@ -136,20 +140,22 @@ def open_copy(
     caller: Scope,
     definition: Definition,
     params: Mapping[str, Any],
-    site: Site,
-    unit: Unit | None = None,
+    site: OperandSite,
+    body: BodyState | None = None,
 ) -> Scope:
     """A scope for one copy: under the site's name, or with a unit of its own as a function."""
     chain = [outer.name for outer in caller.callers[1:]]
     if any(outer.spec is definition.spec for outer in caller.callers):
         message = f"the subgraph {quoted(definition.name)} uses itself"
-        raise Mistake(
+        raise DiagnosticError(
             "cycle",
             f"{message}: {' -> '.join([*chain, definition.name])}",
             "to loop, use `repeat` or While",
         )
     if len(caller.callers) > limits.SUBGRAPH_DEPTH:
-        raise Mistake("limit", f"subgraphs are nested more than {limits.SUBGRAPH_DEPTH} deep")
+        raise DiagnosticError(
+            "limit", f"subgraphs are nested more than {limits.SUBGRAPH_DEPTH} deep"
+        )
     origin, path = definition.origin._replace(via=site.origin), caller.full_path(site.name)
     _check_reserved(caller, definition, origin)
     training = params.get("training", caller.params.training())
@@ -157,10 +163,10 @@ def open_copy(
     if "index" in caller.params.values and not values.knows("index"):
         values.values["index"] = caller.params.values["index"]
     prefix, context = (
-        ("", Context(site.context.device)) if unit else (f"{site.name}/", site.context)
+        ("", Context(site.context.device)) if body else (f"{site.name}/", site.context)
     )
     return Scope(
-        unit or caller.unit, definition, origin, values, prefix, f"{path}/", context, caller.callers
+        body or caller.body, definition, origin, values, prefix, f"{path}/", context, caller.callers
     )
 
 
@@ -170,17 +176,17 @@ def _check_reserved(caller: Scope, definition: Definition, origin: Origin) -> No
         for name in getattr(spec, section):
             if name in nodes.RESERVED or (section == "params" and name in spec.inputs):
                 why = "is a key of every node" if name in nodes.RESERVED else "is also an input"
-                mistake = Mistake(
+                mistake = DiagnosticError(
                     "name-clash",
                     f"{quoted(name)} {why}, so a caller could not give it",
                     "rename it",
                     key=True,
                 )
                 caller.program.fail(mistake, origin.at(section, name))
-                raise Broken
+                raise AlreadyReported
 
 
-def fill(scope: Scope, given: Given) -> dict[str, tuple[Operand, Site]]:
+def fill(scope: Scope, given: Given) -> dict[str, tuple[Operand, OperandSite]]:
     """Compiles a copy, and returns its outputs."""
     inputs.bind_inputs(scope, given)
     if scope.definition.embedded is not None:
@@ -197,9 +203,9 @@ def add_initializers(scope: Scope) -> None:
     if not scope.spec.init:
         return
     try:
-        if not scope.unit.is_root:
+        if not scope.body.is_root:
             hint = "make the table outside, and pass it in as an argument"
-            raise Mistake(
+            raise DiagnosticError(
                 "unsupported",
                 "a function cannot have an init section",
                 hint,
@@ -215,12 +221,14 @@ def add_initializers(scope: Scope) -> None:
         scope.program.fail(error, scope.origin)
 
 
-def finish_unit(unit: Unit) -> None:
+def finish_body(body: BodyState) -> None:
     """Makes the untyped constants that nothing has read."""
-    for literal in unit.untyped:
+    for literal in body.untyped:
         declared = literal.declared
-        if declared is not None and declared.made is None and not unit.program.broken:
+        if declared is not None and declared.made is None and not body.program.broken:
             try:
-                operands.realize(unit, literal, operands.Site(declared.name, declared.origin))
-            except Broken:
+                operands.materialize(
+                    body, literal, operands.OperandSite(declared.name, declared.origin)
+                )
+            except AlreadyReported:
                 continue

@@ -5,36 +5,36 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from graphdsl.diagnostics import Mistake, quoted
+from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.edit.assembler import Assembler
 from graphdsl.frontend import op_nodes, operands, outputs, variables
-from graphdsl.frontend.program import Bound, Value, VariableValue
+from graphdsl.frontend.program import Binding, Value, VariableValue
 from graphdsl.frontend.scope import Scope
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Ref, show_dims, upstream
+from graphdsl.ir.graph import TensorId, show_dims, upstream
 from graphdsl.ir.model import Gradient, TrainingStep, Variable
 from graphdsl.schema import sections
 
 if TYPE_CHECKING:
-    from graphdsl.frontend.operands import Site
+    from graphdsl.frontend.operands import OperandSite
 
 # Keras's defaults.
 _LEARNING_RATES = {"sgd": 0.01, "momentum": 0.01, "adam": 0.001, "rmsprop": 0.001}
 _MOMENTUM, _BETA1, _BETA2, _RHO, _EPSILON = 0.9, 0.9, 0.999, 0.9, 1e-7
 
 
-def add_gradients(scope: Scope, entry: sections.Gradients, site: Site) -> Bound:
+def add_gradients(scope: Scope, entry: sections.Gradients, site: OperandSite) -> Binding:
     of = _differentiable(scope, entry.of, site.inner("of"))
     targets = _targets(scope, entry, site)
     seed = None
     if entry.upstream is not None:
         place = site.inner("upstream")
-        seed = operands.realize(
-            scope.unit, operands.read_one(scope, entry.upstream, place), place, of.dtype
+        seed = operands.materialize(
+            scope.body, operands.read_one(scope, entry.upstream, place), place, of.dtype
         )
         if seed.dtype.base is not of.dtype.base:
-            raise Mistake(
+            raise DiagnosticError(
                 "dtype-mismatch",
                 f"upstream is {seed.dtype}, but `of` is {of.dtype}",
                 at=("upstream",),
@@ -43,26 +43,28 @@ def add_gradients(scope: Scope, entry: sections.Gradients, site: Site) -> Bound:
     return outputs.by_name(scope, site.name, results)
 
 
-def _differentiable(scope: Scope, written: Any, site: Site) -> Value:
-    if not scope.unit.is_root:
-        raise Mistake("unsupported", "gradients cannot be taken inside a function", key=True)
-    value = operands.realize(scope.unit, operands.read_one(scope, written, site), site)
+def _differentiable(scope: Scope, written: Any, site: OperandSite) -> Value:
+    if not scope.body.is_root:
+        raise DiagnosticError(
+            "unsupported", "gradients cannot be taken inside a function", key=True
+        )
+    value = operands.materialize(scope.body, operands.read_one(scope, written, site), site)
     _check_dtype(value.dtype, site)
     return value
 
 
-def _check_dtype(dtype: DType, site: Site, depth: int = 1) -> None:
+def _check_dtype(dtype: DType, site: OperandSite, depth: int = 1) -> None:
     if dtype.kind not in ("float", "complex"):
-        raise Mistake(
+        raise DiagnosticError(
             "no-gradient", f"{dtype} values have no gradient", at=site.origin.path[-depth:]
         )
 
 
-def _targets(scope: Scope, entry: Any, site: Site) -> dict[str, Value | VariableValue]:
+def _targets(scope: Scope, entry: Any, site: OperandSite) -> dict[str, Value | VariableValue]:
     targets = {}
     for index, text in enumerate(scope.params.field(entry, "wrt", scope.full_path(site.name))):
         place = site.inner("wrt").inner(index)
-        targets[text] = operands.settle(scope.unit, operands.read_one(scope, text, place), place)
+        targets[text] = operands.settle(scope.body, operands.read_one(scope, text, place), place)
         _check_dtype(targets[text].dtype, place, 2)
     return dict(sorted(targets.items()))
 
@@ -71,45 +73,49 @@ def _request(
     scope: Scope,
     of: Value,
     targets: dict[str, Value | VariableValue],
-    site: Site,
+    site: OperandSite,
     seed: Value | None = None,
     optional: bool = False,
 ) -> dict[str, Value]:
     """Stand-ins of the right shapes, so that the rest can be checked before autodiff."""
-    assembler, results = scope.unit.assembler(site.name, site.origin), {}
-    after = sorted({of.ref.node, *([seed.ref.node] if seed else [])})
+    assembler, results = scope.body.assembler(site.name, site.origin), {}
+    after = sorted({of.tensor.node, *([seed.tensor.node] if seed else [])})
     for text, target in targets.items():
-        like = target.ref if isinstance(target, Value) else target.variable.value
-        ref = assembler.add(
+        like = target.tensor if isinstance(target, Value) else target.variable.value
+        tensor = assembler.add(
             "ZerosLike", like, name=f"{site.name}/{text.replace(':', '_')}", after=after
         )
-        results[text] = Value(ref, target.dtype.base)
+        results[text] = Value(tensor, target.dtype.base)
     wrt, names = (
         tuple(target[0] for target in targets.values()),
-        tuple(v.ref.node for v in results.values()),
+        tuple(v.tensor.node for v in results.values()),
     )
     request = Gradient(
-        site.name, of.ref, wrt, names, seed.ref if seed else None, site.origin, optional
+        site.name, of.tensor, wrt, names, seed.tensor if seed else None, site.origin, optional
     )
     scope.program.model.gradients.append(request)
     return results
 
 
-def add_step(scope: Scope, written: sections.Training, site: Site) -> Bound:
-    unit, name = scope.unit, site.name
+def add_step(scope: Scope, written: sections.Training, site: OperandSite) -> Binding:
+    body, name = scope.body, site.name
     entry = scope.params.resolve(written, name, skip=("minimize", "learning_rate", "wrt", "after"))
     loss = _differentiable(scope, entry.minimize, site.inner("minimize"))
-    if dims := unit.shape(loss):
+    if dims := body.shape(loss):
         message = f"the loss must be a scalar, but has the shape {show_dims(dims)}"
-        raise Mistake("shape-mismatch", message, "reduce it with Mean or Sum", at=("minimize",))
+        raise DiagnosticError(
+            "shape-mismatch", message, "reduce it with Mean or Sum", at=("minimize",)
+        )
     trained = _trained(scope, entry, loss, site)
     after = op_nodes.control_inputs(scope, entry, "after", name, site.context.after)
     place = site.inner("learning_rate")
     rate = _LEARNING_RATES[entry.optimizer] if entry.learning_rate is None else entry.learning_rate
     first = next(iter(trained.values())).dtype
-    rate = operands.realize(unit, operands.read_one(scope, rate, place), place, first)
-    if rate.dtype.kind != "float" or unit.shape(rate):
-        raise Mistake("wrong-type", "learning_rate must be a float scalar", at=("learning_rate",))
+    rate = operands.materialize(body, operands.read_one(scope, rate, place), place, first)
+    if rate.dtype.kind != "float" or body.shape(rate):
+        raise DiagnosticError(
+            "wrong-type", "learning_rate must be a float scalar", at=("learning_rate",)
+        )
     requested = _request(
         scope,
         loss,
@@ -118,37 +124,37 @@ def add_step(scope: Scope, written: sections.Training, site: Site) -> Bound:
         optional=entry.wrt is None,
     )
     assembler, gradients = (
-        unit.assembler(name, site.origin),
-        [value.ref for value in requested.values()],
+        body.assembler(name, site.origin),
+        [value.tensor for value in requested.values()],
     )
     if entry.clip_norm is not None:
         gradients = _clipped(assembler, gradients, entry.clip_norm)
     # No variable may change while the loss or another's gradient still has to read it.
-    needs = {loss.ref.node, rate.ref.node, *after, *(ref.node for ref in gradients)}
+    needs = {loss.tensor.node, rate.tensor.node, *after, *(tensor.node for tensor in gradients)}
     ready = assembler.add("NoOp", name=f"{name}/ready", after=sorted(needs))
-    optimizer = _Optimizer(scope, assembler, entry.optimizer, rate.ref, ready.node)
+    optimizer = _Optimizer(scope, assembler, entry.optimizer, rate.tensor, ready.node)
     applied = [
         optimizer.apply(v.variable, g).node
         for v, g in zip(trained.values(), gradients, strict=True)
     ]
     assembler.add("NoOp", name=name, after=applied)
-    scope.program.model.steps[name] = TrainingStep(name, loss.ref, site.origin)
-    return Bound((), (name,))
+    scope.program.model.steps[name] = TrainingStep(name, loss.tensor, site.origin)
+    return Binding((), (name,))
 
 
 def _trained(
-    scope: Scope, entry: sections.Training, loss: Value, site: Site
+    scope: Scope, entry: sections.Training, loss: Value, site: OperandSite
 ) -> dict[str, VariableValue]:
     known = scope.program.model.variables
     if entry.wrt is None:
-        needed = upstream(scope.unit.graph.nodes, [loss.ref.node])
+        needed = upstream(scope.body.graph.nodes, [loss.tensor.node])
         found = [known[name] for name in sorted(needed & known.keys())]
         found = [v for v in found if v.trainable and v.dtype.kind in ("float", "complex")]
     else:
         targets = _targets(scope, entry, site)
         for text, target in targets.items():
             if not isinstance(target, VariableValue):
-                raise Mistake(
+                raise DiagnosticError(
                     "wrong-type",
                     f"{quoted(text)} is not a variable, so it cannot be trained",
                     at=("wrt",),
@@ -157,40 +163,46 @@ def _trained(
             target.variable for target in targets.values() if isinstance(target, VariableValue)
         ]
     if not found:
-        raise Mistake("no-gradient", "the loss depends on no trainable variable", at=("minimize",))
-    return {variable.name: scope.unit.variable(variable, site.origin) for variable in found}
+        raise DiagnosticError(
+            "no-gradient", "the loss depends on no trainable variable", at=("minimize",)
+        )
+    return {variable.name: scope.body.variable(variable, site.origin) for variable in found}
 
 
-def _cast(assembler: Assembler, ref: Ref, dtype: DType) -> Ref:
-    return ref if assembler.dtype(ref) is dtype else assembler.add("Cast", ref, DstT=dtype)
+def _cast(assembler: Assembler, tensor: TensorId, dtype: DType) -> TensorId:
+    return tensor if assembler.dtype(tensor) is dtype else assembler.add("Cast", tensor, DstT=dtype)
 
 
-def _clipped(assembler: Assembler, gradients: Sequence[Ref], limit: Any) -> list[Ref]:
+def _clipped(assembler: Assembler, gradients: Sequence[TensorId], limit: Any) -> list[TensorId]:
     """Scaled together, so that their joint norm is at most the limit."""
     if not limit > 0:
-        raise Mistake("too-small", f"clip_norm must be above 0, not {limit}", at=("clip_norm",))
-    halves = [assembler.add("L2Loss", _cast(assembler, ref, dtypes.FLOAT32)) for ref in gradients]
+        raise DiagnosticError(
+            "too-small", f"clip_norm must be above 0, not {limit}", at=("clip_norm",)
+        )
+    halves = [
+        assembler.add("L2Loss", _cast(assembler, tensor, dtypes.FLOAT32)) for tensor in gradients
+    ]
     norm = assembler.add("Sqrt", assembler.add("Mul", assembler.add("AddN", halves), 2.0))
     scale = assembler.add("RealDiv", limit, assembler.add("Maximum", norm, limit))
     return [
-        assembler.add("Mul", ref, _cast(assembler, scale, assembler.dtype(ref)))
-        for ref in gradients
+        assembler.add("Mul", tensor, _cast(assembler, scale, assembler.dtype(tensor)))
+        for tensor in gradients
     ]
 
 
 class _Optimizer:
     def __init__(
-        self, scope: Scope, assembler: Assembler, kind: str, rate: Ref, ready: str
+        self, scope: Scope, assembler: Assembler, kind: str, rate: TensorId, ready: str
     ) -> None:
         self._scope, self._assembler, self._kind = scope, assembler, kind
         self._rate, self._after = rate, [ready]
         self._powers = self._adam_powers() if kind == "adam" else []
 
-    def apply(self, variable: Variable, gradient: Ref) -> Ref:
+    def apply(self, variable: Variable, gradient: TensorId) -> TensorId:
         assembler, dtype = self._assembler, variable.dtype
-        rate, handle = _cast(assembler, self._rate, dtype), Ref(variable.name)
+        rate, handle = _cast(assembler, self._rate, dtype), TensorId(variable.name)
 
-        def slot(label: str) -> Ref:
+        def slot(label: str) -> TensorId:
             return self._state(f"{variable.name}/{label}", dtype, variable.dims)
 
         inputs: list[Any]
@@ -212,7 +224,7 @@ class _Optimizer:
         name = f"{assembler.prefix}/apply/{variable.name}"
         return assembler.add(op, handle, *inputs, name=name, after=self._after)
 
-    def _adam_powers(self) -> list[Ref]:
+    def _adam_powers(self) -> list[TensorId]:
         assembler = self._assembler
         counter = self._state("iterations", dtypes.INT64, ())
         counted = assembler.add(
@@ -222,10 +234,10 @@ class _Optimizer:
         steps = _cast(assembler, count, dtypes.FLOAT64)
         return [assembler.add("Pow", beta, steps) for beta in (_BETA1, _BETA2)]
 
-    def _state(self, label: str, dtype: DType, dims: Any) -> Ref:
+    def _state(self, label: str, dtype: DType, dims: Any) -> TensorId:
         assembler = self._assembler
         variable = Variable(
             f"{assembler.prefix}/{label}", dtype, dims, trainable=False, optimizer_state=True
         )
         variables.create(self._scope.program, variable, assembler.origin, "", variables.filled(0))
-        return Ref(variable.name)
+        return TensorId(variable.name)

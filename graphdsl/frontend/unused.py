@@ -29,22 +29,22 @@ def note(scope: Scope) -> None:
 
 
 def _is_idle(scope: Scope, name: str) -> bool:
-    section, bound = scope.sections[name], scope.bound[name]
+    section, binding = scope.sections[name], scope.bindings[name]
     if section == "inputs":
         # A function's argument may only hold its place, and an input may only give a size.
-        is_function = not scope.unit.is_root and not scope.prefix
+        is_function = not scope.body.is_root and not scope.prefix
         return not is_function and scope.params.used.isdisjoint(scope.entry(name).shape or ())
     if section != "nodes":
         return section in ("constants", "variables")
     if (
-        bound is LEFT_OUT
-        or not bound.tensors
+        binding is LEFT_OUT
+        or not binding.tensors
         or "unused-node" in (getattr(scope.entry(name), "allow", None) or ())
     ):
         return False
-    nodes = scope.unit.graph.nodes
-    found = [nodes[node] for node in bound.control if node in nodes]
-    return not any(scope.unit.changes_state(node) for node in found)
+    nodes = scope.body.graph.nodes
+    found = [nodes[node] for node in binding.control if node in nodes]
+    return not any(scope.body.changes_state(node) for node in found)
 
 
 def warn(program: Program) -> None:

@@ -5,24 +5,24 @@ from __future__ import annotations
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from graphdsl.diagnostics import Mistake, quoted
+from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.frontend import operands, outputs, subgraphs
-from graphdsl.frontend.program import Bound, Broken, Operand, Value, VariableValue
+from graphdsl.frontend.program import AlreadyReported, Binding, Operand, Value, VariableValue
 from graphdsl.frontend.scope import Definition, Scope
 from graphdsl.schema import nodes
 from graphdsl.support import limits
 
 if TYPE_CHECKING:
-    from graphdsl.frontend.operands import Site
+    from graphdsl.frontend.operands import OperandSite
 
-    Tensors = dict[str, tuple[Operand, Site]]
+    Tensors = dict[str, tuple[Operand, OperandSite]]
 
 
 def _definition(scope: Scope, node: nodes.Use, owner: str) -> Definition:
     name = scope.params.field(node, "use", owner)
     try:
         return subgraphs.find(scope, name)
-    except Mistake as mistake:
+    except DiagnosticError as mistake:
         raise mistake.under("use") from None
 
 
@@ -31,8 +31,8 @@ def given_inputs(scope: Scope, node: nodes.Use, owner: str) -> list[tuple[str, A
     return sorted(item for item in (node.model_extra or {}).items() if item[0] in declared)
 
 
-def add_use(scope: Scope, node: nodes.Use, site: Site) -> Bound:
-    owner, graph_nodes = scope.full_path(site.name), scope.unit.graph.nodes
+def add_use(scope: Scope, node: nodes.Use, site: OperandSite) -> Binding:
+    owner, graph_nodes = scope.full_path(site.name), scope.body.graph.nodes
     definition = _definition(scope, node, owner)
     written, params = subgraphs.split_fields(definition, node.model_extra or {})
     count = scope.params.field(node, "repeat", owner)
@@ -50,26 +50,28 @@ def add_use(scope: Scope, node: nodes.Use, site: Site) -> Bound:
             name: _waiting(scope, name, *item, site) for name, item in sorted(results.items())
         }
     added = list(islice(reversed(graph_nodes.values()), len(graph_nodes) - before))
-    bound = outputs.by_name(scope, site.name, {name: item for name, (item, _) in results.items()})
-    return bound._replace(control=tuple({*bound.control, *_last_to_run(scope, added)}))
+    binding = outputs.by_name(scope, site.name, {name: item for name, (item, _) in results.items()})
+    return binding._replace(control=tuple({*binding.control, *_last_to_run(scope, added)}))
 
 
 def _waiting(
-    scope: Scope, name: str, operand: Operand, at: Site, use: Site
-) -> tuple[Operand, Site]:
+    scope: Scope, name: str, operand: Operand, at: OperandSite, use: OperandSite
+) -> tuple[Operand, OperandSite]:
     """An output that no node of the copy computes, such as an input passed on, must wait too."""
-    unit, after = scope.unit, use.context.after
-    if isinstance(operand, Value) and set(after) <= set(unit.graph.nodes[operand.ref.node].after):
+    body, after = scope.body, use.context.after
+    if isinstance(operand, Value) and set(after) <= set(
+        body.graph.nodes[operand.tensor.node].control_inputs
+    ):
         return operand, at
-    site = operands.Site(f"{use.name}/waiting/{name}", at.origin)
-    value = operands.settle(unit, operand, site.inner("input")._replace(origin=at.origin))
-    ref = unit.assembler("", at.origin).add("Identity", value[0], name=site.name, after=after)
-    return Value(ref, value.dtype.base) if isinstance(value, Value) else VariableValue(
-        ref, value.variable
+    site = operands.OperandSite(f"{use.name}/waiting/{name}", at.origin)
+    value = operands.settle(body, operand, site.inner("input")._replace(origin=at.origin))
+    tensor = body.assembler("", at.origin).add("Identity", value[0], name=site.name, after=after)
+    return Value(tensor, value.dtype.base) if isinstance(value, Value) else VariableValue(
+        tensor, value.variable
     ), site
 
 
-def _read_inputs(scope: Scope, written: dict[str, Any], site: Site) -> Tensors:
+def _read_inputs(scope: Scope, written: dict[str, Any], site: OperandSite) -> Tensors:
     given, broken = {}, False
     for name in sorted(written):
         try:
@@ -77,24 +79,24 @@ def _read_inputs(scope: Scope, written: dict[str, Any], site: Site) -> Tensors:
                 operands.read_one(scope, written[name], site.inner(name)),
                 site.inner(name),
             )
-        except Broken:
+        except AlreadyReported:
             broken = True
     if broken:
-        raise Broken
+        raise AlreadyReported
     return given
 
 
 def _last_to_run(scope: Scope, added: list[Any]) -> set[str]:
     """To run after a copy is to run after its outputs, and after what it does besides."""
     model = scope.program.model
-    needed = {name for node in added for name in node.needs()}
+    needed = {name for node in added for name in node.predecessors()}
     return {
         node.name
         for node in added
         if node.name not in needed
         and node.name not in model.initializers
         and node.name.rpartition("/")[0] not in model.variables
-        and scope.unit.changes_state(node)
+        and scope.body.changes_state(node)
     }
 
 
@@ -104,7 +106,7 @@ def _repeat(
     given: Tensors,
     params: dict[str, Any],
     count: int,
-    site: Site,
+    site: OperandSite,
 ) -> Tensors:
     program, declared, known = scope.program, definition.spec.inputs, scope.params.values
     results = _passed_through(definition, given) if count == 0 else {}
@@ -124,7 +126,7 @@ def _repeat(
         results = subgraphs.fill(copy, {name: (given[name][0], places[name]) for name in given})
         program.room -= program.room == room  # a copy with no nodes takes time too
         if index == 0 and (room - program.room) * (count - 1) > program.room:
-            raise Mistake(
+            raise DiagnosticError(
                 "limit", f"these copies would have more than {limits.NODES:,} nodes", at=("repeat",)
             )
         if index == 1 and results and declared and not results.keys() & declared.keys():
@@ -134,7 +136,7 @@ def _repeat(
             )
             program.report.warning("copies-not-chained", site.origin.at("repeat"), message, hint)
         # Later copies read the nodes that the first made for its constants, not new ones.
-        kept = {name: copy.bound[name].tensors[0] for name in given}
+        kept = {name: copy.bindings[name].tensors[0] for name in given}
         given = {
             n: (v if isinstance(v, Value | VariableValue) else given[n][0], given[n][1])
             for n, v in kept.items()
@@ -150,5 +152,5 @@ def _passed_through(definition: Definition, given: Tensors) -> Tensors:
         message = (
             f"with no copy of {quoted(definition.name)}, each output needs an input of its name"
         )
-        raise Mistake("too-small", message, at=("repeat",))
+        raise DiagnosticError("too-small", message, at=("repeat",))
     return {name: given[name] for name in names}

@@ -9,29 +9,29 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphdsl.diagnostics import Mistake, Origin, quoted
+from graphdsl.diagnostics import DiagnosticError, Origin, quoted
 from graphdsl.edit.assembler import Assembler
 from graphdsl.frontend import literals
 from graphdsl.frontend.params import seed_for
-from graphdsl.frontend.program import Bound, Program, Value
+from graphdsl.frontend.program import Binding, Program, Value
 from graphdsl.frontend.scope import LEFT_OUT, Scope
 from graphdsl.ir import arrays, dtypes
 from graphdsl.ir.devices import merge_devices
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Ref, Shape, Tensor, show_dims
+from graphdsl.ir.graph import Shape, Tensor, TensorId, show_dims
 from graphdsl.ir.model import Startup, Variable
 from graphdsl.schema import scalars, sections, tensors
 
 if TYPE_CHECKING:
-    from graphdsl.frontend.operands import Site
+    from graphdsl.frontend.operands import OperandSite
 
 # The standard deviation of a unit normal that is cut off at two deviations.
 _TRUNCATED_STDDEV = 0.87962566103423978
 
-Initial = Callable[[Assembler, Variable], Ref]
+Initial = Callable[[Assembler, Variable], TensorId]
 
 
-def add_variable(scope: Scope, written: sections.Variable, site: Site) -> Bound:
+def add_variable(scope: Scope, written: sections.Variable, site: OperandSite) -> Binding:
     name = scope.full_path(site.name)
     if written.when is not None and not scope.params.field(written, "when", name):
         return LEFT_OUT
@@ -39,28 +39,28 @@ def add_variable(scope: Scope, written: sections.Variable, site: Site) -> Bound:
     shape = None if entry.shape is None else literals.known_shape(entry.shape)
     try:
         dtype, shape, initial, random = _initial_value(scope, entry, shape, name)
-    except (Mistake, scalars.Mistakes) as error:
-        raise scalars.Mistakes(scalars.mistakes_in(error, "init")) from None
+    except (DiagnosticError, scalars.DiagnosticErrors) as error:
+        raise scalars.DiagnosticErrors(scalars.mistakes_in(error, "init")) from None
     if shape is None:
-        raise Mistake(
+        raise DiagnosticError(
             "missing-field", "a variable needs a shape", "for a scalar, write shape: []", key=True
         )
     if dtype.kind == "handle" or dtype.is_reference:
-        raise Mistake("dtype-not-allowed", f"a variable cannot hold {dtype}", at=("dtype",))
+        raise DiagnosticError("dtype-not-allowed", f"a variable cannot hold {dtype}", at=("dtype",))
     variable = Variable(name, dtype, shape, entry.trainable is not False, random)
     # A loop's body may be compiled again, once the shapes of its arguments have been widened.
-    if scope.unit.is_root or name not in scope.program.model.variables:
+    if scope.body.is_root or name not in scope.program.model.variables:
         device = merge_devices(site.context.device, entry.device or "")
         create(scope.program, variable, site.origin, device, initial)
-    value = scope.unit.variable(variable, site.origin)
+    value = scope.body.variable(variable, site.origin)
     handle = Value(value.handle, dtypes.RESOURCE)
-    return Bound([handle, value], (handle.ref.node,), {"resource": 0}, main=1)
+    return Binding([handle, value], (handle.tensor.node,), {"resource": 0}, main=1)
 
 
 def filled(value: Any) -> Initial:
     """An op and not a constant, so that a variable can be larger than a GraphDef."""
 
-    def initial(assembler: Assembler, variable: Variable) -> Ref:
+    def initial(assembler: Assembler, variable: Variable) -> TensorId:
         scalar, name = Tensor.of(value, variable.dtype), variable.initial.node
         if not variable.dims:
             return assembler.constant(scalar, name=name)
@@ -110,14 +110,14 @@ def _initial_value(
             return dtype, shape, filled(arrays.convert(literal.value, dtype)), False
         tensor = literals.to_tensor(replace(literal, shape=literal.shape or shape), dtype)
         if shape not in (None, tensor.shape):
-            raise Mistake(
+            raise DiagnosticError(
                 "invalid-shape",
                 f"init has the shape {show_dims(tensor.shape)}, not {show_dims(shape)}",
             )
         return dtype, tensor.shape, lambda a, v: a.constant(tensor, name=v.initial.node), False
     if init in ("zeros", "ones"):
         if dtype is dtypes.STRING and init == "ones":
-            raise Mistake("value-does-not-fit", "a string variable cannot start as ones")
+            raise DiagnosticError("value-does-not-fit", "a string variable cannot start as ones")
         return dtype, shape, filled(b"" if dtype is dtypes.STRING else int(init == "ones")), False
     random = (
         sections.read_init({init: True})
@@ -130,7 +130,9 @@ def _initial_value(
 def _random(init: sections.RandomInit, dtype: DType, shape: Sequence[int], name: str) -> Initial:
     kinds = init.distributions()
     if len(kinds) != 1:
-        raise Mistake("conflicting-fields", f"init needs one distribution, not {len(kinds)}")
+        raise DiagnosticError(
+            "conflicting-fields", f"init needs one distribution, not {len(kinds)}"
+        )
     kind, (fan_in, fan_out) = kinds[0], _fans(shape)
     low, high = (0.0, 0.0)
     if kind == "glorot_uniform":
@@ -143,16 +145,18 @@ def _random(init: sections.RandomInit, dtype: DType, shape: Sequence[int], name:
     is_uniform = kind.endswith("uniform")
     if not (low < high if is_uniform else high >= 0) or not math.isfinite(high - low):
         needs = "low below high" if is_uniform else "a stddev of 0 or more"
-        raise Mistake("invalid-value", f"{kind} needs {needs}, not [{low}, {high}]", at=(kind,))
+        raise DiagnosticError(
+            "invalid-value", f"{kind} needs {needs}, not [{low}, {high}]", at=(kind,)
+        )
     is_integer = kind == "uniform" and dtype in (dtypes.INT32, dtypes.INT64)
     if not is_integer and (dtype.kind != "float" or dtype.size < 2):
-        raise Mistake("dtype-not-allowed", f"{kind} cannot make {dtype} values")
+        raise DiagnosticError("dtype-not-allowed", f"{kind} cannot make {dtype} values")
     bounds = arrays.convert(
         [low, high, high - low if is_uniform and not is_integer else high], dtype
     )
     seed = Tensor.of([seed_for(name) if init.seed is None else init.seed, 0], dtypes.INT64)
 
-    def initial(assembler: Assembler, variable: Variable) -> Ref:
+    def initial(assembler: Assembler, variable: Variable) -> TensorId:
         # Stateless ops, so that `init` gives the same values however often it runs.
         dims, result = Tensor.of(shape, _index_dtype(variable)), variable.initial.node
         low, high, scale = map(Tensor.of, bounds)
@@ -186,7 +190,8 @@ def add_state_nodes(program: Program, origin: Origin, has_init: bool) -> None:
             message = f"{quoted(name)} is the name of a node that graphdsl adds"
             hint = "rename it. A spec with variables or an init section gets init, save and restore"
             program.fail(
-                Mistake("name-clash", message, hint, key=True), model.graph.nodes[name].origin
+                DiagnosticError("name-clash", message, hint, key=True),
+                model.graph.nodes[name].origin,
             )
     if program.broken or not reserved:
         return
@@ -205,8 +210,12 @@ def add_state_nodes(program: Program, origin: Origin, has_init: bool) -> None:
     stored = assembler.add("RestoreV2", path, names, slices, name="restore/tensors", dtypes=kinds)
     assigns = [
         assembler.add(
-            "AssignVariableOp", Ref(name), value, name=f"restore/assign/{name}", validate_shape=True
+            "AssignVariableOp",
+            TensorId(name),
+            value,
+            name=f"restore/assign/{name}",
+            validate_shape=True,
         )
         for name, value in zip(names, assembler.outputs(stored), strict=True)
     ]
-    assembler.add("NoOp", name="restore", after=[ref.node for ref in assigns])
+    assembler.add("NoOp", name="restore", after=[tensor.node for tensor in assigns])

@@ -14,7 +14,7 @@ from graphdsl.frontend.functions.library_calls import PRODUCERS
 from graphdsl.importer.values import Values
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import AttrVariable, Function, Graph, Node, Ref, Tensor
+from graphdsl.ir.graph import AttrVariable, Function, Graph, Node, Tensor, TensorId
 from graphdsl.registry import fields as op_fields
 from graphdsl.schema.scalars import escaped
 
@@ -44,7 +44,7 @@ class Body:
         self._values, self._shallow, self._variables = values, shallow, variables
         self._prefix = f"{function.name}/" if function else ""
         self._is_generic = bool(function and function.generics)
-        self._reads = Counter(need for node in graph.nodes.values() for need in node.needs())
+        self._reads = Counter(need for node in graph.nodes.values() for need in node.predecessors())
         self._reads.update(kept)
         self._in_place: set[str] = set()
         self._many_types: dict[str, tuple[DType, ...]] = {}  # so that a wide Split stays linear
@@ -59,7 +59,7 @@ class Body:
                 constants.append(node)
             elif (
                 node.op == "Placeholder"
-                and not node.after
+                and not node.control_inputs
                 and not node.allow
                 and not self._function
             ):
@@ -98,16 +98,16 @@ class Body:
             entry["attrs"] = self._values.extra_attrs(attrs, key)
         return entry
 
-    def reference(self, ref: Ref) -> str:
+    def reference(self, tensor: TensorId) -> str:
         """By the output's own name where it is not the first, unless that could be misread."""
-        name, port = ref
+        name, port = tensor
         node = self._nodes.get(name)
         if node is not None and (port or node.op in _NAMED_FIRST_OUTPUT):
             ports = tensor_names.named_ports(node, self._graph)
             label = next((key for key, place in ports.items() if place == port), None)
             if label is not None and self._readings(f"{name}.{label}") == 1:
                 return f"{name}.{label}"
-        return name if not port and ("." not in name or self._readings(name) == 1) else str(ref)
+        return name if not port and ("." not in name or self._readings(name) == 1) else str(tensor)
 
     def _readings(self, text: str) -> int:
         return len(tensor_names.parse(text, self._nodes.__contains__))
@@ -117,7 +117,7 @@ class Body:
         if node.op in self._graph.functions:
             entry: dict[str, Any] = {"call": escaped(node.op)}
             if node.inputs:
-                entry["args"] = [self.reference(ref) for ref in node.inputs]
+                entry["args"] = [self.reference(tensor) for tensor in node.inputs]
             extra = node.attrs
         else:
             op = registry.get(node.op)
@@ -133,8 +133,8 @@ class Body:
             entry["attrs"] = self._values.extra_attrs(extra, key)
         if node.device:
             entry["device"] = escaped(node.device)
-        if node.after:
-            entry["after"] = list(dict.fromkeys(node.after))
+        if node.control_inputs:
+            entry["after"] = list(dict.fromkeys(node.control_inputs))
         if node.allow:
             entry["allow"] = list(node.allow)
         return entry
@@ -165,8 +165,8 @@ class Body:
         if node.op == "Const" and getattr(attrs["value"], "dtype", None) is attrs["dtype"]:
             found.add("dtype")
         if node.op == "ReadVariableOp":
-            maker = self._nodes[node.inputs[0].node]
-            if maker.op == "VarHandleOp" and maker.attrs["dtype"] is attrs["dtype"]:
+            producer = self._nodes[node.inputs[0].node]
+            if producer.op == "VarHandleOp" and producer.attrs["dtype"] is attrs["dtype"]:
                 found.add("dtype")
         if "Tout" in op.attrs and node.op in PRODUCERS and attrs["Tout"] == self._results(node):
             found.add("Tout")
@@ -174,8 +174,8 @@ class Body:
 
     def _has_handle(self, node: Node, ports: range) -> bool:
         """A name from `variables` means its value, unless the reader's dtype is `resource`."""
-        refs = (node.inputs[port] for port in ports)
-        return any(r.node in self._variables and self._dtype(r) is dtypes.RESOURCE for r in refs)
+        tensors = (node.inputs[port] for port in ports)
+        return any(r.node in self._variables and self._dtype(r) is dtypes.RESOURCE for r in tensors)
 
     def _results(self, node: Node) -> tuple[DType | AttrVariable, ...] | None:
         named = node.attrs[PRODUCERS[node.op]]
@@ -184,46 +184,49 @@ class Body:
             return None
         return tuple(result.dtype for result in self._graph.functions[name].results)
 
-    def _dtype(self, ref: Ref) -> DType:
-        kinds = self._many_types.get(ref.node)
+    def _dtype(self, tensor: TensorId) -> DType:
+        kinds = self._many_types.get(tensor.node)
         if kinds is None:
-            kinds = registry.output_types(self._nodes[ref.node], self._graph)
+            kinds = registry.output_types(self._nodes[tensor.node], self._graph)
             if len(kinds) > 1:
-                self._many_types[ref.node] = kinds
-        return kinds[ref.port].base
+                self._many_types[tensor.node] = kinds
+        return kinds[tensor.port].base
 
     def _inputs(self, node: Node, op: registry.Op) -> dict[str, Any]:
         """By the OpDef's names. A constant under its one reader's name is written in place."""
         groups, typed = [], set()
-        for arg, refs in zip(op.inputs, registry.named_inputs(node).values(), strict=True):
+        for arg, tensors in zip(op.inputs, registry.named_inputs(node).values(), strict=True):
             stem = f"{node.name}/{op.spelling(arg.name)}"
             own = [
-                ref.node == (f"{stem}/{index}" if arg.is_list else stem) and self._may_move(ref)
-                for index, ref in enumerate(refs)
+                tensor.node == (f"{stem}/{index}" if arg.is_list else stem)
+                and self._may_move(tensor)
+                for index, tensor in enumerate(tensors)
             ]
-            groups.append((arg, zip(refs, own, strict=True)))
+            groups.append((arg, zip(tensors, own, strict=True)))
             if not all(own):
                 typed.add(arg.type_attr)
         found = {}
         for arg, pairs in groups:
             items = [
-                self._literal(ref, op, arg, arg.type_attr in typed)
+                self._literal(tensor, op, arg, arg.type_attr in typed)
                 if is_own
-                else self.reference(ref)
-                for ref, is_own in pairs
+                else self.reference(tensor)
+                for tensor, is_own in pairs
             ]
             found[arg.name] = items if arg.is_list else items[0]
         return found
 
-    def _may_move(self, ref: Ref) -> bool:
-        is_own = self._reads[ref.node] == 1 and not self._is_generic
-        return is_own and _is_plain_constant(self._nodes[ref.node])
+    def _may_move(self, tensor: TensorId) -> bool:
+        is_own = self._reads[tensor.node] == 1 and not self._is_generic
+        return is_own and _is_plain_constant(self._nodes[tensor.node])
 
-    def _literal(self, ref: Ref, op: registry.Op, arg: registry.Arg, has_typed_peer: bool) -> Any:
+    def _literal(
+        self, tensor_id: TensorId, op: registry.Op, arg: registry.Arg, has_typed_peer: bool
+    ) -> Any:
         """The bare value, where the compiler would give it the same dtype."""
-        self._in_place.add(ref.node)
-        tensor = self._nodes[ref.node].attrs["value"]
-        written, dtype = self._values.tensor(tensor, self._prefix + ref.node), tensor.dtype
+        self._in_place.add(tensor_id.node)
+        tensor = self._nodes[tensor_id.node].attrs["value"]
+        written, dtype = self._values.tensor(tensor, self._prefix + tensor_id.node), tensor.dtype
         if not isinstance(written, dict) or "shape" in written or dtype.kind == "complex":
             return written
         if arg.type_attr:
@@ -237,7 +240,13 @@ class Body:
 
 
 def _is_plain_constant(node: Node) -> bool:
-    if node.op != "Const" or node.device or node.after or node.allow or len(node.attrs) != 2:
+    if (
+        node.op != "Const"
+        or node.device
+        or node.control_inputs
+        or node.allow
+        or len(node.attrs) != 2
+    ):
         return False
     value = node.attrs.get("value")
     return type(value) is Tensor and value.dtype is node.attrs.get("dtype")

@@ -25,13 +25,13 @@ def shallow_functions(graph: Graph) -> set[str]:
 
 
 def subgraph(graph: Graph, function: Function, values: Values, shallow: set[str]) -> dict[str, Any]:
-    kept = [*(result.ref.node for result in function.results), *function.control.values()]
+    kept = [*(result.tensor.node for result in function.results), *function.control.values()]
     body = Body(graph.body(function), function, values, kept, shallow)
     return {
         "function": _section(graph, function, values),
         "inputs": {name: body.input(function.nodes[name]) for name in function.args},
         **body.sections(set(function.args), {}),
-        "outputs": {result.name: body.reference(result.ref) for result in function.results},
+        "outputs": {result.name: body.reference(result.tensor) for result in function.results},
     }
 
 

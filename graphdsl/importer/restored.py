@@ -12,7 +12,7 @@ from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.prune import prune
 from graphdsl.engine.session import Options
 from graphdsl.formats.meta_graph import VARIABLE_OPS
-from graphdsl.ir.graph import Array, Node, Ref
+from graphdsl.ir.graph import Array, Node, TensorId
 from graphdsl.ir.model import Model, Startup
 from graphdsl.proto import pool
 from graphdsl.runtime.running import Runner
@@ -30,29 +30,35 @@ def read_state(model: Model, restore: Startup, holders: Iterable[Node]) -> dict[
     """A variable's value, or a table's keys and values. What is not restored is left out."""
     graph = model.graph.copy()
     nodes = Assembler(graph, "graphdsl.state", model.origin)
-    reads: dict[str, list[Ref]] = {}
-    tests: dict[str, Ref] = {}
+    reads: dict[str, list[TensorId]] = {}
+    tests: dict[str, TensorId] = {}
     for holder in holders:
-        ref, attrs = Ref(holder.name), holder.attrs
+        tensor, attrs = TensorId(holder.name), holder.attrs
         if holder.op == "VarHandleOp":
-            tests[holder.name] = nodes.add("VarIsInitializedOp", ref)
-            reads[holder.name] = [nodes.add("ReadVariableOp", ref, dtype=attrs["dtype"])]
+            tests[holder.name] = nodes.add("VarIsInitializedOp", tensor)
+            reads[holder.name] = [nodes.add("ReadVariableOp", tensor, dtype=attrs["dtype"])]
         elif holder.op in VARIABLE_OPS:
-            tests[holder.name] = nodes.add("IsVariableInitialized", ref)
-            reads[holder.name] = [nodes.add("Identity", ref)]
+            tests[holder.name] = nodes.add("IsVariableInitialized", tensor)
+            reads[holder.name] = [nodes.add("Identity", tensor)]
         else:
             kinds = {"Tkeys": attrs["key_dtype"], "Tvalues": attrs["value_dtype"]}
-            reads[holder.name] = nodes.outputs(nodes.add(table_op("Export", holder), ref, **kinds))
+            reads[holder.name] = nodes.outputs(
+                nodes.add(table_op("Export", holder), tensor, **kinds)
+            )
             reads[holder.name] += holder.inputs  # a dense table's empty and deleted keys
-    roots = [ref.node for refs in (*reads.values(), tests.values(), restore.feeds) for ref in refs]
+    roots = [
+        tensor.node
+        for tensors in (*reads.values(), tests.values(), restore.feeds)
+        for tensor in tensors
+    ]
     reader = replace(model, graph=prune(graph, [restore.target, *roots]), startup=[restore])
     with Runner(reader, Options()) as runner:
         answers = runner.call({}, list(tests.values())) if tests else []
         restored = dict(zip(tests, answers, strict=True))
-        reads = {name: refs for name, refs in reads.items() if restored.get(name, True)}
-        wanted = [ref for refs in reads.values() for ref in refs]
+        reads = {name: tensors for name, tensors in reads.items() if restored.get(name, True)}
+        wanted = [tensor for tensors in reads.values() for tensor in tensors]
         values = iter(runner.call({}, wanted) if wanted else ())
-    state = {name: [next(values) for _ in refs] for name, refs in reads.items()}
+    state = {name: [next(values) for _ in tensors] for name, tensors in reads.items()}
     return {
         name: _entries(graph.nodes[name], *found)
         if graph.nodes[name].op.startswith(DENSE_TABLE)

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from graphdsl import emit, registry, rules
 from graphdsl.diagnostics import Path, Report, Span, SpecError, quoted, spec_error
-from graphdsl.engine.rejections import add_refusals
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.rejections import add_rejections
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.formats.meta_graph import VARIABLE_OPS, main_signature
 from graphdsl.formats.reading import read_with_meta_graph
 from graphdsl.frontend import compile_spec
 from graphdsl.importer import functions, saved_model, waivers
 from graphdsl.importer.body import Body
 from graphdsl.importer.values import Large, Values
-from graphdsl.ir.graph import Graph, Node, Ref, Tensor
+from graphdsl.ir.graph import Graph, Node, Tensor, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.ir.names import free_name, plain_name
 from graphdsl.schema.base import traced
@@ -52,7 +52,7 @@ def import_model(path: StrPath, report: Report) -> Imported:
     is_exact = meta is None or not saved_model.has_more_than_a_graph(model, meta, report)
     if not is_exact:
         model, variables = saved_model.unpack(model, meta, report)
-        inference = Inference(model.graph)
+        inference = ShapeInference(model.graph)
     waivers.add_waivers(model, inference, report)
     del inference
     values = Values()
@@ -64,10 +64,10 @@ def import_model(path: StrPath, report: Report) -> Imported:
     return Imported(spec, values.large)
 
 
-def _verified(model: Model) -> Inference:
+def _verified(model: Model) -> ShapeInference:
     graph, report = model.graph, Report()
-    inference = Inference(graph)
-    add_refusals(inference.verify(), inference, report, origin=model.origin)
+    inference = ShapeInference(graph)
+    add_rejections(inference.verify(), inference, report, origin=model.origin)
     for function in graph.functions.values():
         for node in function.nodes.values():
             op = None if node.op in graph.functions else registry.find(node.op)
@@ -91,8 +91,8 @@ def _sections(
     graph = model.graph
     shallow = functions.shallow_functions(graph)
     signatures = model.signatures.values()
-    kept = [ref.node for item in signatures for ref in item.outputs.values()]
-    kept += [given.ref.node for item in signatures for given in item.inputs.values()]
+    kept = [tensor.node for item in signatures for tensor in item.outputs.values()]
+    kept += [given.tensor.node for item in signatures for given in item.inputs.values()]
     body = Body(
         graph, None, values, [*kept, *model.assets, *model.initializers], shallow, variables
     )
@@ -128,8 +128,8 @@ def _variable(node: Node, stored: saved_model.Stored, values: Values) -> dict[st
     return entry | ({"device": escaped(node.device)} if node.device else {})
 
 
-def _outputs(body: Body, outputs: Mapping[str, Ref]) -> Any:
-    written = {name: body.reference(ref) for name, ref in outputs.items()}
+def _outputs(body: Body, outputs: Mapping[str, TensorId]) -> Any:
+    written = {name: body.reference(tensor) for name, tensor in outputs.items()}
     return list(written) if list(written) == list(written.values()) else written
 
 
@@ -142,33 +142,37 @@ def _interface(model: Model, body: Body) -> dict[str, Any]:
     outputs = _named_outputs(nodes, main.outputs)
     found: dict[str, Any] = {"outputs": _outputs(body, outputs)}
     if outputs.keys() == main.outputs.keys():
-        placeholders = {n: Ref(n) for n, node in nodes.items() if node.op.startswith("Placeholder")}
-        given = {key: item.ref for key, item in main.inputs.items()}
+        placeholders = {
+            n: TensorId(n) for n, node in nodes.items() if node.op.startswith("Placeholder")
+        }
+        given = {key: item.tensor for key, item in main.inputs.items()}
         if list(signatures) == ["serving_default"] and given == placeholders:
             needed = replace(model, inputs=main.inputs).signature(main.outputs).inputs
             if len(needed) == len(given):
                 return found
     found["signatures"] = {
         name: {
-            "inputs": {key: body.reference(item.ref) for key, item in signature.inputs.items()},
-            "outputs": {key: body.reference(ref) for key, ref in signature.outputs.items()},
+            "inputs": {key: body.reference(item.tensor) for key, item in signature.inputs.items()},
+            "outputs": {key: body.reference(tensor) for key, tensor in signature.outputs.items()},
         }
         for name, signature in signatures.items()
     }
     return found
 
 
-def _named_outputs(nodes: Mapping[str, Node], outputs: Mapping[str, Ref]) -> dict[str, Ref]:
+def _named_outputs(
+    nodes: Mapping[str, Node], outputs: Mapping[str, TensorId]
+) -> dict[str, TensorId]:
     """An output becomes a node, so one whose name no new node can have gets a name near it."""
-    named: dict[str, Ref] = {}
-    for key, ref in outputs.items():
+    named: dict[str, TensorId] = {}
+    for key, tensor in outputs.items():
         name = key
-        if ref != Ref(key) or nodes[key].op in VARIABLE_OPS:
+        if tensor != TensorId(key) or nodes[key].op in VARIABLE_OPS:
             name = plain_name(key)
             taken = (nodes, saved_model.ADDED_NAMES, named, () if name == key else outputs)
             if any(name in names for names in taken):
                 name = free_name(f"{name}_", *taken, outputs)
-        named[name] = ref
+        named[name] = tensor
     return named
 
 
@@ -177,7 +181,7 @@ def _compare(model: Model, spec: Spec, is_exact: bool) -> None:
     built, inference = compile_spec(traced(spec.model_copy(), _Entries()), {}, report)
     # An exact copy of a graph that has been checked needs no check of its own.
     if not is_exact and not report.failed:
-        add_refusals(inference.verify(), inference, report, origin=model.origin)
+        add_rejections(inference.verify(), inference, report, origin=model.origin)
         rules.check(built, inference, None, report, lambda _: False)
     if report.failed:
         first = next(d for d in report.diagnostics if d.severity == "error")
@@ -203,11 +207,11 @@ def _first_difference(one: Graph, other: Graph) -> str:
 
 
 def _same(one: Node, other: Node) -> bool:
-    if (one.op, one.inputs, one.device, set(one.after)) != (
+    if (one.op, one.inputs, one.device, set(one.control_inputs)) != (
         other.op,
         other.inputs,
         other.device,
-        set(other.after),
+        set(other.control_inputs),
     ):
         return False
     return all(

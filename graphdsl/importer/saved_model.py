@@ -12,10 +12,10 @@ from graphdsl import registry
 from graphdsl.diagnostics import Report, quoted
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.prune import prune
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.formats.meta_graph import VARIABLE_OPS, has_values
 from graphdsl.importer import restored
-from graphdsl.ir.graph import Array, Graph, Node, Ref, Tensor, upstream
+from graphdsl.ir.graph import Array, Graph, Node, Tensor, TensorId, upstream
 from graphdsl.ir.model import Model, Signature
 from graphdsl.ir.names import free_name, with_node_names
 
@@ -46,7 +46,9 @@ def unpack(model: Model, meta: Any, report: Report) -> tuple[Model, dict[str, St
     """The variables that are returned are still nodes of the graph, of whichever op they had."""
     whole = model.graph
     initializers = [
-        n for n in model.initializers if whole.nodes[n].op != "NoOp" or whole.nodes[n].after
+        n
+        for n in model.initializers
+        if whole.nodes[n].op != "NoOp" or whole.nodes[n].control_inputs
     ]
     roots = [*_served(model), *initializers]
     if not model.signatures.keys() & meta.signature_def.keys():
@@ -70,7 +72,7 @@ def unpack(model: Model, meta: Any, report: Report) -> tuple[Model, dict[str, St
     model = _renamed(replace(model, graph=graph, initializers=initializers, startup=[]), names)
     _share_by_node_name(model.graph)
     fillers = {
-        names[name]: _add_filler(model.graph, names[name], values)
+        names[name]: _add_initializer(model.graph, names[name], values)
         for name, values in state.items()
         if names[name] not in variables
     }
@@ -81,8 +83,8 @@ def unpack(model: Model, meta: Any, report: Report) -> tuple[Model, dict[str, St
 
 def _served(model: Model) -> list[str]:
     signatures = model.signatures.values()
-    outputs = [ref.node for item in signatures for ref in item.outputs.values()]
-    return outputs + [given.ref.node for item in signatures for given in item.inputs.values()]
+    outputs = [tensor.node for item in signatures for tensor in item.outputs.values()]
+    return outputs + [given.tensor.node for item in signatures for given in item.inputs.values()]
 
 
 def _report_dropped(whole: Graph, graph: Graph, meta: Any, model: Model, report: Report) -> None:
@@ -136,10 +138,12 @@ def _declarable(graph: Graph, state: dict[str, list[Array]]) -> list[str]:
     for node in graph.nodes.values():
         if node.op not in graph.functions:
             args = (arg.name for arg in registry.get(node.op).inputs if arg.by_reference)
-            written |= {ref.node for name in args for ref in registry.named_inputs(node)[name]}
+            written |= {
+                tensor.node for name in args for tensor in registry.named_inputs(node)[name]
+            }
 
     def is_declarable(node: Node) -> bool:
-        if node.op not in VARIABLE_OPS or node.name in written or node.after:
+        if node.op not in VARIABLE_OPS or node.name in written or node.control_inputs:
             return False
         is_alone = keys[node.name] == 1 and keys[node.attrs["shared_name"]] <= 1
         # A variable with an open shape may be assigned another.
@@ -168,7 +172,7 @@ def _shared_name(node: Node) -> Any:
     return node.attrs.get("shared_name") or (node.name if by_name else "")
 
 
-def _add_filler(graph: Graph, name: str, values: list[Array]) -> str:
+def _add_initializer(graph: Graph, name: str, values: list[Array]) -> str:
     """Adds a node that gives a table, or a variable that stays a plain node, its stored values."""
     holder = graph.nodes[name]
     filler = free_name(f"{name}/restore", graph.nodes)
@@ -176,21 +180,21 @@ def _add_filler(graph: Graph, name: str, values: list[Array]) -> str:
     if holder.op in VARIABLE_OPS:
         value = Tensor.of(values[0], holder.attrs["dtype"])
         if holder.op == "VarHandleOp":
-            return nodes.add("AssignVariableOp", Ref(name), value, name=filler).node
-        return nodes.add("Assign", Ref(name), value, name=filler, validate_shape=False).node
+            return nodes.add("AssignVariableOp", TensorId(name), value, name=filler).node
+        return nodes.add("Assign", TensorId(name), value, name=filler, validate_shape=False).node
     kinds = (holder.attrs["key_dtype"], holder.attrs["value_dtype"])
     items = map(Tensor.of, values, kinds)
     verb = "Insert" if holder.op.startswith(restored.DENSE_TABLE) else "Import"
-    return nodes.add(restored.table_op(verb, holder), Ref(name), *items, name=filler).node
+    return nodes.add(restored.table_op(verb, holder), TensorId(name), *items, name=filler).node
 
 
 def _fill_before_init(model: Model, fillers: dict[str, str]) -> None:
     """TensorFlow restores and then runs the init op; a spec's `init` runs both at once."""
     nodes = model.graph.nodes
     for name in upstream(nodes, model.initializers) - upstream(nodes, _served(model)):
-        first = [fillers[ref.node] for ref in nodes[name].inputs if ref.node in fillers]
+        first = [fillers[tensor.node] for tensor in nodes[name].inputs if tensor.node in fillers]
         if first:
-            nodes[name] = replace(nodes[name], after=(*nodes[name].after, *first))
+            nodes[name] = replace(nodes[name], control_inputs=(*nodes[name].control_inputs, *first))
 
 
 def _new_names(graph: Graph, variables: list[str], has_init: bool) -> dict[str, str]:
@@ -208,14 +212,17 @@ def _new_names(graph: Graph, variables: list[str], has_init: bool) -> dict[str, 
 
 
 def _renamed(model: Model, names: dict[str, str]) -> Model:
-    def ref(old: Ref) -> Ref:
-        return Ref(names[old.node], old.port)
+    def tensor(old: TensorId) -> TensorId:
+        return TensorId(names[old.node], old.port)
 
     nodes = {names[name]: with_node_names(node, names) for name, node in model.graph.nodes.items()}
     signatures = {
         name: Signature(
-            {key: item._replace(ref=ref(item.ref)) for key, item in signature.inputs.items()},
-            {key: ref(old) for key, old in signature.outputs.items()},
+            {
+                key: item._replace(tensor=tensor(item.tensor))
+                for key, item in signature.inputs.items()
+            },
+            {key: tensor(old) for key, old in signature.outputs.items()},
         )
         for name, signature in model.signatures.items()
     }
@@ -237,11 +244,11 @@ def _drop_inferable_shapes(graph: Graph) -> None:
             if "_output_shapes" in node.attrs and (body is graph or node.op != "Placeholder"):
                 twins[name] = twin = free_name(f"{name}/twin", probe.nodes)
                 probe.nodes[twin] = replace(_without(node, "_output_shapes"), name=twin)
-        inference = Inference(probe)
+        inference = ShapeInference(probe)
         for name, twin in twins.items():
             noted = enumerate(body.nodes[name].attrs["_output_shapes"] or ())
             if all(
-                inference.shape(Ref(name, port)) == inference.shape(Ref(twin, port))
+                inference.shape(TensorId(name, port)) == inference.shape(TensorId(twin, port))
                 for port, _ in noted
             ):
                 body.nodes[name] = replace(probe.nodes[twin], name=name)

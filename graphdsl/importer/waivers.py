@@ -6,14 +6,14 @@ from collections import Counter
 
 from graphdsl import registry, rules
 from graphdsl.diagnostics import Report, quoted
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.frontend.functions import library
 from graphdsl.frontend.functions.library_calls import PRODUCERS
 from graphdsl.ir.graph import Graph, Node
 from graphdsl.ir.model import Model
 
 
-def add_waivers(model: Model, inference: Inference, report: Report) -> None:
+def add_waivers(model: Model, inference: ShapeInference, report: Report) -> None:
     """Changes the nodes in place, and warns once for each code."""
     graph = model.graph
     found = [
@@ -22,8 +22,8 @@ def add_waivers(model: Model, inference: Inference, report: Report) -> None:
         if item.severity == "error"
     ]
     for function in graph.functions.values():
-        refusals = () if function.generics else library.body_refusals(graph.body(function))
-        found += [(node, code, told.diagnostics[0].message) for node, code, told in refusals]
+        rejections = () if function.generics else library.body_rejections(graph.body(function))
+        found += [(node, code, told.diagnostics[0].message) for node, code, told in rejections]
     for body in graph.bodies() if graph.functions else [graph]:
         found += [
             (node, *fault) for node in body.nodes.values() if (fault := _bad_call(node, graph))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.diagnostics import Mistake, quoted
+from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Array, as_bytes
@@ -29,7 +29,9 @@ def natural_dtype(value: Any) -> DType:
     if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
         dtype = dtypes.from_numpy(value.dtype)
         if dtype is None:
-            raise Mistake("invalid-value", f"TensorFlow has no dtype for {value.dtype} values")
+            raise DiagnosticError(
+                "invalid-value", f"TensorFlow has no dtype for {value.dtype} values"
+            )
         return dtype
     return _common_dtype(_flatten(value)[1])
 
@@ -40,13 +42,13 @@ def _common_dtype(items: list[Any]) -> DType:
         dtype = next((d for base, d in _NATURAL.items() if issubclass(kind, base)), None)
         if dtype is None:
             item = next(item for item in items if type(item) is kind)
-            raise Mistake("invalid-value", f"{quoted(item)} cannot be part of a tensor")
+            raise DiagnosticError("invalid-value", f"{quoted(item)} cannot be part of a tensor")
         found.add(dtype)
     if found <= set(_WIDENING):
         return max(found, key=_WIDENING.index, default=dtypes.FLOAT32)
     if len(found) > 1:
         kinds = " and ".join(sorted({d.kind for d in found}))
-        raise Mistake("invalid-value", f"a tensor cannot mix {kinds} values")
+        raise DiagnosticError("invalid-value", f"a tensor cannot mix {kinds} values")
     return found.pop()
 
 
@@ -63,18 +65,18 @@ def _flatten(value: Any) -> tuple[tuple[int, ...], list[Any]]:
         if not any(nested):
             return tuple(shape), items
         if not all(nested) or len(set(map(len, items))) > 1:
-            raise Mistake("invalid-value", "the rows of this tensor differ in length")
+            raise DiagnosticError("invalid-value", "the rows of this tensor differ in length")
         if len(shape) == 32:
-            raise Mistake("limit", "this tensor is nested more than 32 deep")
+            raise DiagnosticError("limit", "this tensor is nested more than 32 deep")
         shape.append(len(items[0]))
         items = [item for row in items for item in row]
 
 
 def convert(value: Any, dtype: DType) -> Array:
-    """`value` as an array of `dtype`. Floats may be rounded; any other change is a Mistake."""
+    """`value` as an array of `dtype`. Floats may be rounded; any other change is an error."""
     dtype = dtype.base
     if dtype.kind == "handle":
-        raise Mistake("value-does-not-fit", f"a {dtype} cannot be written as a value")
+        raise DiagnosticError("value-does-not-fit", f"a {dtype} cannot be written as a value")
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OSUT":
         array, source = np.asarray(value), natural_dtype(value)
     else:
@@ -93,7 +95,7 @@ def _encoded(item: str | bytes) -> bytes:
     try:
         return as_bytes(item)
     except UnicodeEncodeError:
-        raise Mistake("invalid-value", "this text holds half of a surrogate pair") from None
+        raise DiagnosticError("invalid-value", "this text holds half of a surrogate pair") from None
 
 
 def _exact_array(items: list[Any], source: DType, dtype: DType) -> Array:
@@ -144,7 +146,7 @@ def _refuse(array: Array, bad: Any, dtype: DType) -> None:
         raise _misfit(array[bad].flat[0], dtype)
 
 
-def _misfit(item: Any, dtype: DType) -> Mistake:
+def _misfit(item: Any, dtype: DType) -> DiagnosticError:
     item = item.item() if isinstance(item, np.generic) else item
     if isinstance(item, bytes):
         item = item.decode("utf-8", "replace")
@@ -155,7 +157,7 @@ def _misfit(item: Any, dtype: DType) -> Mistake:
         hint = "{} holds whole numbers from {} to {}".format(dtype, *_integer_range(dtype))
     elif dtype is dtypes.STRING:
         hint = "put text in quotes"
-    return Mistake("value-does-not-fit", f"{quoted(item)} does not fit {dtype}", hint)
+    return DiagnosticError("value-does-not-fit", f"{quoted(item)} does not fit {dtype}", hint)
 
 
 def to_lists(array: Array) -> Any:

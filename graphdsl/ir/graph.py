@@ -30,7 +30,7 @@ BACK_EDGE_OPS = frozenset({"NextIteration", "RefNextIteration"})
 _NODE_OF = itemgetter(0)
 
 
-class Ref(NamedTuple):
+class TensorId(NamedTuple):
     """One output of a node."""
 
     node: str
@@ -138,15 +138,15 @@ class Node:
 
     name: str
     op: str
-    inputs: tuple[Ref, ...] = ()
+    inputs: tuple[TensorId, ...] = ()
     attrs: Attrs = field(default_factory=dict)
-    after: tuple[str, ...] = ()
+    control_inputs: tuple[str, ...] = ()
     device: str = ""
     origin: Origin = NOWHERE
     allow: tuple[str, ...] = ()
 
-    def needs(self) -> list[str]:
-        return [*map(_NODE_OF, self.inputs), *self.after]
+    def predecessors(self) -> list[str]:
+        return [*map(_NODE_OF, self.inputs), *self.control_inputs]
 
     def functions(self) -> Iterator[str]:
         """The functions that the attributes name. The op itself may be one more."""
@@ -165,7 +165,7 @@ class Result(NamedTuple):
 
     name: str
     dtype: DType | AttrVariable
-    ref: Ref
+    tensor: TensorId
 
 
 @dataclass(eq=False)
@@ -237,7 +237,7 @@ def upstream(nodes: Mapping[str, Node], roots: Iterable[str], fed: Iterable[str]
         if name not in found and name in nodes:
             found.add(name)
             if name not in stops:
-                pending += nodes[name].needs()
+                pending += nodes[name].predecessors()
     return found
 
 
@@ -261,8 +261,8 @@ def downstream(nodes: Mapping[str, Node], roots: Iterable[str]) -> set[str]:
     pending, found = list(roots), set()
     readers: dict[str, list[str]] = {}
     for node in nodes.values() if pending else ():
-        for ref in node.inputs:
-            readers.setdefault(ref.node, []).append(node.name)
+        for tensor in node.inputs:
+            readers.setdefault(tensor.node, []).append(node.name)
     while pending:
         for name in readers.pop(pending.pop(), ()):
             found.add(name)
@@ -270,7 +270,7 @@ def downstream(nodes: Mapping[str, Node], roots: Iterable[str]) -> set[str]:
     return found
 
 
-def in_order(
+def topological_order(
     nodes: Mapping[str, Node], roots: Iterable[str] | None = None, done: Any = ()
 ) -> Iterator[Node]:
     """The roots (by default, every node), each after what it needs, leaving out those in `done`.
@@ -289,7 +289,7 @@ def in_order(
                 stack.append((name, True))
                 stack += [
                     (need, False)
-                    for need in reversed(nodes[name].needs())
+                    for need in reversed(nodes[name].predecessors())
                     if need not in seen and need in nodes and nodes[need].op not in BACK_EDGE_OPS
                 ]
 

@@ -9,13 +9,13 @@ from typing import Any, Literal, NamedTuple
 
 from graphdsl.diagnostics import NOWHERE, Origin
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Dims, Graph, Ref, upstream
+from graphdsl.ir.graph import Dims, Graph, TensorId, upstream
 
 
 class Input(NamedTuple):
     """Something to feed. A dimension that is text has one size across all inputs."""
 
-    ref: Ref
+    tensor: TensorId
     dtype: DType
     dims: tuple[int | str | None, ...] | None
     optional: bool = False
@@ -35,12 +35,12 @@ class Variable(NamedTuple):
     optimizer_state: bool = False
 
     @property
-    def value(self) -> Ref:
-        return Ref(f"{self.name}/value")
+    def value(self) -> TensorId:
+        return TensorId(f"{self.name}/value")
 
     @property
-    def initial(self) -> Ref:
-        return Ref(f"{self.name}/initial")
+    def initial(self) -> TensorId:
+        return TensorId(f"{self.name}/initial")
 
     @property
     def assign(self) -> str:
@@ -49,14 +49,14 @@ class Variable(NamedTuple):
 
 class Signature(NamedTuple):
     inputs: dict[str, Input]
-    outputs: dict[str, Ref]
+    outputs: dict[str, TensorId]
 
 
 class Startup(NamedTuple):
     """A node that runs once, when a session opens, and what it is fed."""
 
     target: str
-    feeds: dict[Ref, Any]
+    feeds: dict[TensorId, Any]
 
 
 class Gradient(NamedTuple):
@@ -68,10 +68,10 @@ class Gradient(NamedTuple):
     """
 
     name: str
-    of: Ref
-    wrt: tuple[Ref, ...]
+    of: TensorId
+    wrt: tuple[TensorId, ...]
     results: tuple[str, ...]
-    upstream: Ref | None = None
+    upstream: TensorId | None = None
     origin: Origin = NOWHERE
     optional: bool = False
 
@@ -80,7 +80,7 @@ class TrainingStep(NamedTuple):
     """Running the node `name` lowers `loss` by one step."""
 
     name: str
-    loss: Ref
+    loss: TensorId
     origin: Origin = NOWHERE
 
 
@@ -100,7 +100,7 @@ class Model:
     name: str
     origin: Origin = NOWHERE
     inputs: dict[str, Input] = field(default_factory=dict)
-    outputs: dict[str, Ref] = field(default_factory=dict)
+    outputs: dict[str, TensorId] = field(default_factory=dict)
     signatures: dict[str, Signature] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
     startup: list[Startup] = field(default_factory=list)
@@ -109,14 +109,16 @@ class Model:
     gradients: list[Gradient] = field(default_factory=list)
     steps: dict[str, TrainingStep] = field(default_factory=dict)
     tests: list[Test] = field(default_factory=list)
-    aliases: dict[str, Ref] = field(default_factory=dict)  # such as `block.x`, `grads.w`, `loop.i`
+    aliases: dict[str, TensorId] = field(
+        default_factory=dict
+    )  # such as `block.x`, `grads.w`, `loop.i`
     kind: Literal["spec", "GraphDef", "MetaGraphDef", "SavedModel"] = "spec"  # what it came from
     lacks_signatures: bool = False  # TensorFlow 2 saved it so, and its graph computes nothing
 
-    def signature(self, outputs: dict[str, Ref]) -> Signature:
+    def signature(self, outputs: dict[str, TensorId]) -> Signature:
         """The outputs, with the inputs that they need."""
-        return Signature(self.inputs_for(ref.node for ref in outputs.values()), outputs)
+        return Signature(self.inputs_for(tensor.node for tensor in outputs.values()), outputs)
 
     def inputs_for(self, roots: Iterable[str]) -> dict[str, Input]:
         needed = upstream(self.graph.nodes, roots)
-        return {name: item for name, item in self.inputs.items() if item.ref.node in needed}
+        return {name: item for name, item in self.inputs.items() if item.tensor.node in needed}

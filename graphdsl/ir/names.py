@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from typing import Any
 
-from graphdsl.ir.graph import Attrs, FunctionRef, Node, Ref
+from graphdsl.ir.graph import Attrs, FunctionRef, Node, TensorId
 
 _COLOCATED = "loc:@"
 
@@ -30,8 +30,8 @@ def with_node_names(node: Node, names: Mapping[str, str]) -> Node:
     return replace(
         node,
         name=names[node.name],
-        inputs=tuple(Ref(names.get(name, name), port) for name, port in node.inputs),
-        after=tuple(names.get(name, name) for name in node.after),
+        inputs=tuple(TensorId(names.get(name, name), port) for name, port in node.inputs),
+        control_inputs=tuple(names.get(name, name) for name in node.control_inputs),
         attrs=with_colocation(node.attrs, names.get),
     )
 

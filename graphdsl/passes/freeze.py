@@ -14,14 +14,24 @@ from graphdsl.edit.prune import prune
 from graphdsl.emit import HANDLE_ATTRS
 from graphdsl.engine.session import Options
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Array, Function, Graph, Node, Ref, Shape, Tensor, in_order, upstream
+from graphdsl.ir.graph import (
+    Array,
+    Function,
+    Graph,
+    Node,
+    Shape,
+    Tensor,
+    TensorId,
+    topological_order,
+    upstream,
+)
 from graphdsl.ir.model import Model, Startup, Variable
 from graphdsl.ir.names import with_function_names
 from graphdsl.passes import lowering
 from graphdsl.runtime.running import Runner
 
 # The variable that each handle stood for.
-Handles = dict[Ref, Variable]
+Handles = dict[TensorId, Variable]
 
 _PASSING_ON = ("Identity", "IdentityN", "Switch", "Enter", "Exit")
 _STALE_ATTRS = ("_output_shapes", "_read_only_resource_inputs", *HANDLE_ATTRS)
@@ -32,9 +42,9 @@ def freeze(model: Model, weights: Mapping[str, Array], report: Report | None = N
 
     An assignment that the outputs wait for is left out, with a warning.
     """
-    signatures = [ref for item in model.signatures.values() for ref in item.outputs.values()]
-    roots = [ref.node for ref in (*model.outputs.values(), *signatures)]
-    handles = {Ref(name): variable for name, variable in model.variables.items()}
+    signatures = [tensor for item in model.signatures.values() for tensor in item.outputs.values()]
+    roots = [tensor.node for tensor in (*model.outputs.values(), *signatures)]
+    handles = {TensorId(name): variable for name, variable in model.variables.items()}
     graph = prune(model.graph, [*roots, *model.initializers]).copy()
     for name in model.variables.keys() & graph.nodes.keys():
         attrs = {"dtype": model.variables[name].dtype}  # the value follows, if it is still needed
@@ -44,7 +54,7 @@ def freeze(model: Model, weights: Mapping[str, Array], report: Report | None = N
     initializers = _initializers_for(graph, roots, model.initializers)
     if initializers:
         init = model.graph.nodes.get("init") or Node("init", "NoOp", origin=model.origin)
-        graph.nodes["init"] = replace(init, after=tuple(initializers))
+        graph.nodes["init"] = replace(init, control_inputs=tuple(initializers))
     graph = prune(graph, [*roots, *(["init"] if initializers else [])])
     variables = [variable for name, variable in model.variables.items() if name in graph.nodes]
     values = _initial_values(model, [v for v in variables if v.name not in weights])
@@ -54,13 +64,17 @@ def freeze(model: Model, weights: Mapping[str, Array], report: Report | None = N
     frozen = replace(
         model,
         graph=graph,
-        inputs={name: item for name, item in model.inputs.items() if item.ref.node in graph.nodes},
+        inputs={
+            name: item for name, item in model.inputs.items() if item.tensor.node in graph.nodes
+        },
         variables={},
         startup=[Startup("init", {})] if initializers else [],
         initializers=initializers,
         assets={name: path for name, path in model.assets.items() if name in graph.nodes},
         steps={},
-        aliases={name: ref for name, ref in model.aliases.items() if ref.node in graph.nodes},
+        aliases={
+            name: tensor for name, tensor in model.aliases.items() if tensor.node in graph.nodes
+        },
     )
     frozen.signatures = {name: frozen.signature(s.outputs) for name, s in model.signatures.items()}
     return frozen
@@ -101,7 +115,7 @@ def _initial_values(model: Model, variables: list[Variable]) -> dict[str, Tensor
         graph = model.graph.copy()
         needed = [variable.assign for variable in to_run.values()]
         needed += [] if changed_by_init.isdisjoint(to_run) else model.initializers
-        graph.nodes["init"] = replace(nodes["init"], after=tuple(needed))
+        graph.nodes["init"] = replace(nodes["init"], control_inputs=tuple(needed))
         graph = prune(graph, ["init", *(variable.value.node for variable in to_run.values())])
         graph = lowering.lower(graph, "cpu", Report())
         with Runner(replace(model, graph=graph, variables=to_run), Options()) as runner:
@@ -122,13 +136,19 @@ class _Freezer:
     def run(self, body: Graph, handles: Handles) -> set[str]:
         """Adds to `handles` those that are passed on. Returns the assignments that are gone."""
         gone: dict[str, tuple[str, ...]] = {}
-        for node in list(in_order(body.nodes)):
+        for node in list(topological_order(body.nodes)):
             if body is self._graph:
                 self._quiet = node.name not in self._needed
-            if any(name in gone for name in node.after):
-                after = (need for name in node.after for need in gone.get(name, (name,)))
-                node = body.nodes[node.name] = replace(node, after=tuple(dict.fromkeys(after)))
-            held = {port: handles[ref] for port, ref in enumerate(node.inputs) if ref in handles}
+            if any(name in gone for name in node.control_inputs):
+                after = (need for name in node.control_inputs for need in gone.get(name, (name,)))
+                node = body.nodes[node.name] = replace(
+                    node, control_inputs=tuple(dict.fromkeys(after))
+                )
+            held = {
+                port: handles[tensor]
+                for port, tensor in enumerate(node.inputs)
+                if tensor in handles
+            }
             if not held:
                 continue
             del body.nodes[node.name]
@@ -137,7 +157,7 @@ class _Freezer:
             elif registry.output_types(node):
                 _read(node, held, Assembler(body, node.name, node.origin, node.device))
             else:
-                gone[node.name] = node.after
+                gone[node.name] = node.control_inputs
                 self._warn(node, next(iter(held.values())))
         return set(gone)
 
@@ -152,7 +172,7 @@ class _Freezer:
             passed = held | ({1: held[0]} if node.op == "Switch" else {})
         else:
             node, passed = self._with_frozen_functions(node, held)
-        handles |= {Ref(node.name, port): variable for port, variable in passed.items()}
+        handles |= {TensorId(node.name, port): variable for port, variable in passed.items()}
         attrs = {key: value for key, value in node.attrs.items() if key not in _STALE_ATTRS}
         if op := registry.find(node.op):
             for args, spans, changed in (
@@ -188,9 +208,9 @@ class _Freezer:
             renamed[name] = copy.name
         options = [
             {
-                port: inside[function.name][result.ref]
+                port: inside[function.name][result.tensor]
                 for port, result in enumerate(function.results)
-                if result.ref in inside[function.name]
+                if result.tensor in inside[function.name]
             }
             for function in calls.producers(node, self._graph)
         ] or [{}]
@@ -205,7 +225,7 @@ class _Freezer:
         key = (function.name, *given.items())
         if key not in self._copies:
             copy = calls.add_copy(self._graph, function, f"{function.name}_frozen")
-            handles = {Ref(name): variable for name, variable in given.items()}
+            handles = {TensorId(name): variable for name, variable in given.items()}
             self._copies[key] = copy, handles
             for name, variable in given.items():
                 attrs = {"dtype": variable.dtype, "shape": Shape(variable.dims)}
@@ -215,12 +235,12 @@ class _Freezer:
             copy.control = {label: name for label, name in copy.control.items() if name not in gone}
             copy.resource_ids = {k: v for k, v in copy.resource_ids.items() if k not in given}
             copy.results = [
-                result._replace(dtype=handles[result.ref].dtype)
-                if result.ref in handles
+                result._replace(dtype=handles[result.tensor].dtype)
+                if result.tensor in handles
                 else result
                 for result in copy.results
             ]
-            roots = [*copy.args, *(r.ref.node for r in copy.results), *copy.control.values()]
+            roots = [*copy.args, *(r.tensor.node for r in copy.results), *copy.control.values()]
             needed = upstream(copy.nodes, roots)
             copy.nodes = {name: node for name, node in copy.nodes.items() if name in needed}
             copy.stateful = any(registry.is_stateful(node, body) for node in copy.nodes.values())
@@ -245,7 +265,7 @@ def _arguments(node: Node, graph: Graph) -> dict[str, range]:
 def _read(node: Node, held: dict[int, Variable], assembler: Assembler) -> None:
     """Adds the op that does to a value what `node` did through a handle."""
     attrs, inputs = node.attrs, node.inputs
-    same: dict[str, Any] = {"name": node.name, "after": node.after}
+    same: dict[str, Any] = {"name": node.name, "after": node.control_inputs}
     if node.op == "VarIsInitializedOp":
         assembler.add("Const", **same, dtype=dtypes.BOOL, value=Tensor.of(True))
     elif node.op == "ReadVariableOp":

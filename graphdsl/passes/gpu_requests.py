@@ -12,7 +12,7 @@ _GPU_PART = re.compile(r"(^|/)(device:)?(xla_)?gpu(:[^/]*)?(?=/|$)", re.IGNORECA
 _MOST_WARNINGS = 5  # for one device string
 
 
-def without_gpu_pins(graph: Graph, report: Report) -> Graph:
+def without_gpu_requests(graph: Graph, report: Report) -> Graph:
     """The job, replica and task of a pin stay."""
     devices = {node.device for body in graph.bodies() for node in body.nodes.values()}
     left = {device: _GPU_PART.sub("", device) for device in devices if _GPU_PART.search(device)}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from graphdsl import registry
 from graphdsl.ir.graph import Node
-from graphdsl.passes.rewriter import Value, Writer
+from graphdsl.passes.rewriter import Rewriter, Value
 
 
 class _Roles(NamedTuple):
@@ -42,7 +42,7 @@ def is_channels_first(node: Node) -> bool:
     return node.attrs.get("data_format") in _CHANNELS_LAST
 
 
-def channels_last(w: Writer) -> None:
+def channels_last(w: Rewriter) -> None:
     node, roles = w.node, _ROLES[w.node.op]
     old = node.attrs["data_format"]
     rank = len(node.attrs["strides"] if node.op == "Conv" else old)
@@ -75,7 +75,7 @@ def _moved_last(items: Sequence[Any], start: int, count: int = 1) -> list[Any]:
     return [*items[:start], *items[start + count :], *items[start : start + count]]
 
 
-def _reordered(w: Writer, name: str, old: str) -> Value:
+def _reordered(w: Rewriter, name: str, old: str) -> Value:
     vector, known = w.input(name), w.input_value(name)
     if known is None:
         new = _CHANNELS_LAST[old]

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from graphdsl.edit.assembler import Assembler
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Function, FunctionRef, Ref, Result
-from graphdsl.passes.rewriter import Scope, Size, Value, Writer
+from graphdsl.ir.graph import Function, FunctionRef, Result, TensorId
+from graphdsl.passes.rewriter import InsertionPoint, Rewriter, Size, Value
 from graphdsl.passes.xla import LOWERED
 
 # From the position, the state and one item of each sequence, to the next state and what to keep.
@@ -17,7 +17,7 @@ Step = Callable[[Value, list[Value], list[Value]], tuple[list[Value], list[Value
 
 
 def scan(
-    w: Writer,
+    w: Rewriter,
     step: Step,
     count: Size,
     state: Sequence[Value],
@@ -34,7 +34,7 @@ def scan(
     carried = [w.constant(0), limit, *state, *lists]
 
     body = _open_scope(w)
-    args = [Value(w, body, ref) for ref in _arguments(body, [v.dtype for v in carried])]
+    args = [Value(w, body, tensor) for tensor in _arguments(body, [v.dtype for v in carried])]
     counter, old_state, old_lists = args[0], args[2 : 2 + len(state)], args[2 + len(state) :]
     position = counter if last is None else last - counter
     # Unlike a gather, this slice can share its sequence's memory.
@@ -51,7 +51,9 @@ def scan(
     outputs = w.ops(
         "StatelessWhile",
         inputs,
-        body=_define(w, "body", body, [*(arg.ref for arg in args), *passed], [*results, *passed]),
+        body=_define(
+            w, "body", body, [*(arg.tensor for arg in args), *passed], [*results, *passed]
+        ),
         cond=_condition(w, [value.dtype for value in inputs]),
         # As for tf.while_loop: only a loop that is inlined gets oneDNN's kernels and is pruned.
         _lower_using_switch_merge=True,
@@ -63,16 +65,16 @@ def scan(
     return outputs[: len(state)], stacked
 
 
-def _open_scope(w: Writer) -> Scope:
-    w.scopes.append(Scope(Assembler(replace(w.site.graph, nodes={}), "", w.node.origin)))
+def _open_scope(w: Rewriter) -> InsertionPoint:
+    w.scopes.append(InsertionPoint(Assembler(replace(w.site.graph, nodes={}), "", w.node.origin)))
     return w.scopes[-1]
 
 
-def _arguments(scope: Scope, kinds: Sequence[DType]) -> list[Ref]:
+def _arguments(scope: InsertionPoint, kinds: Sequence[DType]) -> list[TensorId]:
     return [scope.assembler.placeholder(kind, None, f"arg_{i}") for i, kind in enumerate(kinds)]
 
 
-def _condition(w: Writer, kinds: Sequence[DType]) -> FunctionRef:
+def _condition(w: Rewriter, kinds: Sequence[DType]) -> FunctionRef:
     scope = _open_scope(w)
     w.scopes.pop()
     args = _arguments(scope, kinds)
@@ -80,7 +82,11 @@ def _condition(w: Writer, kinds: Sequence[DType]) -> FunctionRef:
 
 
 def _define(
-    w: Writer, role: str, scope: Scope, args: Sequence[Ref], results: Sequence[Ref]
+    w: Rewriter,
+    role: str,
+    scope: InsertionPoint,
+    args: Sequence[TensorId],
+    results: Sequence[TensorId],
 ) -> FunctionRef:
     functions = w.site.graph.functions
     # The count of functions makes the name new at the first try, however many nodes share a name.
@@ -88,6 +94,10 @@ def _define(
     while name in functions:
         name += "_"
     assembler = scope.assembler
-    outputs = [Result(f"out_{i}", assembler.dtype(ref), ref) for i, ref in enumerate(results)]
-    functions[name] = Function(name, [ref.node for ref in args], assembler.graph.nodes, outputs)
+    outputs = [
+        Result(f"out_{i}", assembler.dtype(tensor), tensor) for i, tensor in enumerate(results)
+    ]
+    functions[name] = Function(
+        name, [tensor.node for tensor in args], assembler.graph.nodes, outputs
+    )
     return FunctionRef(name)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from itertools import islice
 
-from graphdsl.diagnostics import Mistake, Report
+from graphdsl.diagnostics import DiagnosticError, Report
 from graphdsl.ir.devices import Device
 from graphdsl.ir.graph import AttrVariable, Graph, Node
 from graphdsl.passes import cudnn, gpu_requests, layout, pooling
-from graphdsl.passes.rewriter import Site, Writer
+from graphdsl.passes.rewriter import RewriteContext, Rewriter
 
 # A rewrite that adds no node has left its own as it was.
-Rewrites = Mapping[str, Callable[[Writer], None]]
+Rewrites = Mapping[str, Callable[[Rewriter], None]]
 
 # In turn: what one pass writes, a later one may rewrite.
 _PASSES: dict[Device, tuple[Rewrites, ...]] = {
@@ -35,7 +35,7 @@ def lower(graph: Graph, device: Device, report: Report) -> Graph:
     if ordinary:
         return graph
     if device == "cpu":
-        graph = gpu_requests.without_gpu_pins(graph, report)
+        graph = gpu_requests.without_gpu_requests(graph, report)
     for rewrites in _PASSES[device]:
         graph = _apply(rewrites, graph, report)
     return graph
@@ -56,7 +56,7 @@ def _apply(rewrites: Rewrites, graph: Graph, report: Report) -> Graph:
         return graph
     result, changed = graph.copy(), False
     for nodes, original, body in zip(chosen, graph.bodies(), list(result.bodies()), strict=True):
-        site = Site(original, body)
+        site = RewriteContext(original, body)
         added = {node.name: _rewrite(rewrites, site, node, report) for node in nodes}
         if any(added.values()):
             changed = True
@@ -64,12 +64,12 @@ def _apply(rewrites: Rewrites, graph: Graph, report: Report) -> Graph:
     return result if changed else graph
 
 
-def _rewrite(rewrites: Rewrites, site: Site, node: Node, report: Report) -> list[Node]:
+def _rewrite(rewrites: Rewrites, site: RewriteContext, node: Node, report: Report) -> list[Node]:
     """The nodes that take the place of `node`. The last has its name."""
-    nodes, before, writer = site.graph.nodes, len(site.graph.nodes), Writer(site, node)
+    nodes, before, writer = site.graph.nodes, len(site.graph.nodes), Rewriter(site, node)
     try:
         rewrites[node.op](writer)
-    except Mistake as mistake:
+    except DiagnosticError as mistake:
         report.add(mistake, node.origin)
     if nodes[node.name] is node:
         return []
@@ -78,7 +78,7 @@ def _rewrite(rewrites: Rewrites, site: Site, node: Node, report: Report) -> list
     return added
 
 
-def _keep_order(site: Site, added: Mapping[str, list[Node]]) -> None:
+def _keep_order(site: RewriteContext, added: Mapping[str, list[Node]]) -> None:
     """Moves new nodes to where the old one stood, for consumers that read a graph in order."""
     nodes = site.graph.nodes
     nodes.clear()

@@ -6,10 +6,10 @@ buffer for the result, and clears it before reading it.
 
 from __future__ import annotations
 
-from graphdsl.passes.rewriter import Value, Writer
+from graphdsl.passes.rewriter import Rewriter, Value
 
 
-def _safe_second_gradient(w: Writer) -> None:
+def _safe_second_gradient(w: Rewriter) -> None:
     before = w.input_shape("grad") or w.input_shape("orig_input") or ()
     after = w.output_shape() or w.input_shape("orig_output") or ()
     if any(a != b and None not in (a, b) for a, b in zip(before, after, strict=False)):
@@ -19,7 +19,7 @@ def _safe_second_gradient(w: Writer) -> None:
     w.finish([w.with_output_shape(result)])
 
 
-def _window(w: Writer, name: str) -> list[int] | None:
+def _window(w: Rewriter, name: str) -> list[int] | None:
     """The window or the strides, if MaxPoolWithArgmax can take them as an attribute."""
     numbers = w.node.attrs[name] if name in w.node.attrs else w.input_value(name)
     if numbers is None or len(numbers) != 4 or numbers[0] != 1 or numbers[3] != 1:
@@ -27,14 +27,14 @@ def _window(w: Writer, name: str) -> list[int] | None:
     return [int(number) for number in numbers]
 
 
-def _gathered(w: Writer, ksize: list[int], strides: list[int]) -> Value:
+def _gathered(w: Rewriter, ksize: list[int], strides: list[int]) -> Value:
     x, padding = w.input("orig_input"), w.node.attrs["padding"]
     window = {"ksize": ksize, "strides": strides, "padding": padding}
     _, positions = w.ops("MaxPoolWithArgmax", x, include_batch_in_index=True, **window)
     return w.op("GatherV2", w.reshape(w.input("grad"), w.op("Size", x)), positions, 0)
 
 
-def _with_grad_held(w: Writer) -> Value:
+def _with_grad_held(w: Rewriter) -> Value:
     """Runs the kernel, with a later reader of `grad` so that its buffer is not free to take."""
     (result,) = w.again([w.input(name) for name in w.inputs])
     both = w.concat([w.reshape(result, -1), w.reshape(w.input("grad"), -1)], 0)

@@ -9,30 +9,32 @@ from typing import Any
 
 from graphdsl import registry
 from graphdsl.edit.assembler import Assembler
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Array, Dims, Graph, Node, Ref, Shape
+from graphdsl.ir.graph import Array, Dims, Graph, Node, Shape, TensorId
 
 
 @dataclass(eq=False)
-class Scope:
+class InsertionPoint:
     """The graph that holds the replaced node, or the body of a loop within it."""
 
     assembler: Assembler
-    captured: dict[Value, Ref] = field(default_factory=dict)  # outer values, and their arguments
+    captured: dict[Value, TensorId] = field(
+        default_factory=dict
+    )  # outer values, and their arguments
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
     """A tensor. Arithmetic on it adds nodes to the scope that is being written."""
 
-    writer: Writer
-    scope: Scope
-    ref: Ref
+    writer: Rewriter
+    scope: InsertionPoint
+    tensor: TensorId
 
     @property
     def dtype(self) -> DType:
-        return self.scope.assembler.dtype(self.ref)
+        return self.scope.assembler.dtype(self.tensor)
 
     def __add__(self, other: Value | float) -> Value:
         return self if other == 0 else self.writer.op("AddV2", self, other)
@@ -57,7 +59,7 @@ class Value:
 Size = int | Value
 
 
-class Site:
+class RewriteContext:
     """A graph or a function's body under rewriting. Questions are answered from `original`."""
 
     def __init__(self, original: Graph, graph: Graph) -> None:
@@ -65,8 +67,8 @@ class Site:
         self.shared: dict[str, Any] = {}  # what one node's rewrite leaves for another's
 
     @cached_property
-    def inference(self) -> Inference:
-        return Inference(self.original)
+    def inference(self) -> ShapeInference:
+        return ShapeInference(self.original)
 
     @cached_property
     def has_frames(self) -> bool:
@@ -74,50 +76,50 @@ class Site:
         return any(node.op in ("Switch", "RefSwitch") for node in self.original.nodes.values())
 
     @cached_property
-    def readers(self) -> dict[Ref, list[Node]]:
-        found: dict[Ref, list[Node]] = {}
+    def readers(self) -> dict[TensorId, list[Node]]:
+        found: dict[TensorId, list[Node]] = {}
         for node in self.original.nodes.values():
-            for ref in node.inputs:
-                found.setdefault(ref, []).append(node)
+            for tensor in node.inputs:
+                found.setdefault(tensor, []).append(node)
         return found
 
 
-class Writer:
+class Rewriter:
     """Adds nodes under the name of `node`, and at last puts them in its place."""
 
-    def __init__(self, site: Site, node: Node) -> None:
+    def __init__(self, site: RewriteContext, node: Node) -> None:
         self.site, self.node = site, node
-        self.scopes = [Scope(Assembler(site.graph, node.name, node.origin, node.device))]
-        self._refs = registry.named_inputs(node)
-        self._gate: Ref | None = None
+        self.scopes = [InsertionPoint(Assembler(site.graph, node.name, node.origin, node.device))]
+        self._tensors = registry.named_inputs(node)
+        self._gate: TensorId | None = None
 
     @property
     def is_gated(self) -> bool:
         """Whether the inputs pass through one node, which hides their values from inference."""
-        return bool(self.node.after) or self.site.has_frames
+        return bool(self.node.control_inputs) or self.site.has_frames
 
     @cached_property
     def inputs(self) -> dict[str, list[Value]]:
         """The node's inputs, by the OpDef's names. None is read before the node could have run."""
         top, node = self.scopes[0], self.node
-        refs: Sequence[Ref] = node.inputs
+        tensors: Sequence[TensorId] = node.inputs
         if self.is_gated:
-            self._gate = top.assembler.add("IdentityN", refs, after=node.after)
-            refs = top.assembler.outputs(self._gate)
+            self._gate = top.assembler.add("IdentityN", tensors, after=node.control_inputs)
+            tensors = top.assembler.outputs(self._gate)
         ports = registry.get(node.op).input_ports(node.attrs)
-        return {name: [Value(self, top, refs[i]) for i in span] for name, span in ports.items()}
+        return {name: [Value(self, top, tensors[i]) for i in span] for name, span in ports.items()}
 
     def input(self, name: str) -> Value:
         return self.inputs[name][0]
 
     def input_shape(self, name: str) -> Dims:
-        return self.site.inference.shape(self._refs[name][0])
+        return self.site.inference.shape(self._tensors[name][0])
 
     def input_value(self, name: str) -> Array | None:
-        return self.site.inference.value(self._refs[name][0])
+        return self.site.inference.value(self._tensors[name][0])
 
     def output_shape(self) -> Dims:
-        return self.site.inference.shape(Ref(self.node.name))
+        return self.site.inference.shape(TensorId(self.node.name))
 
     def op(self, op: str, /, *inputs: Any, **attrs: Any) -> Value:
         """As `Assembler.add`, with values for inputs."""
@@ -127,17 +129,19 @@ class Writer:
     def ops(self, op: str, /, *inputs: Any, **attrs: Any) -> list[Value]:
         """As `op`, giving every output."""
         first = self.op(op, *inputs, **attrs)
-        return [replace(first, ref=ref) for ref in first.scope.assembler.outputs(first.ref)]
+        return [
+            replace(first, tensor=tensor) for tensor in first.scope.assembler.outputs(first.tensor)
+        ]
 
     def local(self, item: Any) -> Any:
-        """A value as a Ref of the current scope: one from outside a loop becomes its argument."""
+        """Returns a value's tensor here. One from outside a loop becomes an argument of it."""
         if isinstance(item, list):
             return [self.local(part) for part in item]
         if not isinstance(item, Value):
             return item
         scope = self.scopes[-1]
         if len(self.scopes) == 1 or item.scope is scope:
-            return item.ref
+            return item.tensor
         if item not in scope.captured:
             name = f"outer_{len(scope.captured)}"
             scope.captured[item] = scope.assembler.placeholder(item.dtype, None, name)
@@ -169,7 +173,7 @@ class Writer:
     def cut(self, value: Value, sizes: Sequence[Size], axis: int = 0) -> list[Value]:
         return self.ops("SplitV", value, self.vector(sizes), axis, num_split=len(sizes))
 
-    def continue_as(self, other: Writer) -> None:
+    def continue_as(self, other: Rewriter) -> None:
         """From now on, what is computed from this writer's values belongs to `other`'s node."""
         self.node, self.scopes = other.node, other.scopes
 
@@ -185,7 +189,7 @@ class Writer:
 
     def finish(self, outputs: Sequence[Value]) -> None:
         """Gives the node's name to one that passes on `outputs`."""
-        self.scopes[0].assembler.stand_for(self.node, [value.ref for value in outputs])
+        self.scopes[0].assembler.replace_node(self.node, [value.tensor for value in outputs])
         if shapes := self.node.attrs.get("_output_shapes"):
             self.site.graph.nodes[self.node.name].attrs["_output_shapes"] = shapes
 
@@ -194,4 +198,4 @@ class Writer:
             node.allow = self.node.allow
             # A constant has no input to draw it into the node's frame, so it waits for the gate.
             if not node.inputs and self._gate and self.site.has_frames:
-                node.after = (self._gate.node,)
+                node.control_inputs = (self._gate.node,)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from graphdsl import registry
 from graphdsl.edit.assembler import Assembler
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Function, FunctionRef, Graph, Node, Ref, Result
+from graphdsl.ir.graph import Function, FunctionRef, Graph, Node, Result, TensorId
 
 # Begins the name of each function that lowering writes. A call that must be compiled has nothing
 # to fall back on, so only those loops, whose ops and shapes are known to suit XLA, are taken.
@@ -22,11 +22,11 @@ def with_compiled_loops(graph: Graph) -> Graph:
     result = graph.copy()
     for body in list(result.bodies()):
         loops = {n.name for n in body.nodes.values() if _is_innermost_lowered_loop(n, graph)}
-        readers: dict[Ref, list[Node]] = {}
+        readers: dict[TensorId, list[Node]] = {}
         for node in body.nodes.values() if loops else ():
-            for ref in node.inputs:
-                if ref.node in loops:
-                    readers.setdefault(ref, []).append(node)
+            for tensor in node.inputs:
+                if tensor.node in loops:
+                    readers.setdefault(tensor, []).append(node)
         for name in sorted(loops):
             _compile(body, body.nodes[name], readers)
     return result
@@ -38,40 +38,45 @@ def _is_innermost_lowered_loop(node: Node, graph: Graph) -> bool:
     return not any(any(inner.functions()) for inner in graph.functions[name].nodes.values())
 
 
-def _compile(graph: Graph, loop: Node, readers: dict[Ref, list[Node]]) -> None:
+def _compile(graph: Graph, loop: Node, readers: dict[TensorId, list[Node]]) -> None:
     """The call has the loop's name and outputs, but gives each list already stacked."""
     lists = [port for port, dtype in enumerate(loop.attrs["T"]) if dtype is dtypes.VARIANT]
-    makers = {port: graph.nodes[loop.inputs[port].node] for port in lists}
-    stackers = [node for port in lists for node in readers.get(Ref(loop.name, port), ())]
-    if {node.op for node in makers.values()} != {"TensorListReserve"}:
+    producers = {port: graph.nodes[loop.inputs[port].node] for port in lists}
+    stackers = [node for port in lists for node in readers.get(TensorId(loop.name, port), ())]
+    if {node.op for node in producers.values()} != {"TensorListReserve"}:
         return
     if {node.op for node in stackers} != {"TensorListStack"}:
         return
 
     inner = Assembler(replace(graph, nodes={}), "", loop.origin)
-    given: list[Ref] = []
+    given: list[TensorId] = []
 
-    def argument(ref: Ref) -> Ref:
-        given.append(ref)
-        return inner.placeholder(registry.tensor_type(graph, ref), None, f"arg_{len(given)}")
+    def argument(tensor: TensorId) -> TensorId:
+        given.append(tensor)
+        return inner.placeholder(registry.tensor_type(graph, tensor), None, f"arg_{len(given)}")
 
     inputs = [
-        inner.add("TensorListReserve", *map(argument, makers[port].inputs), **makers[port].attrs)
-        if port in makers
-        else argument(ref)
-        for port, ref in enumerate(loop.inputs)
+        inner.add(
+            "TensorListReserve", *map(argument, producers[port].inputs), **producers[port].attrs
+        )
+        if port in producers
+        else argument(tensor)
+        for port, tensor in enumerate(loop.inputs)
     ]
     outputs = inner.outputs(inner.add(loop.op, inputs, **loop.attrs))
-    for port, maker in makers.items():
-        shape, dtype = inner.graph.nodes[inputs[port].node].inputs[0], maker.attrs["element_dtype"]
+    for port, producer in producers.items():
+        shape, dtype = (
+            inner.graph.nodes[inputs[port].node].inputs[0],
+            producer.attrs["element_dtype"],
+        )
         outputs[port] = inner.add("TensorListStack", outputs[port], shape, element_dtype=dtype)
 
     name = f"compiled_{loop.attrs['body'].name}_{len(graph.functions)}"
     args = [f"arg_{index + 1}" for index in range(len(given))]
-    results = [Result(f"out_{i}", inner.dtype(ref), ref) for i, ref in enumerate(outputs)]
+    results = [Result(f"out_{i}", inner.dtype(tensor), tensor) for i, tensor in enumerate(outputs)]
     graph.functions[name] = Function(name, args, inner.graph.nodes, results)
     attrs = registry.get("PartitionedCall").defaults | {
-        "Tin": tuple(inner.dtype(Ref(arg)) for arg in args),
+        "Tin": tuple(inner.dtype(TensorId(arg)) for arg in args),
         "Tout": tuple(result.dtype for result in results),
         "f": FunctionRef(name),
         "_XlaMustCompile": True,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.diagnostics import Mistake
+from graphdsl.diagnostics import DiagnosticError
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import (
@@ -149,7 +149,7 @@ def read_dtype(number: int) -> DType:
     try:
         return dtypes.by_number(number)
     except KeyError:
-        raise Mistake("invalid-graph", f"{number} is not the number of any dtype") from None
+        raise DiagnosticError("invalid-graph", f"{number} is not the number of any dtype") from None
 
 
 def read_shape(proto: Any) -> Dims:
@@ -161,13 +161,13 @@ def read_tensor(proto: Any) -> Tensor:
     shape = tuple(dim.size for dim in proto.tensor_shape.dim)
     size, content = math.prod(shape), proto.tensor_content
     if any(dim < 0 for dim in shape):
-        raise Mistake("invalid-graph", f"a tensor has the shape {show_dims(shape)}")
+        raise DiagnosticError("invalid-graph", f"a tensor has the shape {show_dims(shape)}")
     if content and dtype is dtypes.STRING:
         values = _packed_strings(content, size)
     elif content and dtype.size:
         if len(content) != size * dtype.size:
             message = f"a {dtype}{show_dims(shape)} tensor holds {len(content)} bytes"
-            raise Mistake("invalid-graph", message)
+            raise DiagnosticError("invalid-graph", message)
         values = np.frombuffer(content, dtype.numpy)
     else:
         values = _listed_values(proto, dtype)[:size]
@@ -177,7 +177,9 @@ def read_tensor(proto: Any) -> Tensor:
 def _listed_values(proto: Any, dtype: DType) -> Array:
     if dtype.kind == "handle":
         if proto.variant_val or proto.resource_handle_val or proto.tensor_content:
-            raise Mistake("invalid-graph", f"a constant {dtype} with a value cannot be read")
+            raise DiagnosticError(
+                "invalid-graph", f"a constant {dtype} with a value cannot be read"
+            )
         return np.empty(0, object)
     if dtype is dtypes.STRING:
         return np.array(list(proto.string_val), object)
@@ -202,7 +204,7 @@ def _packed_strings(content: bytes, count: int) -> Array:
             lengths.append(length)
             length = shift = 0
     if len(lengths) != count or position + sum(lengths) != len(content):
-        raise Mistake("invalid-graph", "a string tensor's content is damaged")
+        raise DiagnosticError("invalid-graph", "a string tensor's content is damaged")
     items = []
     for length in lengths:
         items.append(content[position : position + length])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from graphdsl import registry
-from graphdsl.diagnostics import Mistake, closest, quoted
+from graphdsl.diagnostics import DiagnosticError, closest, quoted
 
 # Names from Keras, tf.nn, NumPy and ONNX, in lower case and without underscores.
 _SUBGRAPHS = {
@@ -50,8 +50,8 @@ _OPS = {
 }
 
 
-def unknown_op(name: str) -> Mistake:
-    return Mistake("unknown-op", f"there is no op called {quoted(name)}", _hint(name))
+def unknown_op(name: str) -> DiagnosticError:
+    return DiagnosticError("unknown-op", f"there is no op called {quoted(name)}", _hint(name))
 
 
 @lru_cache(maxsize=64)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphdsl.diagnostics import Origin
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import AttrVariable, Graph, Node, Ref
+from graphdsl.ir.graph import AttrVariable, Graph, Node, TensorId
 from graphdsl.registry.lookup import find, get
 
 
@@ -16,11 +16,11 @@ def output_types(node: Node, graph: Graph | None = None) -> tuple[DType, ...]:
     return tuple(dtype for arg in get(node.op).outputs for dtype in arg.dtypes(node.attrs))
 
 
-def tensor_type(graph: Graph, ref: Ref) -> DType:
-    return output_types(graph.nodes[ref.node], graph)[ref.port].base
+def tensor_type(graph: Graph, tensor: TensorId) -> DType:
+    return output_types(graph.nodes[tensor.node], graph)[tensor.port].base
 
 
-def named_inputs(node: Node) -> dict[str, tuple[Ref, ...]]:
+def named_inputs(node: Node) -> dict[str, tuple[TensorId, ...]]:
     """A node's inputs under the OpDef's names. An input that is not a list has one item."""
     ports = get(node.op).input_ports(node.attrs)
     return {name: node.inputs[span.start : span.stop] for name, span in ports.items()}

@@ -15,7 +15,7 @@ from typing import TypeVar
 from graphdsl import registry
 from graphdsl.diagnostics import quoted, suggest
 from graphdsl.ir.graph import Array, show_dims
-from graphdsl.rules.context import Found, Rule, Site, Sizes, Unknown
+from graphdsl.rules.context import NotStatic, Rule, RuleContext, RuleViolation, Sizes
 
 T = TypeVar("T")
 
@@ -45,20 +45,20 @@ def broadcasts_to(dims: Sizes, target: Sizes) -> bool:
     return not any(size != 1 and differ(size, wanted) for size, wanted in pairs)
 
 
-def wrong_shape(n: Site, field: str, demand: str, hint: str | None = None) -> Found:
+def wrong_shape(n: RuleContext, field: str, demand: str, hint: str | None = None) -> RuleViolation:
     message = (
         f"{n.subject(field)} must {demand}, but has the shape {show_dims(n.known_dims(field))}"
     )
     return n.error("wrong-shape", field, message, hint)
 
 
-def expect(n: Site, field: str, dims: Sizes, meaning: str, hint: str | None = None) -> None:
+def expect(n: RuleContext, field: str, dims: Sizes, meaning: str, hint: str | None = None) -> None:
     actual = n.known_dims(field)
     if actual is not None and not fits(actual, dims):
         raise wrong_shape(n, field, f"have the shape {show_dims(dims)} ({meaning})", hint)
 
 
-def expect_rank(n: Site, field: str, rank: int) -> Sizes:
+def expect_rank(n: RuleContext, field: str, rank: int) -> Sizes:
     """The shape, with every size unknown if the rank is."""
     dims = n.known_dims(field)
     if dims is not None and len(dims) != rank:
@@ -66,7 +66,7 @@ def expect_rank(n: Site, field: str, rank: int) -> Sizes:
     return (None,) * rank if dims is None else dims
 
 
-def expect_count(n: Site, field: str, count: int, meaning: str) -> Sizes:
+def expect_count(n: RuleContext, field: str, count: int, meaning: str) -> Sizes:
     numbers = n.partial(field)
     if len(numbers) != count:
         message = f"{n.subject(field)} must hold {count} numbers ({meaning}), not {len(numbers)}"
@@ -74,7 +74,7 @@ def expect_count(n: Site, field: str, count: int, meaning: str) -> Sizes:
     return numbers
 
 
-def expect_indices(n: Site, field: str, indices: Array, limit: int | None, of: str) -> None:
+def expect_indices(n: RuleContext, field: str, indices: Array, limit: int | None, of: str) -> None:
     """`of` says what is counted, as in `axis 0 of params`."""
     if not indices.size:
         return
@@ -91,14 +91,14 @@ def expect_indices(n: Site, field: str, indices: Array, limit: int | None, of: s
         raise n.error("index-out-of-range", field, message, hint)
 
 
-def expect_coordinates(n: Site, field: str, dims: Sizes, of: str) -> None:
+def expect_coordinates(n: RuleContext, field: str, dims: Sizes, of: str) -> None:
     """The last axis of the field holds positions in a tensor of the shape `dims`."""
     indices = n.value(field)
     for axis, size in enumerate(dims[: indices.shape[-1]] if indices.ndim else ()):
         expect_indices(n, field, indices[..., axis], size, f"axis {axis} of {of}")
 
 
-def expect_ascending(n: Site, field: str, rows: Array) -> None:
+def expect_ascending(n: RuleContext, field: str, rows: Array) -> None:
     """The rows are the indices of a sparse tensor."""
     for before, after in pairwise(rows.tolist()):
         if after <= before:
@@ -108,7 +108,7 @@ def expect_ascending(n: Site, field: str, rows: Array) -> None:
             raise n.error("not-sorted", field, message)
 
 
-def expect_axes(n: Site, field: str, rank: int, of: str, repeats: bool = False) -> list[int]:
+def expect_axes(n: RuleContext, field: str, rank: int, of: str, repeats: bool = False) -> list[int]:
     """The axes, counted from the front."""
     written: dict[int, int] = {}
     for axis in n.numbers(field):
@@ -125,12 +125,12 @@ def expect_axes(n: Site, field: str, rank: int, of: str, repeats: bool = False) 
     return list(written)
 
 
-def is_empty(n: Site, *fields: str) -> bool:
+def is_empty(n: RuleContext, *fields: str) -> bool:
     """Most kernels return early, before their checks, when there is nothing to compute."""
     return any(0 in (n.known_dims(field) or ()) for field in fields if field in n.inputs)
 
 
-def forward_op(n: Site, fields: Iterable[str], ops: Iterable[str]) -> Site:
+def forward_op(n: RuleContext, fields: Iterable[str], ops: Iterable[str]) -> RuleContext:
     """The forward node whose outputs of these names a gradient op is given, each in its place."""
     found = None
     for field in filter(n.has, fields):
@@ -143,11 +143,11 @@ def forward_op(n: Site, fields: Iterable[str], ops: Iterable[str]) -> Site:
                 message = f"{n.subject(field)} is given the {given} of {quoted(name)}"
                 raise n.error("wrong-pairing", field, message, f"write {name}.{field}")
     if found is None:
-        raise Unknown
+        raise NotStatic
     return found
 
 
-def expect_same_attrs(n: Site, forward: Site, names: Iterable[str]) -> None:
+def expect_same_attrs(n: RuleContext, forward: RuleContext, names: Iterable[str]) -> None:
     for name in names:
         ours, theirs = n.attrs.get(name), forward.attrs.get(name)
         # A float that has been through a GraphDef has lost digits.
@@ -164,12 +164,12 @@ def shown(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else quoted(value)
 
 
-def each(fields: str, check: Callable[[Site, str], object]) -> Rule:
+def each(fields: str, check: Callable[[RuleContext, str], object]) -> Rule:
     names = fields.split()
 
-    def rule(n: Site) -> None:
+    def rule(n: RuleContext) -> None:
         for field in filter(n.has, names):
-            with suppress(Unknown):
+            with suppress(NotStatic):
                 check(n, field)
 
     return rule
@@ -184,7 +184,7 @@ def scalar(fields: str) -> Rule:
 
 
 def min_rank(fields: str, least: int) -> Rule:
-    def check(n: Site, field: str) -> None:
+    def check(n: RuleContext, field: str) -> None:
         if len(n.dims(field)) < least:
             raise wrong_shape(n, field, f"have rank {least} or more")
 
@@ -192,7 +192,7 @@ def min_rank(fields: str, least: int) -> Rule:
 
 
 def max_rank(fields: str, most: int) -> Rule:
-    def check(n: Site, field: str) -> None:
+    def check(n: RuleContext, field: str) -> None:
         if len(n.dims(field)) > most:
             raise wrong_shape(n, field, f"have rank {most} or less", "Reshape it to fewer axes")
 
@@ -200,7 +200,7 @@ def max_rank(fields: str, most: int) -> Rule:
 
 
 def shaped_like(reference: str, fields: str, or_scalar: bool = False) -> Rule:
-    def check(n: Site, field: str) -> None:
+    def check(n: RuleContext, field: str) -> None:
         if not (or_scalar and n.dims(field) == ()):
             meaning = f"like {n.label(reference)}" + ", or a scalar" * or_scalar
             hint = "this op does not broadcast"
@@ -210,7 +210,7 @@ def shaped_like(reference: str, fields: str, or_scalar: bool = False) -> Rule:
 
 
 def not_empty(fields: str, axes: slice = slice(None)) -> Rule:
-    def check(n: Site, field: str) -> None:
+    def check(n: RuleContext, field: str) -> None:
         if 0 in n.dims(field)[axes]:
             raise wrong_shape(n, field, "not be empty")
 
@@ -220,7 +220,7 @@ def not_empty(fields: str, axes: slice = slice(None)) -> Rule:
 def sizes(fields: str, least: int = 0) -> Rule:
     """Sizes and counts, where -1 does not mean "whatever fits"."""
 
-    def check(n: Site, field: str) -> None:
+    def check(n: RuleContext, field: str) -> None:
         for size in n.partial(field):
             if size is not None and size < least:
                 demand = "be positive" if least else "not be negative"
@@ -232,7 +232,7 @@ def sizes(fields: str, least: int = 0) -> Rule:
 
 
 def within(fields: str, low: float, high: float = math.inf) -> Rule:
-    def check(n: Site, field: str) -> None:
+    def check(n: RuleContext, field: str) -> None:
         for number in n.numbers(field):
             if not low <= number <= high:
                 demand = f"{low} or more" if high == math.inf else f"from {low} to {high}"
@@ -245,7 +245,7 @@ def within(fields: str, low: float, high: float = math.inf) -> Rule:
 def one_of(field: str, choices: str) -> Rule:
     """For text attributes whose choices only the kernel knows."""
 
-    def check(n: Site, field: str) -> None:
+    def check(n: RuleContext, field: str) -> None:
         if n.attrs[field] not in choices.split():
             message = f"{n.subject(field)} cannot be {quoted(n.attrs[field])}"
             hint = suggest(n.attrs[field], choices.split(), "choices")
@@ -255,7 +255,7 @@ def one_of(field: str, choices: str) -> Rule:
 
 
 def ordered(low: str, high: str, strictly: bool = True) -> Rule:
-    def rule(n: Site) -> None:
+    def rule(n: RuleContext) -> None:
         a, b = n.number(low), n.number(high)
         if a > b or (strictly and a == b):
             relation = "be above" if strictly else "not be below"
@@ -266,7 +266,7 @@ def ordered(low: str, high: str, strictly: bool = True) -> Rule:
 
 
 def exclusive(first: str, second: str) -> Rule:
-    def rule(n: Site) -> None:
+    def rule(n: RuleContext) -> None:
         if n.attrs.get(first) and n.attrs.get(second):
             message = f"{first} and {second} of {n.op} exclude each other"
             raise n.error("conflicting-attributes", second, message, "set only one of them")
@@ -278,16 +278,16 @@ def axes_of(tensor: str, field: str, repeats: bool = False) -> Rule:
     return each(field, lambda n, f: expect_axes(n, f, len(n.dims(tensor)), tensor, repeats))
 
 
-def when(condition: Callable[[Site], object], inner: Rule) -> Rule:
+def when(condition: Callable[[RuleContext], object], inner: Rule) -> Rule:
     return lambda n: inner(n) if condition(n) else None
 
 
 def in_turn(*rules: Rule) -> Rule:
     """Stops at the first that finds something."""
 
-    def rule(n: Site) -> None:
+    def rule(n: RuleContext) -> None:
         for inner in rules:
-            with suppress(Unknown):
+            with suppress(NotStatic):
                 inner(n)
 
     return rule

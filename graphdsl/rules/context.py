@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from graphdsl import registry
 from graphdsl.diagnostics import Severity
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.devices import Device
 from graphdsl.ir.dtypes import RESOURCE, DType
-from graphdsl.ir.graph import Array, Node, Ref, downstream, show_dims
+from graphdsl.ir.graph import Array, Node, TensorId, downstream, show_dims
 from graphdsl.ir.model import Model
 
 Sizes = tuple[int | None, ...]
@@ -29,23 +29,23 @@ class Finding(NamedTuple):
     hint: str | None
 
 
-class Found(Exception):
+class RuleViolation(Exception):
     """Raised by a rule that is sure."""
 
     def __init__(self, finding: Finding) -> None:
         self.finding = finding
 
 
-class Unknown(Exception):
+class NotStatic(Exception):
     """Ends a rule that asked for something not known at build time: it has nothing to say."""
 
 
 @dataclass(eq=False)
-class Scope:
+class BodyContext:
     """The graph, or one function's body, and the device that it is checked for."""
 
     model: Model
-    inference: Inference
+    inference: ShapeInference
     device: Device | None
     will_rewrite: Callable[[Node], bool]
 
@@ -59,34 +59,34 @@ class Scope:
         if self.nodes is not self.model.graph.nodes:
             return set()
         inputs = self.model.inputs.values()
-        roots = {i.ref.node for i in inputs if any(type(d) is not int for d in i.dims or ())}
+        roots = {i.tensor.node for i in inputs if any(type(d) is not int for d in i.dims or ())}
         return roots | downstream(self.nodes, roots)
 
     @cached_property
-    def readers(self) -> dict[Ref, list[Node]]:
-        found: dict[Ref, list[Node]] = {}
+    def readers(self) -> dict[TensorId, list[Node]]:
+        found: dict[TensorId, list[Node]] = {}
         for node in self.nodes.values():
-            for ref in node.inputs:
-                found.setdefault(ref, []).append(node)
+            for tensor in node.inputs:
+                found.setdefault(tensor, []).append(node)
         return found
 
-    def is_used(self, ref: Ref, apart_from: Container[str]) -> bool:
+    def is_used(self, tensor: TensorId, apart_from: Container[str]) -> bool:
         """Whether the tensor is an output of the model, or is read by any but these ops."""
-        is_read = any(node.op not in apart_from for node in self.readers.get(ref, ()))
-        return is_read or ref in self.model.outputs.values()
+        is_read = any(node.op not in apart_from for node in self.readers.get(tensor, ()))
+        return is_read or tensor in self.model.outputs.values()
 
 
-class Site:
-    """Inputs and attributes go by the OpDef's names. What is not known raises `Unknown`."""
+class RuleContext:
+    """Inputs and attributes go by the OpDef's names. What is not known raises `NotStatic`."""
 
     __slots__ = ("_inputs", "attrs", "node", "op", "scope")
 
-    def __init__(self, node: Node, scope: Scope) -> None:
+    def __init__(self, node: Node, scope: BodyContext) -> None:
         self.node, self.op, self.attrs, self.scope = node, node.op, node.attrs, scope
-        self._inputs: dict[str, tuple[Ref, ...]] = {}
+        self._inputs: dict[str, tuple[TensorId, ...]] = {}
 
     @property
-    def inputs(self) -> dict[str, tuple[Ref, ...]]:
+    def inputs(self) -> dict[str, tuple[TensorId, ...]]:
         self._inputs = self._inputs or registry.named_inputs(self.node)
         return self._inputs
 
@@ -98,56 +98,56 @@ class Site:
         for name in names:
             if self.has(name):
                 return name
-        raise Unknown
+        raise NotStatic
 
-    def ref(self, name: str | Ref) -> Ref:
-        if isinstance(name, Ref):
+    def tensor(self, name: str | TensorId) -> TensorId:
+        if isinstance(name, TensorId):
             return name
         if name not in self.inputs:
-            raise Unknown
+            raise NotStatic
         return self.inputs[name][0]
 
-    def dtype(self, name: str | Ref) -> DType:
-        return self.scope.inference.dtype(self.ref(name))
+    def dtype(self, name: str | TensorId) -> DType:
+        return self.scope.inference.dtype(self.tensor(name))
 
-    def source(self, name: str | Ref) -> tuple[Site, int]:
+    def source(self, name: str | TensorId) -> tuple[RuleContext, int]:
         """The node and port that an input comes from, looking through Identity."""
-        ref, nodes = self.ref(name), self.scope.nodes
-        while nodes[ref.node].op == "Identity":
-            ref = nodes[ref.node].inputs[0]
-        return Site(nodes[ref.node], self.scope), ref.port
+        tensor, nodes = self.tensor(name), self.scope.nodes
+        while nodes[tensor.node].op == "Identity":
+            tensor = nodes[tensor.node].inputs[0]
+        return RuleContext(nodes[tensor.node], self.scope), tensor.port
 
-    def known_dims(self, name: str | Ref) -> Sizes | None:
+    def known_dims(self, name: str | TensorId) -> Sizes | None:
         """The shape of a tensor, or of what a variable's handle holds."""
-        ref = self.ref(name)
-        dims = self.scope.inference.shape(ref)
-        if not dims and self.dtype(ref) is RESOURCE:
-            attrs = self.source(ref)[0].attrs
+        tensor = self.tensor(name)
+        dims = self.scope.inference.shape(tensor)
+        if not dims and self.dtype(tensor) is RESOURCE:
+            attrs = self.source(tensor)[0].attrs
             held = attrs["shape"] if "shared_name" in attrs and "shape" in attrs else None
             held = held or next(iter(attrs.get("_handle_shapes", ())), None)
             return held.dims if held else None
         return dims
 
-    def dims(self, name: str | Ref, rank: int | None = None) -> Sizes:
+    def dims(self, name: str | TensorId, rank: int | None = None) -> Sizes:
         dims = self.known_dims(name)
         if dims is None or rank not in (None, len(dims)):
-            raise Unknown
+            raise NotStatic
         return dims
 
     def size(self, name: str, axis: int) -> int:
         dims = self.dims(name)
         size = dims[axis] if -len(dims) <= axis < len(dims) else None
         if size is None:
-            raise Unknown
+            raise NotStatic
         return size
 
     def result_dims(self, port: int = 0) -> Sizes:
-        return self.dims(Ref(self.node.name, port))
+        return self.dims(TensorId(self.node.name, port))
 
-    def value(self, name: str | Ref) -> Array:
-        value = self.scope.inference.value(self.ref(name))
+    def value(self, name: str | TensorId) -> Array:
+        value = self.scope.inference.value(self.tensor(name))
         if value is None:
-            raise Unknown
+            raise NotStatic
         return value
 
     def numbers(self, name: str) -> list[int]:
@@ -160,7 +160,7 @@ class Site:
     def number(self, name: str) -> int:
         numbers = self.numbers(name)
         if len(numbers) != 1:
-            raise Unknown
+            raise NotStatic
         return numbers[0]
 
     def partial(self, name: str) -> Sizes:
@@ -189,14 +189,16 @@ class Site:
     def shaped(self, name: str) -> str:
         return f"{self.label(name)} has the shape {show_dims(self.known_dims(name))}"
 
-    def error(self, code: str, field: str, message: str, hint: str | None = None) -> Found:
-        return Found(Finding(self.node, "error", code, field, message, hint))
+    def error(self, code: str, field: str, message: str, hint: str | None = None) -> RuleViolation:
+        return RuleViolation(Finding(self.node, "error", code, field, message, hint))
 
-    def warning(self, code: str, field: str, message: str, hint: str | None = None) -> Found:
-        return Found(Finding(self.node, "warning", code, field, message, hint))
+    def warning(
+        self, code: str, field: str, message: str, hint: str | None = None
+    ) -> RuleViolation:
+        return RuleViolation(Finding(self.node, "warning", code, field, message, hint))
 
 
-Rule = Callable[[Site], object]
+Rule = Callable[[RuleContext], object]
 
 # The rules of a family. A key names several ops, with spaces between them.
 Table = dict[str, list[Rule]]

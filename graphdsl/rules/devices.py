@@ -12,7 +12,7 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.devices import Device
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Node
-from graphdsl.rules.context import Site, Unknown
+from graphdsl.rules.context import NotStatic, RuleContext
 
 # TensorFlow replaces these before it looks for a kernel, or its Python package brings one.
 _NEED_NO_KERNEL = frozenset({"AccumulateNV2", "PyFunc", "PyFuncStateless", "EagerPyFunc"})
@@ -42,7 +42,7 @@ _INT4 = frozenset({"int4", "uint4"})
 
 
 @lru_cache(maxsize=1024)
-def pinned_type(pin: str) -> str | None:
+def requested_type(pin: str) -> str | None:
     """The device type in a pin, such as `GPU`; empty if it names none; None if it is malformed."""
     found, (before_slash, *parts) = "", pin.split("/")
     if before_slash:
@@ -95,16 +95,16 @@ def _cpu_casts(source: DType, target: DType) -> bool:
     return all(d.name in _INT4 or (is_common(d) and d.kind in ("int", "quantized")) for d in pair)
 
 
-def is_at_ease(node: Node, device: Device | None) -> bool:
+def is_placeable(node: Node, device: Device | None) -> bool:
     """Whether there is nothing to say of any node with this op, these dtypes and this pin."""
-    pin = pinned_type(node.device)
+    pin = requested_type(node.device)
     can_hold = pin == "" or (pin in _DEVICES and runs_on(node, _DEVICES[pin]))
     return can_hold and runs_on(node, device or "cpu")
 
 
-def pin_syntax(n: Site) -> None:
+def device_syntax(n: RuleContext) -> None:
     pin = n.node.device
-    if pinned_type(pin) is None:
+    if requested_type(pin) is None:
         word = re.fullmatch(r"/?(?:device:)?(cpu|gpu|cuda)\D?(\d*)", pin.strip().lower())
         kind = "CPU" if word and word[1] == "cpu" else "GPU"
         example = f"/device:{kind}:{word[2] or 0}" if word else "/job:worker/task:0/device:GPU:0"
@@ -112,9 +112,9 @@ def pin_syntax(n: Site) -> None:
         raise n.error("invalid-device", "device", message, f"write it like {example}")
 
 
-def placement(n: Site) -> None:
+def placement(n: RuleContext) -> None:
     node, device = n.node, n.scope.device
-    pin = pinned_type(node.device)
+    pin = requested_type(node.device)
     on_cpu, on_gpu = runs_on(node, "cpu"), runs_on(node, "gpu")
     is_for_other_hardware = pin not in (None, "", "CPU", "GPU") or (
         not registry.kernels(n.op) and _FOR_OTHER_HARDWARE.search(n.op)
@@ -140,7 +140,7 @@ def placement(n: Site) -> None:
         raise n.warning("cpu-fallback", "op", message, hint)
 
 
-def _has_portable_form(n: Site) -> bool:
+def _has_portable_form(n: RuleContext) -> bool:
     channels_last = n.attrs | {"data_format": "NHWC"}
     is_layout = n.attrs.get("data_format") == "NCHW"
     return n.op.startswith("CudnnRNN") or (
@@ -148,7 +148,7 @@ def _has_portable_form(n: Site) -> bool:
     )
 
 
-def _needs_device(n: Site, is_pinned: bool) -> Exception:
+def _needs_device(n: RuleContext, is_pinned: bool) -> Exception:
     hint = "build with --device cpu, which rewrites it"
     message = f"{_described(n)} runs nowhere as written: it has no CPU kernel, and "
     if is_pinned:
@@ -159,22 +159,24 @@ def _needs_device(n: Site, is_pinned: bool) -> Exception:
     return n.warning("needs-device", "op", message + "none for a GPU", hint)
 
 
-def _follows_its_resource(n: Site) -> bool:
+def _follows_its_resource(n: RuleContext) -> bool:
     """The placer overrules the pin of a node whose variable or table is pinned elsewhere."""
-    for ref in n.node.inputs:
-        source = n.scope.nodes[ref.node]
-        dtype = registry.output_types(source, n.scope.inference.graph)[ref.port]
-        if (dtype.is_reference or dtype is dtypes.RESOURCE) and pinned_type(source.device) == "CPU":
+    for tensor in n.node.inputs:
+        source = n.scope.nodes[tensor.node]
+        dtype = registry.output_types(source, n.scope.inference.graph)[tensor.port]
+        if (dtype.is_reference or dtype is dtypes.RESOURCE) and requested_type(
+            source.device
+        ) == "CPU":
             return True
     return False
 
 
-def _belongs_on_the_host(n: Site) -> bool:
+def _belongs_on_the_host(n: RuleContext) -> bool:
     variable = n.scope.model.variables.get(n.node.name)
     return n.op in _AT_HOME_ON_THE_HOST or (variable is not None and variable.optimizer_state)
 
 
-def _no_kernel(n: Site, on_gpu: bool) -> Exception:
+def _no_kernel(n: RuleContext, on_gpu: bool) -> Exception:
     hint: str | None
     if n.op == "Cast":
         source, target = n.attrs["SrcT"], n.attrs["DstT"]
@@ -190,7 +192,7 @@ def _no_kernel(n: Site, on_gpu: bool) -> Exception:
     return n.error("no-kernel", "op", f"{_described(n)} has {where}", hint)
 
 
-def _described(n: Site) -> str:
+def _described(n: RuleContext) -> str:
     """The op with the attributes that select its kernel, as in `MatMul for uint8`."""
     values = {name: n.attrs[name] for name in deciding_attrs(n.op) if n.attrs.get(name)}
     if len(values) == 1 and isinstance(value := next(iter(values.values())), DType):
@@ -199,7 +201,7 @@ def _described(n: Site) -> str:
     return f"{n.op} with {listed}" if listed else n.op
 
 
-def _choices(n: Site, device: Device) -> str | None:
+def _choices(n: RuleContext, device: Device) -> str | None:
     """The values of one attribute that would have a kernel, the others being as they are."""
     for name in deciding_attrs(n.op):
         listed = {v for k in registry.kernels(n.op) for v in k.constraints.get(name, ())}
@@ -210,19 +212,21 @@ def _choices(n: Site, device: Device) -> str | None:
     return None
 
 
-def target(n: Site) -> Device | None:
+def target(n: RuleContext) -> Device | None:
     """The kind of device that will run the node as it stands, where that is certain."""
-    if n.scope.device == "cpu" or pinned_type(n.node.device) == "CPU":
+    if n.scope.device == "cpu" or requested_type(n.node.device) == "CPU":
         return "cpu"
     if not runs_on(n.node, "gpu"):
         return "cpu"
-    return "gpu" if pinned_type(n.node.device) == "GPU" else n.scope.device
+    return "gpu" if requested_type(n.node.device) == "GPU" else n.scope.device
 
 
-def not_on(device: Device, n: Site, field: str, what: str, hint: str | None = None) -> Exception:
+def not_on(
+    device: Device, n: RuleContext, field: str, what: str, hint: str | None = None
+) -> Exception:
     """What to raise for something that only the other device's kernel can do."""
     if target(n) != device or (field == "data_format" and n.scope.will_rewrite(n.node)):
-        return Unknown()
+        return NotStatic()
     message = f"the {device.upper()} kernel of {n.op} {what}"
     if n.scope.device is None and field == "data_format":
         return n.warning("needs-device", field, message, "build with --device cpu")

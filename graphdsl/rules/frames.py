@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from graphdsl.diagnostics import quoted
-from graphdsl.ir.graph import BACK_EDGE_OPS, Node, in_order
-from graphdsl.rules.context import Finding, Found, Scope, Site
+from graphdsl.ir.graph import BACK_EDGE_OPS, Node, topological_order
+from graphdsl.rules.context import BodyContext, Finding, RuleContext, RuleViolation
 
 _ENTERS = frozenset({"Enter", "RefEnter"})
 _EXITS = frozenset({"Exit", "RefExit"})
@@ -13,23 +13,25 @@ _EXITS = frozenset({"Exit", "RefExit"})
 Frame = tuple[str, ...]
 
 
-def findings(scope: Scope, ops: set[str]) -> list[Finding]:
+def findings(scope: BodyContext, ops: set[str]) -> list[Finding]:
     if ops.isdisjoint(_ENTERS | _EXITS):
         return []
     found, nodes = [], scope.nodes
     frames: dict[str, Frame] = {}  # of each node's outputs; absent after a mistake
-    for node in in_order(nodes):
-        needs = [n for n in node.needs() if n not in nodes or nodes[n].op not in BACK_EDGE_OPS]
-        is_sound = all(need in frames for need in needs) and bool(needs or not node.needs())
+    for node in topological_order(nodes):
+        needs = [
+            n for n in node.predecessors() if n not in nodes or nodes[n].op not in BACK_EDGE_OPS
+        ]
+        is_sound = all(need in frames for need in needs) and bool(needs or not node.predecessors())
         if is_sound and scope.inference.accepts(node.name):
             try:
-                frames[node.name] = _frame(Site(node, scope), {n: frames[n] for n in needs})
-            except Found as raised:
+                frames[node.name] = _frame(RuleContext(node, scope), {n: frames[n] for n in needs})
+            except RuleViolation as raised:
                 found.append(raised.finding)
     return found
 
 
-def _frame(n: Site, needs: dict[str, Frame]) -> Frame:
+def _frame(n: RuleContext, needs: dict[str, Frame]) -> Frame:
     frame = max(needs.values(), key=len, default=())
     for name, other in needs.items():
         if other != frame:
@@ -54,9 +56,11 @@ def _place(frame: Frame) -> str:
     return f"inside the loop frame {quoted(frame[-1])}" if frame else "outside every loop frame"
 
 
-def _field(n: Site, need: str) -> str:
+def _field(n: RuleContext, need: str) -> str:
     node: Node = n.node
     if node.op in n.scope.model.graph.functions:
         return ""
-    fields = (name for name, refs in n.inputs.items() if any(ref.node == need for ref in refs))
+    fields = (
+        name for name, tensors in n.inputs.items() if any(tensor.node == need for tensor in tensors)
+    )
     return next(fields, "after")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from graphdsl.diagnostics import quoted
 from graphdsl.ir.graph import Node, upstream
-from graphdsl.rules.context import Finding, Scope, Site
+from graphdsl.rules.context import BodyContext, Finding, RuleContext
 
 _TABLES = frozenset({"HashTable", "HashTableV2", "AnonymousHashTable"})
 _VARIABLES = frozenset({"VarHandleOp", "VariableV2", "Variable"})
@@ -24,7 +24,7 @@ _ASSIGNMENTS = frozenset({"Assign", "AssignVariableOp"})
 _TABLE_FILLERS = ("InitializeTable", "LookupTableImport")
 
 
-def findings(scope: Scope, ops: set[str]) -> list[Finding]:
+def findings(scope: BodyContext, ops: set[str]) -> list[Finding]:
     if ops.isdisjoint(_TABLES | _VARIABLES):
         return []
     model, nodes = scope.model, scope.nodes
@@ -47,7 +47,7 @@ def findings(scope: Scope, ops: set[str]) -> list[Finding]:
 
     at_start = upstream(nodes, [*model.initializers, *(item.target for item in model.startup)])
     waiting = _followers(nodes, (n.name for group in fillers.values() for n in group))
-    needed = {need for node in nodes.values() for need in node.needs()}
+    needed = {need for node in nodes.values() for need in node.predecessors()}
     found = []
     for key, group in readers.items():
         names = [filler.name for filler in fillers.get(key, ())]
@@ -59,11 +59,11 @@ def findings(scope: Scope, ops: set[str]) -> list[Finding]:
         early = (node for node in group if not (names and node.name in waiting))
         reader = next((node for node in early if scope.inference.accepts(node.name)), None)
         if reader is not None:
-            found.append(_unfilled(Site(reader, scope), is_table, names))
+            found.append(_unfilled(RuleContext(reader, scope), is_table, names))
     return found
 
 
-def _may_fill(node: Node, scope: Scope) -> bool:
+def _may_fill(node: Node, scope: BodyContext) -> bool:
     is_call = node.op in scope.model.graph.functions or any(node.functions())
     passes_it_on = is_call or node.op.removeprefix("Ref") in ("Switch", "Enter")
     return passes_it_on or node.op in _ASSIGNMENTS or node.op.startswith(_TABLE_FILLERS)
@@ -73,8 +73,8 @@ def _users(nodes: dict[str, Node], holders: dict[str, Node]) -> list[tuple[Node,
     """Each holder with each node that takes it, directly or as an Identity of its handle."""
     takers: dict[str, list[Node]] = {}
     for node in nodes.values():
-        for ref in node.inputs:
-            takers.setdefault(ref.node, []).append(node)
+        for tensor in node.inputs:
+            takers.setdefault(tensor.node, []).append(node)
     found = []
     for holder in holders.values():
         pending = list(takers.get(holder.name, ()))
@@ -90,7 +90,7 @@ def _followers(nodes: dict[str, Node], roots: Iterable[str]) -> set[str]:
     """The nodes that wait for one of the roots, by data or by `after`."""
     waiting: dict[str, list[str]] = {}
     for node in nodes.values():
-        for need in node.needs():
+        for need in node.predecessors():
             waiting.setdefault(need, []).append(node.name)
     pending, found = list(roots), set()
     while pending:
@@ -100,7 +100,7 @@ def _followers(nodes: dict[str, Node], roots: Iterable[str]) -> set[str]:
     return found
 
 
-def _unfilled(n: Site, is_table: bool, fillers: list[str]) -> Finding:
+def _unfilled(n: RuleContext, is_table: bool, fillers: list[str]) -> Finding:
     kind, filler = ("table", "InitializeTableV2") if is_table else ("variable", "assignment")
     message = f"{quoted(n.node.name)} reads a {kind} that nothing fills first"
     hint = f"list {quoted(fillers[0]) if fillers else f'an {filler} for it'} under `init`"

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from graphdsl import registry
 from graphdsl.diagnostics import Report
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.devices import Device
 from graphdsl.ir.graph import AttrVariable, Function, Graph, Node, downstream, upstream
 from graphdsl.ir.model import Model
 from graphdsl.rules import devices, families, frames, initialization
-from graphdsl.rules.context import Finding, Found, Rule, Scope, Site, Unknown
+from graphdsl.rules.context import BodyContext, Finding, NotStatic, Rule, RuleContext, RuleViolation
 
 # With one of these set, XLA compiles the node or function: no kernel of TensorFlow's runs it.
 _COMPILED_BY_XLA = ("_XlaMustCompile", "_xla_compile_id", "_tpu_replicate")
@@ -21,14 +21,14 @@ _COMPILED_BY_XLA = ("_XlaMustCompile", "_xla_compile_id", "_tpu_replicate")
 
 def check(
     model: Model,
-    inference: Inference,
+    inference: ShapeInference,
     device: Device | None,
     report: Report,
     will_rewrite: Callable[[Node], bool],
 ) -> set[str]:
     """Reports what is not waived, and returns the top-level nodes that got an error."""
     failed: set[str] = set()
-    for scope, all_found in _by_scope(Scope(model, inference, device, will_rewrite)):
+    for scope, all_found in _by_scope(BodyContext(model, inference, device, will_rewrite)):
         found = [item for item in all_found if item.code not in item.node.allow]
         broken = {item.node.name for item in found if item.severity == "error"}
         silenced = downstream(scope.nodes, broken)
@@ -48,18 +48,22 @@ def check(
     return failed
 
 
-def findings(model: Model, inference: Inference, device: Device | None = None) -> Iterator[Finding]:
+def findings(
+    model: Model, inference: ShapeInference, device: Device | None = None
+) -> Iterator[Finding]:
     """All that the rules find, waived or not: a node passes once it allows each of its codes."""
-    for _, found in _by_scope(Scope(model, inference, device, lambda _: False)):
+    for _, found in _by_scope(BodyContext(model, inference, device, lambda _: False)):
         yield from found
 
 
-def _by_scope(top: Scope) -> Iterator[tuple[Scope, list[Finding]]]:
+def _by_scope(top: BodyContext) -> Iterator[tuple[BodyContext, list[Finding]]]:
     graph = top.model.graph
     found, ops = _visit(top, graph.nodes.values())
     yield top, found + initialization.findings(top, ops)
     for function in _interpreted_functions(graph):
-        scope = Scope(top.model, Inference(graph.body(function)), top.device, top.will_rewrite)
+        scope = BodyContext(
+            top.model, ShapeInference(graph.body(function)), top.device, top.will_rewrite
+        )
         yield scope, _visit(scope, _nodes_that_run(function))[0]
 
 
@@ -67,11 +71,11 @@ class _Plan(NamedTuple):
     """What is known of one op so far, so that a plain node costs two look-ups."""
 
     key: Callable[[dict[str, Any]], Any]
-    at_ease: set[Any]  # the values of `key`, each with a pin, that have been found fine
+    placeable: set[Any]  # the values of `key`, each with a pin, that have been found fine
     rules: list[Rule]
 
 
-def _visit(scope: Scope, nodes: Iterable[Node]) -> tuple[list[Finding], set[str]]:
+def _visit(scope: BodyContext, nodes: Iterable[Node]) -> tuple[list[Finding], set[str]]:
     """The findings, and the ops that were met."""
     found: list[Finding] = []
     plans: dict[str, _Plan] = {}
@@ -79,25 +83,25 @@ def _visit(scope: Scope, nodes: Iterable[Node]) -> tuple[list[Finding], set[str]
         plan = plans.get(node.op)
         if plan is None:
             plan = plans[node.op] = _plan(node.op, scope)
-        key, at_ease, rules = plan
+        key, placeable, rules = plan
         try:
             placing = (key(node.attrs), node.device)
         except KeyError:  # a file may lack an attribute, and then TensorFlow refuses the node
             continue
-        if placing in at_ease and not rules:
+        if placing in placeable and not rules:
             continue
-        if placing not in at_ease:
-            if devices.is_at_ease(node, scope.device):
-                at_ease.add(placing)
+        if placing not in placeable:
+            if devices.is_placeable(node, scope.device):
+                placeable.add(placing)
             else:
-                _apply([devices.pin_syntax], Site(node, scope), found)
+                _apply([devices.device_syntax], RuleContext(node, scope), found)
                 rules = [devices.placement, *rules]
         if _is_checkable(node, scope):
-            _apply(rules, Site(node, scope), found)
+            _apply(rules, RuleContext(node, scope), found)
     return found + frames.findings(scope, set(plans)), set(plans)
 
 
-def _plan(op: str, scope: Scope) -> _Plan:
+def _plan(op: str, scope: BodyContext) -> _Plan:
     signature = None if op in scope.model.graph.functions else registry.find(op)
     if signature is None:
         return _Plan(bool, set(), [])
@@ -105,7 +109,7 @@ def _plan(op: str, scope: Scope) -> _Plan:
     return _Plan(itemgetter(*names) if names else bool, set(), families.rules_for(op))
 
 
-def _is_checkable(node: Node, scope: Scope) -> bool:
+def _is_checkable(node: Node, scope: BodyContext) -> bool:
     if node.op in scope.model.graph.functions or _is_compiled(node.attrs):
         return False
     op = registry.find(node.op)
@@ -117,13 +121,13 @@ def _is_compiled(attrs: dict[str, Any]) -> bool:
     return any(map(attrs.get, _COMPILED_BY_XLA))
 
 
-def _apply(rules: list[Rule], site: Site, found: list[Finding]) -> None:
+def _apply(rules: list[Rule], site: RuleContext, found: list[Finding]) -> None:
     for rule in rules:
         try:
             rule(site)
-        except Unknown:
+        except NotStatic:
             pass
-        except Found as raised:
+        except RuleViolation as raised:
             found.append(raised.finding)
 
 
@@ -144,7 +148,7 @@ def _interpreted_functions(graph: Graph) -> Iterator[Function]:
 def _nodes_that_run(function: Function) -> list[Node]:
     """TensorFlow prunes a body before placing it. A generic node has no dtype until the call."""
     nodes = function.nodes
-    roots = [*(result.ref.node for result in function.results), *function.control.values()]
+    roots = [*(result.tensor.node for result in function.results), *function.control.values()]
     kept = upstream(nodes, roots) - set(function.args)
     if function.generics:
         generic = {name for name, node in nodes.items() if _is_generic(node.attrs.values())}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from graphdsl.ir.graph import show_dims
 from graphdsl.rules import checks, devices
 from graphdsl.rules.checks import T
-from graphdsl.rules.context import Rule, Site, Sizes, Unknown
+from graphdsl.rules.context import NotStatic, Rule, RuleContext, Sizes
 
 _CHANNELS_FIRST = ("NCHW", "NCDHW", "CHANNELS_FIRST")
 
@@ -18,12 +18,12 @@ class Layout(NamedTuple):
     channel: int
 
     @classmethod
-    def of(cls, n: Site) -> Layout:
+    def of(cls, n: RuleContext) -> Layout:
         name = n.attrs.get("data_format")
         rank = 5 if "3D" in n.op or "Volume" in n.op else 4
         rank = len(n.attrs["strides"]) if n.op == "Conv" else rank
         if name == "NCHW_VECT_C" or n.attrs.get("batch_dims", 1) != 1 or rank < 3:
-            raise Unknown
+            raise NotStatic
         return cls(rank, 1 if name in _CHANNELS_FIRST else rank - 1)
 
     def spatial(self, items: Sequence[T]) -> list[T]:
@@ -37,19 +37,19 @@ class Layout(NamedTuple):
             self.join("batch", ("depth", "height", "width")[2 - self.rank :], "channels")
         )
 
-    def per_axis(self, n: Site, field: str) -> list[int]:
+    def per_axis(self, n: RuleContext, field: str) -> list[int]:
         """A stride, window or rate for each axis: ones where the op has no such field."""
         numbers = n.numbers(field) if n.has(field) else []
         numbers = numbers or [1] * self.rank
         if len(numbers) != self.rank or min(numbers) < 1:
-            raise Unknown
+            raise NotStatic
         return numbers
 
 
 def steps(fields: str, over_channels: bool = False) -> Rule:
     """A positive number for each axis, and 1 for the batch and (as a rule) for the channels."""
 
-    def check(n: Site, field: str) -> None:
+    def check(n: RuleContext, field: str) -> None:
         layout, numbers = Layout.of(n), n.numbers(field)
         if n.op == "Conv" and not numbers:
             return
@@ -65,7 +65,7 @@ def steps(fields: str, over_channels: bool = False) -> Rule:
     return checks.each(fields, check)
 
 
-def explicit_padding(n: Site) -> None:
+def explicit_padding(n: RuleContext) -> None:
     layout, field = Layout.of(n), "explicit_paddings"
     pads = n.numbers(field)
     if n.attrs["padding"] != "EXPLICIT":
@@ -79,23 +79,23 @@ def explicit_padding(n: Site) -> None:
         raise n.error("invalid-window", field, message, f"the order is {layout.legend()}")
 
 
-def channels_last_on_cpu(n: Site) -> None:
+def channels_last_on_cpu(n: RuleContext) -> None:
     name = n.attrs.get("data_format")
     if name in _CHANNELS_FIRST or name == "NCHW_VECT_C":
         hint = "put the channels last, or run it on a GPU"
         raise devices.not_on("cpu", n, "data_format", f"does not take {name}", hint)
 
 
-def padding_pairs(n: Site, layout: Layout) -> list[tuple[int, int]]:
+def padding_pairs(n: RuleContext, layout: Layout) -> list[tuple[int, int]]:
     """The explicit padding before and after each spatial axis."""
     pads = n.numbers("explicit_paddings") if n.has("explicit_paddings") else []
     if len(pads) != (2 * layout.rank if n.attrs["padding"] == "EXPLICIT" else 0):
-        raise Unknown
+        raise NotStatic
     pads = pads or [0] * 2 * layout.rank
     return layout.spatial(list(zip(pads[::2], pads[1::2], strict=True)))
 
 
-def slid(n: Site, image: Sizes, window: Sequence[int | None], channels: int | None) -> Sizes:
+def slid(n: RuleContext, image: Sizes, window: Sequence[int | None], channels: int | None) -> Sizes:
     """The shape that a window gives as it slides over an image."""
     layout = Layout.of(n)
     strides = layout.spatial(layout.per_axis(n, "strides"))
@@ -116,7 +116,7 @@ def slid(n: Site, image: Sizes, window: Sequence[int | None], channels: int | No
     return layout.join(image[0], sizes, channels)
 
 
-def shape_in(n: Site, field: str, rank: int) -> Sizes:
+def shape_in(n: RuleContext, field: str, rank: int) -> Sizes:
     """The shape of a tensor, or the shape that a field such as `input_sizes` spells out."""
     if not field.endswith(("_size", "_sizes", "_shape")):
         return checks.expect_rank(n, field, rank)

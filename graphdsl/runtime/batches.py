@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.diagnostics import Mistake, quoted, suggest
+from graphdsl.diagnostics import DiagnosticError, quoted, suggest
 from graphdsl.ir import arrays
 from graphdsl.ir.graph import Array, show_dims
 from graphdsl.ir.model import Input
@@ -35,7 +35,9 @@ class Batches:
             if dim != self._size or dim > self._count:
                 given = min(self._size, self._count)
                 message = f"input {quoted(name)} takes {dim} examples at a time, not {given}"
-                raise Mistake("invalid-data", message, "call that dimension batch to let it vary")
+                raise DiagnosticError(
+                    "invalid-data", message, "call that dimension batch to let it vary"
+                )
         # A last, smaller batch is left out where it cannot be fed.
         self._starts = range(0, self._count - (self._size - 1 if fixed else 0), self._size)
         self._random = np.random.default_rng(0)
@@ -56,19 +58,21 @@ def _array(name: str, item: Input, data: Mapping[str, Any]) -> Array:
     subject = f"input {quoted(name)} ({item.dtype}{show_dims(item.dims)})"
     if name not in data:
         message = f"there is no array for {subject}"
-        raise Mistake("invalid-data", message, suggest(name, data, "arrays"))
+        raise DiagnosticError("invalid-data", message, suggest(name, data, "arrays"))
     try:
         array = arrays.convert(data[name], item.dtype)
-    except Mistake as mistake:
+    except DiagnosticError as mistake:
         message = f"in the array for {subject}, {mistake.message}"
-        raise Mistake("invalid-data", message, mistake.hint) from None
+        raise DiagnosticError("invalid-data", message, mistake.hint) from None
     # One fixed size may differ: that of the examples, unless another dimension is there for them.
     dims = item.dims or ()
     is_open = "batch" in dims or dims[:1] == (None,)
     if item.dims is not None and (
         len(dims) != array.ndim or len(_misfits(array, item)) + is_open > 1
     ):
-        raise Mistake("invalid-data", f"the array for {subject} is {show_dims(array.shape)}")
+        raise DiagnosticError(
+            "invalid-data", f"the array for {subject} is {show_dims(array.shape)}"
+        )
     return array
 
 
@@ -103,7 +107,9 @@ def _count(data: Mapping[str, Array], axes: Mapping[str, int]) -> int:
     counts = {name: int(data[name].shape[axis]) for name, axis in axes.items()}
     if len(set(counts.values())) > 1:
         listed = ", ".join(f"{count} in {quoted(name)}" for name, count in counts.items())
-        raise Mistake("invalid-data", f"the arrays differ in their number of examples: {listed}")
+        raise DiagnosticError(
+            "invalid-data", f"the arrays differ in their number of examples: {listed}"
+        )
     if 0 in counts.values():
-        raise Mistake("invalid-data", "the arrays hold no examples")
+        raise DiagnosticError("invalid-data", "the arrays hold no examples")
     return next(iter(counts.values()), 1)

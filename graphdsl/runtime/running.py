@@ -11,7 +11,7 @@ import numpy as np
 from graphdsl import emit, registry
 from graphdsl.analysis.tensor_names import find_tensor
 from graphdsl.diagnostics import (
-    Mistake,
+    DiagnosticError,
     Origin,
     Report,
     RunError,
@@ -24,7 +24,7 @@ from graphdsl.engine import cluster, messages, session
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.session import Options
 from graphdsl.ir import arrays
-from graphdsl.ir.graph import Array, Graph, Ref, show_dims, upstream
+from graphdsl.ir.graph import Array, Graph, TensorId, show_dims, upstream
 from graphdsl.ir.model import Input, Model
 from graphdsl.passes import xla
 
@@ -81,11 +81,14 @@ class Runner:
         return results
 
     def call(
-        self, feeds: Mapping[Ref, Any], fetches: Sequence[Ref], targets: Sequence[str] = ()
+        self,
+        feeds: Mapping[TensorId, Any],
+        fetches: Sequence[TensorId],
+        targets: Sequence[str] = (),
     ) -> list[Array]:
         """For graphdsl's own feeds and fetches, which need neither looking up nor checking."""
-        typed = [(ref, registry.tensor_type(self.model.graph, ref)) for ref in feeds]
-        values = [arrays.convert(feeds[ref], dtype) for ref, dtype in typed]
+        typed = [(tensor, registry.tensor_type(self.model.graph, tensor)) for tensor in feeds]
+        values = [arrays.convert(feeds[tensor], dtype) for tensor, dtype in typed]
         with explained(self.model):
             return self._session.prepare(typed, fetches, targets)(values)
 
@@ -149,15 +152,15 @@ class _Plan:
         self._numpy = [item.dtype.numpy for _, item in self._inputs]
         self._good_shapes: list[tuple[int, ...]] | None = None
         wanted, targets = find_fetches(model, fetches)
-        fed = {item.ref for _, item in self._inputs}
+        fed = {item.tensor for _, item in self._inputs}
         if len(fed) < len(feeds):
             raise run_error("invalid-feed", "one input is fed twice, under two names")
-        _require_feeds(model, [*(ref.node for ref in wanted.values()), *targets], fed)
+        _require_feeds(model, [*(tensor.node for tensor in wanted.values()), *targets], fed)
         # TensorFlow refuses to fetch a tensor that is fed.
-        positions = {item.ref: index for index, (_, item) in enumerate(self._inputs)}
-        self.echoes = {name: positions[ref] for name, ref in wanted.items() if ref in fed}
+        positions = {item.tensor: index for index, (_, item) in enumerate(self._inputs)}
+        self.echoes = {name: positions[tensor] for name, tensor in wanted.items() if tensor in fed}
         self.order, self.names = list(wanted), [name for name in wanted if name not in self.echoes]
-        typed = [(item.ref, item.dtype) for _, item in self._inputs]
+        typed = [(item.tensor, item.dtype) for _, item in self._inputs]
         self.call = opened.prepare(typed, [wanted[name] for name in self.names], targets)
         if not self.names and not targets:
             self.call = lambda _: []
@@ -179,7 +182,7 @@ class _Plan:
             if hasattr(value, "__array__") and not isinstance(value, np.ndarray | np.generic):
                 value = np.asarray(value)
             return arrays.convert(value, item.dtype)
-        except Mistake as mistake:
+        except DiagnosticError as mistake:
             message = f"input {quoted(name)} takes {item.dtype}, but {mistake.message}"
             raise self._bad_feed(item, message, mistake.hint) from None
 
@@ -207,7 +210,7 @@ class _Plan:
 
     def _bad_feed(self, item: Input, message: str, hint: str | None) -> RunError:
         return run_error(
-            "invalid-feed", message, hint, self._model.graph.nodes[item.ref.node].origin
+            "invalid-feed", message, hint, self._model.graph.nodes[item.tensor.node].origin
         )
 
 
@@ -216,20 +219,22 @@ def find_input(model: Model, name: str) -> Input:
     if name in model.inputs:
         return model.inputs[name]
     try:
-        ref = find_tensor(model, name)
-    except Mistake:
-        ref = None
-    if not isinstance(ref, Ref):
+        tensor = find_tensor(model, name)
+    except DiagnosticError:
+        tensor = None
+    if not isinstance(tensor, TensorId):
         _require_signatures(model)
         hint = suggest(str(name), model.inputs, "inputs")
         raise run_error(
             "invalid-feed", f"there is no input called {quoted(name)}", hint, _file_of(model)
         )
-    declared = (item for item in model.inputs.values() if item.ref == ref)
-    return next(declared, None) or Input(ref, registry.tensor_type(model.graph, ref), None)
+    declared = (item for item in model.inputs.values() if item.tensor == tensor)
+    return next(declared, None) or Input(tensor, registry.tensor_type(model.graph, tensor), None)
 
 
-def find_fetches(model: Model, fetches: Iterable[str] | None) -> tuple[dict[str, Ref], list[str]]:
+def find_fetches(
+    model: Model, fetches: Iterable[str] | None
+) -> tuple[dict[str, TensorId], list[str]]:
     """The tensors to fetch, by the name as given, and the nodes that only run."""
     if fetches is None:
         _require_signatures(model)
@@ -237,7 +242,7 @@ def find_fetches(model: Model, fetches: Iterable[str] | None) -> tuple[dict[str,
     for name in model.outputs if fetches is None else fetches:
         try:
             found = model.outputs.get(name) or find_tensor(model, name)
-        except Mistake as mistake:
+        except DiagnosticError as mistake:
             raise run_error(mistake.code, mistake.message, mistake.hint, _file_of(model)) from None
         if isinstance(found, str):
             targets.append(found)
@@ -263,9 +268,9 @@ def _require_signatures(model: Model) -> None:
         raise run_error("invalid-fetch", message, hint, _file_of(model))
 
 
-def _require_feeds(model: Model, roots: list[str], fed: set[Ref]) -> None:
-    nodes, fed_nodes = model.graph.nodes, {ref.node for ref in fed}
-    declared = {item.ref.node: name for name, item in model.inputs.items()}
+def _require_feeds(model: Model, roots: list[str], fed: set[TensorId]) -> None:
+    nodes, fed_nodes = model.graph.nodes, {tensor.node for tensor in fed}
+    declared = {item.tensor.node: name for name, item in model.inputs.items()}
     report = Report()
     for name in sorted(upstream(nodes, roots, fed_nodes) - fed_nodes):
         if nodes[name].op in _PLACEHOLDERS:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphdsl.diagnostics import Mistake, file_origin, quoted, run_error, spec_error
+from graphdsl.diagnostics import DiagnosticError, file_origin, quoted, run_error, spec_error
 from graphdsl.formats import array_files
 from graphdsl.ir.graph import Array
 from graphdsl.ir.model import Model
@@ -40,7 +40,7 @@ def read_batches(path: Path, model: Model, size: int | None) -> Batches:
     roots = [name for step in model.steps.values() for name in (step.name, step.loss.node)]
     try:
         return Batches(array_files.read_arrays(path), model.inputs_for(roots), size)
-    except Mistake as mistake:
+    except DiagnosticError as mistake:
         raise spec_error(mistake.code, mistake.message, mistake.hint, file_origin(path)) from None
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from graphdsl.diagnostics import (
-    Mistake,
+    DiagnosticError,
     Origin,
     Report,
     closest,
@@ -32,7 +32,7 @@ def read_weights(path: StrPath, model: Model) -> dict[str, Array]:
     origin = file_origin(path)
     try:
         found = _read(Path(path), model)
-    except Mistake as mistake:
+    except DiagnosticError as mistake:
         raise spec_error(mistake.code, mistake.message, mistake.hint, origin) from None
     return check_weights(found, model, origin)
 
@@ -57,7 +57,7 @@ def check_weights(found: Mapping[str, Any], model: Model, origin: Origin) -> dic
         if name in found and _step_of(variable, model) not in afresh:
             try:
                 weights[name] = _fitted(found[name], variable)
-            except Mistake as mistake:
+            except DiagnosticError as mistake:
                 message = f"the weights for {quoted(name, 200)} do not fit: {mistake.message}"
                 report.error("invalid-weights", origin, message, mistake.hint)
     report.raise_errors()
@@ -71,10 +71,10 @@ def _read(path: Path, model: Model) -> Mapping[str, Any]:
             return read_checkpoint(prefix, model.variables)
         except TensorFlowError as error:
             message = f"the checkpoint is damaged: {messages.gist(error.message)}"
-            raise Mistake("invalid-file", message) from None
+            raise DiagnosticError("invalid-file", message) from None
     if path.is_dir() or path.suffix.startswith(".data-"):
         hint = "name a checkpoint by its prefix: the path of its .index file, less that ending"
-        raise Mistake("invalid-file", f"{quoted(path.name)} is not a file of weights", hint)
+        raise DiagnosticError("invalid-file", f"{quoted(path.name)} is not a file of weights", hint)
     return array_files.read_arrays(path, model.variables)
 
 
@@ -83,7 +83,7 @@ def _fitted(value: Any, variable: Variable) -> Array:
     if not _fits(array.shape, variable.dims):
         message = f"they are {show_dims(array.shape)}, and the variable {show_dims(variable.dims)}"
         turned = _fits(array.shape[::-1], variable.dims)
-        raise Mistake("invalid-weights", message, "transpose them" if turned else None)
+        raise DiagnosticError("invalid-weights", message, "transpose them" if turned else None)
     return array
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import ConfigDict, model_validator
 
-from graphdsl.diagnostics import Mistake, quoted, suggest
+from graphdsl.diagnostics import DiagnosticError, quoted, suggest
 from graphdsl.ir.graph import AttrDeclaration
 from graphdsl.schema import scalars, tensors
 from graphdsl.schema.base import Part, Read, read_part
@@ -52,7 +52,7 @@ def read_function(value: Any) -> Any:
 def _read_float32(value: Any) -> Any:
     number = scalars.read_float(value)
     if isinstance(number, float) and _LARGEST_FLOAT32 <= abs(number) < math.inf:
-        raise Mistake("value-does-not-fit", f"{number} does not fit float32")
+        raise DiagnosticError("value-does-not-fit", f"{number} does not fit float32")
     return number
 
 
@@ -100,7 +100,7 @@ def _read_extra_attr(name: str, value: Any) -> Any:
         kind = next(iter(value)) if len(value) == 1 else None
         if kind not in KINDS:
             message = f"the attribute {quoted(name)} needs one key, which names its kind"
-            raise Mistake("wrong-type", message, suggest(str(kind), KINDS, "kinds"))
+            raise DiagnosticError("wrong-type", message, suggest(str(kind), KINDS, "kinds"))
         return scalars.mapping_of(attr_reader(name, AttrDeclaration(kind)))(value)
     if name in KNOWN_KINDS and value is not None:
         return attr_reader(name, AttrDeclaration(KNOWN_KINDS[name]))(value)
@@ -119,5 +119,7 @@ def kind_of(name: str, value: Any) -> str:
     kind = "float" if kinds == {"int", "float"} else kinds.pop() if len(kinds) == 1 else None
     if kind is None:
         hint = "write its kind, as in {shape: [2, 3]} or {list(shape): [[2, 3]]}"
-        raise Mistake("wrong-type", f"cannot tell the kind of the attribute {quoted(name)}", hint)
+        raise DiagnosticError(
+            "wrong-type", f"cannot tell the kind of the attribute {quoted(name)}", hint
+        )
     return f"list({kind})" if isinstance(value, list) else kind

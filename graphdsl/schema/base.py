@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import core_schema
 
-from graphdsl.diagnostics import Mistake, Path, Source, Span, closest, quoted, suggest
+from graphdsl.diagnostics import DiagnosticError, Path, Source, Span, closest, quoted, suggest
 from graphdsl.ir import arrays
 from graphdsl.schema import scalars
-from graphdsl.schema.scalars import Mistakes, Reader
+from graphdsl.schema.scalars import DiagnosticErrors, Reader
 from graphdsl.schema.sites import call_site
 
 P = TypeVar("P", bound="Part")
@@ -99,7 +99,7 @@ def reader_of(kind: type[Part], field: str) -> Reader:
 
 
 def read_part(kind: type[Part], value: Any) -> Any:
-    """A model from a mapping. Raises Mistake or Mistakes, never pydantic's own error."""
+    """A model from a mapping. Raises DiagnosticError(s), never pydantic's own error."""
     if type(value) is not dict:
         if isinstance(value, kind):
             return value
@@ -109,10 +109,12 @@ def read_part(kind: type[Part], value: Any) -> Any:
     try:
         return kind.model_validate(value)
     except ValidationError as error:
-        raise Mistakes(_reworded(kind, value, error)) from None
+        raise DiagnosticErrors(_reworded(kind, value, error)) from None
 
 
-def _reworded(kind: type[Part], data: dict[Any, Any], error: ValidationError) -> list[Mistake]:
+def _reworded(
+    kind: type[Part], data: dict[Any, Any], error: ValidationError
+) -> list[DiagnosticError]:
     details = error.errors(include_url=False, include_input=False)
     missing = [str(item["loc"][0]) for item in details if item["type"] == "missing"]
     unset = [name for name in kind.__pydantic_fields__ if name not in data]
@@ -120,7 +122,7 @@ def _reworded(kind: type[Part], data: dict[Any, Any], error: ValidationError) ->
     mistakes = []
     for item in details:
         cause = item.get("ctx", {}).get("error")
-        if isinstance(cause, Mistake | Mistakes):
+        if isinstance(cause, DiagnosticError | DiagnosticErrors):
             mistakes += scalars.mistakes_in(cause, *item["loc"])
         elif item["type"] in ("extra_forbidden", "invalid_key"):
             name = str(item["loc"][0])
@@ -133,20 +135,24 @@ def _reworded(kind: type[Part], data: dict[Any, Any], error: ValidationError) ->
             mistakes.append(_unknown_field(kind, data, name, meant))
         elif item["type"] != "missing":
             mistakes.append(
-                Mistake("invalid-value", f"this is not valid in {kind.noun}", at=item["loc"])
+                DiagnosticError(
+                    "invalid-value", f"this is not valid in {kind.noun}", at=item["loc"]
+                )
             )
     if missing:
         names = ", ".join(missing[:-1]) + " and " * (len(missing) > 1) + missing[-1]
-        mistakes.append(Mistake("missing-field", f"{kind.noun} needs {names}", key=True))
+        mistakes.append(DiagnosticError("missing-field", f"{kind.noun} needs {names}", key=True))
     return mistakes
 
 
-def _unknown_field(kind: type[Part], data: dict[Any, Any], name: str, meant: str | None) -> Mistake:
+def _unknown_field(
+    kind: type[Part], data: dict[Any, Any], name: str, meant: str | None
+) -> DiagnosticError:
     fields = kind.__pydantic_fields__
     for field, info in fields.items():
         if name in getattr(info.validation_alias, "choices", ()):
             message = f"{name} and {field} are two names for one field, and both are given"
-            return Mistake("duplicate-key", message, at=(name,), key=True)
+            return DiagnosticError("duplicate-key", message, at=(name,), key=True)
     own = [field for field in fields if field not in getattr(kind, "common_fields", ())]
     own += [meant] if meant and meant not in own else []
     hint = scalars.typing_hint(name) or suggest(meant or "", own, "fields")
@@ -163,7 +169,7 @@ def _unknown_field(kind: type[Part], data: dict[Any, Any], name: str, meant: str
     elif name.startswith("_") and "attrs" in fields:
         hint = f"an attribute that the op does not declare goes under attrs: {{{name}: ...}}"
     message = f"{kind.noun} has no field called {quoted(name)}"
-    return Mistake("unknown-field", message, hint, at=(name,), key=True)
+    return DiagnosticError("unknown-field", message, hint, at=(name,), key=True)
 
 
 class PartSource(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import ConfigDict, model_validator
 
 from graphdsl import registry
-from graphdsl.diagnostics import Mistake, closest, quoted
+from graphdsl.diagnostics import DiagnosticError, closest, quoted
 from graphdsl.registry.familiar_names import unknown_op
 from graphdsl.schema import scalars
 from graphdsl.schema.attributes import read_extra_attrs
@@ -174,14 +174,14 @@ def read_node(value: Any) -> Any:
     return read_part(op_model(op.name), value)
 
 
-def _no_op(value: Mapping[Any, Any]) -> Mistake:
+def _no_op(value: Mapping[Any, Any]) -> DiagnosticError:
     for key in map(str, value):
         meant = "op" if key.lower() in ("type", "op_type") else closest(key, ("op", "use"))
         if meant or key.startswith(("op:", "use:")):
             hint = "put a space after the colon" if ":" in key else f'did you mean "{meant}"?'
             message = f"a node has no field called {quoted(key)}"
-            return Mistake("unknown-field", message, hint, at=(key,), key=True)
-    return Mistake("missing-field", "a node needs op, or use for a subgraph", key=True)
+            return DiagnosticError("unknown-field", message, hint, at=(key,), key=True)
+    return DiagnosticError("missing-field", "a node needs op, or use for a subgraph", key=True)
 
 
 _models: dict[str, type[Op]] = {}

@@ -8,7 +8,7 @@ from annotated_types import Ge, MinLen
 from pydantic import AliasChoices, Field, create_model
 
 from graphdsl import registry
-from graphdsl.diagnostics import Mistake, quoted
+from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.ir.graph import AttrDeclaration
 from graphdsl.registry import fields as op_fields
 from graphdsl.schema import attributes, nodes, scalars
@@ -37,7 +37,9 @@ _JSON_TYPES = {
 def make_model(op: registry.Op) -> type[nodes.Op]:
     def read_own_name(value: Any) -> str:
         if value != op.name and str(value).lower() != op.name.lower():
-            raise Mistake("invalid-choice", f"the op of {op.name} cannot be {quoted(value)}")
+            raise DiagnosticError(
+                "invalid-choice", f"the op of {op.name} cannot be {quoted(value)}"
+            )
         return op.name
 
     own_name = Annotated[Literal[op.name], Read(read_own_name, {"const": op.name})]  # type: ignore[name-defined]

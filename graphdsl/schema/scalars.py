@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from graphdsl.diagnostics import Mistake, Step, closest, quoted, suggest
+from graphdsl.diagnostics import DiagnosticError, Step, closest, quoted, suggest
 from graphdsl.ir import dtypes
 
 Reader = Callable[[Any], Any]
@@ -40,9 +40,9 @@ class Plain(str):
         if kind == 1 and len(self) <= _LONGEST_INTEGER:
             return int(self, 0 if self[1:2] in ("o", "x") else 10)
         if kind == 1:
-            raise Mistake("limit", f"a number has more than {_LONGEST_INTEGER} digits")
+            raise DiagnosticError("limit", f"a number has more than {_LONGEST_INTEGER} digits")
         if kind == 2 and math.isinf(float(self)):
-            raise Mistake("value-does-not-fit", f"{self[:40]} is too large for any float")
+            raise DiagnosticError("value-does-not-fit", f"{self[:40]} is too large for any float")
         if kind:
             return float(self if kind == 2 else self.replace(".", ""))
         return _BOOLS[self]
@@ -60,17 +60,17 @@ class Expr(str):
     __slots__ = ()
 
 
-class Mistakes(ValueError):
+class DiagnosticErrors(ValueError):
     """Several independent mistakes in one value."""
 
-    def __init__(self, mistakes: list[Mistake]) -> None:
+    def __init__(self, mistakes: list[DiagnosticError]) -> None:
         self.mistakes = mistakes
         lines = (f"{'.'.join(map(str, m.at))}: {m}".removeprefix(": ") for m in mistakes[:20])
         super().__init__("; ".join(lines))
 
 
-def mistakes_in(error: Mistake | Mistakes, *steps: Step) -> list[Mistake]:
-    found = error.mistakes if isinstance(error, Mistakes) else [error]
+def mistakes_in(error: DiagnosticError | DiagnosticErrors, *steps: Step) -> list[DiagnosticError]:
+    found = error.mistakes if isinstance(error, DiagnosticErrors) else [error]
     return [mistake.under(*steps) for mistake in found]
 
 
@@ -83,11 +83,13 @@ def escaped(text: str) -> str:
     return "$" + text if text.startswith("$") else text
 
 
-def wrong(expected: str, value: Any, hint: str | None = None) -> Mistake:
+def wrong(expected: str, value: Any, hint: str | None = None) -> DiagnosticError:
     shown = (
         str(value)[:80] if type(value) is Plain else "nothing" if value is None else quoted(value)
     )
-    return Mistake("wrong-type", f"expected {expected}, found {shown}", typing_hint(value) or hint)
+    return DiagnosticError(
+        "wrong-type", f"expected {expected}, found {shown}", typing_hint(value) or hint
+    )
 
 
 def typing_hint(value: Any) -> str | None:
@@ -123,7 +125,7 @@ def read_int(value: Any) -> Any:
         number = int(number)
     if isinstance(number, numbers.Integral) and not isinstance(number, bool):
         if not -(2**63) <= int(number) < 2**63:
-            raise Mistake("value-does-not-fit", f"{quoted(number)} does not fit int64")
+            raise DiagnosticError("value-does-not-fit", f"{quoted(number)} does not fit int64")
         return int(number)
     if is_expression(value):
         return str(value)
@@ -136,7 +138,7 @@ def read_float(value: Any) -> Any:
         return float(number[-3:] if number[1:2] in "+-" else number)
     if isinstance(number, numbers.Real) and not isinstance(number, bool):
         if isinstance(number, int) and number.bit_length() > 1000:
-            raise Mistake("value-does-not-fit", "this number is too large for any float")
+            raise DiagnosticError("value-does-not-fit", "this number is too large for any float")
         return float(number)
     if is_expression(value):
         return str(value)
@@ -162,7 +164,7 @@ def read_text(value: Any) -> Any:
     if not isinstance(value, str):
         raise wrong("text", value)
     if not value.isascii() and re.search("[\ud800-\udfff]", value):
-        raise Mistake("invalid-value", "this text holds half of a surrogate pair")
+        raise DiagnosticError("invalid-value", "this text holds half of a surrogate pair")
     return value if type(value) in (str, Verbatim) else str.__str__(value)
 
 
@@ -183,7 +185,7 @@ def read_dtype(value: Any) -> Any:
         guess = {"int": "int32", "str": "string", "long": "int64"}.get(name.lower(), name)
         hint = typing_hint(name) or suggest(re.sub(r"fp?(?=\d)", "float", guess), dtypes.NAMES)
         hint = "a shape goes in square brackets, as in float32[batch, 3]" if "(" in name else hint
-        raise Mistake("unknown-dtype", f"there is no dtype called {quoted(name)}", hint)
+        raise DiagnosticError("unknown-dtype", f"there is no dtype called {quoted(name)}", hint)
     return dtype.name
 
 
@@ -198,7 +200,7 @@ def choice(subject: str, choices: Sequence[str], read: Reader = read_text) -> Re
         if text.lower() in by_lower:
             return by_lower[text.lower()]
         hint = typing_hint(text) or choices_hint(text if read is read_text else "", choices)
-        raise Mistake("invalid-choice", f"{subject} cannot be {quoted(text)}", hint)
+        raise DiagnosticError("invalid-choice", f"{subject} cannot be {quoted(text)}", hint)
 
     return read_choice
 
@@ -217,7 +219,9 @@ def at_least(subject: str, minimum: float, read: Reader = read_int) -> Reader:
     def read_bounded(value: Any) -> Any:
         number = read(value)
         if not is_expression(number) and not number >= minimum:
-            raise Mistake("too-small", f"{subject} must be at least {minimum}, not {number}")
+            raise DiagnosticError(
+                "too-small", f"{subject} must be at least {minimum}, not {number}"
+            )
         return number
 
     return read_bounded
@@ -233,10 +237,10 @@ def read_each(read: Reader, items: Iterable[tuple[Any, Any]]) -> list[Any]:
     for step, item in items:
         try:
             values.append(read(item))
-        except (Mistake, Mistakes) as error:
+        except (DiagnosticError, DiagnosticErrors) as error:
             mistakes += mistakes_in(error, step)
     if mistakes:
-        raise Mistakes(mistakes)
+        raise DiagnosticErrors(mistakes)
     return values
 
 
@@ -252,7 +256,7 @@ def list_of(read: Reader, subject: str = "", minimum: int = 0, or_one: bool = Fa
             raise wrong("a list", value, "write a list in brackets, as in [1, 2]")
         if len(value) < minimum:
             message = f"{subject} needs at least {minimum} item{'s' * (minimum > 1)}"
-            raise Mistake("too-small", f"{message}, not {len(value)}")
+            raise DiagnosticError("too-small", f"{message}, not {len(value)}")
         return read_each(read, enumerate(value))
 
     return read_list

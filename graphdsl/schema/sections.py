@@ -7,12 +7,12 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from graphdsl.diagnostics import Mistake
+from graphdsl.diagnostics import DiagnosticError
 from graphdsl.schema import scalars
 from graphdsl.schema.attributes import read_extra_attrs
 from graphdsl.schema.base import Part, Read, read_part
 from graphdsl.schema.nodes import InputField, Names, OptionalInput, read_reference
-from graphdsl.schema.scalars import Mistakes, Plain, optional
+from graphdsl.schema.scalars import DiagnosticErrors, Plain, optional
 from graphdsl.schema.tensors import (
     BoolField,
     DTypeField,
@@ -34,7 +34,7 @@ def read_typed(kind: type[Part], value: Any) -> Any:
     if isinstance(value, str):
         try:
             return read_part(kind, split_type(value))
-        except Mistakes as error:
+        except DiagnosticErrors as error:
             for mistake in error.mistakes:
                 mistake.at = ()
             raise
@@ -56,7 +56,7 @@ class Input(Part):
 def _read_pair(value: Any) -> Any:
     pair = scalars.list_of(scalars.read_float)(value)
     if isinstance(pair, list) and len(pair) != 2:
-        raise Mistake("wrong-type", f"expected two numbers, found {len(pair)}")
+        raise DiagnosticError("wrong-type", f"expected two numbers, found {len(pair)}")
     return pair
 
 
@@ -78,7 +78,7 @@ class RandomInit(Part):
     def _names_a_distribution(self) -> Self:
         if not self.distributions():
             message = "init needs one of uniform, normal, glorot_uniform and he_normal"
-            raise Mistake("missing-field", message, key=True)
+            raise DiagnosticError("missing-field", message, key=True)
         return self
 
 
@@ -145,7 +145,7 @@ class Test(Part):
 def _read_version(value: Any) -> Any:
     number = scalars.at_least("a version", 0)(value)
     if isinstance(number, int) and number >= 2**31:
-        raise Mistake("value-does-not-fit", f"{number} does not fit int32")
+        raise DiagnosticError("value-does-not-fit", f"{number} does not fit int32")
     return number
 
 

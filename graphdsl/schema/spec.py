@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import Field
 
-from graphdsl.diagnostics import Mistake, Path
+from graphdsl.diagnostics import DiagnosticError, Path
 from graphdsl.schema import existing, scalars, sections
 from graphdsl.schema.base import Part, Read, read_part
 from graphdsl.schema.nodes import Names, Node, read_input, read_node, read_reference
-from graphdsl.schema.scalars import Mistakes, Reader, optional
+from graphdsl.schema.scalars import DiagnosticErrors, Reader, optional
 from graphdsl.schema.tensors import Tensor, TextField, read_path, read_tensor
 from graphdsl.version import SPEC_FORMAT
 
@@ -28,7 +28,7 @@ _keep_going: ContextVar[bool] = ContextVar("keep_going", default=False)
 class Unreadable(NamedTuple):
     """Stands for an entry with mistakes, so that the rest of the spec can still be checked."""
 
-    mistakes: list[Mistake]
+    mistakes: list[DiagnosticError]
     data: Any
 
 
@@ -36,7 +36,7 @@ def _section(read: Reader) -> Reader:
     def read_or_keep(value: Any) -> Any:
         try:
             return read(value)
-        except (Mistake, Mistakes) as error:
+        except (DiagnosticError, DiagnosticErrors) as error:
             return Unreadable(scalars.mistakes_in(error), value)
 
     return lambda value: scalars.mapping_of(read_or_keep if _keep_going.get() else read)(value)
@@ -48,7 +48,7 @@ def _read_format(value: Any) -> Any:
         raise scalars.wrong("the format's number", value)
     if number > SPEC_FORMAT:
         message = f"this spec is in format {number}, but this graphdsl reads up to {SPEC_FORMAT}"
-        raise Mistake("newer-format", f"{message}: upgrade graphdsl")
+        raise DiagnosticError("newer-format", f"{message}: upgrade graphdsl")
     return number
 
 
@@ -57,7 +57,7 @@ def _read_inputs(value: Any) -> Any:
     if isinstance(value, list | tuple):
         names = scalars.list_of(scalars.read_text)(value)
         if len(set(names)) < len(names):
-            raise Mistake("duplicate-key", "this list names an input twice")
+            raise DiagnosticError("duplicate-key", "this list names an input twice")
         value = dict.fromkeys(names)
     return _section(partial(sections.read_typed, sections.Input))(value)
 
@@ -65,7 +65,9 @@ def _read_inputs(value: Any) -> Any:
 def _read_nodes(value: Any) -> Any:
     if isinstance(value, Mapping) and isinstance(value.get("op"), str):
         hint = "give the node a name, and indent its fields under that"
-        raise Mistake("wrong-type", "this op belongs to no node", hint, at=("op",), key=True)
+        raise DiagnosticError(
+            "wrong-type", "this op belongs to no node", hint, at=("op",), key=True
+        )
     return _section(read_node)(value)
 
 
@@ -160,7 +162,7 @@ class Spec(Part):
         ) -> None: ...
 
 
-def read_spec(data: Any) -> tuple[Spec | None, list[Mistake]]:
+def read_spec(data: Any) -> tuple[Spec | None, list[DiagnosticError]]:
     """As much of a spec as can be read, and all its mistakes.
 
     An entry with mistakes becomes Unreadable. There is no spec if whole sections are lost, since
@@ -170,10 +172,10 @@ def read_spec(data: Any) -> tuple[Spec | None, list[Mistake]]:
         hint = "a spec is a mapping, with sections such as inputs, nodes and outputs"
         return None, [scalars.wrong("a spec", data, hint)]
     token = _keep_going.set(True)
-    mistakes: list[Mistake] = []
+    mistakes: list[DiagnosticError] = []
     try:
         spec = read_part(Spec, data)
-    except Mistakes as error:
+    except DiagnosticErrors as error:
         mistakes = error.mistakes
         if newer := [mistake for mistake in mistakes if mistake.code == "newer-format"]:
             return None, newer
@@ -194,7 +196,7 @@ def _point_to_subgraph(spec: Spec, entry: Unreadable) -> None:
                 mistake.hint = f"this is a subgraph: write `use: {name}`"
 
 
-def _kept_mistakes(spec: Spec, path: Path) -> Iterator[Mistake]:
+def _kept_mistakes(spec: Spec, path: Path) -> Iterator[DiagnosticError]:
     for section in _ENTRY_SECTIONS:
         entries = getattr(spec, section)
         for name, entry in entries.items() if isinstance(entries, dict) else ():

@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import model_validator
 
-from graphdsl.diagnostics import Mistake, quoted
+from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.ir import arrays, dtypes
 from graphdsl.ir.graph import as_bytes
 from graphdsl.schema import scalars
@@ -38,7 +38,9 @@ def read_dim(value: Any) -> Dim:
         raise scalars.wrong("a size, a name or ?", value, hint)
     size: int = scalars.read_int(value)
     if size < -1:
-        raise Mistake("too-small", f"a dimension cannot be {size}", "-1 or null means unknown")
+        raise DiagnosticError(
+            "too-small", f"a dimension cannot be {size}", "-1 or null means unknown"
+        )
     return None if size == -1 else size
 
 
@@ -47,7 +49,7 @@ def read_shape(value: Any) -> Any:
     if hasattr(value, "as_list"):  # a tf.TensorShape
         value = value.as_list() if value.rank is not None else None
     if isinstance(value, list | tuple) and len(value) > limits.RANK:
-        raise Mistake("limit", f"a shape has more than {limits.RANK} dimensions")
+        raise DiagnosticError("limit", f"a shape has more than {limits.RANK} dimensions")
     return None if value is None else scalars.list_of(read_dim)(value)
 
 
@@ -57,7 +59,9 @@ def split_type(text: str) -> dict[str, Any]:
     if match is None:
         if "[" in text and not text.startswith("$("):
             message = f"{quoted(text)} is not a type such as float32[batch, 3]"
-            raise Mistake("wrong-type", message, scalars.typing_hint(text) or scalars.FLOW_HINT)
+            raise DiagnosticError(
+                "wrong-type", message, scalars.typing_hint(text) or scalars.FLOW_HINT
+            )
         return {"dtype": text}
     items, depth = [""], 0
     for character in match[2]:
@@ -121,12 +125,14 @@ class Tensor(Part):
     def _has_one_source(self) -> Self:
         given = [name for name in ("value", "file", "asset") if getattr(self, name) is not None]
         if not given:
-            raise Mistake("missing-field", "a constant needs a value, a file or an asset", key=True)
+            raise DiagnosticError(
+                "missing-field", "a constant needs a value, a file or an asset", key=True
+            )
         if len(given) > 1:
             message = f"a constant cannot have both {given[0]} and {given[1]}"
-            raise Mistake("conflicting-fields", message, at=(given[1],), key=True)
+            raise DiagnosticError("conflicting-fields", message, at=(given[1],), key=True)
         if self.key is not None and self.file is None:
-            raise Mistake("conflicting-fields", "a key needs a file", at=("key",), key=True)
+            raise DiagnosticError("conflicting-fields", "a key needs a file", at=("key",), key=True)
         return self
 
 
@@ -178,7 +184,7 @@ def read_tensor(value: Any) -> Tensor:
             value = value.__array__()
         try:
             return read_part(Tensor, {"value": value})  # type: ignore[no-any-return]
-        except scalars.Mistakes as error:
+        except scalars.DiagnosticErrors as error:
             for mistake in error.mistakes:
                 mistake.at = mistake.at[1:]
             raise

@@ -14,7 +14,7 @@ from graphdsl.edit.assembler import Assembler
 from graphdsl.engine.session import Options
 from graphdsl.formats.meta_graph import VARIABLE_OPS, has_values
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Array, Graph, Node, Ref, upstream
+from graphdsl.ir.graph import Array, Graph, Node, TensorId, upstream
 from graphdsl.ir.model import Model, Startup
 from graphdsl.runtime.running import Runner
 from graphdsl.serving.signatures import needed_by_any
@@ -26,7 +26,7 @@ PREFIX = "export"
 class Saver(NamedTuple):
     """Running `restore`, with the checkpoint's prefix fed to `path`, loads the variables."""
 
-    path: Ref
+    path: TensorId
     restore: str
     variables: list[Node]
 
@@ -64,10 +64,10 @@ def copy(model: Model, graph: Graph, restore: Startup, prefix: Path) -> Saver:
     return Saver(path, restore.target, variables)
 
 
-def read(writer: Assembler, variable: Node) -> Ref:
+def read(writer: Assembler, variable: Node) -> TensorId:
     if variable.op == "VarHandleOp":
-        return writer.add("ReadVariableOp", Ref(variable.name), dtype=variable.attrs["dtype"])
-    return writer.add("Identity", Ref(variable.name))
+        return writer.add("ReadVariableOp", TensorId(variable.name), dtype=variable.attrs["dtype"])
+    return writer.add("Identity", TensorId(variable.name))
 
 
 def _lasting_variables(model: Model, graph: Graph) -> list[Node]:
@@ -87,9 +87,9 @@ def _lasting_variables(model: Model, graph: Graph) -> list[Node]:
     ]
 
 
-def _is_initialized(writer: Assembler, variable: Node) -> Ref:
+def _is_initialized(writer: Assembler, variable: Node) -> TensorId:
     op = "VarIsInitializedOp" if variable.op == "VarHandleOp" else "IsVariableInitialized"
-    return writer.add(op, Ref(variable.name))
+    return writer.add(op, TensorId(variable.name))
 
 
 def _require_values(empty: list[Node]) -> None:
@@ -111,7 +111,7 @@ def _add_restore(writer: Assembler, variables: list[Node]) -> Saver:
     steps = []
     for port, node in enumerate(variables):
         op, key = ("AssignVariableOp", "dtype") if node.op == "VarHandleOp" else ("Assign", "T")
-        inputs = (Ref(node.name), Ref(values.node, port))
+        inputs = (TensorId(node.name), TensorId(values.node, port))
         steps.append(writer.add(op, *inputs, **{key: node.attrs["dtype"]}).node)
     restore = writer.add("NoOp", name=writer.fresh_name("restore"), after=steps)
     return Saver(path, restore.node, variables)

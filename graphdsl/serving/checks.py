@@ -7,9 +7,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from graphdsl import registry, rules
-from graphdsl.diagnostics import Mistake, Report, Severity, quoted
-from graphdsl.engine.shape_inference import Inference
-from graphdsl.ir.graph import Graph, Node, Ref, downstream, in_order, show_dims, upstream
+from graphdsl.diagnostics import DiagnosticError, Report, Severity, quoted
+from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.ir.graph import (
+    Graph,
+    Node,
+    TensorId,
+    downstream,
+    show_dims,
+    topological_order,
+    upstream,
+)
 from graphdsl.ir.model import Model, Signature
 from graphdsl.passes import lowering
 from graphdsl.serving.json_tensors import CARRIED
@@ -38,7 +46,7 @@ def changes_state(graph: Graph, signature: Signature) -> bool:
     return any(_WRITING_OPS.search(node.op) for node in nodes)
 
 
-def check(model: Model, inference: Inference, device: str | None, report: Report) -> None:
+def check(model: Model, inference: ShapeInference, device: str | None, report: Report) -> None:
     """`model` is trimmed and lowered, and `inference` is over the part that a loader runs."""
     checker = _Checker(model, inference, report)
     live: set[str] = set()
@@ -77,11 +85,11 @@ def _with_bodies(graph: Graph, names: set[str], skip: tuple[str, ...] = ()) -> I
 
 
 class _Checker:
-    def __init__(self, model: Model, inference: Inference, report: Report) -> None:
+    def __init__(self, model: Model, inference: ShapeInference, report: Report) -> None:
         self._model, self._inference, self._report = model, inference, report
         self._graph, self._nodes = inference.graph, inference.graph.nodes
 
-    def _tell(self, node: Node, mistake: Mistake, severity: Severity = "warning") -> None:
+    def _tell(self, node: Node, mistake: DiagnosticError, severity: Severity = "warning") -> None:
         if severity == "error" or mistake.code not in node.allow:
             mistake.key = True
             self._report.add(mistake, node.origin, severity)
@@ -90,16 +98,16 @@ class _Checker:
         if not signature.inputs:
             message = f"the signature {quoted(name)} has no input, so REST cannot call it"
             self._report.warning("not-for-rest", self._model.origin, message, "gRPC can")
-        inputs = [(key, item.ref) for key, item in signature.inputs.items()]
-        for key, ref in (*inputs, *signature.outputs.items()):
-            dtype, node = self._inference.dtype(ref), self._nodes[ref.node]
+        inputs = [(key, item.tensor) for key, item in signature.inputs.items()]
+        for key, tensor in (*inputs, *signature.outputs.items()):
+            dtype, node = self._inference.dtype(tensor), self._nodes[tensor.node]
             if dtype.kind == "handle":
                 message = f"{quoted(key)} is a {dtype}, which cannot leave or enter TensorFlow"
-                self._tell(node, Mistake("invalid-fetch", message), "error")
+                self._tell(node, DiagnosticError("invalid-fetch", message), "error")
             elif dtype not in CARRIED:
                 message = f"{quoted(key)} is {dtype}, which REST cannot carry"
                 hint = "gRPC can. For REST, Cast from or to float32 or int32 inside the graph."
-                self._tell(node, Mistake("not-for-rest", message, hint))
+                self._tell(node, DiagnosticError("not-for-rest", message, hint))
 
     def batching(self, signature: Signature, needed: set[str]) -> None:
         """The first fault hides the rest, which mostly follow from it."""
@@ -108,18 +116,20 @@ class _Checker:
 
     def _batch_faults(
         self, signature: Signature, needed: set[str]
-    ) -> Iterator[tuple[Node, Mistake]]:
-        def fault(ref: Ref, message: str) -> tuple[Node, Mistake]:
+    ) -> Iterator[tuple[Node, DiagnosticError]]:
+        def fault(tensor: TensorId, message: str) -> tuple[Node, DiagnosticError]:
             hint = (
                 "REST's `instances` and the server's batching need one open first axis on every "
                 "input and output, as in float32[batch, 3]. Without it, send `inputs`."
             )
-            return self._nodes[ref.node], Mistake("no-batch-axis", message, hint)
+            return self._nodes[tensor.node], DiagnosticError("no-batch-axis", message, hint)
 
         first: dict[object, str] = {}
         for key, item in signature.inputs.items():
             if item.dims is not None and (not item.dims or type(item.dims[0]) is int):
-                yield fault(item.ref, f"input {quoted(key)} is {show_dims(item.dims)}: {_NO_AXIS}")
+                yield fault(
+                    item.tensor, f"input {quoted(key)} is {show_dims(item.dims)}: {_NO_AXIS}"
+                )
             if (
                 item.dims
                 and item.dims[0]
@@ -127,29 +137,35 @@ class _Checker:
                 and len(first) > 1
             ):
                 other = quoted(next(iter(first.values())))
-                yield fault(item.ref, f"inputs {other} and {quoted(key)} begin with different axes")
+                yield fault(
+                    item.tensor, f"inputs {other} and {quoted(key)} begin with different axes"
+                )
         if not signature.inputs:
             return
-        fixed = {key: ref for key, ref in signature.outputs.items() if not self._is_open(ref)}
-        yield from self._fixing_reshapes(signature, needed, [ref.node for ref in fixed.values()])
-        for key, ref in fixed.items():
-            dims = show_dims(self._inference.shape(ref))
-            yield fault(ref, f"output {quoted(key)} is {dims}: {_NO_AXIS}")
+        fixed = {
+            key: tensor for key, tensor in signature.outputs.items() if not self._is_open(tensor)
+        }
+        yield from self._fixing_reshapes(
+            signature, needed, [tensor.node for tensor in fixed.values()]
+        )
+        for key, tensor in fixed.items():
+            dims = show_dims(self._inference.shape(tensor))
+            yield fault(tensor, f"output {quoted(key)} is {dims}: {_NO_AXIS}")
 
-    def _is_open(self, ref: Ref) -> bool:
-        dims = self._inference.shape(ref)
+    def _is_open(self, tensor: TensorId) -> bool:
+        dims = self._inference.shape(tensor)
         return dims is None or dims[:1] == (None,)
 
     def _fixing_reshapes(
         self, signature: Signature, needed: set[str], fixed_outputs: list[str]
-    ) -> Iterator[tuple[Node, Mistake]]:
-        fed = {item.ref.node for item in signature.inputs.values()}
+    ) -> Iterator[tuple[Node, DiagnosticError]]:
+        fed = {item.tensor.node for item in signature.inputs.values()}
         from_inputs = fed | downstream(self._nodes, fed)
         before_fixed = upstream(self._nodes, fixed_outputs)
         for node in self._nodes.values():
             if node.op != "Reshape" or node.name not in needed:
                 continue
-            data, dims = node.inputs[0], self._inference.shape(Ref(node.name))
+            data, dims = node.inputs[0], self._inference.shape(TensorId(node.name))
             is_batched = data.node in fed or self._inference.shape(data) is not None
             if not (is_batched and data.node in from_inputs and self._is_open(data) and dims):
                 continue
@@ -157,30 +173,32 @@ class _Checker:
                 message = f"{quoted(node.name)} reshapes to {show_dims(dims)}, "
                 message += "which fixes the batch size"
                 hint = "write -1 or $batch as the first size"
-                yield node, Mistake("fixed-batch-size", message, hint)
+                yield node, DiagnosticError("fixed-batch-size", message, hint)
 
     def ops(self) -> None:
         for node in _with_bodies(self._graph, set(self._nodes)):
             subject = f"{quoted(node.name)} ({node.op})"
             if node.op in _PYTHON_OPS:
                 message = f"{subject} calls Python, which a server does not have"
-                self._tell(node, Mistake("python-op", message, "write it with ops"), "error")
+                self._tell(
+                    node, DiagnosticError("python-op", message, "write it with ops"), "error"
+                )
             elif node.op not in self._graph.functions and not registry.in_snapshot(node.op):
                 message = f"{subject} is not one of TensorFlow's own ops"
                 hint = "a stock TensorFlow Serving refuses it: build one with the op linked in"
-                self._tell(node, Mistake("custom-op", message, hint))
+                self._tell(node, DiagnosticError("custom-op", message, hint))
 
     def cpu_kernels(self) -> None:
         """Without --device the server is taken to have a CPU only, and nothing is rewritten."""
         model = replace(self._model, graph=self._graph)
         for found in rules.findings(model, self._inference, "cpu"):
-            node, mistake = found.node, Mistake(found.code, found.message, found.hint)
+            node, mistake = found.node, DiagnosticError(found.code, found.message, found.hint)
             if found.severity != "error" or found.code in node.allow:
                 continue
             if lowering.will_rewrite(node, "cpu"):
                 message = f"{quoted(node.name)} ({node.op}) runs on a GPU only, as it is written"
                 hint = "export with --device cpu, or with --device gpu for a server that has one"
-                mistake = Mistake("needs-device", message, hint)
+                mistake = DiagnosticError("needs-device", message, hint)
             self._tell(node, mistake, "error")
 
     def files(self, live: set[str]) -> None:
@@ -191,11 +209,11 @@ class _Checker:
                 continue
             # A function's path comes from its caller, so there any asset is taken to be it.
             is_inner = self._nodes.get(node.name) is not node
-            has_asset = assets if is_inner else from_assets.intersection(node.needs())
+            has_asset = assets if is_inner else from_assets.intersection(node.predecessors())
             if _WRITING_OPS.search(node.op) or not has_asset:
                 message = f"{quoted(node.name)} ({node.op}) touches files on the server"
                 hint = "a file that is written {asset: NAME} is copied into the export"
-                self._tell(node, Mistake("touches-files", message, hint))
+                self._tell(node, DiagnosticError("touches-files", message, hint))
 
     def training(self, live: set[str]) -> None:
         for node in _with_bodies(self._graph, live - self._branches(live), _CONDITIONALS):
@@ -210,13 +228,15 @@ class _Checker:
                 message = f"{subject} is true"
             else:
                 continue
-            self._tell(node, Mistake("training-mode", message, _FOR_INFERENCE))
+            self._tell(node, DiagnosticError("training-mode", message, _FOR_INFERENCE))
 
     def _branches(self, live: set[str]) -> set[str]:
         """The nodes between a Switch and its Merge, which run only if a flag says so."""
         inside: set[str] = set()
-        for node in in_order(self._nodes, live):
-            if node.op == "Switch" or (node.op != "Merge" and not inside.isdisjoint(node.needs())):
+        for node in topological_order(self._nodes, live):
+            if node.op == "Switch" or (
+                node.op != "Merge" and not inside.isdisjoint(node.predecessors())
+            ):
                 inside.add(node.name)
         return inside
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from graphdsl import formats, pipeline
 from graphdsl.diagnostics import Report, SpecError, file_origin, quoted, spec_error
 from graphdsl.engine.session import Options, has_gpu
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.formats.reading import read_with_meta_graph
 from graphdsl.ir.devices import Device
 from graphdsl.ir.model import Model
@@ -79,7 +79,7 @@ def export(
         raise
     report.raise_errors()
     model = pipeline.for_device(model, device, general := Report())
-    inference = Inference(pruning.serving_part(model))
+    inference = ShapeInference(pruning.serving_part(model))
     inference.verify()
     checks.check(model, inference, device, report)
     if weights is None:

@@ -14,7 +14,7 @@ from graphdsl.formats.init_ops import needs_feed, with_init
 from graphdsl.formats.meta_graph import VARIABLE_OPS
 from graphdsl.ir.graph import Graph, upstream
 from graphdsl.ir.model import Model, Startup
-from graphdsl.passes.gpu_requests import without_gpu_pins
+from graphdsl.passes.gpu_requests import without_gpu_requests
 from graphdsl.serving import signatures
 
 _STATIC_TABLES = ("HashTable", "HashTableV2")
@@ -40,12 +40,12 @@ def trim(model: Model, device: str | None, report: Report) -> Model:
     read = [t for t in resources.find(graph).values() if any(name in live for name, _ in t.uses)]
     initializers = model.initializers if own_restore(model) else _for_tables(model, live, read)
     runs = live | upstream(graph.nodes, initializers)
-    initializers = [*initializers, *_forgotten_fillers(graph, read, runs, report)]
+    initializers = [*initializers, *_unlisted_initializers(graph, read, runs, report)]
     model = replace(model, inputs=signatures.all_inputs(model), initializers=initializers)
     model = pipeline.narrowed(model, signatures.roots(model))
     # TensorFlow Serving refuses a pin that it cannot honour, and takes a GPU without one.
     graph = cluster.without_tasks(model.graph)
-    graph = graph if device == "gpu" else without_gpu_pins(graph, Report())
+    graph = graph if device == "gpu" else without_gpu_requests(graph, Report())
     main = model.signatures.get(signatures.DEFAULT_SIGNATURE, next(iter(model.signatures.values())))
     return replace(
         model,
@@ -61,12 +61,14 @@ def serving_part(model: Model) -> Graph:
     """Of a trimmed model, what a loader runs. A spec's initial values are left behind."""
     graph, roots = model.graph.copy(), [*signatures.roots(model), *model.initializers]
     if restore := own_restore(model):
-        return prune(graph, [*roots, restore.target, *(ref.node for ref in restore.feeds)])
+        return prune(graph, [*roots, restore.target, *(tensor.node for tensor in restore.feeds)])
     # A table that waited for a variable's first value must not have it assigned again.
     done = {variable.assign for variable in model.variables.values()}
     for name in upstream(graph.nodes, model.initializers, done):
         node = graph.nodes[name]
-        graph.nodes[name] = replace(node, after=tuple(n for n in node.after if n not in done))
+        graph.nodes[name] = replace(
+            node, control_inputs=tuple(n for n in node.control_inputs if n not in done)
+        )
     return prune(graph, roots)
 
 
@@ -96,12 +98,12 @@ def _members(graph: Graph, names: list[str]) -> Iterator[str]:
         if name not in seen:
             seen.add(name)
             if graph.nodes[name].op == "NoOp":
-                pending += graph.nodes[name].after
+                pending += graph.nodes[name].control_inputs
             else:
                 yield name
 
 
-def _forgotten_fillers(
+def _unlisted_initializers(
     graph: Graph, read: list[resources.Table], runs: set[str], report: Report
 ) -> list[str]:
     """A bare GraphDef cannot say what fills its tables, but the nodes that do so are plain."""

@@ -12,9 +12,9 @@ from typing import Any
 from graphdsl import emit, registry
 from graphdsl.diagnostics import quoted, spec_error
 from graphdsl.edit.assembler import Assembler
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Array, Dims, Graph, Ref, Shape, Tensor, upstream
+from graphdsl.ir.graph import Array, Dims, Graph, Shape, Tensor, TensorId, upstream
 from graphdsl.ir.model import Model
 from graphdsl.proto import attr_protos, pool
 from graphdsl.serving import checkpoint, pruning, signatures
@@ -29,7 +29,7 @@ _META_GRAPHS, _GRAPH_DEF = b"\x12", b"\x12"
 
 def write(
     model: Model,
-    inference: Inference,
+    inference: ShapeInference,
     weights: Mapping[str, Array],
     methods: Mapping[str, str],
     folder: Path,
@@ -54,20 +54,20 @@ def write(
 
 
 def _describe_signatures(
-    meta: Any, model: Model, inference: Inference, methods: Mapping[str, str]
+    meta: Any, model: Model, inference: ShapeInference, methods: Mapping[str, str]
 ) -> None:
-    def describe(info: Any, ref: Ref, dims: Dims) -> None:
-        info.name, info.dtype = str(ref), inference.dtype(ref).number
+    def describe(info: Any, tensor: TensorId, dims: Dims) -> None:
+        info.name, info.dtype = str(tensor), inference.dtype(tensor).number
         attr_protos.write_shape(info.tensor_shape, dims)
 
     for name, signature in model.signatures.items():
         proto = meta.signature_def[name]
         proto.method_name = methods.get(name) or _PREDICT
-        for key, (ref, _, dims, _) in signature.inputs.items():
+        for key, (tensor, _, dims, _) in signature.inputs.items():
             sizes = None if dims is None else tuple(d if type(d) is int else None for d in dims)
-            describe(proto.inputs[key], ref, sizes)
-        for key, ref in signature.outputs.items():
-            describe(proto.outputs[key], ref, inference.shape(ref))
+            describe(proto.inputs[key], tensor, sizes)
+        for key, tensor in signature.outputs.items():
+            describe(proto.outputs[key], tensor, inference.shape(tensor))
 
 
 def _describe_saver(meta: Any, model: Model, writer: Assembler, saver: checkpoint.Saver) -> None:
@@ -78,7 +78,7 @@ def _describe_saver(meta: Any, model: Model, writer: Assembler, saver: checkpoin
         if node.op == "VarHandleOp":
             declared = model.variables.get(node.name)
             proto = pool.message("VariableDef")(
-                variable_name=str(Ref(node.name)),
+                variable_name=str(TensorId(node.name)),
                 initializer_name=saver.restore,
                 snapshot_name=str(checkpoint.read(writer, node)),
                 is_resource=True,
@@ -101,13 +101,13 @@ def _copy_assets(meta: Any, model: Model, writer: Assembler, folder: Path) -> li
         node, fed = graph.nodes[name], writer.fresh_name("asset") if name in live else name
         attrs = node.attrs | {"value": Tensor.of(copies[source], dtypes.STRING)}
         graph.nodes[fed] = replace(node, name=fed, attrs=attrs)
-        meta.asset_file_def.add(filename=copies[source]).tensor_info.name = str(Ref(fed))
+        meta.asset_file_def.add(filename=copies[source]).tensor_info.name = str(TensorId(fed))
         if name in live:
-            steps.append(_keep_path(writer, name, Ref(fed), starting, folder / copies[source]))
+            steps.append(_keep_path(writer, name, TensorId(fed), starting, folder / copies[source]))
     return steps
 
 
-def _keep_path(writer: Assembler, name: str, path: Ref, starting: set[str], file: Path) -> str:
+def _keep_path(writer: Assembler, name: str, path: TensorId, starting: set[str], file: Path) -> str:
     """Has requests read the asset `name` from a variable. Returns the node that sets it."""
     nodes = writer.graph.nodes
     # Python's loader shares a variable among all models that give it the same name.
@@ -120,8 +120,8 @@ def _keep_path(writer: Assembler, name: str, path: Ref, starting: set[str], file
     handle = writer.add("VarHandleOp", dtype=dtypes.STRING, shape=Shape(()), shared_name=shared)
     # An initialiser would read the variable before it is set.
     for reader in map(nodes.__getitem__, starting):
-        if Ref(name) in reader.inputs:
-            inputs = tuple(path if ref.node == name else ref for ref in reader.inputs)
+        if TensorId(name) in reader.inputs:
+            inputs = tuple(path if tensor.node == name else tensor for tensor in reader.inputs)
             nodes[reader.name] = replace(reader, inputs=inputs)
     del nodes[name]
     writer.add("ReadVariableOp", handle, name=name, dtype=dtypes.STRING)

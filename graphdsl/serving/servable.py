@@ -29,7 +29,7 @@ class Function:
     def __init__(self, session: Session, signature: Signature) -> None:
         self.inputs = {name: item.dtype for name, item in signature.inputs.items()}
         self._outputs = list(signature.outputs)
-        feeds = [(item.ref, item.dtype) for item in signature.inputs.values()]
+        feeds = [(item.tensor, item.dtype) for item in signature.inputs.values()]
         self._call = session.prepare(feeds, list(signature.outputs.values()))
 
     def __call__(self, arrays: list[Array]) -> dict[str, Array]:

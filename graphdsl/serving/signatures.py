@@ -9,8 +9,8 @@ from graphdsl.analysis.defaults import PLACEHOLDERS, default_inputs
 from graphdsl.diagnostics import Report, quoted, spec_error
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.prune import prune
-from graphdsl.engine.shape_inference import Inference
-from graphdsl.ir.graph import Graph, Ref, upstream
+from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.ir.graph import Graph, TensorId, upstream
 from graphdsl.ir.model import Input, Model, Signature
 from graphdsl.runtime import running
 
@@ -19,8 +19,8 @@ DEFAULT_SIGNATURE = "serving_default"
 
 def needed_by(graph: Graph, signature: Signature) -> set[str]:
     """The nodes that one request may run, and those that it feeds."""
-    fed = [item.ref.node for item in signature.inputs.values()]
-    return upstream(graph.nodes, (ref.node for ref in signature.outputs.values()), fed)
+    fed = [item.tensor.node for item in signature.inputs.values()]
+    return upstream(graph.nodes, (tensor.node for tensor in signature.outputs.values()), fed)
 
 
 def needed_by_any(graph: Graph, model: Model) -> set[str]:
@@ -40,12 +40,12 @@ def select(
         if targets:
             message = f"{quoted(targets[0])} yields no tensor, so it cannot be an output"
             raise spec_error("invalid-fetch", message, None, model.graph.nodes[targets[0]].origin)
-        named = {_key(name): ref for name, ref in fetches.items()}
-        needed = upstream(model.graph.nodes, (ref.node for ref in named.values()))
+        named = {_key(name): tensor for name, tensor in fetches.items()}
+        needed = upstream(model.graph.nodes, (tensor.node for tensor in named.values()))
         # A SavedModel lists only the inputs of its default signature.
-        declared = {item.ref: (name, item) for name, item in default_inputs(model.graph).items()}
-        declared |= {item.ref: (name, item) for name, item in model.inputs.items()}
-        found = dict(pair for ref, pair in declared.items() if ref.node in needed)
+        declared = {item.tensor: (name, item) for name, item in default_inputs(model.graph).items()}
+        declared |= {item.tensor: (name, item) for name, item in model.inputs.items()}
+        found = dict(pair for tensor, pair in declared.items() if tensor.node in needed)
         signatures, in_use = {DEFAULT_SIGNATURE: Signature(found, named)}, False
     model = replace(model, signatures=signatures)
     if inputs:
@@ -66,7 +66,7 @@ def _without_defaults(graph: Graph, signature: Signature, report: Report) -> Sig
     """REST demands every input of a signature, so a default would be of no use inside one."""
     required = {name: item for name, item in signature.inputs.items() if not item.optional}
     for name, item in signature.inputs.items() if required else ():
-        node = graph.nodes[item.ref.node]
+        node = graph.nodes[item.tensor.node]
         if item.optional and "default-input" not in node.allow:
             message = f"input {quoted(name)} keeps its default, and requests cannot set it"
             hint = "to have every request give it, name it and the other inputs with --input"
@@ -76,50 +76,50 @@ def _without_defaults(graph: Graph, signature: Signature, report: Report) -> Sig
 
 def _with_inputs(model: Model, names: Sequence[str], report: Report) -> Model:
     given = {_key(name): running.find_input(model, name) for name in names}
-    if len({item.ref for item in given.values()}) < len(given):
+    if len({item.tensor for item in given.values()}) < len(given):
         raise spec_error("invalid-feed", "one input is named twice", None, model.origin)
-    graph, moved = _cut(model, [item.ref for item in given.values()])
+    graph, moved = _cut(model, [item.tensor for item in given.values()])
     placeholders = default_inputs(graph)
     for name, item in given.items():
-        if item.ref in moved or item.dims is None:
-            given[name] = placeholders[moved.get(item.ref, item.ref).node]
+        if item.tensor in moved or item.dims is None:
+            given[name] = placeholders[moved.get(item.tensor, item.tensor).node]
     outputs = {
-        name: {key: moved.get(ref, ref) for key, ref in signature.outputs.items()}
+        name: {key: moved.get(tensor, tensor) for key, tensor in signature.outputs.items()}
         for name, signature in model.signatures.items()
     }
-    needs = {name: needed_by(graph, Signature(given, refs)) for name, refs in outputs.items()}
+    needs = {name: needed_by(graph, Signature(given, tensors)) for name, tensors in outputs.items()}
     idle = [
-        key for key, item in given.items() if not any(item.ref.node in n for n in needs.values())
+        key for key, item in given.items() if not any(item.tensor.node in n for n in needs.values())
     ]
     for key in idle:
         message = f"no output depends on the input {quoted(key)}, yet requests must give it"
-        report.warning("idle-input", graph.nodes[given[key].ref.node].origin, message, key=True)
+        report.warning("idle-input", graph.nodes[given[key].tensor.node].origin, message, key=True)
     signatures = {
         name: Signature(
-            {k: item for k, item in given.items() if k in idle or item.ref.node in needs[name]},
-            refs,
+            {k: item for k, item in given.items() if k in idle or item.tensor.node in needs[name]},
+            tensors,
         )
-        for name, refs in outputs.items()
+        for name, tensors in outputs.items()
     }
     return replace(model, graph=graph, signatures=signatures)
 
 
-def _cut(model: Model, refs: list[Ref]) -> tuple[Graph, dict[Ref, Ref]]:
+def _cut(model: Model, tensors: list[TensorId]) -> tuple[Graph, dict[TensorId, TensorId]]:
     """A graph with a Placeholder for each tensor that was not one, and where each now is."""
-    inner = [ref for ref in refs if model.graph.nodes[ref.node].op not in PLACEHOLDERS]
+    inner = [tensor for tensor in tensors if model.graph.nodes[tensor.node].op not in PLACEHOLDERS]
     if not inner:
         return model.graph, {}
-    inference = Inference(prune(model.graph, (ref.node for ref in inner)))
+    inference = ShapeInference(prune(model.graph, (tensor.node for tensor in inner)))
     graph, moved = model.graph.copy(), {}
-    for ref in inner:
-        node = graph.nodes[ref.node]
+    for tensor in inner:
+        node = graph.nodes[tensor.node]
         writer = Assembler(graph, node.name, node.origin)
         # The name stays where it can, which is where the node has no other output to lose.
-        keeps_name = len(writer.outputs(ref)) == 1
+        keeps_name = len(writer.outputs(tensor)) == 1
         if keeps_name:
             del graph.nodes[node.name]
         name = node.name if keeps_name else writer.fresh_name("input")
-        moved[ref] = writer.placeholder(inference.dtype(ref), inference.shape(ref), name)
+        moved[tensor] = writer.placeholder(inference.dtype(tensor), inference.shape(tensor), name)
     for name, node in graph.nodes.items():
         if not moved.keys().isdisjoint(node.inputs):
             graph.nodes[name] = replace(node, inputs=tuple(moved.get(r, r) for r in node.inputs))
@@ -127,7 +127,7 @@ def _cut(model: Model, refs: list[Ref]) -> tuple[Graph, dict[Ref, Ref]]:
 
 
 def _require_inputs(graph: Graph, name: str, signature: Signature, report: Report) -> None:
-    fed = {item.ref.node for item in signature.inputs.values()}
+    fed = {item.tensor.node for item in signature.inputs.values()}
     for node in map(graph.nodes.__getitem__, sorted(needed_by(graph, signature) - fed)):
         if node.op in ("Placeholder", "PlaceholderV2"):
             message = f"{quoted(node.name)} is needed, but is not an input of {quoted(name)}"
@@ -141,5 +141,5 @@ def all_inputs(model: Model) -> dict[str, Input]:
 def roots(model: Model) -> list[str]:
     """The nodes that the signatures name."""
     signatures = model.signatures.values()
-    fed = [item.ref.node for signature in signatures for item in signature.inputs.values()]
-    return fed + [ref.node for signature in signatures for ref in signature.outputs.values()]
+    fed = [item.tensor.node for signature in signatures for item in signature.inputs.values()]
+    return fed + [tensor.node for signature in signatures for tensor in signature.outputs.values()]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphdsl import emit, registry
-from graphdsl.diagnostics import Mistake, Report, quoted
+from graphdsl.diagnostics import DiagnosticError, Report, quoted
 from graphdsl.edit.assembler import Assembler
 from graphdsl.engine import messages
 from graphdsl.engine.capi import TensorFlowError
@@ -44,7 +44,7 @@ def from_tests(model: Model) -> list[Request]:
             inputs = signature.inputs.items()
             try:
                 feeds = {key: arrays.convert(test.feed[key], item.dtype) for key, item in inputs}
-            except (KeyError, Mistake):
+            except (KeyError, DiagnosticError):
                 continue
             requests.append(Request(name, feeds, test))
     return requests[:_MOST_REQUESTS]
@@ -60,7 +60,9 @@ def that_run(requests: list[Request], servable: Servable, report: Report) -> lis
             good.append(request)
         except TensorFlowError as error:
             message = f"the export fails on the test {quoted(test.name)}: "
-            mistake = Mistake("warm-up-failed", message + messages.gist(error.message), key=True)
+            mistake = DiagnosticError(
+                "warm-up-failed", message + messages.gist(error.message), key=True
+            )
             # The test may depend on an input that the signature lacks.
             is_whole = test.feed.keys() == request.inputs.keys()
             report.add(mistake, test.origin, "error" if is_whole else "warning")

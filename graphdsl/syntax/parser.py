@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import yaml
 from yaml import events
 
-from graphdsl.diagnostics import Mistake, Origin, Report, SpecError, quoted, spec_error
+from graphdsl.diagnostics import DiagnosticError, Origin, Report, SpecError, quoted, spec_error
 from graphdsl.schema.scalars import CURLY_QUOTES, FLOW_HINT, NOT_TEXT, NULLS, Plain
 from graphdsl.support import limits
 from graphdsl.syntax.document import Document
@@ -74,7 +74,7 @@ def _one_escape(match: re.Match[str]) -> str:
 class _Parser:
     def __init__(self, document: Document) -> None:
         self._document = document
-        self.mistakes: list[tuple[Mistake, Origin]] = []
+        self.mistakes: list[tuple[DiagnosticError, Origin]] = []
         self._anchors: dict[str, _Anchored | None] = {}
         self._expanded = 0
 
@@ -161,7 +161,7 @@ class _Parser:
         first = ("the first is at", Origin(self._document, (*path, event.value)))
         message = f"{quoted(event.value)} is given twice"
         hint = "remove or rename one; YAML tools would silently keep the last"
-        mistake = Mistake("duplicate-key", message, hint, see=(first,))
+        mistake = DiagnosticError("duplicate-key", message, hint, see=(first,))
         self._note(mistake, event)
         return _DROPPED
 
@@ -171,10 +171,10 @@ class _Parser:
         if len(text) < 2 or text[0] not in CURLY_QUOTES or text[-1] not in CURLY_QUOTES:
             return text
         hint = "type straight ones, \" or '; to keep these in the text, put straight ones round it"
-        self._note(Mistake("yaml-syntax", "these are curly quotes", hint), event)
+        self._note(DiagnosticError("yaml-syntax", "these are curly quotes", hint), event)
         return text[1:-1]
 
-    def _note(self, mistake: Mistake, event: Any) -> None:
+    def _note(self, mistake: DiagnosticError, event: Any) -> None:
         self.mistakes.append((mistake, self._document.origin(self._document.span_of(event))))
 
     def _tagged(self, event: Any) -> Any:

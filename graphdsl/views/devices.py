@@ -7,17 +7,17 @@ from dataclasses import replace
 
 from graphdsl import rules
 from graphdsl.diagnostics import Report, counted
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.devices import Device
 from graphdsl.ir.model import Model
 from graphdsl.passes import lowering
 from graphdsl.rules.context import Finding
-from graphdsl.rules.devices import pinned_type
+from graphdsl.rules.devices import requested_type
 
 _DEVICES: tuple[Device, ...] = ("cpu", "gpu")
 
 
-def verdicts(model: Model, inference: Inference) -> Iterator[tuple[str, str, str]]:
+def verdicts(model: Model, inference: ShapeInference) -> Iterator[tuple[str, str, str]]:
     """Rows of device, form and verdict, for a graph that TensorFlow accepts.
 
     Waivers are disregarded: they silence a message, but make nothing run.
@@ -38,9 +38,9 @@ def verdicts(model: Model, inference: Inference) -> Iterator[tuple[str, str, str
 
 
 def _lowered_verdict(model: Model, report: Report, device: Device) -> str:
-    inference = Inference(model.graph)
+    inference = ShapeInference(model.graph)
     errors = [item.message for item in report.diagnostics if item.severity == "error"]
-    if errors := errors or [refusal.message for refusal in inference.verify()]:
+    if errors := errors or [rejection.message for rejection in inference.verify()]:
         return f"no: {errors[0]}"
     return _verdict(model, list(rules.findings(model, inference, device)), device)
 
@@ -53,6 +53,6 @@ def _verdict(model: Model, found: list[Finding], device: Device) -> str:
     if hosted := sum(finding.code == "cpu-fallback" for finding in found):
         return f"yes, with {counted(hosted, 'node')} on the CPU"
     nodes = (node for body in model.graph.bodies() for node in body.nodes.values())
-    if device == "cpu" and (pinned := sum(pinned_type(n.device) == "GPU" for n in nodes)):
+    if device == "cpu" and (pinned := sum(requested_type(n.device) == "GPU" for n in nodes)):
         return f"only with soft placement: it pins {counted(pinned, 'node')} to a GPU"
     return "yes"

@@ -12,7 +12,7 @@ from graphdsl.diagnostics import counted, listed
 from graphdsl.diagnostics.rendering import printable
 from graphdsl.ir.graph import Attrs, Function, FunctionRef, Graph, Node, Tensor
 from graphdsl.views import tensor_difference
-from graphdsl.views.wording import show_ref, show_value
+from graphdsl.views.wording import show_tensor_id, show_value
 
 T = TypeVar("T")
 
@@ -88,8 +88,8 @@ class _Comparison(NamedTuple):
         yield from changed("op", old.op, new.op)
         if old.inputs != new.inputs:
             yield from _input_details(old, new)
-        if old.after != new.after:
-            yield from _set_details("after", set(old.after), set(new.after))
+        if old.control_inputs != new.control_inputs:
+            yield from _set_details("after", set(old.control_inputs), set(new.control_inputs))
         if old.device != new.device and _device(old.device) != _device(new.device):
             yield f"device: {show_value(old.device)} -> {show_value(new.device)}"
         before, after = _full_attrs(old, self.old), _full_attrs(new, self.new)
@@ -116,7 +116,8 @@ class _Comparison(NamedTuple):
 
 
 def _results(function: Function) -> str:
-    return f"({', '.join(f'{r.name}: {r.dtype} = {show_ref(r.ref)}' for r in function.results)})"
+    results = (f"{r.name}: {r.dtype} = {show_tensor_id(r.tensor)}" for r in function.results)
+    return f"({', '.join(results)})"
 
 
 def _declarations(function: Function) -> Attrs:
@@ -132,7 +133,7 @@ def _body(function: Function) -> dict[str, Node]:
 
 
 def _input_details(old: Node, new: Node) -> Iterator[str]:
-    before, after = ([show_ref(ref) for ref in node.inputs] for node in (old, new))
+    before, after = ([show_tensor_id(tensor) for tensor in node.inputs] for node in (old, new))
     if len(before) != len(after):
         yield f"inputs: [{listed(before)}] -> [{listed(after)}]"
         return

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from dataclasses import replace
 
-from graphdsl.ir.graph import Function, FunctionRef, Graph, Node, Ref
+from graphdsl.ir.graph import Function, FunctionRef, Graph, Node, TensorId
 
 CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
 
@@ -39,8 +39,8 @@ def _callee(node: Node, graph: Graph) -> Function | None:
     return function
 
 
-def _inside(call: Node, ref: Ref) -> Ref:
-    return Ref(f"{call.name}/{ref.node}", ref.port)
+def _inside(call: Node, tensor: TensorId) -> TensorId:
+    return TensorId(f"{call.name}/{tensor.node}", tensor.port)
 
 
 def _body(call: Node, function: Function) -> list[Node]:
@@ -51,18 +51,18 @@ def _body(call: Node, function: Function) -> list[Node]:
         if node.name in given:
             body.append(Node(name, "Identity", (given[node.name],), {"T": node.attrs["dtype"]}))
         else:
-            inputs = tuple(_inside(call, ref) for ref in node.inputs)
+            inputs = tuple(_inside(call, tensor) for tensor in node.inputs)
             attrs = {key: value for key, value in node.attrs.items() if key != "_class"}
-            after = tuple(f"{call.name}/{need}" for need in node.after)
+            after = tuple(f"{call.name}/{need}" for need in node.control_inputs)
             body.append(Node(name, node.op, inputs, attrs, after))
     return body
 
 
 def _results(call: Node, function: Function) -> Node:
-    after = (*call.after, *(f"{call.name}/{name}" for name in function.control.values()))
+    after = (*call.control_inputs, *(f"{call.name}/{name}" for name in function.control.values()))
     if not function.results:
-        return Node(call.name, "NoOp", after=after)
-    inputs = tuple(_inside(call, result.ref) for result in function.results)
+        return Node(call.name, "NoOp", control_inputs=after)
+    inputs = tuple(_inside(call, result.tensor) for result in function.results)
     return Node(
         call.name, "IdentityN", inputs, {"T": tuple(r.dtype for r in function.results)}, after
     )

@@ -18,7 +18,7 @@ from graphdsl.support import files
 from graphdsl.views import tensor_difference
 from graphdsl.views.difference import Change, changed, changes, compare_graphs, keyed
 from graphdsl.views.tensor_types import show_type
-from graphdsl.views.wording import show_ref
+from graphdsl.views.wording import show_tensor_id
 
 # Not a variable: a description of the Python objects that were saved.
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -48,11 +48,13 @@ def _startup(model: Model) -> list[str]:
 def _keys(old: Signature, new: Signature) -> Iterator[str]:
     def described(item: Input) -> str:
         dims = item.dims and tuple(size if isinstance(size, int) else None for size in item.dims)
-        return f"{show_ref(item.ref)} ({show_type(item.dtype, dims)})"
+        return f"{show_tensor_id(item.tensor)} ({show_type(item.dtype, dims)})"
 
     both = (old, new)
     yield from keyed("input", *({k: described(v) for k, v in s.inputs.items()} for s in both))
-    yield from keyed("output", *({k: show_ref(v) for k, v in s.outputs.items()} for s in both))
+    yield from keyed(
+        "output", *({k: show_tensor_id(v) for k, v in s.outputs.items()} for s in both)
+    )
 
 
 def _same_file(old: Path, new: Path) -> bool:

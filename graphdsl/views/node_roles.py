@@ -8,7 +8,7 @@ from collections import deque
 from graphdsl import registry
 from graphdsl.analysis.defaults import PLACEHOLDERS, default_outputs
 from graphdsl.formats.meta_graph import VARIABLE_OPS
-from graphdsl.ir.graph import Graph, Node, downstream, in_order, upstream
+from graphdsl.ir.graph import Graph, Node, downstream, topological_order, upstream
 from graphdsl.ir.model import Model
 
 INITIALISING, SAVING, TRAINING, LOGGING = "initialising", "saving", "training", "logging"
@@ -19,7 +19,7 @@ ASSIGN_OPS = ("Assign", "AssignVariableOp")
 _DATA_OP = re.compile(r"IteratorGetNext|QueueDequeue")
 _GRADIENT_SCOPE = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
 _SPARSE_UPDATE = re.compile(r"/update_.*/(Resource)?Scatter(Add|Sub)$")
-_CHORE_OP = re.compile(
+_ROLE_OP = re.compile(
     rf"(?P<{SAVING}>(Save|Restore)(V2|Slices?)?|MergeV2Checkpoints)"
     rf"|(?P<{INITIALISING}>IsVariableInitialized|VarIsInitializedOp|InitializeTable\w*"
     r"|LookupTableImport\w*|MakeIterator)"
@@ -35,50 +35,50 @@ def outputs_are_guessed(model: Model) -> bool:
 
 def declared_results(model: Model) -> list[str]:
     groups = [model.outputs, *(signature.outputs for signature in model.signatures.values())]
-    refs = [] if outputs_are_guessed(model) else [r for group in groups for r in group.values()]
-    return [ref.node for ref in (*refs, *(step.loss for step in model.steps.values()))]
+    tensors = [] if outputs_are_guessed(model) else [r for group in groups for r in group.values()]
+    return [tensor.node for tensor in (*tensors, *(step.loss for step in model.steps.values()))]
 
 
-def find_chores(model: Model, graph: Graph) -> dict[str, str]:
+def find_roles(model: Model, graph: Graph) -> dict[str, str]:
     """The kind of chore, for each node that has no other use. `graph` may be the inlined one."""
     nodes = graph.nodes
     needed = upstream(nodes, declared_results(model))
     readers: dict[str, list[Node]] = {}
     for node in nodes.values():
-        for need in dict.fromkeys(node.needs()):
+        for need in dict.fromkeys(node.predecessors()):
             readers.setdefault(need, []).append(node)
-    read = {ref.node for node in nodes.values() for ref in node.inputs}
+    read = {tensor.node for node in nodes.values() for tensor in node.inputs}
     fed = downstream(nodes, (name for name, node in nodes.items() if brings_data(node)))
     learned = downstream(nodes, (name for name, node in nodes.items() if node.op in VARIABLE_OPS))
 
-    chores = {name: kind for name, kind in _named_chores(model, graph) if name not in needed}
-    _spread(chores, readers, needed)
+    roles = {name: kind for name, kind in _named_roles(model, graph) if name not in needed}
+    _spread(roles, readers, needed)
     settings = {
         name: INITIALISING
         for name, node in nodes.items()
         if name not in needed and name not in read and _sets_variable(node, fed, learned)
     }
     _spread(settings, readers, needed)
-    chores = settings | chores
+    roles = settings | roles
 
-    for node in reversed(list(in_order(nodes))):
+    for node in reversed(list(topological_order(nodes))):
         name, its_readers = node.name, readers.get(node.name)
-        if its_readers and name not in needed and all(r.name in chores for r in its_readers):
-            kind = chores[its_readers[0].name]
+        if its_readers and name not in needed and all(r.name in roles for r in its_readers):
+            kind = roles[its_readers[0].name]
             # A loss may be read by nothing but its gradient or its summary.
             is_result = name in fed and (name in learned or kind == LOGGING)
             if not is_result or (name not in read and registry.is_stateful(node, graph)):
-                chores.setdefault(name, kind)
-    return chores
+                roles.setdefault(name, kind)
+    return roles
 
 
 def brings_data(node: Node) -> bool:
     return node.op in PLACEHOLDERS or bool(_DATA_OP.match(node.op))
 
 
-def _named_chores(model: Model, graph: Graph) -> list[tuple[str, str]]:
+def _named_roles(model: Model, graph: Graph) -> list[tuple[str, str]]:
     """Those known by their op or their scope."""
-    matches = {op: _CHORE_OP.fullmatch(op) for op in {node.op for node in graph.nodes.values()}}
+    matches = {op: _ROLE_OP.fullmatch(op) for op in {node.op for node in graph.nodes.values()}}
     kinds = {op: match.lastgroup for op, match in matches.items() if match and match.lastgroup}
     found = [(name, kinds[node.op]) for name, node in graph.nodes.items() if node.op in kinds]
     found += [(name, TRAINING) for name in graph.nodes if _SPARSE_UPDATE.search(name)]
@@ -96,18 +96,22 @@ def _sets_variable(node: Node, fed: set[str], learned: set[str]) -> bool:
     """Whether it gives a variable its first value, as opposed to updating it."""
     if node.op not in ASSIGN_OPS or len(node.inputs) != 2:
         return False
-    variable, value = (ref.node for ref in node.inputs)
+    variable, value = (tensor.node for tensor in node.inputs)
     return node.name.startswith(f"{variable}/") or not (value in fed or value in learned)
 
 
-def _spread(chores: dict[str, str], readers: dict[str, list[Node]], needed: set[str]) -> None:
+def _spread(roles: dict[str, str], readers: dict[str, list[Node]], needed: set[str]) -> None:
     """What follows a chore is part of it, except that real work may wait for initialising."""
-    pending = deque(chores)
+    pending = deque(roles)
     while pending:
         name = pending.popleft()
         for reader in readers.get(name, ()):
-            if reader.name in chores or reader.name in needed:
+            if reader.name in roles or reader.name in needed:
                 continue
-            if chores[name] != INITIALISING or reader.op == "NoOp" or name not in reader.after:
-                chores[reader.name] = chores[name]
+            if (
+                roles[name] != INITIALISING
+                or reader.op == "NoOp"
+                or name not in reader.control_inputs
+            ):
+                roles[reader.name] = roles[name]
                 pending.append(reader.name)

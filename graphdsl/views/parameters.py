@@ -27,10 +27,10 @@ class Weight(NamedTuple):
 
 
 def find_weights(
-    model: Model, graph: Graph, types: TensorTypes, chores: dict[str, str]
+    model: Model, graph: Graph, types: TensorTypes, roles: dict[str, str]
 ) -> dict[str, Weight]:
     """By node. A constant counts if the model computes with it and it holds several reals."""
-    state = _optimizer_state(model, graph, chores)
+    state = _optimizer_state(model, graph, roles)
     assignments = (n.inputs for n in graph.nodes.values() if n.op in ASSIGN_OPS and n.inputs)
     assigned = {inputs[0].node: inputs[-1] for inputs in reversed(list(assignments))}
     weights = {}
@@ -41,7 +41,7 @@ def find_weights(
             if dims is None and name in assigned:
                 dims = types.dims(assigned[name])
             weights[name] = Weight("optimizer" if name in state else "variable", dims)
-        elif node.op == "Const" and name not in chores and _is_weight(node.attrs.get("value")):
+        elif node.op == "Const" and name not in roles and _is_weight(node.attrs.get("value")):
             weights[name] = Weight("constant", node.attrs["value"].shape)
     return weights
 
@@ -51,13 +51,13 @@ def _is_weight(value: object) -> bool:
     return isinstance(value, Tensor) and value.dtype.kind in kinds and value.size > 1
 
 
-def _optimizer_state(model: Model, graph: Graph, chores: dict[str, str]) -> set[str]:
+def _optimizer_state(model: Model, graph: Graph, roles: dict[str, str]) -> set[str]:
     """Variables that training reads, and that serve nothing but chores."""
     if model.variables:
         return {name for name, variable in model.variables.items() if variable.optimizer_state}
     state = set()
     for node in graph.nodes.values():
-        if chores.get(node.name) == TRAINING:
+        if roles.get(node.name) == TRAINING:
             trained = 1 if OPTIMIZER_OP.match(node.op) else 0
-            state |= {ref.node for ref in node.inputs[trained:] if ref.node in chores}
+            state |= {tensor.node for tensor in node.inputs[trained:] if tensor.node in roles}
     return state

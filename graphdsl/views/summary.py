@@ -9,14 +9,14 @@ from graphdsl import registry
 from graphdsl.diagnostics import counted, listed
 from graphdsl.diagnostics.rendering import printable
 from graphdsl.engine import messages
-from graphdsl.ir.graph import Function, Graph, Node, Ref, Tensor, in_order
+from graphdsl.ir.graph import Function, Graph, Node, Tensor, TensorId, topological_order
 from graphdsl.ir.model import Input, Model
 from graphdsl.views import devices
 from graphdsl.views.inlining import inlined
-from graphdsl.views.node_roles import find_chores
+from graphdsl.views.node_roles import find_roles
 from graphdsl.views.parameters import Weight, find_weights
 from graphdsl.views.tensor_types import TensorTypes, show_type
-from graphdsl.views.wording import is_literal, show_ref, show_tensor
+from graphdsl.views.wording import is_literal, show_tensor, show_tensor_id
 
 Row = Sequence[str]
 
@@ -78,14 +78,16 @@ def _table(rows: Iterable[Row]) -> list[str]:
 def _node_rows(types: TensorTypes) -> Iterator[Row]:
     if types.graph.nodes:
         yield "NAME", "OP", "GIVES", "FROM"
-    for node in in_order(types.graph.nodes):
+    for node in topological_order(types.graph.nodes):
         kinds = types.dtypes(node)
-        gives = [types.show(Ref(node.name, port)) for port in range(len(kinds or ()))]
+        gives = [types.show(TensorId(node.name, port)) for port in range(len(kinds or ()))]
         yield node.name, node.op, "?" if kinds is None else listed(gives, 4), _sources(node)
 
 
 def _sources(node: Node) -> str:
-    parts = [listed([*map(show_ref, node.inputs), *(f"^{name}" for name in node.after)])]
+    parts = [
+        listed([*map(show_tensor_id, node.inputs), *(f"^{name}" for name in node.control_inputs)])
+    ]
     value = node.attrs.get("value")
     if isinstance(value, Tensor) and is_literal(value):
         parts.insert(0, f"= {show_tensor(value)}")
@@ -125,16 +127,18 @@ def _op_rows(graph: Graph) -> Iterator[Row]:
 
 def _input_rows(inputs: Mapping[str, Input]) -> Iterator[Row]:
     for name, item in inputs.items():
-        notes = [_tensor_note(name, item.ref), "optional" * item.optional]
+        notes = [_tensor_note(name, item.tensor), "optional" * item.optional]
         yield name, show_type(item.dtype, item.dims), ", ".join(filter(None, notes))
 
 
-def _output_rows(outputs: Mapping[str, Ref], types: TensorTypes) -> Iterator[Row]:
-    return ((name, types.show(ref), _tensor_note(name, ref)) for name, ref in outputs.items())
+def _output_rows(outputs: Mapping[str, TensorId], types: TensorTypes) -> Iterator[Row]:
+    return (
+        (name, types.show(tensor), _tensor_note(name, tensor)) for name, tensor in outputs.items()
+    )
 
 
-def _tensor_note(name: str, ref: Ref) -> str:
-    return "" if ref == Ref(name) else f"tensor {ref}"
+def _tensor_note(name: str, tensor: TensorId) -> str:
+    return "" if tensor == TensorId(name) else f"tensor {tensor}"
 
 
 def _signature_rows(model: Model, types: TensorTypes) -> Iterator[Row]:
@@ -149,7 +153,7 @@ def _signature_rows(model: Model, types: TensorTypes) -> Iterator[Row]:
 
 def _parameter_rows(model: Model, types: TensorTypes) -> list[Row]:
     graph = inlined(model.graph)
-    weights = find_weights(model, graph, types, find_chores(model, graph))
+    weights = find_weights(model, graph, types, find_roles(model, graph))
     rows: list[Row] = []
     for kind, (words, noun) in _WEIGHT_LABELS.items():
         found = {name: weight for name, weight in weights.items() if weight.kind == kind}
@@ -176,7 +180,7 @@ def _problems(types: TensorTypes) -> list[Row]:
         if op not in graph.functions and not registry.find(op)
     }
     lines = [f"unknown op {op}, in {counted(count, 'node')}" for op, count in unknown.items()]
-    for node, message in types.refusals:
+    for node, message in types.rejections:
         if node is None or node.op not in unknown:
             subject = f"{node.name} ({node.op})" if node else "the graph"
             lines.append(f"TensorFlow refuses {subject}: {messages.gist(message)}")

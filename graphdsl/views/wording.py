@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from graphdsl.diagnostics import listed, quoted
-from graphdsl.ir.graph import AttrVariable, FunctionRef, Ref, Shape, Tensor, as_text, show_dims
+from graphdsl.ir.graph import AttrVariable, FunctionRef, Shape, Tensor, TensorId, as_text, show_dims
 
 _MOST_ITEMS = 8
 
 
-def show_ref(ref: Ref) -> str:
-    return str(ref) if ref.port else ref.node
+def show_tensor_id(tensor: TensorId) -> str:
+    return str(tensor) if tensor.port else tensor.node
 
 
 def show_value(value: Any) -> str:

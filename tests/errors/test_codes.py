@@ -8,7 +8,7 @@ from graphdsl.support import files, limits
 from tests import support
 
 ERRORS_PAGE = (support.ROOT / "docs" / "errors.md").read_text(encoding="utf-8")
-_MAKERS = {"Mistake", "spec_error", "run_error", "error", "warning", "_error"}
+_MAKERS = {"DiagnosticError", "spec_error", "run_error", "error", "warning", "_error"}
 _CODE = r"[a-z]+(?:-[a-z]+)*"
 
 

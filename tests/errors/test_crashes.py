@@ -116,7 +116,7 @@ def work():
     time.sleep(0.6)
     return len(seen)
 
-sys.exit(supervise(work, patient=True, verbose=False))
+sys.exit(supervise(work, graceful=True, verbose=False))
 """
 
 

@@ -99,7 +99,7 @@ def test_a_saved_model_gives_the_same_answers(tf, corpus, imported, row):
             inputs, outputs = signatures[name]
             fetches = {key: str(ref) for key, ref in outputs.items()}
             found = session.run(
-                {str(inputs[k].ref): v for k, v in feeds.items()}, list(fetches.values())
+                {str(inputs[k].tensor): v for k, v in feeds.items()}, list(fetches.values())
             )
             manifest.assert_close({key: found[text] for key, text in fetches.items()}, expected)
             if name == "serving_default":

@@ -6,9 +6,9 @@ from graphdsl import emit, registry
 from graphdsl.diagnostics import NOWHERE, Report
 from graphdsl.edit.assembler import Assembler
 from graphdsl.engine.session import Options, Session
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Graph, Ref, Versions
+from graphdsl.ir.graph import Graph, TensorId, Versions
 from graphdsl.passes.lowering import lower
 from tests.passes import rnn_model
 
@@ -52,7 +52,7 @@ def for_device(graph, device="cpu"):
     report = Report()
     result = lower(graph, device, report)
     report.raise_errors()
-    assert Inference(result).verify() == []
+    assert ShapeInference(result).verify() == []
     return result
 
 
@@ -61,7 +61,7 @@ def open_session(graph, **options):
 
 
 def call(session, feeds, fetches):
-    refs = [name if isinstance(name, Ref) else Ref(name) for name in feeds]
+    refs = [name if isinstance(name, TensorId) else TensorId(name) for name in feeds]
     kinds = [dtypes.from_numpy(value.dtype) for value in feeds.values()]
     return session.prepare(list(zip(refs, kinds, strict=True)), fetches)(list(feeds.values()))
 
@@ -72,7 +72,7 @@ def run(graph, feeds, fetches, **options):
 
 
 def ports(name, count):
-    return [Ref(name, port) for port in range(count)]
+    return [TensorId(name, port) for port in range(count)]
 
 
 def rnn_values(attrs, layers=2, width=5, units=4, lengths=(4, 2, 0), steps=4, dtype="float64"):

@@ -8,9 +8,9 @@ import pytest
 from graphdsl import emit
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.session import Options
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Function, FunctionRef, Node, Ref, Result, Tensor
+from graphdsl.ir.graph import Function, FunctionRef, Node, Result, Tensor, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.passes import xla
 from graphdsl.runtime.running import Runner
@@ -33,7 +33,7 @@ def check(values, attrs, tolerance=1e-6, **how):
     graph = rnn_graph(values, attrs, **how)
     portable = for_device(graph)
     assert not [n for b in portable.bodies() for n in b.nodes.values() if "Cudnn" in n.op]
-    before, after = Inference(graph), Inference(portable)
+    before, after = ShapeInference(graph), ShapeInference(portable)
     for ref in FETCHES:
         if (dims := before.shape(ref)) is not None:
             assert all(a in (None, b) for a, b in zip(dims, after.shape(ref), strict=True)), ref
@@ -97,7 +97,7 @@ def test_one_graph_serves_any_time_and_batch():
         for steps, lengths in [(2, (1,)), (7, (7, 3, 5, 1))]:
             values = rnn_values({}, steps=steps, lengths=lengths)
             values["state"] = values["input_c"] = values["input_h"]
-            (found,) = lowered.call(session, values, [Ref("rnn")])
+            (found,) = lowered.call(session, values, [TensorId("rnn")])
             np.testing.assert_allclose(found, rnn_model.run(values, {})[0], atol=1e-12)
 
 
@@ -135,7 +135,7 @@ def test_wrong_feeds_fail_with_a_reason():
     with lowered.open_session(for_device(rnn_graph(values, attrs, shapes="ranks"))) as session:
         for name, value, reason in wrong:
             with pytest.raises(TensorFlowError, match=reason):
-                lowered.call(session, values | {name: value}, [Ref("rnn")])
+                lowered.call(session, values | {name: value}, [TensorId("rnn")])
 
 
 def test_the_backprop_op_needs_no_forward_op():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphdsl.diagnostics import SpecError
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
 from tests.passes import lowered, rnn_model
 from tests.passes.lowered import for_device, run
@@ -45,7 +45,7 @@ def test_size_and_both_conversions(attrs, sizes, fed):
     np.testing.assert_array_equal(size, np.int64([flat.size]), strict=True)
     for ours, piece in zip(found, pieces, strict=True):
         np.testing.assert_array_equal(ours, piece, strict=True)
-    shapes = Inference(graph)
+    shapes = ShapeInference(graph)
     assert [len(shapes.shape(ref)) for ref in lists] == [piece.ndim for piece in pieces]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphdsl.engine.capi import TensorFlowError
-from graphdsl.ir.graph import Ref
+from graphdsl.ir.graph import TensorId
 from tests.passes import lowered, rnn_model
 from tests.passes.lowered import for_device, ports, rnn_graph, rnn_values, run
 
@@ -22,7 +22,9 @@ def masks(calls=1, layers=2, dtype="float32", shapes="static", xla=False, **attr
     values["output_h_backprop"][:] = 0
     graph = for_device(rnn_graph(values, attrs, shapes=shapes))
     with lowered.open_session(graph, xla=xla) as session:
-        found = [lowered.call(session, values, [Ref("rnn"), Ref("back")]) for _ in range(calls)]
+        found = [
+            lowered.call(session, values, [TensorId("rnn"), TensorId("back")]) for _ in range(calls)
+        ]
     for output, gradient in found:
         np.testing.assert_array_equal(gradient, output)
     return [output for output, _ in found]
@@ -63,13 +65,13 @@ def test_nothing_is_dropped_outside_training():
     attrs = {"dropout": 0.5, "is_training": False}
     values, a = rnn_values(attrs), lowered.new_graph()
     lowered.add(a, "CudnnRNNV3", "rnn", lowered.placeholders(a, values), attrs)
-    (found,) = run(for_device(a.graph), values, [Ref("rnn")])
+    (found,) = run(for_device(a.graph), values, [TensorId("rnn")])
     np.testing.assert_allclose(found, rnn_model.run(values, attrs)[0], atol=1e-12)
 
 
 def test_a_fed_reserve_space_brings_back_its_masks():
     attrs = {"rnn_mode": "gru", "dropout": 0.5, "seed": 3}
-    values, reserve = rnn_values(attrs), Ref("rnn", 3)
+    values, reserve = rnn_values(attrs), TensorId("rnn", 3)
     graph = for_device(rnn_graph(values, attrs))
     with lowered.open_session(graph) as session:
         (kept,) = lowered.call(session, values, [reserve])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graphdsl.ir.graph import Ref
+from graphdsl.ir.graph import TensorId
 from tests.passes import lowered
 from tests.passes.lowered import for_device, ports, run
 
@@ -94,7 +94,7 @@ def pooling_graph(op, values, window, stride, fed=False, shapes="static"):
     refs = attrs | lowered.placeholders(a, feeds, shapes)
     attrs["padding"] = "SAME"
     lowered.add(a, op.replace("GradGrad", ""), "pool", refs, attrs)
-    refs |= {"orig_input": refs["input"], "orig_output": Ref("pool")}
+    refs |= {"orig_input": refs["input"], "orig_output": TensorId("pool")}
     lowered.add(a, op, "second", refs | {"grad": a.add("Sin", refs["angle"])}, attrs)
     return a.graph, feeds
 
@@ -117,13 +117,13 @@ def test_max_pool_grad_grad(tf, op, window, stride, how):
     values = arrays(input=shape, angle=shape)
     graph, feeds = pooling_graph(op, values, window, stride, **how)
     expected = second_gradient(tf, values["input"], np.sin(values["angle"]), window, stride)
-    assert_all_close(run(for_device(graph), feeds, [Ref("second")]), [expected])
+    assert_all_close(run(for_device(graph), feeds, [TensorId("second")]), [expected])
 
 
 @pytest.mark.parametrize("op", ["MaxPoolGradGradV2", "MaxPool3DGradGrad"])
 def test_the_kernel_still_has_the_fault_that_is_avoided(op):
     shape = (2, 3, 4, 5, 3) if "3D" in op else (2, 4, 5, 3)
-    (found,) = run(*pooling_graph(op, arrays(input=shape, angle=shape), 2, 1), [Ref("second")])
+    (found,) = run(*pooling_graph(op, arrays(input=shape, angle=shape), 2, 1), [TensorId("second")])
     assert not found.any()
 
 

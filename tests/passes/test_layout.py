@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from graphdsl import registry
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Ref
+from graphdsl.ir.graph import TensorId
 from graphdsl.passes.lowering import will_rewrite
 from tests.passes import lowered
 from tests.passes.lowered import for_device, run
@@ -74,10 +74,10 @@ def family(ops, options, first, fed):
     for name in ("scale", "offset", "mean", "variance"):
         refs[name] = random.uniform(1, 2, CHANNELS).astype(np.float32)
     outputs = lowered.add(a, ops[0], ops[0], refs, attrs)
-    refs |= outputs | {"orig_output": Ref(ops[0])}
+    refs |= outputs | {"orig_output": TensorId(ops[0])}
     if not attrs.get("is_training", True):
         refs |= {"reserve_space_1": refs["mean"], "reserve_space_2": refs["variance"]}
-    refs |= dict.fromkeys(("out_backprop", "y_backprop", "grad"), a.add("Sin", Ref(ops[0])))
+    refs |= dict.fromkeys(("out_backprop", "y_backprop", "grad"), a.add("Sin", TensorId(ops[0])))
     for op in ops[1:]:
         second = {"grad": a.add("Cos", refs["x"])} if "GradGrad" in op else {}
         lowered.add(a, op, op, refs | second, attrs)
@@ -87,9 +87,9 @@ def family(ops, options, first, fed):
 @pytest.mark.parametrize(("names", "options"), FAMILIES, ids=[names[:24] for names, _ in FAMILIES])
 def test_channels_first(names, options):
     ops = names.split()
-    fetches = [Ref(op) for op in ops]
+    fetches = [TensorId(op) for op in ops]
     if "BatchNorm" in names:
-        fetches += [Ref(op, port) for op in ops for port in (1, 2)]
+        fetches += [TensorId(op, port) for op in ops for port in (1, 2)]
     expected = run(*family(ops, options, first=False, fed=False), fetches)
     for fed in (False, True):
         graph, feeds = family(ops, options, first=True, fed=fed)
@@ -99,7 +99,7 @@ def test_channels_first(names, options):
         assert not any(
             "NC" in node.attrs.get("data_format", "") for node in portable.nodes.values()
         )
-        before, after = Inference(graph), Inference(portable)
+        before, after = ShapeInference(graph), ShapeInference(portable)
         for ref, ours, theirs in zip(fetches, run(portable, feeds, fetches), expected, strict=True):
             is_image = ours.ndim > 1 and "Filter" not in ref.node
             np.testing.assert_allclose(np.moveaxis(ours, 1, -1) if is_image else ours, theirs, 1e-5)
@@ -127,7 +127,11 @@ def test_a_transposed_convolution_keeps_a_shape_that_is_known_in_part():
     whole = a.add("Conv2DBackpropInput", a.add("Pack", [batch, 5, 6, 8]), kernel, x, **attrs)
     spatial = a.add("Conv2DBackpropInput", [6, 8], kernel, x, **attrs)
     graph = for_device(a.graph)
-    assert Inference(graph).shape(whole) == Inference(graph).shape(spatial) == (None, 5, 6, 8)
+    assert (
+        ShapeInference(graph).shape(whole)
+        == ShapeInference(graph).shape(spatial)
+        == (None, 5, 6, 8)
+    )
     for found in run(graph, {"x": np.ones((1, 2, 3, 4), np.float32)}, [whole, spatial]):
         np.testing.assert_array_equal(found, np.full((1, 5, 6, 8), 2))
 
@@ -137,4 +141,4 @@ def test_a_filter_gradient_with_a_control_input_keeps_its_shape():
     x, wait = a.placeholder(dtypes.FLOAT32, (None, 2, 3, 4)), [a.add("NoOp").node]
     attrs = {"strides": [1, 1, 1, 1], "padding": "SAME", "data_format": "NCHW"}
     slope = a.add("Conv2DBackpropFilter", x, [3, 3, 2, 2], x, after=wait, **attrs)
-    assert Inference(for_device(a.graph)).shape(slope) == (3, 3, 2, 2)
+    assert ShapeInference(for_device(a.graph)).shape(slope) == (3, 3, 2, 2)

@@ -11,7 +11,7 @@ import pytest
 from graphdsl import decode, registry
 from graphdsl.diagnostics import Report
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Function, Ref, Result
+from graphdsl.ir.graph import Function, Result, TensorId
 from graphdsl.passes.lowering import lower, will_rewrite
 from tests import support
 from tests.passes import lowered, rnn_model
@@ -59,7 +59,7 @@ def test_a_gpu_pin_is_dropped_with_a_warning(pin, left):
 def test_many_pins_make_one_warning_and_waived_ones_none():
     graph, report = pinned(*["/gpu:0"] * 10, "/gpu:1"), Report()
     body = {"inner": replace(graph.nodes["n0"], name="inner")}
-    graph.functions["f"] = Function("f", [], body, [Result("y", dtypes.FLOAT32, Ref("inner"))])
+    graph.functions["f"] = Function("f", [], body, [Result("y", dtypes.FLOAT32, TensorId("inner"))])
     graph.nodes["n10"].allow = ("gpu-pin-dropped",)
     assert {node.device for node in all_nodes(lower(graph, "cpu", report))} == {""}
     (warning,) = report.diagnostics
@@ -71,7 +71,7 @@ def test_new_nodes_stand_in_order_under_their_owner_and_on_its_task():
     graph.nodes["rnn"].device = graph.nodes["back"].device = "/job:worker/device:GPU:0"
     seen = set()
     for name, node in for_device(graph).nodes.items():
-        assert seen >= set(node.needs())
+        assert seen >= set(node.predecessors())
         seen.add(name)
         if name not in graph.nodes:
             assert (name.split("/")[0], node.device) in {
@@ -88,8 +88,8 @@ def test_a_variable_is_not_read_before_the_node_may_run():
     )
     assign = a.add("Assign", variable, a.add("Neg", a.add("Neg", refs["params"])))
     lowered.add(a, "CudnnRNNV3", "rnn", refs | {"params": variable}, attrs)
-    a.graph.nodes["rnn"].after = (assign.node,)
-    (found,) = run(for_device(a.graph), values, [Ref("rnn")])
+    a.graph.nodes["rnn"].control_inputs = (assign.node,)
+    (found,) = run(for_device(a.graph), values, [TensorId("rnn")])
     np.testing.assert_allclose(found, rnn_model.run(values, attrs)[0], atol=1e-12)
 
 

@@ -18,12 +18,12 @@ import sys
 import numpy as np
 
 from graphdsl import emit, registry, rules
-from graphdsl.diagnostics import NOWHERE, Mistake
+from graphdsl.diagnostics import NOWHERE, DiagnosticError
 from graphdsl.edit.assembler import Assembler
 from graphdsl.engine import messages
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.session import Options, Session
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import arrays, dtypes
 from graphdsl.ir.graph import Graph, Shape, Versions
 from graphdsl.ir.model import Model
@@ -182,7 +182,7 @@ def cases(count, seed, pattern):
 
 def judge(graph):
     """The rules' errors and warnings for a CPU, or None if TensorFlow itself refuses the graph."""
-    inference = Inference(graph)
+    inference = ShapeInference(graph)
     if inference.verify():
         return None
     found = list(rules.findings(Model(graph, "case"), inference, "cpu"))
@@ -207,7 +207,7 @@ def work(count, seed, pattern, start):
             continue
         try:
             graph, feeds = build(op, fields, blur)
-        except (Mistake, TypeError, ValueError, AttributeError, OverflowError):
+        except (DiagnosticError, TypeError, ValueError, AttributeError, OverflowError):
             continue  # the mutation made something that is no tensor or attribute
         shown = {k: f"{v.dtype}{v.dims}" if isinstance(v, Fed) else v for k, v in fields.items()}
         case = {"index": index, "op": op.name, "fields": repr(shown), "blurred": bool(blur)}

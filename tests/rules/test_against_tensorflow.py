@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from graphdsl import formats, registry, rules
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.rules import devices, families
 from tests.rules import generator
 
@@ -81,7 +81,7 @@ def test_device_strings_are_read_as_the_placer_reads_them(pin):
     graph, feeds = generator.build(registry.get("Neg"), {"x": generator.parsed("f[2]")})
     graph.nodes["it"] = replace(graph.nodes["it"], device=pin)
     is_malformed = "malformed" in (generator.run(graph, feeds) or "")
-    assert (devices.pinned_type(pin) is None) == is_malformed
+    assert (devices.requested_type(pin) is None) == is_malformed
 
 
 def test_public_graphs_get_no_error(corpus):
@@ -91,7 +91,7 @@ def test_public_graphs_get_no_error(corpus):
     for row in rows:
         if row["status"] == "accepted" and int(row["nodes"]) < 1000:
             model = formats.read_model(corpus / row["path"])
-            inference = Inference(model.graph)
+            inference = ShapeInference(model.graph)
             inference.verify()
             refused |= {
                 f.node.op for f in rules.findings(model, inference) if f.severity == "error"

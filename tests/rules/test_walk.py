@@ -7,7 +7,7 @@ import pytest
 from graphdsl import registry, rules
 from graphdsl.diagnostics import NOWHERE, Report
 from graphdsl.edit.assembler import Assembler
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import (
     AttrDeclaration,
@@ -15,9 +15,9 @@ from graphdsl.ir.graph import (
     Function,
     Graph,
     Node,
-    Ref,
     Result,
     Shape,
+    TensorId,
     Versions,
 )
 from graphdsl.ir.model import Model
@@ -29,7 +29,7 @@ def add():
 
 
 def checked(graph):
-    report, inference = Report(), Inference(graph)
+    report, inference = Report(), ShapeInference(graph)
     inference.verify()
     failed = rules.check(Model(graph, "m"), inference, "cpu", report, lambda node: False)
     return [d.code for d in report.diagnostics], failed
@@ -41,7 +41,7 @@ def test_findings_name_every_code_that_a_graph_needs_waived(add):
     graph = add.graph
     assert checked(graph) == (["no-kernel"], {"half", "last"})
 
-    for found in list(rules.findings(Model(graph, "m"), Inference(graph), "cpu")):
+    for found in list(rules.findings(Model(graph, "m"), ShapeInference(graph), "cpu")):
         graph.nodes[found.node.name] = replace(found.node, allow=(found.code,))
     assert graph.nodes["last"].allow == ("index-out-of-range",)
     assert checked(graph) == ([], set())
@@ -58,9 +58,9 @@ def test_nodes_that_tensorflow_refuses_or_does_not_know_are_left_alone(add):
 def halving(dtype, **fields):
     nodes = {
         "x": Node("x", "Placeholder", (), {"dtype": dtype, "shape": Shape(None)}),
-        "y": Node("y", "RealDiv", (Ref("x"), Ref("x")), {"T": dtype}),
+        "y": Node("y", "RealDiv", (TensorId("x"), TensorId("x")), {"T": dtype}),
     }
-    return Function("halve", ["x"], nodes, [Result("y", dtype, Ref("y"))], **fields)
+    return Function("halve", ["x"], nodes, [Result("y", dtype, TensorId("y"))], **fields)
 
 
 def test_a_body_is_checked_once_it_is_called(add):

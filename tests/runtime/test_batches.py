@@ -1,22 +1,24 @@
 import numpy as np
 import pytest
 
-from graphdsl.diagnostics import Mistake
+from graphdsl.diagnostics import DiagnosticError
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Ref
+from graphdsl.ir.graph import TensorId
 from graphdsl.ir.model import Input
 from graphdsl.runtime.batches import Batches
 
 
 def batches(size=None, **given):
     """Each input is (declared dimensions, the shape of its array)."""
-    inputs = {name: Input(Ref(name), dtypes.FLOAT32, dims) for name, (dims, _) in given.items()}
+    inputs = {
+        name: Input(TensorId(name), dtypes.FLOAT32, dims) for name, (dims, _) in given.items()
+    }
     data = {name: np.zeros(shape) for name, (_, shape) in given.items() if shape is not None}
     return Batches(data, inputs, size)
 
 
 def test_every_example_comes_once_an_epoch_with_its_label():
-    inputs = {name: Input(Ref(name), dtypes.INT32, ("batch",)) for name in "xy"}
+    inputs = {name: Input(TensorId(name), dtypes.INT32, ("batch",)) for name in "xy"}
     found = Batches({"x": np.arange(10), "y": -np.arange(10), "spare": 0}, inputs, 4)
     orders = []
     for _ in range(2):
@@ -66,5 +68,5 @@ def test_the_axis_of_examples(given, count, shapes):
     ],
 )
 def test_data_that_does_not_fit(given, words):
-    with pytest.raises(Mistake, match=words):
+    with pytest.raises(DiagnosticError, match=words):
         batches(**given)

@@ -6,7 +6,7 @@ from safetensors.numpy import save_file
 from graphdsl.diagnostics import SpecError
 from graphdsl.formats import array_files
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Graph, Ref, Versions
+from graphdsl.ir.graph import Graph, TensorId, Versions
 from graphdsl.ir.model import Model, TrainingStep, Variable
 from graphdsl.runtime.weights import read_weights
 
@@ -26,7 +26,7 @@ def model():
         Graph(Versions(1)),
         "net",
         variables={variable.name: variable for variable in variables},
-        steps={"step": TrainingStep("step", Ref("loss"))},
+        steps={"step": TrainingStep("step", TensorId("loss"))},
     )
 
 

@@ -12,14 +12,14 @@ import yaml
 
 import graphdsl
 from graphdsl import registry
-from graphdsl.diagnostics import Mistake, Report
+from graphdsl.diagnostics import DiagnosticError, Report
 from graphdsl.registry.fields import fields
 from graphdsl.schema import nodes
 from graphdsl.schema.base import Part, read_part, reader_of
 from graphdsl.schema.json_schema import json_schema, parts
 from graphdsl.schema.json_schema.descriptions import DESCRIPTIONS
 from graphdsl.schema.json_schema.dispatch import dispatch
-from graphdsl.schema.scalars import Mistakes
+from graphdsl.schema.scalars import DiagnosticErrors
 from graphdsl.syntax.document import Document
 from graphdsl.syntax.parser import parse
 from tests import support
@@ -60,7 +60,7 @@ def samples():
 def takes(read, value):
     try:
         read(value)
-    except (Mistake, Mistakes):
+    except (DiagnosticError, DiagnosticErrors):
         return False
     return True
 

@@ -5,7 +5,7 @@ import pytest
 
 from graphdsl import formats
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Node, Ref, Shape, Tensor
+from graphdsl.ir.graph import Node, Shape, Tensor, TensorId
 from graphdsl.views.summary import summarise
 
 
@@ -42,7 +42,7 @@ def test_refusals_and_unknown_ops_are_told_and_the_rest_is_shown(pad):
     pad.add("Neg", pad.x, name="good")
     nodes = pad.graph.nodes
     nodes["odd"] = Node("odd", "Mystery", (pad.x,))
-    nodes["lost"] = replace(nodes["good"], name="lost", inputs=(Ref("nowhere"),))
+    nodes["lost"] = replace(nodes["good"], name="lost", inputs=(TensorId("nowhere"),))
     nodes["bare"] = Node("bare", "Neg", (pad.x,), {"T": "text"})
     found = sections(pad.model())
     assert {"good Neg float32[?, 4] x", "odd Mystery ? x", "bare Neg ? x"} <= set(found["nodes"])

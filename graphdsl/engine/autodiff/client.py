@@ -28,7 +28,7 @@ class Route(NamedTuple):
     counter: int | None = None  # of a loop: the output that counts its turns
 
 
-class Question(NamedTuple):
+class GradientRequest(NamedTuple):
     """Tensors are named as `node:0`. A marked node that has no route is taken for a constant."""
 
     graph_def: bytes
@@ -39,7 +39,7 @@ class Question(NamedTuple):
     scope: str
 
 
-class Answer(NamedTuple):
+class GradientResponse(NamedTuple):
     """The whole graph, since autodiff changes loops and branches to keep what it needs."""
 
     graph_def: bytes
@@ -61,18 +61,18 @@ class Autodiff:
         self._resources = ExitStack()
         self._process: subprocess.Popen[bytes] | None = None
 
-    def ask(self, question: Question) -> Answer:
+    def ask(self, request: GradientRequest) -> GradientResponse:
         try:
             process = self._process = self._process or self._start()
         except OSError as error:
             raise Failure(f"its process could not be started: {error}") from None
         assert process.stdin and process.stdout
         try:
-            pickle.dump(question, process.stdin)
+            pickle.dump(request, process.stdin)
             process.stdin.flush()
-            reply: Answer | Failure = pickle.load(process.stdout)
+            reply: GradientResponse | Failure = pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
-            raise Failure(self._last_words(process)) from None
+            raise Failure(self._fatal_log(process)) from None
         if isinstance(reply, Failure):
             raise reply
         return reply
@@ -104,7 +104,7 @@ class Autodiff:
         )
         return self._resources.enter_context(process)
 
-    def _last_words(self, process: subprocess.Popen[bytes]) -> str:
+    def _fatal_log(self, process: subprocess.Popen[bytes]) -> str:
         with suppress(subprocess.TimeoutExpired):
             process.wait(5)
         self._log.seek(0)

@@ -19,7 +19,7 @@ import tensorflow as tf
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import handle_data_util, while_v2
 
-from graphdsl.engine.autodiff.client import MARK, Answer, Failure, Question, Route
+from graphdsl.engine.autodiff.client import MARK, Failure, GradientRequest, GradientResponse, Route
 from graphdsl.engine.autodiff.gradients import GRADIENTS, THROUGH, registered
 
 _LOOPS = ("While", "StatelessWhile")
@@ -29,21 +29,19 @@ _STEPWISE = ("Floor", "Ceil", "Round", "Rint", "FloorDiv", "TruncateDiv")
 _BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
 
 
-def answer(question: Question) -> Answer:
-    ops.get_gradient_function = partial(_gradient_function, question.routes)
+def answer(request: GradientRequest) -> GradientResponse:
+    ops.get_gradient_function = partial(_gradient_function, request.routes)
     # This would give a gradient to every list and variable in a loop, on the path or not.
     while_v2._preprocess_grad = lambda grad, *_: grad
     with tf.Graph().as_default() as graph:
-        tf.graph_util.import_graph_def(
-            tf.compat.v1.GraphDef.FromString(question.graph_def), name=""
-        )
+        tf.graph_util.import_graph_def(tf.compat.v1.GraphDef.FromString(request.graph_def), name="")
         tensor = graph.get_tensor_by_name
-        of, wrt = tensor(question.of), [tensor(name) for name in question.wrt]
-        with graph.name_scope(f"{question.scope}/"):
-            upstream = tensor(question.upstream) if question.upstream else None
-            found = tf.gradients(of, wrt, upstream, name=f"{question.scope}/")
+        of, wrt = tensor(request.of), [tensor(name) for name in request.wrt]
+        with graph.name_scope(f"{request.scope}/"):
+            upstream = tensor(request.upstream) if request.upstream else None
+            found = tf.gradients(of, wrt, upstream, name=f"{request.scope}/")
             names = [None if item is None else tf.convert_to_tensor(item).name for item in found]
-    return Answer(graph.as_graph_def().SerializeToString(), names)
+    return GradientResponse(graph.as_graph_def().SerializeToString(), names)
 
 
 def _gradient_function(routes: dict[int, Route], op: Any) -> Callable[..., Any] | None:
@@ -133,10 +131,10 @@ def main() -> None:
         tf.load_op_library(library)
     with suppress(EOFError):
         while True:
-            question = pickle.load(sys.stdin.buffer)
-            reply: Answer | Failure
+            request = pickle.load(sys.stdin.buffer)
+            reply: GradientResponse | Failure
             try:
-                reply = answer(question)
+                reply = answer(request)
             except Failure as failure:
                 reply = failure
             except Exception as error:

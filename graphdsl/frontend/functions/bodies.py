@@ -8,14 +8,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphdsl import registry
-from graphdsl.diagnostics import Mistake, quoted
-from graphdsl.engine.rejections import report_refusals
+from graphdsl.diagnostics import DiagnosticError, quoted
+from graphdsl.engine.rejections import report_rejections
 from graphdsl.frontend import operands, subgraphs
 from graphdsl.frontend.program import (
     FAILURES,
-    Broken,
+    AlreadyReported,
+    BodyState,
     Operand,
-    Unit,
     Value,
     VariableValue,
     handle_argument,
@@ -23,11 +23,11 @@ from graphdsl.frontend.program import (
 from graphdsl.frontend.scope import Definition, Scope, check_name
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Dims, Function, FunctionRef, Node, Ref, Result
+from graphdsl.ir.graph import Dims, Function, FunctionRef, Node, Result, TensorId
 from graphdsl.ir.model import Variable
 
 if TYPE_CHECKING:
-    from graphdsl.frontend.operands import Site
+    from graphdsl.frontend.operands import OperandSite
 
 
 class Parameter(NamedTuple):
@@ -36,9 +36,9 @@ class Parameter(NamedTuple):
     name: str | None
     dtype: DType
     dims: Dims
-    site: Site
+    site: OperandSite
     variable: Variable | None = None
-    maker: Node | None = None
+    producer: Node | None = None
 
 
 class Callee(NamedTuple):
@@ -46,10 +46,10 @@ class Callee(NamedTuple):
 
     definition: Definition
     fields: dict[str, Any]
-    site: Site
+    site: OperandSite
 
 
-def read_callee(scope: Scope, written: Any, site: Site) -> Callee:
+def read_callee(scope: Scope, written: Any, site: OperandSite) -> Callee:
     owner = scope.full_path(site.name)
     try:
         name = written if isinstance(written, str) else scope.params.field(written, "use", owner)
@@ -57,30 +57,30 @@ def read_callee(scope: Scope, written: Any, site: Site) -> Callee:
         return Callee(subgraphs.find(scope, name), fields, site)
     except FAILURES as error:
         scope.program.fail(error, site.origin)
-        raise Broken from None
+        raise AlreadyReported from None
 
 
 class Body:
-    """A function being built. Mistakes are reported, and Broken is raised."""
+    """A function being built. DiagnosticErrors are reported, and AlreadyReported is raised."""
 
     def __init__(self, caller: Scope, target: Callee, parameters: Sequence[Parameter]) -> None:
         self.caller, self.target, self.site = caller, target, target.site
-        self.unit = Unit(caller.program, replace(caller.unit.graph, nodes={}))
+        self.state = BodyState(caller.program, replace(caller.body.graph, nodes={}))
         self.args: list[Value | VariableValue] = []
         self.results: list[Value] = []
         try:
             self.outputs = self._compile(parameters)
         except FAILURES as error:
             caller.program.fail(error, self.site.origin)
-            raise Broken from None
+            raise AlreadyReported from None
 
-    def _compile(self, parameters: Sequence[Parameter]) -> dict[str, tuple[Operand, Site]]:
+    def _compile(self, parameters: Sequence[Parameter]) -> dict[str, tuple[Operand, OperandSite]]:
         definition = self.target.definition
         names = self._bound_names(parameters)
         stray, params = subgraphs.split_fields(definition, self.target.fields, set(names))
         for key in stray:
             hint = "pass it in the node's own arguments"
-            raise Mistake(
+            raise DiagnosticError(
                 "unknown-field",
                 f"{quoted(key)} is an input, not a param",
                 hint,
@@ -88,7 +88,7 @@ class Body:
                 key=True,
             )
         values = subgraphs.param_values(self.caller, params, self.caller.full_path(self.site.name))
-        scope = subgraphs.open_copy(self.caller, definition, values, self.site, self.unit)
+        scope = subgraphs.open_copy(self.caller, definition, values, self.site, self.state)
         given = {}
         for index, (name, parameter) in enumerate(zip(names, parameters, strict=True)):
             label = name or f"argument_{index}"
@@ -108,7 +108,7 @@ class Body:
         if (count := sum(parameter.name is None for parameter in parameters)) > len(free):
             subject = quoted(self.target.definition.name)
             message = f"{subject} gets {count} arguments by position, but takes {len(free)}"
-            raise Mistake("wrong-count", message)
+            raise DiagnosticError("wrong-count", message)
         positional = iter(free)
         return [
             next(positional) if p.name is None else p.name if p.name in declared else None
@@ -117,34 +117,34 @@ class Body:
 
     def _argument(self, name: str, parameter: Parameter) -> Value | VariableValue:
         if parameter.variable is not None:
-            self.unit.add(handle_argument(name, parameter.variable, parameter.site.origin))
-            return VariableValue(Ref(name), parameter.variable)
-        if parameter.maker is not None:
-            self.unit.makers[name] = parameter.maker
-        assembler = self.unit.assembler("", parameter.site.origin)
+            self.state.add(handle_argument(name, parameter.variable, parameter.site.origin))
+            return VariableValue(TensorId(name), parameter.variable)
+        if parameter.producer is not None:
+            self.state.producers[name] = parameter.producer
+        assembler = self.state.assembler("", parameter.site.origin)
         return Value(assembler.placeholder(parameter.dtype, parameter.dims, name), parameter.dtype)
 
-    def add_result(self, operand: Operand, site: Site, dtype: DType | None = None) -> Value:
-        self.results.append(operands.realize(self.unit, operand, site, dtype))
+    def add_result(self, operand: Operand, site: OperandSite, dtype: DType | None = None) -> Value:
+        self.results.append(operands.materialize(self.state, operand, site, dtype))
         return self.results[-1]
 
     def check(self) -> list[Dims]:
         """Has TensorFlow check the body, and returns the shape of each result."""
-        program = self.unit.program
-        subgraphs.finish_unit(self.unit)
+        program = self.state.program
+        subgraphs.finish_body(self.state)
         if program.stale:
             return [None] * len(self.results)
-        if report_refusals(self.unit.inference, program.report, partial=program.broken):
+        if report_rejections(self.state.inference, program.report, partial=program.broken):
             program.broken = True
-            raise Broken
-        return [self.unit.inference.shape(result.ref) for result in self.results]
+            raise AlreadyReported
+        return [self.state.inference.shape(result.tensor) for result in self.results]
 
     def finish(
         self, captured: Sequence[Variable], labels: Sequence[str], returns_captured: bool = False
     ) -> FunctionRef:
         """Adds the function to the library. It takes the captured variables after the rest."""
-        unit, program = self.unit, self.unit.program
-        handles = [unit.variable(variable, self.site.origin).handle for variable in captured]
+        state, program = self.state, self.state.program
+        handles = [state.variable(variable, self.site.origin).handle for variable in captured]
         args = [value[0].node for value in self.args] + [handle.node for handle in handles]
         results = self.results + [
             Value(handle, dtypes.RESOURCE) for handle in handles if returns_captured
@@ -158,24 +158,24 @@ class Body:
         ]
         stateful = [
             name
-            for name, node in unit.graph.nodes.items()
-            if registry.is_stateful(node, unit.graph)
+            for name, node in state.graph.nodes.items()
+            if registry.is_stateful(node, state.graph)
         ]
         path = self.caller.full_path(self.site.name)
         if path not in program.function_names:
             stem = re.sub(r"[^A-Za-z0-9]", "_", path)
             stem = stem if stem[0].isalpha() else f"f_{stem}"
-            library = unit.graph.functions
+            library = state.graph.functions
             program.function_names[path] = _unique(
                 stem, lambda name: name in library or registry.in_snapshot(name)
             )
         name = program.function_names[path]
-        unit.graph.functions[name] = Function(
+        state.graph.functions[name] = Function(
             name,
             args,
-            unit.graph.nodes,
+            state.graph.nodes,
             [
-                Result(label, value.dtype.base, value.ref)
+                Result(label, value.dtype.base, value.tensor)
                 for label, value in zip(names, results, strict=True)
             ],
             # TensorFlow skips a stateful node in a function unless it is listed here.
@@ -199,5 +199,5 @@ def _unique(
 
 def captured_by(bodies: Sequence[Body]) -> list[Variable]:
     """The variables that are declared inside any of the functions."""
-    names = sorted({name for body in bodies for name in body.unit.captured})
-    return [bodies[0].unit.program.model.variables[name] for name in names]
+    names = sorted({name for body in bodies for name in body.state.captured})
+    return [bodies[0].state.program.model.variables[name] for name in names]

@@ -6,32 +6,44 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphdsl import registry
-from graphdsl.diagnostics import Mistake, Path, quoted
+from graphdsl.diagnostics import DiagnosticError, Path, quoted
 from graphdsl.frontend import dtype_inference, operands, outputs
 from graphdsl.frontend.functions import control_flow, datasets
 from graphdsl.frontend.functions.bodies import Callee, Parameter, read_callee
-from graphdsl.frontend.program import FAILURES, Bound, Broken, Operand, Value, VariableValue
+from graphdsl.frontend.program import (
+    FAILURES,
+    AlreadyReported,
+    Binding,
+    Operand,
+    Value,
+    VariableValue,
+)
 from graphdsl.frontend.scope import Scope
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Attrs, Dims, FunctionRef, Ref, Shape
+from graphdsl.ir.graph import Attrs, Dims, FunctionRef, Shape, TensorId
 from graphdsl.ir.model import Variable
 from graphdsl.schema import nodes, scalars
 
 if TYPE_CHECKING:
     from graphdsl.frontend.dtype_inference import Given
     from graphdsl.frontend.op_nodes import Plan
-    from graphdsl.frontend.operands import Site
+    from graphdsl.frontend.operands import OperandSite
 
-    Argument = tuple[str | None, Operand, Site]
+    Argument = tuple[str | None, Operand, OperandSite]
 
 
 def add_functions(
-    scope: Scope, node: nodes.Op, plan: Plan, site: Site, attrs: Attrs, given: Sequence[Given]
+    scope: Scope,
+    node: nodes.Op,
+    plan: Plan,
+    site: OperandSite,
+    attrs: Attrs,
+    given: Sequence[Given],
 ) -> Call:
     """Compiles the node's functions, and adds what follows from them to `attrs`."""
     call = Call(scope, node, plan.op, site, attrs)
-    call.inputs = {arg.name: item.ref for arg, item, _ in given if isinstance(item, Value)}
+    call.inputs = {arg.name: item.tensor for arg, item, _ in given if isinstance(item, Value)}
     name = plan.op.name.removeprefix("Stateless").removeprefix("Stateful")
     if name in ("While", "For"):
         control_flow.loop(call)
@@ -46,10 +58,10 @@ class Call:
     """One such node while its functions are compiled."""
 
     def __init__(
-        self, scope: Scope, node: nodes.Op, op: registry.Op, site: Site, attrs: Attrs
+        self, scope: Scope, node: nodes.Op, op: registry.Op, site: OperandSite, attrs: Attrs
     ) -> None:
         self.scope, self.node, self.op, self.site, self.attrs = scope, node, op, site, attrs
-        self.inputs: dict[str, Ref] = {}  # those that are not passed on
+        self.inputs: dict[str, TensorId] = {}  # those that are not passed on
         self.given: list[Given] = []
         self.names: dict[str, int] = {}  # of the node's outputs
         self.variables: dict[int, Variable] = {}  # the outputs that are variables' handles
@@ -61,16 +73,16 @@ class Call:
             try:
                 if "func" in attr.kind:
                     self.callees[name] = self._read_callees(name)
-            except Broken:
+            except AlreadyReported:
                 broken = True
         for arg in op.inputs:
             try:
                 if arg.types_attr:
                     self.arguments[arg.name] = self._read_arguments(arg.name)
-            except Broken:
+            except AlreadyReported:
                 broken = True
         if broken:
-            raise Broken
+            raise AlreadyReported
 
     def _read_callees(self, name: str) -> list[Callee]:
         written = self.scope.params.field(self.node, name, self.scope.full_path(self.site.name))
@@ -88,7 +100,7 @@ class Call:
         for key in sorted(written):
             try:
                 if not key.isascii() or not key.replace("-", "_").replace("/", "_").isidentifier():
-                    raise Mistake(
+                    raise DiagnosticError(
                         "invalid-name", f"an argument cannot be called {quoted(key)}", key=True
                     )
                 found.append(
@@ -97,7 +109,7 @@ class Call:
             except FAILURES as error:
                 scope.program.fail(error, site.origin.at(key))
         if len(found) < len(written):
-            raise Broken
+            raise AlreadyReported
         return found
 
     def pass_on(
@@ -107,7 +119,7 @@ class Call:
 
         A variable goes as its handle, unless its name or position is in `by_value`.
         """
-        unit, parameters = self.scope.unit, []
+        body, parameters = self.scope.body, []
         arg = next(arg for arg in self.op.inputs if arg.name == field)
         written = self.attrs.get(arg.types_attr, ())
         for index, (name, operand, site) in enumerate(self.arguments[field]):
@@ -122,10 +134,10 @@ class Call:
             ):
                 value, variable = Value(operand.handle, dtypes.RESOURCE), operand.variable
             else:
-                value, variable = operands.realize(unit, operand, site, dtype), None
-            dims = unit.shape(value)
-            maker = unit.maker(value.ref) if value.dtype.kind == "handle" else None
-            parameters.append(Parameter(name, value.dtype.base, dims, site, variable, maker))
+                value, variable = operands.materialize(body, operand, site, dtype), None
+            dims = body.shape(value)
+            producer = body.producer(value.tensor) if value.dtype.kind == "handle" else None
+            parameters.append(Parameter(name, value.dtype.base, dims, site, variable, producer))
             self._give(arg, value, site.origin.path[len(self.site.origin.path) :])
         self.ordered &= all(parameter.name is None for parameter in parameters)
         return parameters
@@ -135,10 +147,10 @@ class Call:
         arg = next((arg for arg in self.op.inputs if arg.name == field), None)
         for variable in variables:
             if arg is None:
-                raise Mistake(
+                raise DiagnosticError(
                     "unsupported", f"this function of {self.op.name} cannot have variables"
                 )
-            handle = self.scope.unit.variable(variable, self.site.origin).handle
+            handle = self.scope.body.variable(variable, self.site.origin).handle
             self._give(arg, Value(handle, dtypes.RESOURCE), ())
 
     def _give(self, arg: registry.Arg, value: Value, at: Path) -> None:
@@ -152,7 +164,7 @@ class Call:
         """An attribute that follows from the functions' results, and is checked if written."""
         if name in self.op.attrs and self.attrs.setdefault(name, tuple(kinds)) != tuple(kinds):
             message = f"{name} is {list(self.attrs[name])}, but the function gives {list(kinds)}"
-            raise Mistake("dtype-mismatch", message, f"leave {name} out", at=(name,))
+            raise DiagnosticError("dtype-mismatch", message, f"leave {name} out", at=(name,))
 
     def set_shapes(self, shapes: Sequence[Dims]) -> None:
         name = "output_shapes" if "output_shapes" in self.op.attrs else "_output_shapes"
@@ -161,17 +173,17 @@ class Call:
         elif len(self.attrs[name]) != len(shapes):
             raise scalars.wrong(f"{len(shapes)} shapes", f"{len(self.attrs[name])}").under(name)
 
-    def bound(self, name: str, values: Sequence[Value]) -> Bound:
+    def binding(self, name: str, values: Sequence[Value]) -> Binding:
         if not self.names:
-            return Bound(values, (name,))
+            return Binding(values, (name,))
         tensors: list[Operand] = [
-            VariableValue(value.ref, self.variables[port]) if port in self.variables else value
+            VariableValue(value.tensor, self.variables[port]) if port in self.variables else value
             for port, value in enumerate(values)
         ]
         names: dict[str, int | range] = {**self.op.output_ports(self.attrs), **self.names}
         main = 0 if self.ordered or len(self.names) == 1 else self.names.get("x")
         outputs.note_aliases(self.scope, name, tensors, self.names, None)
-        return Bound(tensors, (name,), names, main)
+        return Binding(tensors, (name,), names, main)
 
 
 def _declared_dtype(callees: Sequence[Callee], name: str | None, position: int) -> DType | None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from graphdsl.diagnostics import Mistake, quoted, suggest
+from graphdsl.diagnostics import DiagnosticError, quoted, suggest
 from graphdsl.frontend import operands
 from graphdsl.frontend.functions.bodies import Body, Callee, Parameter, captured_by
-from graphdsl.frontend.program import Broken, Operand
+from graphdsl.frontend.program import AlreadyReported, Operand
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Dims
@@ -32,16 +32,18 @@ def compile_bodies(
     for callee in callees:
         try:
             bodies.append(Body(call.scope, callee, parameters))
-        except Broken:
+        except AlreadyReported:
             continue
     if len(bodies) < len(callees):
-        raise Broken
+        raise AlreadyReported
     return bodies
 
 
-def _fail(body: Body, mistake: Mistake, site: operands.Site | None = None) -> Broken:
-    body.unit.program.fail(mistake, (site or body.site).origin)
-    return Broken()
+def _fail(
+    body: Body, mistake: DiagnosticError, site: operands.OperandSite | None = None
+) -> AlreadyReported:
+    body.state.program.fail(mistake, (site or body.site).origin)
+    return AlreadyReported()
 
 
 def loop(call: Call) -> None:
@@ -55,7 +57,7 @@ def loop(call: Call) -> None:
         for condition in conditions:
             if len(condition.outputs) != 1:
                 message = f"a loop's condition has one output, not {len(condition.outputs)}"
-                raise _fail(condition, Mistake("wrong-count", message))
+                raise _fail(condition, DiagnosticError("wrong-count", message))
             condition.add_result(*next(iter(condition.outputs.values())))
             condition.check()
         wider = [
@@ -106,11 +108,13 @@ def add_next_state(
                 f"the loop has {len(state)} variables, but {subject} has {len(labels)} outputs"
             )
             hint = "give the arguments by name to pass the rest through"
-            raise _fail(body, Mistake("wrong-count", message, hint))
+            raise _fail(body, DiagnosticError("wrong-count", message, hint))
         _warn_of_swap(body, list(body.target.definition.spec.inputs)[first:][: len(state)], labels)
     for name in [] if with_others else sorted(outputs.keys() - set(labels)):
         message = f"{subject} gives {quoted(name)}, which is not one of the loop's variables"
-        mistake = Mistake("unknown-name", message, suggest(name, labels, "variables"), key=True)
+        mistake = DiagnosticError(
+            "unknown-name", message, suggest(name, labels, "variables"), key=True
+        )
         raise _fail(body, mistake, outputs[name][1])
     for label, item, arg in zip(labels, state, body.args[first:], strict=False):
         operand, site = outputs.get(label, (arg, item.site))
@@ -118,7 +122,7 @@ def add_next_state(
         if result.dtype.base is not item.dtype:
             message = f"{quoted(label)} starts as {item.dtype}, but {subject} gives {result.dtype}"
             see = (("it starts at", item.site.origin),)
-            raise _fail(body, Mistake("dtype-mismatch", message, see=see), site)
+            raise _fail(body, DiagnosticError("dtype-mismatch", message, see=see), site)
     return labels
 
 
@@ -126,7 +130,7 @@ def _warn_of_swap(body: Body, inputs: list[str], outputs: list[str]) -> None:
     if inputs != outputs and sorted(inputs) == sorted(outputs):
         message = f"the outputs {', '.join(outputs)} feed the inputs {', '.join(inputs)}, in order"
         hint = "a list of arguments binds by position; give a mapping to bind by name"
-        body.unit.program.report.warning("swapped-variables", body.site.origin, message, hint)
+        body.state.program.report.warning("swapped-variables", body.site.origin, message, hint)
 
 
 def branches(call: Call) -> None:
@@ -143,7 +147,7 @@ def branches(call: Call) -> None:
         if names_differ or len(body.outputs) != len(labels):
             wanted, found = (", ".join(names) or "nothing" for names in (labels, body.outputs))
             message = f"every branch must give {wanted}, but this gives {found}"
-            raise _fail(body, Mistake("wrong-count", message))
+            raise _fail(body, DiagnosticError("wrong-count", message))
     rows = [
         [b.outputs[n] for n in labels] if by_name and same_names else list(b.outputs.values())
         for b in bodies
@@ -165,17 +169,19 @@ def branches(call: Call) -> None:
 
 
 def _add_column(
-    bodies: Sequence[Body], column: Sequence[tuple[Operand, operands.Site]], label: str
+    bodies: Sequence[Body], column: Sequence[tuple[Operand, operands.OperandSite]], label: str
 ) -> DType:
     """Adds one result to every branch. A literal takes the dtype that another branch gives."""
     first, place = next((item for item in column if item[0].dtype), column[0])
-    dtype = operands.own_dtype(bodies[0].unit, first)
+    dtype = operands.own_dtype(bodies[0].state, first)
     for body, (operand, site) in zip(bodies, column, strict=True):
         if (found := body.add_result(operand, site, dtype).dtype.base) is not dtype:
             message = f"{quoted(label)} is {found} in this branch, but {dtype} in another"
             raise _fail(
                 body,
-                Mistake("dtype-mismatch", message, see=(("the other is at", place.origin),)),
+                DiagnosticError(
+                    "dtype-mismatch", message, see=(("the other is at", place.origin),)
+                ),
                 site,
             )
     return dtype

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from graphdsl.diagnostics import Mistake, quoted
+from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.frontend.functions import control_flow
 from graphdsl.frontend.functions.bodies import Callee, Parameter, captured_by
 from graphdsl.ir import dtypes
@@ -40,7 +40,7 @@ def add(call: Call) -> None:
         field = next((arg for arg in spellings if arg in call.arguments), None)
         if len(callees) > 1 and field:
             message = f"the functions of {call.op.name} cannot be written as subgraphs"
-            raise Mistake("unsupported", message)
+            raise DiagnosticError("unsupported", message)
         call.set_functions(name, [_add_function(call, name, callee, field) for callee in callees])
     for field in sorted(call.arguments.keys() - {item.arg.name for item in call.given}):
         call.pass_on(field, [])
@@ -86,7 +86,7 @@ def _describe(call: Call, kinds: Sequence[DType], shapes: Sequence[Dims]) -> Non
 def _elements(call: Call) -> list[Parameter]:
     """The components of the input dataset's elements, where the node that makes it lists them."""
     source = call.inputs.get("input_dataset")
-    attrs = call.scope.unit.maker(source).attrs if source else {}
+    attrs = call.scope.body.producer(source).attrs if source else {}
     kinds = attrs.get("output_types") or attrs.get("Toutput_types", ())
     site = call.site.inner("input_dataset")
     pairs = zip(kinds, attrs.get("output_shapes", ()), strict=False)
@@ -106,7 +106,7 @@ def _declared(
         if dtype is None:
             message = f"the inputs of {quoted(callee.definition.name)} need dtypes here"
             hint = f"they do not follow from {call.op.name}'s inputs"
-            raise Mistake("missing-field", message, hint, at=(name,))
+            raise DiagnosticError("missing-field", message, hint, at=(name,))
         sizes = entry.shape if isinstance(entry.shape, list) else None
         dims = None if sizes is None else tuple(d if type(d) is int else None for d in sizes)
         found.append(Parameter(None, dtype, dims, callee.site))

@@ -7,9 +7,9 @@ from typing import Any
 
 from graphdsl import registry
 from graphdsl.frontend import attributes
-from graphdsl.frontend.program import FAILURES, Broken
+from graphdsl.frontend.program import FAILURES, AlreadyReported
 from graphdsl.frontend.scope import Scope
-from graphdsl.ir.graph import AttrDeclaration, AttrVariable, Function, FunctionRef, Node, Ref
+from graphdsl.ir.graph import AttrDeclaration, AttrVariable, Function, FunctionRef, Node, TensorId
 from graphdsl.schema.attributes import attr_reader
 from graphdsl.schema.existing import Generic
 
@@ -25,7 +25,7 @@ def declare(scope: Scope) -> dict[str, AttrDeclaration]:
             found[name] = _declaration(scope, name, generic)
         except FAILURES as error:
             scope.program.fail(error, scope.origin.at("function", "generics", name))
-            raise Broken from None
+            raise AlreadyReported from None
         examples = (generic.default, *(generic.allowed or ()), generic.minimum or None)
         fallback = _EXAMPLES.get(generic.kind, [])
         if "list" in generic.kind:
@@ -53,12 +53,12 @@ def _declaration(scope: Scope, name: str, generic: Generic) -> AttrDeclaration:
 def generalize(scope: Scope, function: Function) -> None:
     """An attribute is generic where it is written as `$T`, or follows from an input that is."""
     variables = {f"${name}": AttrVariable(name) for name in function.generics}
-    graph = scope.unit.graph
+    graph = scope.body.graph
 
-    def dtype(ref: Ref) -> Any:
-        node = graph.nodes[ref.node]
+    def dtype(tensor: TensorId) -> Any:
+        node = graph.nodes[tensor.node]
         try:
-            return registry.output_types(node, graph)[ref.port]
+            return registry.output_types(node, graph)[tensor.port]
         except (AttributeError, TypeError):  # a generic count, or a reference to a generic dtype
             return None
 
@@ -66,7 +66,7 @@ def generalize(scope: Scope, function: Function) -> None:
         attrs = dict(node.attrs)
         op = None if node.op in graph.functions else registry.find(node.op)
         for arg in op.inputs if op else ():
-            found = [dtype(ref) for ref in registry.named_inputs(node)[arg.name]]
+            found = [dtype(tensor) for tensor in registry.named_inputs(node)[arg.name]]
             if arg.type_attr and (generic := [d for d in found if isinstance(d, AttrVariable)]):
                 attrs[arg.type_attr] = generic[0]
         if name in scope.sections:
@@ -75,7 +75,7 @@ def generalize(scope: Scope, function: Function) -> None:
         graph.nodes[name] = replace(node, attrs=attrs)
     function.results = [
         result._replace(dtype=kind)
-        if isinstance(kind := dtype(result.ref), AttrVariable)
+        if isinstance(kind := dtype(result.tensor), AttrVariable)
         else result
         for result in function.results
     ]

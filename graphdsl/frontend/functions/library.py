@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from graphdsl import registry
-from graphdsl.diagnostics import Mistake, Report, quoted, suggest
-from graphdsl.engine.rejections import add_refusals
-from graphdsl.engine.shape_inference import Inference
+from graphdsl.diagnostics import DiagnosticError, Report, quoted, suggest
+from graphdsl.engine.rejections import add_rejections
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.frontend import attributes, entries, operands, outputs, subgraphs
 from graphdsl.frontend.functions import generics
 from graphdsl.frontend.params import Params
-from graphdsl.frontend.program import FAILURES, Bound, Broken, Unit, Value
+from graphdsl.frontend.program import FAILURES, AlreadyReported, Binding, BodyState, Value
 from graphdsl.frontend.scope import BROKEN, Definition, Scope
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Function, Graph, Node, Ref, Result, Shape
+from graphdsl.ir.graph import Function, Graph, Node, Result, Shape, TensorId
 from graphdsl.ir.names import free_name
 from graphdsl.schema import sections
 from graphdsl.schema.existing import by_name
@@ -50,7 +50,7 @@ def start(scope: Scope) -> None:
         if is_function(entry):
             _name_of(scope, subgraphs.find(scope, name))
     if scope.spec.function is not None:
-        mistake = Mistake("unsupported", "only a subgraph can be a function", key=True)
+        mistake = DiagnosticError("unsupported", "only a subgraph can be a function", key=True)
         scope.program.fail(mistake, scope.origin.at("function"))
     finish(scope)
 
@@ -73,22 +73,24 @@ def compiled(scope: Scope, definition: Definition) -> Function:
     name, library = _name_of(scope, definition), scope.program.library
     if name in library.open:
         message = f"the results of {quoted(name)} are needed inside that function itself"
-        raise Mistake("cycle", message, "call it through PartitionedCall or If, and write Tout")
+        raise DiagnosticError(
+            "cycle", message, "call it through PartitionedCall or If, and write Tout"
+        )
     if id(definition.spec) in library.waiting:
         if len(library.open) > limits.SUBGRAPH_DEPTH:
             message = f"functions are nested more than {limits.SUBGRAPH_DEPTH} deep"
-            raise Mistake("limit", message, "write Tout on the nodes that call them")
+            raise DiagnosticError("limit", message, "write Tout on the nodes that call them")
         _compile(scope, definition)
-    if name not in scope.unit.graph.functions:
-        raise Broken
-    return scope.unit.graph.functions[name]
+    if name not in scope.body.graph.functions:
+        raise AlreadyReported
+    return scope.body.graph.functions[name]
 
 
 def _name_of(scope: Scope, definition: Definition) -> str:
     library: Library = scope.program.library
     key = id(definition.spec)
     if key not in library.names:
-        name = free_name(definition.name, library.taken, scope.unit.graph.functions)
+        name = free_name(definition.name, library.taken, scope.body.graph.functions)
         library.names[key], library.waiting[key] = name, definition
         library.taken.add(name)
     return library.names[key]
@@ -105,11 +107,11 @@ def _compile(caller: Scope, definition: Definition) -> None:
             if getattr(spec, section):
                 message = f"a subgraph with a function section cannot have {section}"
                 hint = "declare them outside, and pass them in as arguments"
-                raise Mistake("unsupported", message, hint, at=(section,), key=True)
-        unit = Unit(program, replace(program.model.graph, nodes={}))
+                raise DiagnosticError("unsupported", message, hint, at=(section,), key=True)
+        body = BodyState(program, replace(program.model.graph, nodes={}))
         params = Params(program, spec.params, {}, origin, name, caller.params.training())
-        scope = Scope(unit, definition, origin, params, "", f"{name}/", callers=caller.callers[:1])
-        unit.graph.functions[name] = _function(scope, name)
+        scope = Scope(body, definition, origin, params, "", f"{name}/", callers=caller.callers[:1])
+        body.graph.functions[name] = _function(scope, name)
     except FAILURES as error:
         program.fail(error, origin)
     finally:
@@ -117,58 +119,60 @@ def _compile(caller: Scope, definition: Definition) -> None:
 
 
 def _function(scope: Scope, name: str) -> Function:
-    unit, spec, place = scope.unit, scope.spec, scope.origin.at("function")
+    body, spec, place = scope.body, scope.spec, scope.origin.at("function")
     declared = generics.declare(scope)
     for arg in spec.inputs:
         try:
             _add_argument(scope, arg)
         except FAILURES as error:
             scope.program.fail(error, scope.origin_of(arg))
-            scope.bound[arg] = BROKEN
+            scope.bindings[arg] = BROKEN
     scope.params.check_all()
     entries.compile_entries(scope)
     values = {
-        key: operands.realize(unit, *item) for key, item in outputs.read_outputs(scope).items()
+        key: operands.materialize(body, *item) for key, item in outputs.read_outputs(scope).items()
     }
-    subgraphs.finish_unit(unit)
-    if any(bound is BROKEN for bound in scope.bound.values()):
-        raise Broken
-    results = [Result(key, value.dtype.base, value.ref) for key, value in values.items()]
-    function = Function(name, list(spec.inputs), unit.graph.nodes, results, generics=declared)
+    subgraphs.finish_body(body)
+    if any(binding is BROKEN for binding in scope.bindings.values()):
+        raise AlreadyReported
+    results = [Result(key, value.dtype.base, value.tensor) for key, value in values.items()]
+    function = Function(name, list(spec.inputs), body.graph.nodes, results, generics=declared)
     try:
         _apply_section(scope, function)
     except FAILURES as error:
         scope.program.fail(error, place)
-        raise Broken from None
+        raise AlreadyReported from None
     if declared:
         generics.generalize(scope, function)
     elif not scope.program.stale:
-        _check_body(unit)
+        _check_body(body)
     return function
 
 
 def _add_argument(scope: Scope, name: str) -> None:
     written = scope.spec.inputs[name]
     if not isinstance(written, sections.Input):
-        raise Broken
+        raise AlreadyReported
     entry = scope.params.resolve(written, scope.path + name, skip=("attrs",))
     if entry.dtype is None:
-        raise Mistake("missing-field", "an input of this function needs a dtype", key=True)
+        raise DiagnosticError("missing-field", "an input of this function needs a dtype", key=True)
     for key in ("default", "device"):
         if getattr(entry, key) is not None:
-            raise Mistake("unsupported", f"a function's input has no {key}", at=(key,), key=True)
+            raise DiagnosticError(
+                "unsupported", f"a function's input has no {key}", at=(key,), key=True
+            )
     dtype = dtypes.BY_NAME[entry.dtype]
     attrs: dict[str, Any] = {"dtype": dtype, "shape": Shape(None)}
     if entry.shape is not None:
         sizes = tuple(size if isinstance(size, int) else None for size in entry.shape)
         attrs["_output_shapes"] = (Shape(sizes),)
     attrs |= attributes.extra_attrs(scope, written, registry.get("Placeholder"), scope.path + name)
-    scope.unit.add(Node(name, "Placeholder", (), attrs, origin=scope.origin_of(name)))
-    scope.bind(name, Bound([Value(Ref(name), dtype)], (name,)))
+    scope.body.add(Node(name, "Placeholder", (), attrs, origin=scope.origin_of(name)))
+    scope.bind(name, Binding([Value(TensorId(name), dtype)], (name,)))
 
 
 def _apply_section(scope: Scope, function: Function) -> None:
-    graph, written = scope.unit.graph, scope.spec.function
+    graph, written = scope.body.graph, scope.spec.function
     assert written is not None
     section = scope.params.resolve(written, function.name, skip=("attrs",))
     stateful = [name for name, node in graph.nodes.items() if registry.is_stateful(node, graph)]
@@ -182,14 +186,14 @@ def _apply_section(scope: Scope, function: Function) -> None:
         for name in names:
             if name not in known:
                 message = f"nothing here is called {quoted(name)}"
-                raise Mistake("unknown-name", message, suggest(name, known), at=(key,))
+                raise DiagnosticError("unknown-name", message, suggest(name, known), at=(key,))
     function.control, function.resource_ids = control, section.resource_ids
     function.undeclared_results = section.undeclared_outputs
     function.attrs = attributes.extra_attrs(scope, written, registry.Op(""), function.name)
     if section.gradient is not None:
         try:
             gradient = mention(scope, find_function(scope, section.gradient))
-        except Mistake as mistake:
+        except DiagnosticError as mistake:
             raise mistake.under("gradient") from None
         graph.gradient_functions[function.name] = gradient
     if section.gradient_of is not None:
@@ -200,28 +204,28 @@ def find_function(scope: Scope, name: str) -> Definition:
     definition = subgraphs.find(scope, name)
     if not is_function(definition.spec):
         message = f"{quoted(name)} has no function section, but needs one here"
-        raise Mistake("missing-field", message, "add `function: {}` to it")
+        raise DiagnosticError("missing-field", message, "add `function: {}` to it")
     return definition
 
 
-def _check_body(unit: Unit) -> None:
+def _check_body(body: BodyState) -> None:
     """TensorFlow loads a function without looking inside, so here a refusal can be waived."""
-    for node, code, report in body_refusals(unit.graph):
+    for node, code, report in body_rejections(body.graph):
         if code not in node.allow:
-            unit.program.report.extend(report.diagnostics)
-            unit.program.broken = True
+            body.program.report.extend(report.diagnostics)
+            body.program.broken = True
 
 
-def body_refusals(body: Graph) -> Iterator[tuple[Node, str, Report]]:
+def body_rejections(body: Graph) -> Iterator[tuple[Node, str, Report]]:
     """Each node that TensorFlow would refuse, with the code and the diagnostic for that."""
     # In a function, `_class` may name any node of a caller, or none.
     nodes = {
         name: replace(node, attrs=node.attrs | {"_class": ()}) if "_class" in node.attrs else node
         for name, node in body.nodes.items()
     }
-    inference = Inference(replace(body, nodes=nodes))
-    for refusal in inference.verify():
-        is_only_the_name = "name contains invalid characters" in refusal.message
-        if refusal.node is not None and refusal.node.name in nodes and not is_only_the_name:
-            add_refusals([refusal], inference, report := Report())
-            yield body.nodes[refusal.node.name], report.diagnostics[0].code, report
+    inference = ShapeInference(replace(body, nodes=nodes))
+    for rejection in inference.verify():
+        is_only_the_name = "name contains invalid characters" in rejection.message
+        if rejection.node is not None and rejection.node.name in nodes and not is_only_the_name:
+            add_rejections([rejection], inference, report := Report())
+            yield body.nodes[rejection.node.name], report.diagnostics[0].code, report

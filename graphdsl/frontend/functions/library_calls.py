@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphdsl import registry
-from graphdsl.diagnostics import Mistake, quoted, suggest
+from graphdsl.diagnostics import DiagnosticError, quoted, suggest
 from graphdsl.frontend import attributes, dtype_inference, operands, outputs, subgraphs
 from graphdsl.frontend.functions import library
-from graphdsl.frontend.program import Bound, Operand, Value, VariableValue
+from graphdsl.frontend.program import Binding, Operand, Value, VariableValue
 from graphdsl.frontend.scope import Definition, Scope
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Attrs, AttrVariable, Function, FunctionRef, Node, Ref
+from graphdsl.ir.graph import Attrs, AttrVariable, Function, FunctionRef, Node, TensorId
 from graphdsl.schema import nodes
 
 if TYPE_CHECKING:
     from graphdsl.frontend.dtype_inference import Given
-    from graphdsl.frontend.operands import Site
+    from graphdsl.frontend.operands import OperandSite
 
 # The ops that pass their function exactly their arguments, and the attribute that names it.
 PRODUCERS = {
@@ -36,8 +36,8 @@ PRODUCERS = {
 class ExactCall(NamedTuple):
     given: list[Given]
 
-    def bound(self, name: str, values: Sequence[Value]) -> Bound:
-        return Bound(values, (name,))
+    def binding(self, name: str, values: Sequence[Value]) -> Binding:
+        return Binding(values, (name,))
 
 
 def function_ref(scope: Scope, written: Any, owner: str) -> FunctionRef:
@@ -62,7 +62,7 @@ def _function_called(scope: Scope, name: str) -> Definition | None:
 
 
 def exact_call(
-    scope: Scope, node: nodes.Op, op: registry.Op, site: Site, attrs: Attrs
+    scope: Scope, node: nodes.Op, op: registry.Op, site: OperandSite, attrs: Attrs
 ) -> ExactCall | None:
     """None where the node's functions are plain subgraphs."""
     owner = scope.full_path(site.name)
@@ -78,14 +78,14 @@ def exact_call(
         for key, value in written.items():
             if getattr(value, "attrs", None):
                 message = "only a subgraph with a function section takes attrs"
-                raise Mistake("unknown-field", message, at=(key, "attrs"), key=True)
+                raise DiagnosticError("unknown-field", message, at=(key, "attrs"), key=True)
         return None
     callees: list[tuple[str, Definition]] = []
     for key, name in names:
         try:
             if "unknown-subgraph" not in waived or _function_called(scope, name):
                 callees.append((key, library.find_function(scope, name)))
-        except Mistake as mistake:
+        except DiagnosticError as mistake:
             raise mistake.under(key) from None
     for key, value in written.items():
         if value is not None:
@@ -115,8 +115,8 @@ def exact_call(
 
 
 def _arguments(
-    scope: Scope, written: Any, callee: Definition | None, site: Site
-) -> list[tuple[Operand, Site]]:
+    scope: Scope, written: Any, callee: Definition | None, site: OperandSite
+) -> list[tuple[Operand, OperandSite]]:
     """In the order of the function's inputs."""
     if not isinstance(written, dict):
         return [] if written is None else operands.read_list(scope, written, site)
@@ -125,7 +125,7 @@ def _arguments(
         if name not in declared:
             message = f"the function has no input called {quoted(name)}"
             at = (site.origin.path[-1], name)
-            raise Mistake(
+            raise DiagnosticError(
                 "unknown-field", message, suggest(name, declared, "inputs"), at=at, key=True
             )
     places = [(name, site.inner(name)) for name in declared if name in written]
@@ -139,31 +139,31 @@ def _declared_dtypes(callee: Definition | None, count: int) -> list[DType | None
     return found[max(0, len(found) - count) :]
 
 
-def _passed(scope: Scope, operand: Operand, site: Site, dtype: DType | None) -> Value:
+def _passed(scope: Scope, operand: Operand, site: OperandSite, dtype: DType | None) -> Value:
     if isinstance(operand, VariableValue) and dtype is None:
         dtype = dtypes.RESOURCE
-    return operands.realize(scope.unit, operand, site, dtype)
+    return operands.materialize(scope.body, operand, site, dtype)
 
 
 def _check_arguments(callee: Definition, given: Sequence[DType | None], key: str) -> None:
     declared, subject = callee.spec.inputs, quoted(callee.name)
     if len(given) != len(declared):
         message = f"{subject} has {len(declared)} inputs, but is passed {len(given)} arguments"
-        raise Mistake("wrong-count", message, at=(key,))
+        raise DiagnosticError("wrong-count", message, at=(key,))
     for name, dtype, found in zip(
         declared, _declared_dtypes(callee, len(given)), given, strict=True
     ):
         if dtype and found and found.base is not dtype.base:
             message = f"{name} of {subject} must be {dtype}, not {found}"
-            raise Mistake("dtype-mismatch", message, at=(key,))
+            raise DiagnosticError("dtype-mismatch", message, at=(key,))
 
 
-def add_call(scope: Scope, node: nodes.Call, site: Site, owner: str) -> Bound:
+def add_call(scope: Scope, node: nodes.Call, site: OperandSite, owner: str) -> Binding:
     """A node whose op is a function."""
     try:
         definition = library.find_function(scope, scope.params.field(node, "call", owner))
         function = library.compiled(scope, definition)
-    except Mistake as mistake:
+    except DiagnosticError as mistake:
         raise mistake.under("call") from None
     items = _arguments(scope, node.args, definition, site.inner("args"))
     wanted = [*_declared_dtypes(definition, len(definition.spec.inputs)), *[None] * len(items)]
@@ -175,14 +175,14 @@ def add_call(scope: Scope, node: nodes.Call, site: Site, owner: str) -> Bound:
         function, values, attributes.extra_attrs(scope, node, registry.Op(""), owner)
     )
     device, after = site.context
-    refs = tuple(value.ref for value in values)
-    made = Node(site.name, function.name, refs, attrs, after, device, site.origin, allow)
-    scope.unit.add(made)
-    kinds = registry.output_types(made, scope.unit.graph)
-    results = [Value(Ref(site.name, port), dtype) for port, dtype in enumerate(kinds)]
+    tensors = tuple(value.tensor for value in values)
+    made = Node(site.name, function.name, tensors, attrs, after, device, site.origin, allow)
+    scope.body.add(made)
+    kinds = registry.output_types(made, scope.body.graph)
+    results = [Value(TensorId(site.name, port), dtype) for port, dtype in enumerate(kinds)]
     names = {result.name: port for port, result in enumerate(function.results)}
     outputs.note_aliases(scope, site.name, results, names, None)
-    return Bound(results, (site.name,))
+    return Binding(results, (site.name,))
 
 
 def _generic_attrs(function: Function, values: Sequence[Value], written: Attrs) -> Attrs:
@@ -197,5 +197,5 @@ def _generic_attrs(function: Function, values: Sequence[Value], written: Attrs) 
             given = attrs[name] = dtypes.parse(given)
         if given is None or (declaration.kind == "type" and not isinstance(given, DType)):
             message = f"{quoted(function.name)} needs a {declaration.kind} for {name} under attrs"
-            raise Mistake("missing-field", message, key=True)
+            raise DiagnosticError("missing-field", message, key=True)
     return attrs

@@ -10,7 +10,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-from graphdsl.passes.rewriter import Value, Writer
+from graphdsl.passes.rewriter import Rewriter, Value
 
 
 class Weights(NamedTuple):
@@ -37,7 +37,7 @@ class Cell(ABC):
     keeps_gates = True  # whether a step has something for `History.kept`
     needs_d_h = False  # whether the gradient of every step's `h` is needed after the loop back
 
-    def __init__(self, w: Writer, weights: Weights) -> None:
+    def __init__(self, w: Rewriter, weights: Weights) -> None:
         self.w, self.weights = w, weights
         # Once, since a product that transposes is slower at every step.
         self._recurrent = w.op("Transpose", weights.recurrent, [1, 0])
@@ -92,7 +92,7 @@ class Plain(Cell):
 
 
 class Lstm(Cell):
-    def __init__(self, w: Writer, weights: Weights) -> None:
+    def __init__(self, w: Rewriter, weights: Weights) -> None:
         super().__init__(w, weights)
         self.needs_d_h = weights.projection is not None
 
@@ -142,7 +142,7 @@ class Gru(Cell):
     parts_of_a = 3  # which saves splitting it at every step
     needs_d_h = True
 
-    def __init__(self, w: Writer, weights: Weights) -> None:
+    def __init__(self, w: Rewriter, weights: Weights) -> None:
         super().__init__(w, weights)
         *self._gate_biases, self._candidate_bias = w.split(weights.recurrent_bias, 3, 0)
 

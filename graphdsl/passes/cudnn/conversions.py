@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from graphdsl.diagnostics import Mistake
+from graphdsl.diagnostics import DiagnosticError
 from graphdsl.passes.cudnn.geometry import (
     GATES,
     Geometry,
@@ -12,14 +12,14 @@ from graphdsl.passes.cudnn.geometry import (
     first_width,
     projection_rows,
 )
-from graphdsl.passes.rewriter import Size, Writer
+from graphdsl.passes.rewriter import Rewriter, Size
 
 
-def params_size(w: Writer) -> None:
+def params_size(w: Rewriter) -> None:
     w.finish([w.cast(w.vector([_geometry(w).size]), w.node.attrs["S"])])
 
 
-def to_params(w: Writer) -> None:
+def to_params(w: Rewriter) -> None:
     geometry = _geometry(w)
     pieces = zip(w.inputs["weights"] + w.inputs["biases"], _shapes(w, geometry), strict=True)
     # Like the kernel, this asks of each piece only the right number of elements.
@@ -27,7 +27,7 @@ def to_params(w: Writer) -> None:
     w.finish([w.reshape(flat, geometry.size)])
 
 
-def to_canonical(w: Writer) -> None:
+def to_canonical(w: Rewriter) -> None:
     geometry = _geometry(w)
     shapes = _shapes(w, geometry)
     flat = w.reshape(w.input("params"), geometry.size)
@@ -35,7 +35,7 @@ def to_canonical(w: Writer) -> None:
     w.finish([w.reshape(piece, *shape) for piece, shape in zip(pieces, shapes, strict=True)])
 
 
-def _geometry(w: Writer) -> Geometry:
+def _geometry(w: Rewriter) -> Geometry:
     attrs = w.node.attrs
     layers, units, width = (_scalar(w, name) for name in ("num_layers", "num_units", "input_size"))
     projection = projection_rows(w, attrs.get("num_proj", 0), units)
@@ -45,21 +45,21 @@ def _geometry(w: Writer) -> Geometry:
     return Geometry(gates, directions, layers, units, projection, state_width, first)
 
 
-def _scalar(w: Writer, name: str) -> Size:
+def _scalar(w: Rewriter, name: str) -> Size:
     known = w.input_value(name)
     if known is not None and known.size == 1:
         return int(known.item())
     return w.op("Squeeze", w.reshape(w.input(name), 1))
 
 
-def _shapes(w: Writer, geometry: Geometry) -> list[list[Size]]:
+def _shapes(w: Rewriter, geometry: Geometry) -> list[list[Size]]:
     """Of every matrix and then every bias. The lists' lengths give the number of layers."""
     attrs, gates, units = w.node.attrs, geometry.gates, geometry.units
     matrices = attrs.get("num_params") or attrs["num_params_weights"]
     biases = attrs.get("num_params") or attrs["num_params_biases"]
     count, rest = divmod(biases, 2 * gates)
     if rest or count % geometry.directions or matrices not in (biases, biases + count):
-        raise Mistake(
+        raise DiagnosticError(
             "cannot-lower",
             f"{matrices} weights and {biases} biases do not make whole layers of {w.node.op}",
             f"each direction of each layer has {2 * gates} of both, and one more weight if it "

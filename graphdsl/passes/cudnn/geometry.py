@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Attrs
-from graphdsl.passes.rewriter import Size, Writer
+from graphdsl.passes.rewriter import Rewriter, Size
 
 GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
 
@@ -61,19 +61,19 @@ def direction_count(attrs: Attrs) -> int:
     return 2 if attrs["direction"] == "bidirectional" else 1
 
 
-def first_width(w: Writer, input_width: Size, auto_skip_width: Size) -> Size:
+def first_width(w: Rewriter, input_width: Size, auto_skip_width: Size) -> Size:
     mode = w.node.attrs["input_mode"]
     if mode == "auto_select":
         return input_width * _differs(w, input_width, auto_skip_width)
     return 0 if mode == "skip_input" else input_width
 
 
-def projection_rows(w: Writer, num_proj: int, units: Size) -> Size:
+def projection_rows(w: Rewriter, num_proj: int, units: Size) -> Size:
     """A projection as wide as the cell is none."""
     return num_proj and num_proj * _differs(w, num_proj, units)
 
 
-def _differs(w: Writer, one: Size, other: Size) -> Size:
+def _differs(w: Rewriter, one: Size, other: Size) -> Size:
     """1 or 0."""
     if isinstance(one, int) and isinstance(other, int):
         return int(one != other)

@@ -9,14 +9,14 @@ from typing import NamedTuple
 from graphdsl.passes.cudnn.cells import CELLS, History, Weights
 from graphdsl.passes.cudnn.geometry import Geometry
 from graphdsl.passes.loops import scan
-from graphdsl.passes.rewriter import Size, Value, Writer
+from graphdsl.passes.rewriter import Rewriter, Size, Value
 
 
 @dataclass(frozen=True)
 class Batch:
     """The sequences of one call. Every tensor over time is [steps, size, width]."""
 
-    w: Writer
+    w: Rewriter
     steps: Size
     size: Size
     input_width: Size
@@ -54,7 +54,7 @@ class Layer:
 
     def __init__(
         self,
-        w: Writer,
+        w: Rewriter,
         geometry: Geometry,
         batch: Batch,
         x: Value,
@@ -138,7 +138,7 @@ class _Pass:
 
     def __init__(
         self,
-        w: Writer,
+        w: Rewriter,
         geometry: Geometry,
         batch: Batch,
         x: Value,

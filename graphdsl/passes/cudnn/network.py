@@ -8,7 +8,7 @@ from graphdsl.ir import dtypes
 from graphdsl.passes.cudnn.geometry import Geometry
 from graphdsl.passes.cudnn.layer import Batch, Layer, Share
 from graphdsl.passes.loops import scan
-from graphdsl.passes.rewriter import Size, Value, Writer
+from graphdsl.passes.rewriter import Rewriter, Size, Value
 
 _MOST_WRITTEN_OUT = 16
 _PHILOX = 1
@@ -26,7 +26,7 @@ class Network:
 
     def __init__(
         self,
-        w: Writer,
+        w: Rewriter,
         geometry: Geometry,
         batch: Batch,
         x: Value,

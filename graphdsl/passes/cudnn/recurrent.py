@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from graphdsl import registry
-from graphdsl.diagnostics import Mistake
+from graphdsl.diagnostics import DiagnosticError
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Node, Ref
+from graphdsl.ir.graph import Node, TensorId
 from graphdsl.passes.cudnn.geometry import (
     GATES,
     Geometry,
@@ -22,7 +22,7 @@ from graphdsl.passes.cudnn.geometry import (
 )
 from graphdsl.passes.cudnn.layer import Batch
 from graphdsl.passes.cudnn.network import WITHOUT_XLA, Network
-from graphdsl.passes.rewriter import Site, Size, Value, Writer
+from graphdsl.passes.rewriter import RewriteContext, Rewriter, Size, Value
 
 FORWARD_OPS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
 BACKPROP_OPS = ("CudnnRNNBackprop", "CudnnRNNBackpropV2", "CudnnRNNBackpropV3")
@@ -33,11 +33,11 @@ _NETWORK_INPUTS = ("input", "input_h", "input_c", "params", "sequence_lengths")
 _NETWORK_ATTRS = ("rnn_mode", "input_mode", "direction", "dropout", "num_proj", "time_major")
 
 
-def forward(w: Writer) -> None:
+def forward(w: Rewriter) -> None:
     node, call, dtype = w.node, _Call(w), w.node.attrs["T"]
     training = node.attrs["is_training"]
     key = _fresh_key(w) if training and call.has_dropout else None
-    readers = w.site.readers.get(Ref(node.name, _RESERVE_PORT), ()) if training else ()
+    readers = w.site.readers.get(TensorId(node.name, _RESERVE_PORT), ()) if training else ()
     for_gradient = any(_are_a_pair(w.site, node, reader) for reader in readers)
     network = call.network(key, for_gradient)
     if for_gradient:
@@ -53,7 +53,7 @@ def forward(w: Writer) -> None:
     w.finish(outputs)
 
 
-def backprop(w: Writer) -> None:
+def backprop(w: Rewriter) -> None:
     call = _Call(w)
     source = registry.named_inputs(w.node)["reserve_space"][0].node
     if source in w.site.shared and _are_a_pair(w.site, w.site.original.nodes[source], w.node):
@@ -71,7 +71,7 @@ def backprop(w: Writer) -> None:
     w.finish(outputs)
 
 
-def _are_a_pair(site: Site, node: Node, reader: Node) -> bool:
+def _are_a_pair(site: RewriteContext, node: Node, reader: Node) -> bool:
     """With dropout they never are: a `reserve_space` that is fed must still choose the masks."""
     if reader.op not in BACKPROP_OPS or node.attrs["dropout"] or site.has_frames:
         return False
@@ -83,7 +83,7 @@ def _are_a_pair(site: Site, node: Node, reader: Node) -> bool:
     )
 
 
-def _fresh_key(w: Writer) -> Value:
+def _fresh_key(w: Rewriter) -> Value:
     """New bytes at each call, in an order that the seeds fix."""
     seed, seed2 = (w.node.attrs[name] % 2**32 for name in ("seed", "seed2"))
     # To cuDNN two zeros are a seed like any other; to this op they would ask for a random one.
@@ -92,28 +92,28 @@ def _fresh_key(w: Writer) -> Value:
     )
 
 
-def _reserved_key(w: Writer) -> Value:
+def _reserved_key(w: Rewriter) -> Value:
     message = "with dropout, reserve_space must come from the forward op, as it runs on a CPU"
     dims = w.input_shape("reserve_space")
     if dims not in (None, (None,), (_KEY_BYTES,)):
         hint = f"there it holds {_KEY_BYTES} numbers; to feed them, leave its shape open"
-        raise Mistake("cannot-lower", message, hint, at=("reserve_space",))
+        raise DiagnosticError("cannot-lower", message, hint, at=("reserve_space",))
     reserve = w.cast(w.input("reserve_space"), dtypes.INT32)
     reserve = _checked(w, reserve, [w.op("Equal", w.op("Size", reserve), _KEY_BYTES)], message)
     return w.reshape(reserve, _KEY_BYTES)
 
 
-def _checked(w: Writer, value: Value, conditions: Sequence[Value], *message: str | Size) -> Value:
+def _checked(w: Rewriter, value: Value, conditions: Sequence[Value], *message: str | Size) -> Value:
     """`value`, once the conditions have been seen to hold at run time."""
     holds = w.op("All", w.op("Pack", list(conditions)), 0)
     failure = w.op("Assert", holds, list(message), summarize=16)
-    return w.op("Identity", value, after=[failure.ref.node])
+    return w.op("Identity", value, after=[failure.tensor.node])
 
 
 class _Call:
     """The sizes and layouts of one node. Inside, time comes first and 16 bits are widened to 32."""
 
-    def __init__(self, w: Writer) -> None:
+    def __init__(self, w: Rewriter) -> None:
         self._w, attrs = w, w.node.attrs
         self.is_lstm = attrs["rnn_mode"] == "lstm"
         self._time_major = attrs.get("time_major", True)
@@ -140,7 +140,9 @@ class _Call:
         )
         if self.geometry.layers == 0:
             hint = "it needs a state for each direction of each layer"
-            raise Mistake("cannot-lower", "input_h holds no whole layer", hint, at=("input_h",))
+            raise DiagnosticError(
+                "cannot-lower", "input_h holds no whole layer", hint, at=("input_h",)
+            )
         self.has_dropout = attrs["dropout"] > 0 and self.geometry.layers != 1
 
     def _size(self, names: Sequence[str], axis: int) -> Size:

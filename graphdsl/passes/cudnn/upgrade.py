@@ -7,7 +7,7 @@ from dataclasses import replace
 from graphdsl import registry
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Shape
-from graphdsl.passes.rewriter import Writer
+from graphdsl.passes.rewriter import Rewriter
 
 SUCCESSORS = {
     "CudnnRNN": "CudnnRNNV3",
@@ -17,7 +17,7 @@ SUCCESSORS = {
 }
 
 
-def to_v3(w: Writer) -> None:
+def to_v3(w: Rewriter) -> None:
     """V3's outputs begin with those of the older ops, so the node itself keeps its name."""
     node, successor = w.node, registry.get(SUCCESSORS[w.node.op])
     inputs = {name: values[0] for name, values in w.inputs.items()}
@@ -28,6 +28,6 @@ def to_v3(w: Writer) -> None:
     attrs = successor.defaults | node.attrs
     if node.op == "CudnnRNN" and attrs.get("_output_shapes"):
         attrs["_output_shapes"] += (Shape(None),)
-    refs = tuple(inputs[arg.name].ref for arg in successor.inputs)
+    tensors = tuple(inputs[arg.name].tensor for arg in successor.inputs)
     del w.site.graph.nodes[node.name]
-    w.site.graph.nodes[node.name] = replace(node, op=successor.name, inputs=refs, attrs=attrs)
+    w.site.graph.nodes[node.name] = replace(node, op=successor.name, inputs=tensors, attrs=attrs)

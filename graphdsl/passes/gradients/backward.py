@@ -11,62 +11,73 @@ from dataclasses import replace
 from graphdsl import decode, emit, registry
 from graphdsl.edit.prune import without_unused_functions
 from graphdsl.engine import substitutes
-from graphdsl.engine.autodiff.client import MARK, Answer, Question, Route
-from graphdsl.engine.shape_inference import Inference
-from graphdsl.ir.graph import Function, Graph, Node, Ref, Shape, Tensor, in_order, upstream
+from graphdsl.engine.autodiff.client import MARK, GradientRequest, GradientResponse, Route
+from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.ir.graph import (
+    Function,
+    Graph,
+    Node,
+    Shape,
+    Tensor,
+    TensorId,
+    topological_order,
+    upstream,
+)
 from graphdsl.ir.model import Gradient
 from graphdsl.passes.gradients.forward import Routes
 
 _OURS = (MARK, "_output_shapes")
 
 
-class Exchange:
+class BackwardPass:
     """One question about a prepared graph. `marked[mark]` is a node that was sent."""
 
     def __init__(self, graph: Graph, request: Gradient, routes: Routes) -> None:
         self.marked: list[Node] = []
         self._graph, self._request = graph, request
         self._scope = _unused_prefix(graph, f"{request.name}/backward")
-        self._inference = Inference(graph)
+        self._inference = ShapeInference(graph)
         self._routes: dict[int, Route] = {}
         self._sent: dict[str, Node] = {}
-        self._stand_ins: dict[Ref, Ref] = {}
+        self._substitutes: dict[TensorId, TensorId] = {}
         self.question = self._question(routes)
 
-    def merge(self, answer: Answer) -> list[Ref | None]:
+    def merge(self, answer: GradientResponse) -> list[TensorId | None]:
         """Adds the backward pass to the graph, and returns the gradient for each `wrt`."""
         graph, theirs = self._graph, decode.from_bytes(answer.graph_def)
-        real = {stand_in: ref for ref, stand_in in self._stand_ins.items()}
+        real = {stand_in: tensor for tensor, stand_in in self._substitutes.items()}
         prefix = f"{self._scope}/"
         names = {
             name: name if name in self._sent or name.startswith(prefix) else prefix + name
             for name in theirs.nodes
         }
 
-        def ours(ref: Ref) -> Ref:
-            return real.get(ref) or Ref(names[ref.node], ref.port)
+        def ours(tensor: TensorId) -> TensorId:
+            return real.get(tensor) or TensorId(names[tensor.node], tensor.port)
 
         added = {}
         for name, node in theirs.nodes.items():
             if name not in self._sent:
-                after = tuple(ours(Ref(need)).node for need in node.after)
+                after = tuple(ours(TensorId(need)).node for need in node.control_inputs)
                 node = replace(node, name=names[name], inputs=tuple(map(ours, node.inputs)))
-                added[node.name] = self._restored(replace(node, after=after))
+                added[node.name] = self._restored(replace(node, control_inputs=after))
             elif any(node.functions()):
                 old = graph.nodes[name]
                 attrs = {key: value for key, value in node.attrs.items() if key[0] != "_"}
                 attrs = {k: v for k, v in old.attrs.items() if k not in _OURS} | attrs
                 graph.nodes[name] = replace(old, inputs=tuple(map(ours, node.inputs)), attrs=attrs)
-        found = [ours(decode.parse_ref(name)) if name else None for name in answer.gradients]
-        roots = [ref.node for ref in found if ref]
-        roots += [ref.node for n in self._sent if n in graph.nodes for ref in graph.nodes[n].inputs]
+        found = [ours(decode.parse_tensor_id(name)) if name else None for name in answer.gradients]
+        roots = [tensor.node for tensor in found if tensor]
+        roots += [
+            tensor.node for n in self._sent if n in graph.nodes for tensor in graph.nodes[n].inputs
+        ]
         needed = upstream(added, roots)
         graph.nodes |= {name: node for name, node in added.items() if name in needed}
         for name in theirs.functions.keys() - graph.functions.keys():
             graph.functions[name] = self._restored_function(theirs.functions[name])
         return found
 
-    def _question(self, routes: Routes) -> Question:
+    def _question(self, routes: Routes) -> GradientRequest:
         graph, request = self._graph, self._request
         ends = [request.of, *request.wrt, *filter(None, [request.upstream])]
         wanted = self._with_their_handles(list(routes[""]), ends)
@@ -74,42 +85,45 @@ class Exchange:
         for name in wanted:
             node = self._marked(graph.nodes[name], routes[""].get(name), self._inference)
             inputs = tuple(map(self._tensor, node.inputs))
-            self._sent[name] = replace(node, inputs=inputs, after=())
-        of, *wrt = (str(self._tensor(ref)) for ref in ends)
+            self._sent[name] = replace(node, inputs=inputs, control_inputs=())
+        of, *wrt = (str(self._tensor(tensor)) for tensor in ends)
         seed = wrt.pop() if request.upstream else None
-        nodes = {node.name: node for node in in_order(self._sent)}
+        nodes = {node.name: node for node in topological_order(self._sent)}
         sent = without_unused_functions(replace(graph, nodes=nodes))
         for name, function in sent.functions.items():
-            inference, inner = Inference(graph.body(function)), routes.get(name, {})
+            inference, inner = ShapeInference(graph.body(function)), routes.get(name, {})
             nodes = {n: self._marked(v, inner.get(n), inference) for n, v in function.nodes.items()}
             sent.functions[name] = replace(function, nodes=nodes)
-        return Question(emit.to_bytes(sent), self._routes, of, wrt, seed, self._scope)
+        return GradientRequest(emit.to_bytes(sent), self._routes, of, wrt, seed, self._scope)
 
-    def _with_their_handles(self, names: list[str], ends: list[Ref]) -> list[str]:
+    def _with_their_handles(self, names: list[str], ends: list[TensorId]) -> list[str]:
         """A Placeholder cannot say what a variable or a list holds, so its real source is sent."""
         nodes, found = self._graph.nodes, dict.fromkeys(names)
-        pending = [*ends, *(ref for name in names for ref in nodes[name].inputs)]
+        pending = [*ends, *(tensor for name in names for tensor in nodes[name].inputs)]
         while pending:
-            ref = pending.pop()
-            if ref.node not in found and self._inference.dtype(ref).kind == "handle":
-                found[ref.node] = None
-                pending += nodes[ref.node].inputs
+            tensor = pending.pop()
+            if tensor.node not in found and self._inference.dtype(tensor).kind == "handle":
+                found[tensor.node] = None
+                pending += nodes[tensor.node].inputs
         return list(found)
 
-    def _tensor(self, ref: Ref) -> Ref:
-        if ref.node not in self._sent and ref not in self._stand_ins:
-            name, dtype = f"{self._scope}/given/{len(self._stand_ins)}", self._inference.dtype(ref)
+    def _tensor(self, tensor: TensorId) -> TensorId:
+        if tensor.node not in self._sent and tensor not in self._substitutes:
+            name, dtype = (
+                f"{self._scope}/given/{len(self._substitutes)}",
+                self._inference.dtype(tensor),
+            )
             # Many gradients are simpler, or only possible, with known axes and sizes.
-            value = self._inference.value(ref) if dtype.kind == "int" else None
+            value = self._inference.value(tensor) if dtype.kind == "int" else None
             if value is None:
-                op, attrs = "Placeholder", {"shape": Shape(self._inference.shape(ref))}
+                op, attrs = "Placeholder", {"shape": Shape(self._inference.shape(tensor))}
             else:
                 op, attrs = "Const", {"value": Tensor.of(value, dtype)}  # type: ignore[dict-item]
             self._sent[name] = Node(name, op, (), {"dtype": dtype, **attrs})
-            self._stand_ins[ref] = Ref(name)
-        return self._stand_ins.get(ref, ref)
+            self._substitutes[tensor] = TensorId(name)
+        return self._substitutes.get(tensor, tensor)
 
-    def _marked(self, node: Node, route: Route | None, inference: Inference) -> Node:
+    def _marked(self, node: Node, route: Route | None, inference: ShapeInference) -> Node:
         attrs = {key: value for key, value in node.attrs.items() if key != "_class"}
         attrs[MARK] = len(self.marked)
         self.marked.append(node)
@@ -119,7 +133,7 @@ class Exchange:
             self._routes[attrs[MARK]] = route
         if node.inputs:
             ports = range(len(registry.output_types(node, self._graph)))
-            shapes = (inference.shape(Ref(node.name, port)) for port in ports)
+            shapes = (inference.shape(TensorId(node.name, port)) for port in ports)
             attrs["_output_shapes"] = tuple(map(Shape, shapes))
         return replace(node, attrs=attrs)
 
@@ -135,13 +149,13 @@ class Exchange:
             attrs = old.attrs
         origin, allow = (old.origin, old.allow) if old else (self._request.origin, ())
         # TensorFlow takes control inputs from a set, so their order is a matter of chance.
-        after = tuple(sorted(node.after))
-        return replace(node, attrs=attrs, after=after, origin=origin, allow=allow)
+        after = tuple(sorted(node.control_inputs))
+        return replace(node, attrs=attrs, control_inputs=after, origin=origin, allow=allow)
 
     def _restored_function(self, function: Function) -> Function:
         roots = [
             *function.args,
-            *(r.ref.node for r in function.results),
+            *(r.tensor.node for r in function.results),
             *function.control.values(),
         ]
         needed = upstream(function.nodes, roots)

@@ -13,7 +13,7 @@ from graphdsl.analysis import calls
 from graphdsl.edit.assembler import Assembler
 from graphdsl.engine.autodiff.client import Route
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Function, Graph, Node, Ref, Result, Shape
+from graphdsl.ir.graph import Function, Graph, Node, Result, Shape, TensorId
 from graphdsl.ir.names import with_function_names
 from graphdsl.passes.gradients.paths import CUDNN_RNNS, Paths
 from graphdsl.support import limits
@@ -25,7 +25,7 @@ Routes = dict[str, dict[str, Route]]
 _STALE_LOOP_ATTRS = ("_num_original_outputs", "_read_only_resource_inputs", "_output_shapes")
 
 
-def prepare(graph: Graph, wrt: Sequence[Ref], of: Ref, label: str) -> Routes:
+def prepare(graph: Graph, wrt: Sequence[TensorId], of: TensorId, label: str) -> Routes:
     """Changes `graph`. The functions that are added have `label` in their names."""
     paths, found = Paths(graph), {}
     pending = [("", graph, wrt, [of])]
@@ -47,14 +47,14 @@ def prepare(graph: Graph, wrt: Sequence[Ref], of: Ref, label: str) -> Routes:
             for function in calls.producers(node, graph):
                 _separate_results(function, graph, node, is_loop)
                 args = route.outputs if is_loop else [port - 1 for port in route.inputs]
-                inner_sources = [Ref(function.args[index]) for index in args]
-                inner_targets = [function.results[port].ref for port in route.outputs]
+                inner_sources = [TensorId(function.args[index]) for index in args]
+                inner_targets = [function.results[port].tensor for port in route.outputs]
                 pending.append((function.name, graph.body(function), inner_sources, inner_targets))
     return found
 
 
 def _routes_without_calls(
-    body: Graph, paths: Paths, sources: Sequence[Ref], targets: Sequence[Ref]
+    body: Graph, paths: Paths, sources: Sequence[TensorId], targets: Sequence[TensorId]
 ) -> dict[str, Route]:
     """For a call, TensorFlow would compute the function again, random draws and all, and use only
     the few gradients that are written in C++. So calls are replaced by their bodies.
@@ -76,15 +76,15 @@ def _inline(call: Node, function: Function, body: Graph) -> None:
     assembler = Assembler(body, call.name, call.origin, call.device)
     given = dict(zip(function.args, call.inputs, strict=True))
     # As in a call, nothing touches state until every input is there.
-    start = assembler.add("NoOp", after=dict.fromkeys(call.needs())).node
-    names = {name: ref.node for name, ref in given.items()}
+    start = assembler.add("NoOp", after=dict.fromkeys(call.predecessors())).node
+    names = {name: tensor.node for name, tensor in given.items()}
     inner = [node for node in function.nodes.values() if node.name not in given]
     for node in inner:
         names[node.name] = assembler.fresh_name(node.name)
         body.nodes[names[node.name]] = node
 
-    def moved(ref: Ref) -> Ref:
-        return given.get(ref.node) or Ref(names[ref.node], ref.port)
+    def moved(tensor: TensorId) -> TensorId:
+        return given.get(tensor.node) or TensorId(names[tensor.node], tensor.port)
 
     for node in inner:
         waits = (start,) if registry.is_stateful(node, body) else ()
@@ -93,11 +93,13 @@ def _inline(call: Node, function: Function, body: Graph) -> None:
             name=names[node.name],
             inputs=tuple(map(moved, node.inputs)),
             attrs={key: value for key, value in node.attrs.items() if key != "_class"},
-            after=(*(names[name] for name in node.after), *waits),
+            control_inputs=(*(names[name] for name in node.control_inputs), *waits),
             device=node.device or call.device,
         )
     after = (start, *(names[name] for name in function.control.values()))
-    assembler.stand_for(replace(call, after=after), [moved(r.ref) for r in function.results])
+    assembler.replace_node(
+        replace(call, control_inputs=after), [moved(r.tensor) for r in function.results]
+    )
 
 
 def _with_own_functions(node: Node, graph: Graph, label: str) -> Node:
@@ -115,9 +117,9 @@ def _separate_results(function: Function, graph: Graph, owner: Node, is_loop: bo
     """
     assembler = Assembler(graph.body(function), "", owner.origin)
     for port, result in enumerate(function.results):
-        if not (is_loop and result.ref == Ref(function.args[port])):
-            ref = assembler.add("Identity", result.ref, name=assembler.fresh_name("result"))
-            function.results[port] = result._replace(ref=ref)
+        if not (is_loop and result.tensor == TensorId(function.args[port])):
+            tensor = assembler.add("Identity", result.tensor, name=assembler.fresh_name("result"))
+            function.results[port] = result._replace(tensor=tensor)
 
 
 def _with_counter(loop: Node, body: Graph) -> Node:

@@ -14,7 +14,7 @@ from graphdsl.analysis import calls
 from graphdsl.engine.autodiff.client import Route
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Function, Graph, Node, Ref, in_order
+from graphdsl.ir.graph import Function, Graph, Node, TensorId, topological_order
 
 CUDNN_RNNS = frozenset({"CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"})
 _CONSTANT_TO_AUTODIFF = frozenset({"StopGradient", "ZerosLike", "OnesLike"})
@@ -43,20 +43,22 @@ class Paths:
         self._graph = graph
         self._summaries: dict[str, list[int]] = {}
 
-    def reached(self, nodes: dict[str, Node], sources: Sequence[Ref], target: Ref) -> list[bool]:
+    def reached(
+        self, nodes: dict[str, Node], sources: Sequence[TensorId], target: TensorId
+    ) -> list[bool]:
         """For each source, whether the target varies with it."""
         found = self._spread(_needed(nodes, [target]), sources).get(target, 0)
         return [bool(found >> index & 1) for index in range(len(sources))]
 
     def routes(
-        self, nodes: dict[str, Node], sources: Sequence[Ref], targets: Sequence[Ref]
+        self, nodes: dict[str, Node], sources: Sequence[TensorId], targets: Sequence[TensorId]
     ) -> dict[str, Route]:
         """The nodes on a path from a source to a target, last first."""
         order = _needed(nodes, targets)
         varied, useful, routes = self._spread(order, sources), set(targets), {}
         for node in reversed(order):
             links = self._links(node)
-            wanted = [port for port in range(len(links)) if Ref(node.name, port) in useful]
+            wanted = [port for port in range(len(links)) if TensorId(node.name, port) in useful]
             needed = _union(links[port] for port in wanted)
             inputs = [port for port in _ports(needed) if node.inputs[port] in varied]
             if inputs:
@@ -68,13 +70,13 @@ class Paths:
                 useful.update(node.inputs[port] for port in inputs)
         return routes
 
-    def _spread(self, order: list[Node], sources: Sequence[Ref]) -> dict[Ref, int]:
+    def _spread(self, order: list[Node], sources: Sequence[TensorId]) -> dict[TensorId, int]:
         """For each tensor that varies with some of the sources, which those are."""
-        found: dict[Ref, int] = {}
-        for index, ref in enumerate(sources):
-            found[ref] = found.get(ref, 0) | 1 << index
+        found: dict[TensorId, int] = {}
+        for index, tensor in enumerate(sources):
+            found[tensor] = found.get(tensor, 0) | 1 << index
         for node in order:
-            if any(ref in found for ref in node.inputs):
+            if any(tensor in found for tensor in node.inputs):
                 links = self._links(node)
                 merged = {
                     link: _union(found.get(node.inputs[port], 0) for port in _ports(link))
@@ -82,8 +84,8 @@ class Paths:
                 }
                 for port, link in enumerate(links):
                     if merged[link]:
-                        ref = Ref(node.name, port)
-                        found[ref] = found.get(ref, 0) | merged[link]
+                        tensor = TensorId(node.name, port)
+                        found[tensor] = found.get(tensor, 0) | merged[link]
         return found
 
     def _links(self, node: Node) -> list[int]:
@@ -103,13 +105,13 @@ class Paths:
     def _summary(self, function: Function) -> list[int]:
         """For each result, the arguments that it varies with."""
         if function.name not in self._summaries:
-            results = [result.ref for result in function.results]
+            results = [result.tensor for result in function.results]
             # What a function that calls itself is told, and all that a generic one can tell.
             self._summaries[function.name] = [(1 << len(function.args)) - 1] * len(results)
             if not function.generics:
                 order = _needed(function.nodes, results)
-                found = self._spread(order, [Ref(name) for name in function.args])
-                self._summaries[function.name] = [found.get(ref, 0) for ref in results]
+                found = self._spread(order, [TensorId(name) for name in function.args])
+                self._summaries[function.name] = [found.get(tensor, 0) for tensor in results]
         return self._summaries[function.name]
 
 
@@ -117,8 +119,8 @@ def _bits(ports: Iterable[int]) -> int:
     return _union(1 << port for port in ports)
 
 
-def _needed(nodes: dict[str, Node], targets: Sequence[Ref]) -> list[Node]:
-    return list(in_order(nodes, [ref.node for ref in targets]))
+def _needed(nodes: dict[str, Node], targets: Sequence[TensorId]) -> list[Node]:
+    return list(topological_order(nodes, [tensor.node for tensor in targets]))
 
 
 def _after_any_number_of_turns(links: list[int]) -> list[int]:

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphdsl import registry
-from graphdsl.diagnostics import Mistake, Report, quoted
+from graphdsl.diagnostics import DiagnosticError, Report, quoted
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.prune import without_unused_functions
 from graphdsl.engine import messages
 from graphdsl.engine.autodiff.client import Autodiff, Failure
-from graphdsl.engine.shape_inference import Inference
-from graphdsl.ir.graph import Graph, Node, Ref, in_order, show_dims, upstream
+from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.ir.graph import Graph, Node, TensorId, show_dims, topological_order, upstream
 from graphdsl.ir.model import Gradient, Model
 from graphdsl.passes.gradients import forward
-from graphdsl.passes.gradients.backward import Exchange
+from graphdsl.passes.gradients.backward import BackwardPass
 from graphdsl.passes.gradients.paths import Paths, is_differentiable
 
 _FRAME_OPS = frozenset({"Enter", "RefEnter", "Exit", "RefExit"})
@@ -33,7 +33,7 @@ def derive(model: Model, report: Report) -> Model:
                 graph, request, number, autodiff, report
             ):
                 failed.update(request.results)
-    graph.nodes = {node.name: node for node in in_order(graph.nodes)}
+    graph.nodes = {node.name: node for node in topological_order(graph.nodes)}
     model = replace(model, graph=without_unused_functions(graph), gradients=[])
     model.signatures = {name: model.signature(s.outputs) for name, s in model.signatures.items()}
     return model
@@ -57,36 +57,36 @@ def _derived(
                     _no_gradient(node, request, "in a loop of Enter and Exit", hint), node.origin
                 )
                 return False
-        exchange = Exchange(graph, request, routes)
+        exchange = BackwardPass(graph, request, routes)
         try:
             found = exchange.merge(autodiff.ask(exchange.question))
         except Failure as failure:
             _report_failure(failure, exchange.marked, request, report)
             return False
-        _require_paths(request, [ref is not None for ref in found])
-    except Mistake as mistake:
+        _require_paths(request, [tensor is not None for tensor in found])
+    except DiagnosticError as mistake:
         report.add(mistake, request.origin)
         return False
     for name, gradient in zip(request.results, found, strict=True):
         if gradient:
             node = graph.nodes[name]
-            Assembler(graph, name, node.origin, node.device).stand_for(node, [gradient])
+            Assembler(graph, name, node.origin, node.device).replace_node(node, [gradient])
     return True
 
 
-def _shown(ref: Ref) -> str:
-    return quoted(str(ref) if ref.port else ref.node)
+def _shown(tensor: TensorId) -> str:
+    return quoted(str(tensor) if tensor.port else tensor.node)
 
 
 def _check_paths(graph: Graph, request: Gradient) -> None:
-    for field, refs in (("of", [request.of]), ("wrt", request.wrt)):
-        for ref in refs:
-            dtype = registry.tensor_type(graph, ref)
-            node = graph.nodes[ref.node]
+    for field, tensors in (("of", [request.of]), ("wrt", request.wrt)):
+        for tensor in tensors:
+            dtype = registry.tensor_type(graph, tensor)
+            node = graph.nodes[tensor.node]
             dtype = node.attrs["dtype"] if node.op == "VarHandleOp" else dtype
             if not is_differentiable(dtype):
-                message = f"{_shown(ref)} is {dtype}, and only floats have gradients"
-                raise Mistake("no-gradient", message, at=(_spellings(field),))
+                message = f"{_shown(tensor)} is {dtype}, and only floats have gradients"
+                raise DiagnosticError("no-gradient", message, at=(_spellings(field),))
     _require_paths(request, Paths(graph).reached(graph.nodes, request.wrt, request.of))
 
 
@@ -99,7 +99,7 @@ def _require_paths(request: Gradient, reached: Sequence[bool]) -> None:
         return
     cut = [index for index, found in enumerate(reached) if not found]
     names = ", ".join(_shown(request.wrt[index]) for index in cut[:10]) + ", ..." * (len(cut) > 10)
-    raise Mistake(
+    raise DiagnosticError(
         "no-gradient-path",
         f"{_shown(request.of)} has no gradient with respect to {names}",
         "no path joins them, or each is cut by integers, rounding, an assignment or StopGradient",
@@ -112,7 +112,7 @@ def _with_full_upstream(graph: Graph, request: Gradient) -> Gradient:
     of, seed = request.of, request.upstream
     if seed is None:
         return request
-    inference = Inference(graph)
+    inference = ShapeInference(graph)
     wanted, given = inference.shape(of), inference.shape(seed)
     if wanted is not None and wanted == given and None not in wanted:
         return request
@@ -120,13 +120,15 @@ def _with_full_upstream(graph: Graph, request: Gradient) -> Gradient:
     full = assembler.add("BroadcastTo", seed, assembler.add("Shape", of))
     if not inference.accepts(full.node):
         message = f"upstream is {show_dims(given)}, but {_shown(of)} is {show_dims(wanted)}"
-        raise Mistake("shape-mismatch", message, at=("upstream",))
+        raise DiagnosticError("shape-mismatch", message, at=("upstream",))
     return request._replace(upstream=full)
 
 
-def _no_gradient(node: Node, request: Gradient, detail: str, hint: str) -> Mistake:
+def _no_gradient(node: Node, request: Gradient, detail: str, hint: str) -> DiagnosticError:
     message = f"{quoted(node.name)} ({node.op}) has no gradient {detail}".rstrip()
-    return Mistake("no-gradient", message, hint, key=True, see=(("needed by", request.origin),))
+    return DiagnosticError(
+        "no-gradient", message, hint, key=True, see=(("needed by", request.origin),)
+    )
 
 
 def _report_failure(

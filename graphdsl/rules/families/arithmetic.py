@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphdsl.rules import checks
-from graphdsl.rules.context import Site, Table
+from graphdsl.rules.context import RuleContext, Table
 
 _FAKE_QUANTS = " ".join(
     f"FakeQuantWithMinMax{kind} FakeQuantWithMinMax{kind}Gradient"
@@ -11,34 +11,34 @@ _FAKE_QUANTS = " ".join(
 )
 
 
-def _zero_divisor(n: Site) -> None:
+def _zero_divisor(n: RuleContext) -> None:
     if n.attrs["T"].kind == "int" and not n.value("y").all() and not checks.is_empty(n, "x"):
         raise n.error("out-of-range", "y", f"{n.op} divides integers by zero")
 
 
-def _negative_exponent(n: Site) -> None:
+def _negative_exponent(n: RuleContext) -> None:
     if n.attrs["T"].kind == "int" and (n.value("y") < 0).any() and not checks.is_empty(n, "x"):
         message = f"an integer cannot be raised to a negative power, here {n.value('y').min()}"
         raise n.error("out-of-range", "y", message, "Cast x to a float first")
 
 
-def _same_size(n: Site) -> None:
+def _same_size(n: RuleContext) -> None:
     """These kernels compare only the number of elements."""
     if checks.differ(checks.product(*n.dims("y")), checks.product(*n.dims("dy"))):
         checks.expect(n, "dy", n.dims("y"), "like y", "this op does not broadcast")
 
 
-def _accumulated(n: Site) -> None:
+def _accumulated(n: RuleContext) -> None:
     shapes = [dims for dims in map(n.known_dims, n.inputs["inputs"]) if dims is not None]
     if not all(checks.fits(dims, shapes[0]) for dims in shapes):
         raise n.error("wrong-shape", "inputs", f"the inputs of {n.op} must all have one shape")
 
 
-def _quantized_bits(n: Site) -> None:
+def _quantized_bits(n: RuleContext) -> None:
     checks.within("num_bits", 1, 61 if n.attrs["signed_input"] else 62)(n)
 
 
-def _rounding(n: Site) -> None:
+def _rounding(n: RuleContext) -> None:
     if n.attrs["round_mode"] == "HALF_TO_EVEN" and n.attrs["mode"] != "SCALED":
         message = f"{n.op} rounds HALF_TO_EVEN only with `mode: SCALED`"
         raise n.error("conflicting-attributes", "round_mode", message)

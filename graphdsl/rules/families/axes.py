@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from graphdsl.rules import checks
-from graphdsl.rules.context import Site, Table
+from graphdsl.rules.context import RuleContext, Table
 
 
-def _distinct_axes(n: Site, field: str) -> None:
+def _distinct_axes(n: RuleContext, field: str) -> None:
     source, axes = n.first("input", "inputs", "x"), n.numbers(field)
     # Without a rank, only the same number written twice is certain to be a repeat.
     if len(axes) > 1:
@@ -15,14 +15,14 @@ def _distinct_axes(n: Site, field: str) -> None:
         checks.expect_axes(n, field, rank, source)
 
 
-def _arg_axis(n: Site) -> None:
+def _arg_axis(n: RuleContext) -> None:
     dims = n.dims("input")
     for axis in checks.expect_axes(n, "dimension", len(dims), "input"):
         if dims[axis] == 0:
             raise checks.wrong_shape(n, "input", f"not be empty along axis {axis}")
 
 
-def _reverse_sequence(n: Site) -> None:
+def _reverse_sequence(n: RuleContext) -> None:
     axis = n.attrs["seq_dim"]
     if axis == n.attrs["batch_dim"]:
         message = f"seq_dim and batch_dim of {n.op} are both {axis}"
@@ -33,7 +33,7 @@ def _reverse_sequence(n: Site) -> None:
         raise n.error("out-of-range", "seq_lengths", message)
 
 
-def _formats(n: Site) -> None:
+def _formats(n: RuleContext) -> None:
     source, target = n.attrs["src_format"], n.attrs["dst_format"]
     if len(source) not in (4, 5) or sorted(source) != sorted(target):
         message = f"the formats of {n.op} must be two orders of the same 4 or 5 letters"

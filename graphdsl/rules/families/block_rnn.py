@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from graphdsl import registry
 from graphdsl.diagnostics import quoted
-from graphdsl.ir.graph import Ref
+from graphdsl.ir.graph import TensorId
 from graphdsl.rules import checks
 from graphdsl.rules.checks import expect, expect_rank, first_known, product, total
-from graphdsl.rules.context import Site, Table
+from graphdsl.rules.context import RuleContext, Table
 
 _FORWARD_OF = {
     "LSTMBlockCellGrad": "LSTMBlockCell",
@@ -18,7 +18,7 @@ _SAVED = ("i", "cs", "f", "o", "ci", "co", "h")
 _PEEPHOLES = ("wci", "wcf", "wco")
 
 
-def _gru_shapes(n: Site) -> None:
+def _gru_shapes(n: RuleContext) -> None:
     (batch, width), (rows, cell) = expect_rank(n, "x", 2), expect_rank(n, "h_prev", 2)
     for field in filter(n.has, ("h_prev", "r", "u", "c", "d_h")):
         expect(n, field, (first_known(batch, rows), cell), "batch, cell")
@@ -28,11 +28,11 @@ def _gru_shapes(n: Site) -> None:
     expect(n, "b_c", (cell,), "cell")
 
 
-def _gru_pairing(n: Site) -> None:
+def _gru_pairing(n: RuleContext) -> None:
     checks.forward_op(n, ("r", "u", "c"), ["GRUBlockCell"])
 
 
-def _lstm_shapes(n: Site) -> None:
+def _lstm_shapes(n: RuleContext) -> None:
     is_sequence = n.has("seq_len_max")
     *steps, batch, width = expect_rank(n, "x", 2 + is_sequence)
     state = expect_rank(n, "cs_prev", 2)
@@ -52,25 +52,27 @@ def _lstm_shapes(n: Site) -> None:
         expect(n, field, (*steps, batch, cell), "time, " * is_sequence + "batch, cell", hint)
 
 
-def _sequence_length(n: Site) -> None:
+def _sequence_length(n: RuleContext) -> None:
     length, steps = n.number("seq_len_max"), n.size("x", 0)
     if length > steps:
         message = f"{n.subject('seq_len_max')} is {length}, but x has only {steps} steps"
         raise n.error("out-of-range", "seq_len_max", message)
 
 
-def _unwritten_steps(n: Site) -> None:
+def _unwritten_steps(n: RuleContext) -> None:
     length = n.number("seq_len_max")
     if not 0 <= length < n.size("x", 0):
         return
     for port, arg in enumerate(registry.get(n.op).outputs):
-        if arg.name not in ("h", "cs") and n.scope.is_used(Ref(n.node.name, port), _FORWARD_OF):
+        if arg.name not in ("h", "cs") and n.scope.is_used(
+            TensorId(n.node.name, port), _FORWARD_OF
+        ):
             message = f"after step {length}, the output {arg.name} of {n.op} is never written"
             hint = "only h and cs are zero there; the first output, which a bare name means, is i"
             raise n.warning("unwritten-output", "seq_len_max", message, hint)
 
 
-def _lstm_pairing(n: Site) -> None:
+def _lstm_pairing(n: RuleContext) -> None:
     forward = checks.forward_op(n, _SAVED, _FORWARD_OF.values())
     name = quoted(forward.node.name)
     if (forward.op == "BlockLSTMV2") != (n.op == "BlockLSTMGradV2"):

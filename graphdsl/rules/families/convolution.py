@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphdsl.ir.graph import show_dims
 from graphdsl.rules import checks, devices, windows
-from graphdsl.rules.context import Site, Sizes, Table
+from graphdsl.rules.context import RuleContext, Sizes, Table
 from graphdsl.rules.windows import Layout
 
 _FORWARD = "Conv Conv2D Conv3D"
@@ -15,17 +15,17 @@ _DILATION_GRADIENTS = "Dilation2DBackpropInput Dilation2DBackpropFilter"
 _SPACE_TO_BATCH = "dilate with SpaceToBatchND before it and BatchToSpaceND after it"
 
 
-def _is_dilated(n: Site) -> bool:
+def _is_dilated(n: RuleContext) -> bool:
     layout = Layout.of(n)
     return max(layout.spatial(layout.per_axis(n, "dilations"))) > 1
 
 
-def _no_dilation_on_cpu(n: Site) -> None:
+def _no_dilation_on_cpu(n: RuleContext) -> None:
     if _is_dilated(n) and (n.op != "Conv" or Layout.of(n).rank == 5):
         raise devices.not_on("cpu", n, "dilations", "takes no dilations", _SPACE_TO_BATCH)
 
 
-def _depthwise_window(n: Site) -> None:
+def _depthwise_window(n: RuleContext) -> None:
     layout = Layout.of(n)
     rows, columns = layout.spatial(layout.per_axis(n, "strides"))
     if rows != columns:
@@ -35,7 +35,7 @@ def _depthwise_window(n: Site) -> None:
         raise n.error("invalid-window", "dilations", f"{n.op} takes no dilations", _SPACE_TO_BATCH)
 
 
-def _image_and_filter(n: Site) -> tuple[Sizes, Sizes]:
+def _image_and_filter(n: RuleContext) -> tuple[Sizes, Sizes]:
     layout, field = Layout.of(n), n.first("input", "input_sizes")
     kernel = windows.shape_in(n, n.first("filter", "filter_sizes"), layout.rank)
     if n.op == "Conv2DBackpropInput" and n.known_dims(field) == (2,):
@@ -44,7 +44,7 @@ def _image_and_filter(n: Site) -> tuple[Sizes, Sizes]:
     return windows.shape_in(n, field, layout.rank), kernel
 
 
-def _gradient_shapes(n: Site) -> None:
+def _gradient_shapes(n: RuleContext) -> None:
     (image, kernel), field = _image_and_filter(n), n.first("filter", "filter_sizes")
     channels, (*window, taken, made) = image[Layout.of(n).channel], kernel
     is_depthwise = n.op.startswith("Depthwise")
@@ -62,7 +62,7 @@ def _gradient_shapes(n: Site) -> None:
     checks.expect(n, "out_backprop", expected, meaning)
 
 
-def _no_groups_on_cpu(n: Site) -> None:
+def _no_groups_on_cpu(n: RuleContext) -> None:
     image, kernel = _image_and_filter(n)
     channels, taken = image[Layout.of(n).channel], kernel[-2]
     if channels and taken and channels != taken and channels % taken == 0:
@@ -71,13 +71,13 @@ def _no_groups_on_cpu(n: Site) -> None:
         raise devices.not_on("cpu", n, field, what, "use a node for each group")
 
 
-def _one_group(n: Site) -> None:
+def _one_group(n: RuleContext) -> None:
     if n.attrs["groups"] > 1:
         raise n.error("out-of-range", "groups", f"no kernel of {n.op} takes groups", "use Conv2D")
 
 
-def _fixed_batch(n: Site) -> None:
-    sizes, source = n.partial("input_sizes"), n.ref("out_backprop").node
+def _fixed_batch(n: RuleContext) -> None:
+    sizes, source = n.partial("input_sizes"), n.tensor("out_backprop").node
     is_open = n.dims("out_backprop", len(sizes))[0] is None and source in n.scope.of_open_size
     if is_open and (sizes[0] or 0) > 0:
         message = (
@@ -86,7 +86,7 @@ def _fixed_batch(n: Site) -> None:
         raise n.warning("fixed-size", "input_sizes", message, "name the size, as in $batch")
 
 
-def _dilation_gradient_shapes(n: Site) -> None:
+def _dilation_gradient_shapes(n: RuleContext) -> None:
     image = checks.expect_rank(n, "input", 4)
     checks.expect(n, "filter", (None, None, image[3]), "height, width, channels")
     expected = windows.slid(n, image, checks.expect_rank(n, "filter", 3)[:2], image[3])

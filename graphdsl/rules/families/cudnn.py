@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from graphdsl.diagnostics import quoted
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Ref, show_dims
+from graphdsl.ir.graph import TensorId, show_dims
 from graphdsl.rules import checks, devices
 from graphdsl.rules.checks import differ, expect, expect_rank, first_known
-from graphdsl.rules.context import Site, Sizes, Table, Unknown
+from graphdsl.rules.context import NotStatic, RuleContext, Sizes, Table
 
 _FORWARD_OF = {
     "CudnnRNNBackprop": "CudnnRNN",
@@ -32,18 +32,18 @@ class _Network(NamedTuple):
     skips_input: bool
 
     @classmethod
-    def of(cls, n: Site) -> _Network:
+    def of(cls, n: RuleContext) -> _Network:
         if n.has("num_layers"):
             layers, cell, width = map(n.number, ("num_layers", "num_units", "input_size"))
             compared = cell
         else:
             tensors = _Tensors.of(n)
             if tensors.states is None or tensors.cell is None or tensors.width is None:
-                raise Unknown
+                raise NotStatic
             layers, cell, width = tensors.states // _directions(n), tensors.cell, tensors.width
             compared = _projection(n) or cell
         if min(layers, cell, width) < 1 or _projection(n) > cell:
-            raise Unknown
+            raise NotStatic
         mode = n.attrs["input_mode"]
         skips = mode == "skip_input" or (mode == "auto_select" and width == compared)
         if skips and width != cell:
@@ -94,7 +94,7 @@ class _Tensors(NamedTuple):
     cell: int | None
 
     @classmethod
-    def of(cls, n: Site) -> _Tensors:
+    def of(cls, n: RuleContext) -> _Tensors:
         steps, batch, width = _swapped(n, expect_rank(n, "input", 3))
         states, rows, output = _swapped(n, expect_rank(n, "input_h", 3))
         legend = ", ".join(_swapped(n, ("layers × directions", "batch", "units")))
@@ -117,31 +117,31 @@ class _Tensors(NamedTuple):
         return cls(steps, batch, width, states, first_known(output, cell), cell)
 
 
-def _swapped(n: Site, items: tuple[checks.T, ...]) -> tuple[checks.T, ...]:
+def _swapped(n: RuleContext, items: tuple[checks.T, ...]) -> tuple[checks.T, ...]:
     """From the op's layout to the time-major one, or back."""
     return items if n.attrs.get("time_major", True) else (items[1], items[0], items[2])
 
 
-def _directions(n: Site) -> int:
+def _directions(n: RuleContext) -> int:
     return 2 if n.attrs["direction"] == "bidirectional" else 1
 
 
-def _is_lstm(n: Site) -> bool:
+def _is_lstm(n: RuleContext) -> bool:
     return bool(n.attrs["rnn_mode"] == "lstm")
 
 
-def _projection(n: Site) -> int:
+def _projection(n: RuleContext) -> int:
     return max(n.attrs.get("num_proj", 0), 0) if _is_lstm(n) else 0
 
 
-def _layers(n: Site) -> int | None:
+def _layers(n: RuleContext) -> int | None:
     if n.has("num_layers"):
         return n.number("num_layers")
     states = _Tensors.of(n).states
     return states and states // _directions(n)
 
 
-def _dropout(n: Site) -> None:
+def _dropout(n: RuleContext) -> None:
     dropout = n.attrs["dropout"]
     if not 0 <= dropout < 1:
         message = f"{n.subject('dropout')} must be at least 0 and below 1, not {dropout:g}"
@@ -151,13 +151,13 @@ def _dropout(n: Site) -> None:
         raise n.warning("no-effect", "dropout", message, "drop values of the output instead")
 
 
-def _auto_select(n: Site) -> None:
+def _auto_select(n: RuleContext) -> None:
     if n.attrs["input_mode"] == "auto_select":
         message = "auto_select drops the input weights whenever the input is as wide as the state"
         raise n.warning("auto-select", "input_mode", message, "write linear_input or skip_input")
 
 
-def _projection_width(n: Site) -> None:
+def _projection_width(n: RuleContext) -> None:
     width = n.attrs.get("num_proj", 0)
     if width <= 0:
         return
@@ -173,7 +173,7 @@ def _projection_width(n: Site) -> None:
         raise n.warning("no-effect", "num_proj", message, "leave it out")
 
 
-def _params_length(n: Site) -> None:
+def _params_length(n: RuleContext) -> None:
     network = _Network.of(n)
     parts, (length,) = network.parts(), expect_rank(n, "params", 1)
     if differ(length, size := sum(parts.values())):
@@ -183,12 +183,12 @@ def _params_length(n: Site) -> None:
         raise n.error("wrong-params-length", "params", message, hint)
 
 
-def _steps(n: Site) -> None:
+def _steps(n: RuleContext) -> None:
     if _Tensors.of(n).steps == 0:
         raise checks.wrong_shape(n, "input", "have at least one step")
 
 
-def _lengths(n: Site) -> None:
+def _lengths(n: RuleContext) -> None:
     tensors, field = _Tensors.of(n), "sequence_lengths"
     expect(n, field, (tensors.batch,), "a length for each row of the batch")
     checks.within(field, 0)(n)
@@ -201,18 +201,18 @@ def _lengths(n: Site) -> None:
         raise n.warning("unreliable-on-gpu", field, message, "give each row at least one step")
 
 
-def _batch_major_states(n: Site) -> None:
+def _batch_major_states(n: RuleContext) -> None:
     tensors = _Tensors.of(n)
     if n.attrs["time_major"] or (tensors.states or 1) == 1 or tensors.batch == 1:
         return
-    states = (Ref(n.node.name, port) for port in (1, 2)[: 1 + _is_lstm(n)])
-    if any(n.scope.is_used(ref, _FORWARD_OF) for ref in states):
+    states = (TensorId(n.node.name, port) for port in (1, 2)[: 1 + _is_lstm(n)])
+    if any(n.scope.is_used(tensor, _FORWARD_OF) for tensor in states):
         message = "the states are shaped batch first, but their values lie layer first"
         hint = "Reshape them (do not Transpose) to [layers × directions, batch, units]"
         raise n.warning("state-order", "time_major", message, hint)
 
 
-def _backprop_shapes(n: Site) -> None:
+def _backprop_shapes(n: RuleContext) -> None:
     t = _Tensors.of(n)
     shapes: dict[str, Sizes] = {
         "output": (t.steps, t.batch, checks.product(_directions(n), t.output)),
@@ -225,7 +225,7 @@ def _backprop_shapes(n: Site) -> None:
             expect(n, field, _swapped(n, dims), f"like the forward op's {name}")
 
 
-def _pairing(n: Site) -> None:
+def _pairing(n: RuleContext) -> None:
     reserves = ("reserve_space", "host_reserved")
     saved = (*reserves, "output", "output_h", "output_c")[: 4 + _is_lstm(n)]
     forward = checks.forward_op(n, saved, _FORWARD_OF.values())
@@ -243,7 +243,7 @@ def _pairing(n: Site) -> None:
     checks.expect_same_attrs(n, forward, names + ["seed", "seed2"] * bool(n.attrs["dropout"]))
 
 
-def _canonical_counts(n: Site) -> _Network:
+def _canonical_counts(n: RuleContext) -> _Network:
     network = _Network.of(n)
     count = network.layers * network.directions
     wanted = {"weights": count * len(network.matrices(0)), "biases": count * 2 * network.gates}
@@ -256,14 +256,14 @@ def _canonical_counts(n: Site) -> _Network:
     return network
 
 
-def _canonical_shapes(n: Site) -> None:
+def _canonical_shapes(n: RuleContext) -> None:
     network = _canonical_counts(n)
     layers = (layer for layer in range(network.layers) for _ in range(network.directions))
     matrices: list[Sizes] = [dims for layer in layers for dims in network.matrices(layer)]
     biases: list[Sizes] = [(network.cell,)] * len(n.inputs["biases"])
     for field, shapes in (("weights", matrices), ("biases", biases)):
-        for index, (ref, wanted) in enumerate(zip(n.inputs[field], shapes, strict=True)):
-            dims = n.known_dims(ref)
+        for index, (tensor, wanted) in enumerate(zip(n.inputs[field], shapes, strict=True)):
+            dims = n.known_dims(tensor)
             if dims is None:
                 continue
             message = (
@@ -275,13 +275,13 @@ def _canonical_shapes(n: Site) -> None:
                 raise n.error("wrong-shape", field, message, "transpose it: a row is one unit")
 
 
-def _unpacking_without_projection(n: Site) -> None:
+def _unpacking_without_projection(n: RuleContext) -> None:
     if not n.attrs["num_proj"]:
         hint = "use CudnnRNNParamsToCanonical"
         raise devices.not_on("gpu", n, "op", "fails without num_proj", hint)
 
 
-def _gpu_doubts(n: Site) -> None:
+def _gpu_doubts(n: RuleContext) -> None:
     """Faults that were read in TensorFlow's source, and so are only warned of."""
     if n.scope.device != "gpu":
         return
@@ -290,7 +290,7 @@ def _gpu_doubts(n: Site) -> None:
         doubt = "miscounts the biases: join and split params with Reshape and ConcatV2"
     elif n.attrs["T"] is dtypes.BFLOAT16 and n.op in _FORWARD_OF:
         doubt = "loses the reserve space in bfloat16: use float16 or float32"
-    elif n.op in _FORWARD_OF and len(n.scope.readers[n.ref("reserve_space")]) > 1:
+    elif n.op in _FORWARD_OF and len(n.scope.readers[n.tensor("reserve_space")]) > 1:
         field, doubt = "reserve_space", "overwrites it: give each backprop its own forward op"
     elif _projection(n) and _Network.of(n).projection:
         field, doubt = "num_proj", "refuses the narrower state: project with MatMul instead"

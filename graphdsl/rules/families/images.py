@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphdsl.rules import checks, windows
-from graphdsl.rules.context import Rule, Site, Table
+from graphdsl.rules.context import Rule, RuleContext, Table
 
 _RESIZES = "ResizeBilinear ResizeBicubic ResizeNearestNeighbor ResizeArea QuantizedResizeBilinear"
 _RESIZE_GRADIENTS = "ResizeBilinearGrad ResizeBicubicGrad"
@@ -15,7 +15,7 @@ _KERNELS = "lanczos1 lanczos3 lanczos5 gaussian box triangle keyscubic mitchellc
 _JPEG_FORMATS = {"": (1, 3), "grayscale": (1,), "rgb": (3,)}
 
 
-def _expect_channels(n: Site, field: str, counts: tuple[int, ...]) -> None:
+def _expect_channels(n: RuleContext, field: str, counts: tuple[int, ...]) -> None:
     if n.size(field, -1) not in counts:
         raise checks.wrong_shape(n, field, f"end in {' or '.join(map(str, counts))} channels")
 
@@ -24,16 +24,16 @@ def _channels(fields: str, *counts: int) -> Rule:
     return checks.each(fields, lambda n, field: _expect_channels(n, field, counts))
 
 
-def _jpeg_channels(n: Site) -> None:
+def _jpeg_channels(n: RuleContext) -> None:
     _expect_channels(n, n.first("image", "images"), _JPEG_FORMATS[n.attrs.get("format", "")])
 
 
-def _box_indices(n: Site) -> None:
+def _box_indices(n: RuleContext) -> None:
     batch = windows.shape_in(n, n.first("image", "image_size"), 4)[0]
     checks.expect_indices(n, "box_ind", n.value("box_ind"), batch, "the batch")
 
 
-def _crop_gradient(n: Site) -> None:
+def _crop_gradient(n: RuleContext) -> None:
     count = checks.expect_rank(n, "grads", 4)[0]
     checks.expect(n, "boxes", (count, 4), "four corners for each crop")
     checks.expect(n, "box_ind", (count,), "an image for each crop")
@@ -41,29 +41,29 @@ def _crop_gradient(n: Site) -> None:
     checks.expect(n, "grads", (count, None, None, channels), "the image's channels")
 
 
-def _resize_gradient(n: Site) -> None:
+def _resize_gradient(n: RuleContext) -> None:
     batch, _, _, channels = checks.expect_rank(n, "original_image", 4)
     checks.expect(n, "grads", (batch, None, None, channels), "the image's batch and channels")
 
 
-def _transforms(n: Site) -> None:
+def _transforms(n: RuleContext) -> None:
     count = checks.expect_rank(n, "transforms", 2)[0]
     batch = count if count in (1, None) else checks.expect_rank(n, "images", 4)[0]
     checks.expect(n, "transforms", (batch, 8), "a row for each image, or one for all")
 
 
-def _scale(n: Site) -> None:
+def _scale(n: RuleContext) -> None:
     for field in ("scale", "translation"):
         checks.expect(n, field, (2,), "height, width")
     if min(n.numbers("scale")) <= 0:
         raise n.error("out-of-range", "scale", f"{n.subject('scale')} must be positive")
 
 
-def _boxes_per_image(n: Site) -> None:
+def _boxes_per_image(n: RuleContext) -> None:
     checks.expect(n, "boxes", (n.size("images", 0), None, 4), "batch, boxes, corners")
 
 
-def _decoded_channels(n: Site) -> None:
+def _decoded_channels(n: RuleContext) -> None:
     allowed = (0, 1, 3) if "Jpeg" in n.op else (0, 1, 3, 4)
     if n.attrs["channels"] not in allowed:
         message = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphdsl.ir.graph import show_dims
 from graphdsl.rules import checks
-from graphdsl.rules.context import Site, Sizes, Table, Unknown
+from graphdsl.rules.context import NotStatic, RuleContext, Sizes, Table
 
 _UPDATES = ("Update", "Add", "Sub", "Min", "Max")
 _SCATTER_NDS = " ".join(
@@ -17,7 +17,7 @@ _SCATTERS = " ".join(
 )
 
 
-def _gather(n: Site) -> None:
+def _gather(n: RuleContext) -> None:
     source = n.first("params", "resource")
     dims, batch = n.known_dims(source), n.attrs.get("batch_dims", 0)
     if dims is None:
@@ -35,7 +35,7 @@ def _gather(n: Site) -> None:
         checks.expect_indices(n, "indices", n.value("indices"), dims[axis[0]], of)
 
 
-def _batch_axes(n: Site, source: str, dims: Sizes, written: int) -> int:
+def _batch_axes(n: RuleContext, source: str, dims: Sizes, written: int) -> int:
     indices = n.dims("indices")
     batch = written + len(indices) if written < 0 else written
     if not 0 <= batch <= min(len(indices), len(dims) - 1):
@@ -47,24 +47,24 @@ def _batch_axes(n: Site, source: str, dims: Sizes, written: int) -> int:
     return batch
 
 
-def _checks_indices(n: Site) -> bool:
+def _checks_indices(n: RuleContext) -> bool:
     return bool(n.attrs.get("bad_indices_policy") != "IGNORE")
 
 
-def _gather_nd(n: Site) -> None:
+def _gather_nd(n: RuleContext) -> None:
     source = n.first("params", "resource")
     if checks.product(*n.dims("indices")[:-1]):
         checks.not_empty(source)(n)
     checks.expect_coordinates(n, "indices", n.dims(source), source)
 
 
-def _scattered_into(n: Site) -> Sizes:
+def _scattered_into(n: RuleContext) -> Sizes:
     if n.op != "ScatterNd":
         return n.dims(n.first("ref", "tensor", "input"))
     return n.spelled_shape("shape")
 
 
-def _scatter_nd_shapes(n: Site) -> None:
+def _scatter_nd_shapes(n: RuleContext) -> None:
     dims, indices = _scattered_into(n), n.dims("indices")
     if n.has("tensor") and n.known_dims("updates") == ():
         raise checks.wrong_shape(n, "updates", "have rank 1 or more")
@@ -75,31 +75,31 @@ def _scatter_nd_shapes(n: Site) -> None:
     checks.expect(n, "updates", indices[:-1] + dims[indices[-1] :], "a slice for each index")
 
 
-def _scatter_nd(n: Site) -> None:
+def _scatter_nd(n: RuleContext) -> None:
     dims = _scattered_into(n)
     if len(n.dims("indices")) > 1:
         checks.expect_coordinates(n, "indices", dims, "the target")
 
 
-def _scatter(n: Site) -> None:
+def _scatter(n: RuleContext) -> None:
     rows = n.dims(n.first("ref", "resource"))[:1]
     if rows:
         checks.expect_indices(n, "indices", n.value("indices"), rows[0], "axis 0 of the variable")
 
 
-def _in_place(n: Site) -> None:
+def _in_place(n: RuleContext) -> None:
     (count,) = checks.expect_rank(n, "i", 1)
     checks.expect(n, "v", (count, *n.dims("x")[1:]), "a row of x for each index")
 
 
-def _one_hot_axis(n: Site) -> None:
+def _one_hot_axis(n: RuleContext) -> None:
     rank, axis = len(n.dims("indices")) + 1, n.attrs["axis"]
     if axis >= rank:
         message = f"{n.subject('axis')} is {axis}, but the result has rank {rank}"
         raise n.error("invalid-axis", "axis", message, f"write 0 to {rank - 1}, or -1 for the last")
 
 
-def _permutation(n: Site) -> None:
+def _permutation(n: RuleContext) -> None:
     items = n.value("x")
     checks.expect_indices(n, "x", items, items.size, "the permutation")
     if missing := set(range(items.size)).difference(n.numbers("x")):
@@ -107,18 +107,18 @@ def _permutation(n: Site) -> None:
         raise n.error("index-out-of-range", "x", message)
 
 
-def _unravel(n: Site) -> None:
+def _unravel(n: RuleContext) -> None:
     size = checks.product(*n.partial("dims"))
     if min(n.numbers("dims"), default=0) < 1:
-        raise Unknown
+        raise NotStatic
     checks.expect_indices(n, "indices", n.value("indices"), size, "a tensor of that shape")
 
 
-def _same_rows(n: Site) -> None:
+def _same_rows(n: RuleContext) -> None:
     checks.expect(n, "values", (n.size("sorted_inputs", 0), None), "a row for each sorted row")
 
 
-def _sorted_boundaries(n: Site) -> None:
+def _sorted_boundaries(n: RuleContext) -> None:
     if (boundaries := n.numbers("boundaries")) != sorted(boundaries):
         raise n.error("not-sorted", "boundaries", f"{n.subject('boundaries')} must be ascending")
 

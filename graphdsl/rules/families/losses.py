@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from graphdsl.ir.graph import show_dims
 from graphdsl.rules import checks
-from graphdsl.rules.context import Site, Table
+from graphdsl.rules.context import RuleContext, Table
 
 
-def _broadcast_labels(n: Site) -> None:
+def _broadcast_labels(n: RuleContext) -> None:
     logits, labels = n.dims("features"), n.dims("labels")
     if not checks.fits(labels, logits):
         message = (
@@ -18,26 +18,26 @@ def _broadcast_labels(n: Site) -> None:
         raise n.warning("broadcast-labels", "labels", message, hint)
 
 
-def _class_numbers(n: Site) -> None:
+def _class_numbers(n: RuleContext) -> None:
     classes = checks.expect_rank(n, "features", 2)[1]
     checks.expect_indices(n, "labels", n.value("labels"), classes, "the class axis of features")
 
 
-def _targets(n: Site) -> None:
+def _targets(n: RuleContext) -> None:
     classes, targets = n.size("predictions", 1), n.numbers("targets")
     if outside := [target for target in targets if not 0 <= target < classes]:
         message = f"target {outside[0]} is not one of the {classes} classes, so it is never a hit"
         raise n.warning("no-effect", "targets", message)
 
 
-def _ctc_lengths(n: Site) -> None:
+def _ctc_lengths(n: RuleContext) -> None:
     longest, steps = max(n.numbers("sequence_length"), default=0), n.size("inputs", 0)
     if longest > steps:
         message = f"{n.subject('sequence_length')} holds {longest}, but inputs has {steps} steps"
         raise n.error("out-of-range", "sequence_length", message, "inputs is time, batch, classes")
 
 
-def _ctc_labels(n: Site) -> None:
+def _ctc_labels(n: RuleContext) -> None:
     _, batch, classes = checks.expect_rank(n, "inputs", 3)
     checks.expect_indices(n, "labels_values", n.value("labels_values"), None, "")
     checks.expect_coordinates(n, "labels_indices", (batch, None), "the labels")

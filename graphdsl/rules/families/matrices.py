@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from graphdsl.ir import dtypes
 from graphdsl.rules import checks
-from graphdsl.rules.context import Site, Table
+from graphdsl.rules.context import RuleContext, Table
 
 _REAL_FFTS = "RFFT RFFT2D RFFT3D IRFFT IRFFT2D IRFFT3D"
 
 
-def _band(n: Site, field: str) -> None:
+def _band(n: RuleContext, field: str) -> None:
     count, size = n.number(field), n.size("input", -2 if field == "num_lower" else -1)
     if count > size:
         message = f"{n.subject(field)} is {count}, but {n.shaped('input')}"
         raise n.error("out-of-range", field, message, "-1 keeps the whole triangle")
 
 
-def _new_diagonal(n: Site) -> None:
+def _new_diagonal(n: RuleContext) -> None:
     *batch, rows, columns = n.dims("input")
     band = n.numbers("k")
     if rows is not None and columns is not None and band:
@@ -25,7 +25,7 @@ def _new_diagonal(n: Site) -> None:
         checks.expect(n, "diagonal", (*batch, *count, length), "the diagonals that k names")
 
 
-def _fft_length(n: Site) -> None:
+def _fft_length(n: RuleContext) -> None:
     lengths = n.numbers("fft_length")
     needed = [*lengths[:-1], lengths[-1] // 2 + 1] if n.op.startswith("I") else lengths
     for size, length in zip(reversed(n.dims("input")), reversed(needed), strict=False):
@@ -34,7 +34,7 @@ def _fft_length(n: Site) -> None:
             raise n.error("wrong-shape", "fft_length", message, "Pad the input: this op does not")
 
 
-def _fft_precision(n: Site) -> None:
+def _fft_precision(n: RuleContext) -> None:
     real, other = n.attrs["Treal"], n.attrs["Tcomplex"]
     if (real is dtypes.FLOAT64) != (other.name == "complex128"):
         field = "Treal" if n.op.startswith("I") else "Tcomplex"
@@ -42,20 +42,20 @@ def _fft_precision(n: Site) -> None:
         raise n.error("no-kernel", field, f"{n.op} cannot mix {real} and {other}", hint)
 
 
-def _eigenvalue_dtype(n: Site) -> None:
+def _eigenvalue_dtype(n: RuleContext) -> None:
     wanted = "complex128" if n.attrs["T"].name in ("float64", "complex128") else "complex64"
     if n.attrs["Tout"].name != wanted:
         message = f"the eigenvalues of a {n.attrs['T']} matrix are {wanted}"
         raise n.error("no-kernel", "Tout", message)
 
 
-def _pivoting(n: Site) -> None:
+def _pivoting(n: RuleContext) -> None:
     if n.attrs["perturb_singular"] and not n.attrs["partial_pivoting"]:
         message = f"{n.subject('perturb_singular')} needs partial_pivoting"
         raise n.error("conflicting-attributes", "perturb_singular", message)
 
 
-def _invertible(n: Site, field: str) -> None:
+def _invertible(n: RuleContext, field: str) -> None:
     """Rounding decides most singular matrices either way, but not these."""
     matrices = n.value(field) != 0
     if matrices.size and not (matrices.any(-1).all() and matrices.any(-2).all()):

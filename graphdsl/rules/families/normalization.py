@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphdsl.diagnostics import quoted
 from graphdsl.rules import checks, devices, windows
-from graphdsl.rules.context import Site, Table
+from graphdsl.rules.context import RuleContext, Table
 
 _FORWARD = "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3"
 _GRADIENTS = "FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3"
@@ -12,13 +12,13 @@ _RESERVES = ("reserve_space_1", "reserve_space_2")
 _BATCH_VARIANCE, _FIRST_RESERVE = 2, 3  # among a forward op's outputs
 
 
-def _negative_epsilon(n: Site) -> None:
+def _negative_epsilon(n: RuleContext) -> None:
     if n.attrs["epsilon"] < 0:
         message = f"{n.subject('epsilon')} is negative, so a steady channel gives NaN"
         raise n.warning("negative-epsilon", "epsilon", message)
 
 
-def _statistics_for_gradient(n: Site) -> None:
+def _statistics_for_gradient(n: RuleContext) -> None:
     sources = {field: n.source(field) for field in _RESERVES}
     sources = {field: item for field, item in sources.items() if item[0].op in _FORWARD.split()}
     for field, (forward, port) in sources.items():

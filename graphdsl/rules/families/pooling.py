@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphdsl.rules import checks, devices, windows
-from graphdsl.rules.context import Site, Sizes, Table
+from graphdsl.rules.context import RuleContext, Sizes, Table
 from graphdsl.rules.windows import Layout
 
 _OVER_CHANNELS = "MaxPool MaxPoolV2"
@@ -14,7 +14,7 @@ _GRADIENTS = (
 _SECOND_GRADIENTS = "MaxPoolGradGrad MaxPoolGradGradV2 MaxPool3DGradGrad"
 
 
-def _channel_pooling(n: Site) -> None:
+def _channel_pooling(n: RuleContext) -> None:
     layout = Layout.of(n)
     ksize, strides = layout.per_axis(n, "ksize"), layout.per_axis(n, "strides")
     window, stride = ksize[layout.channel], strides[layout.channel]
@@ -36,7 +36,7 @@ def _channel_pooling(n: Site) -> None:
     raise devices.not_on("gpu", n, "ksize", "cannot pool channels", "pin it to /CPU:0")
 
 
-def _channel_stride(n: Site) -> None:
+def _channel_stride(n: RuleContext) -> None:
     layout = Layout.of(n)
     window, stride = (layout.per_axis(n, field)[layout.channel] for field in ("ksize", "strides"))
     if window == 1 and stride > 1:
@@ -44,7 +44,7 @@ def _channel_stride(n: Site) -> None:
         raise n.warning("no-effect", "strides", message, f"the order is {layout.legend()}")
 
 
-def _padding_below_window(n: Site) -> None:
+def _padding_below_window(n: RuleContext) -> None:
     layout = Layout.of(n)
     window = layout.spatial(layout.per_axis(n, "ksize"))
     for pads, width in zip(windows.padding_pairs(n, layout), window, strict=True):
@@ -53,14 +53,14 @@ def _padding_below_window(n: Site) -> None:
             raise n.error("invalid-window", "explicit_paddings", message)
 
 
-def _before_and_after(n: Site) -> tuple[Sizes, Sizes]:
+def _before_and_after(n: RuleContext) -> tuple[Sizes, Sizes]:
     layout = Layout.of(n)
     image = windows.shape_in(n, n.first("orig_input", "orig_input_shape", "input"), layout.rank)
     window = layout.spatial(layout.per_axis(n, "ksize"))
     return image, windows.slid(n, image, window, image[layout.channel])
 
 
-def _gradient_shapes(n: Site) -> None:
+def _gradient_shapes(n: RuleContext) -> None:
     image, pooled = _before_and_after(n)
     for field in filter(n.has, ("orig_output", "argmax")):
         checks.expect(n, field, pooled, "what pooling gives")
@@ -71,7 +71,7 @@ def _gradient_shapes(n: Site) -> None:
         checks.expect(n, "grad", pooled, "what pooling gives")
 
 
-def _same_window_as_forward(n: Site) -> None:
+def _same_window_as_forward(n: RuleContext) -> None:
     forward, layout = n.source("orig_output")[0], Layout.of(n)
     if forward.op in ("MaxPool", "MaxPoolV2", "MaxPool3D"):
         for field in ("ksize", "strides"):
@@ -81,7 +81,7 @@ def _same_window_as_forward(n: Site) -> None:
                 raise n.error("wrong-pairing", field, message, "give both the same value")
 
 
-def _silent_zeros(n: Site) -> None:
+def _silent_zeros(n: RuleContext) -> None:
     if n.scope.device is not None or devices.target(n) == "gpu":
         return
     image, pooled = _before_and_after(n)
@@ -91,7 +91,7 @@ def _silent_zeros(n: Site) -> None:
         raise n.warning("silent-zeros", "grad", message, "build with --device cpu, which avoids it")
 
 
-def _fractional_ratio(n: Site) -> None:
+def _fractional_ratio(n: RuleContext) -> None:
     field = "pooling_ratio"
     checks.expect_count(n, field, 4, Layout.of(n).legend())
     ratios = n.numbers(field)

@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from graphdsl.ir.graph import show_dims
 from graphdsl.rules import checks
-from graphdsl.rules.context import Site, Table, Unknown
+from graphdsl.rules.context import NotStatic, RuleContext, Table
 
 _BOUNDED = (
     "RandomUniformInt StatelessRandomUniformInt StatelessRandomUniformIntV2 StatefulUniformInt"
@@ -37,7 +37,7 @@ _SAMPLERS = (
 _PHILOX, _AUTOMATIC = 1, 3
 
 
-def _algorithm(n: Site) -> None:
+def _algorithm(n: RuleContext) -> None:
     if n.number("alg") not in (_PHILOX, _AUTOMATIC):
         message = f"{n.subject('alg')} must be 1 (Philox) or 3 (automatic), unless XLA compiles it"
         raise n.error("out-of-range", "alg", message)
@@ -45,7 +45,7 @@ def _algorithm(n: Site) -> None:
         raise checks.wrong_shape(n, "counter", "hold two numbers")
 
 
-def _ends_with_parameters(n: Site) -> None:
+def _ends_with_parameters(n: RuleContext) -> None:
     shape, fields = n.spelled_shape("shape"), [field for field in _PARAMETERS if n.has(field)]
     axes = zip_longest(*(reversed(n.dims(field)) for field in fields), fillvalue=1)
     # The parameters are broadcast together first.
@@ -61,19 +61,19 @@ def _ends_with_parameters(n: Site) -> None:
         raise n.error("wrong-shape", "shape", message)
 
 
-def _draws_something(n: Site) -> bool:
-    with suppress(Unknown):
+def _draws_something(n: RuleContext) -> bool:
+    with suppress(NotStatic):
         return 0 not in n.partial("shape")
     return True
 
 
-def _positive_spread(n: Site) -> None:
+def _positive_spread(n: RuleContext) -> None:
     field = n.first("stdevs", "stddevs")
     if min(n.numbers(field), default=1) <= 0:
         raise n.error("out-of-range", field, f"{n.subject(field)} must be positive")
 
 
-def _true_classes(n: Site) -> None:
+def _true_classes(n: RuleContext) -> None:
     checks.expect(n, "true_classes", (None, n.attrs["num_true"]), "batch, num_true")
     classes = n.value("true_classes")
     checks.expect_indices(n, "true_classes", classes, n.attrs["range_max"], "range_max")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 
 from graphdsl.rules import checks
-from graphdsl.rules.context import Site, Table
+from graphdsl.rules.context import RuleContext, Table
 
 _SORTED = "SegmentSum SegmentMean SegmentMax SegmentMin SegmentProd"
 _UNSORTED = "UnsortedSegmentSum UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd"
@@ -14,11 +14,11 @@ _SPARSE = " ".join(
 )
 
 
-def _an_id_for_each_row(n: Site) -> None:
+def _an_id_for_each_row(n: RuleContext) -> None:
     checks.expect(n, "segment_ids", n.dims("data")[:1], "an id for each row of data")
 
 
-def _sorted_ids(n: Site) -> None:
+def _sorted_ids(n: RuleContext) -> None:
     checks.expect_indices(n, "segment_ids", n.value("segment_ids"), None, "")
     for before, after in pairwise(n.numbers("segment_ids")):
         if after < before:
@@ -28,41 +28,41 @@ def _sorted_ids(n: Site) -> None:
             )
 
 
-def _ids_below_count(n: Site) -> None:
+def _ids_below_count(n: RuleContext) -> None:
     ids, count = n.value("segment_ids"), n.number("num_segments")
     # The unsorted ops drop the rows whose id is negative.
     checks.expect_indices(n, "segment_ids", ids[ids >= 0], count, "num_segments")
 
 
-def _rows_exist(n: Site) -> None:
+def _rows_exist(n: RuleContext) -> None:
     checks.expect_indices(n, "indices", n.value("indices"), n.size("data", 0), "axis 0 of data")
 
 
-def _partitions(n: Site) -> None:
+def _partitions(n: RuleContext) -> None:
     count = n.attrs["num_partitions"]
     checks.expect_indices(n, "partitions", n.value("partitions"), count, "num_partitions")
 
 
-def _stitch(n: Site) -> None:
-    for ref in n.inputs["indices"]:
-        checks.expect_indices(n, "indices", n.value(ref), None, "")
+def _stitch(n: RuleContext) -> None:
+    for tensor in n.inputs["indices"]:
+        checks.expect_indices(n, "indices", n.value(tensor), None, "")
 
 
-def _count_weights(n: Site) -> None:
+def _count_weights(n: RuleContext) -> None:
     counted = n.dims(n.first("arr", "input"))
     weights = checks.product(*n.dims("weights"))
     if weights and (n.op != "Bincount" or checks.differ(weights, checks.product(*counted))):
         checks.expect(n, "weights", counted, "a weight for each value, or none at all")
 
 
-def _value_range(n: Site) -> None:
+def _value_range(n: RuleContext) -> None:
     bounds = n.numbers("value_range")
     if len(bounds) == 2 and bounds[0] >= bounds[1]:
         message = f"{n.subject('value_range')} must run from a lower number to a higher"
         raise n.error("out-of-range", "value_range", message)
 
 
-def _sparse_segment_gradient(n: Site) -> None:
+def _sparse_segment_gradient(n: RuleContext) -> None:
     rows = n.size("grad", 0)
     checks.expect_indices(n, "segment_ids", n.value("segment_ids"), rows, "axis 0 of grad")
     checks.expect_indices(n, "indices", n.value("indices"), n.number("output_dim0"), "output_dim0")

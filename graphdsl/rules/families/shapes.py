@@ -7,12 +7,12 @@ from itertools import zip_longest
 
 from graphdsl.ir.graph import show_dims
 from graphdsl.rules import checks
-from graphdsl.rules.context import Site, Sizes, Table, Unknown
+from graphdsl.rules.context import NotStatic, RuleContext, Sizes, Table
 
 
-def _reshape(n: Site) -> None:
+def _reshape(n: RuleContext) -> None:
     # A shape that is worked out at run time is costly to evaluate, and seldom fixed.
-    if n.ref("tensor").node not in n.scope.of_open_size or n.source("shape")[0].op != "Const":
+    if n.tensor("tensor").node not in n.scope.of_open_size or n.source("shape")[0].op != "Const":
         return
     target = n.numbers("shape")
     if min(target, default=1) > 0 and None in (dims := n.dims("tensor")) and 0 not in dims:
@@ -24,7 +24,7 @@ def _reshape(n: Site) -> None:
         raise n.warning("fixed-size", "shape", message, "write -1 for the size that varies")
 
 
-def _slice(n: Site) -> None:
+def _slice(n: RuleContext) -> None:
     begins = n.partial("begin")
     if (lowest := min((b for b in begins if b is not None), default=0)) < 0:
         message = f"{n.subject('begin')} holds {lowest}, but cannot be negative"
@@ -41,13 +41,13 @@ def _slice(n: Site) -> None:
             )
 
 
-def _sliced(n: Site, dims: Sizes) -> Sizes:
+def _sliced(n: RuleContext, dims: Sizes) -> Sizes:
     """What a strided slice picks from a tensor of this shape."""
     (count,) = checks.expect_rank(n, "begin", 1)
     for field in ("end", "strides"):
         checks.expect(n, field, (count,), "like begin")
     if count is None:
-        raise Unknown
+        raise NotStatic
 
     def is_set(mask: str, index: int) -> bool:
         return bool(n.attrs[f"{mask}_mask"] >> index & 1)
@@ -82,17 +82,17 @@ def _sliced(n: Site, dims: Sizes) -> Sizes:
     return (*found, *rest)
 
 
-def _slice_gradient(n: Site) -> None:
+def _slice_gradient(n: RuleContext) -> None:
     checks.expect(n, "dy", _sliced(n, n.spelled_shape("shape")), "like the slice")
 
 
-def _slice_update(n: Site) -> None:
+def _slice_update(n: RuleContext) -> None:
     target = _sliced(n, n.dims(n.first("ref", "input")))
     if 0 not in target and not checks.broadcasts_to(n.dims("value"), target):
         raise checks.wrong_shape(n, "value", f"broadcast to the slice's {show_dims(target)}")
 
 
-def _mirror_widths(n: Site) -> None:
+def _mirror_widths(n: RuleContext) -> None:
     mode, pads = n.attrs["mode"], n.value("paddings").tolist()
     dims = n.result_dims() if n.op == "MirrorPadGrad" else n.dims("input")
     for axis, (pair, size) in enumerate(zip(pads, dims, strict=False)):
@@ -101,13 +101,13 @@ def _mirror_widths(n: Site) -> None:
             raise n.error("out-of-range", "paddings", f"{message} (axis {axis})")
 
 
-def _broadcast_to(n: Site) -> None:
+def _broadcast_to(n: RuleContext) -> None:
     target = n.spelled_shape("shape")
     if not checks.broadcasts_to(n.dims("input"), target):
         raise checks.wrong_shape(n, "input", f"broadcast to {show_dims(target)}")
 
 
-def _broadcast_shapes(n: Site) -> None:
+def _broadcast_shapes(n: RuleContext) -> None:
     first, second = n.numbers("s0"), n.numbers("s1")
     if any(
         a != b and 1 not in (a, b) for a, b in zip_longest(first[::-1], second[::-1], fillvalue=1)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from graphdsl.ir.graph import show_dims
 from graphdsl.rules import checks
-from graphdsl.rules.context import Rule, Site, Table
+from graphdsl.rules.context import Rule, RuleContext, Table
 
 _REDUCTIONS = "SparseReduceSum SparseReduceMax SparseReduceSumSparse SparseReduceMaxSparse"
 
 
-def _sparse_to_dense(n: Site) -> None:
+def _sparse_to_dense(n: RuleContext) -> None:
     field = "sparse_indices"
     if len(n.dims(field)) > 2:
         raise checks.wrong_shape(n, field, "have rank 2 or less")
@@ -27,7 +27,7 @@ def _sparse_to_dense(n: Site) -> None:
 def _sparse_tensor(indices: str, values: str, shape: str, axes: int | None = None) -> Rule:
     """`axes` is how many of the leading axes the kernel needs to be in range; None for all."""
 
-    def rule(n: Site) -> None:
+    def rule(n: RuleContext) -> None:
         count, rank = checks.expect_rank(n, indices, 2)
         if n.has(values):
             checks.expect(n, values, (count,), "a value for each index")
@@ -38,15 +38,15 @@ def _sparse_tensor(indices: str, values: str, shape: str, axes: int | None = Non
     return rule
 
 
-def _dense_operand(n: Site) -> None:
+def _dense_operand(n: RuleContext) -> None:
     checks.expect(n, "b", n.spelled_shape("a_shape"), "a_shape", "this op does not broadcast")
 
 
-def _reduced_axes(n: Site) -> None:
+def _reduced_axes(n: RuleContext) -> None:
     checks.expect_axes(n, "reduction_axes", n.size("input_shape", 0), "the input", repeats=True)
 
 
-def _new_shape(n: Site) -> None:
+def _new_shape(n: RuleContext) -> None:
     target, size = n.numbers("new_shape"), checks.product(*n.spelled_shape("input_shape"))
     given = checks.product(*(item for item in target if item != -1)) or 0
     divides = not size or (given and not size % given if -1 in target else size == given)
@@ -55,7 +55,7 @@ def _new_shape(n: Site) -> None:
         raise n.error("invalid-size", "new_shape", message)
 
 
-def _moves_on(n: Site) -> None:
+def _moves_on(n: RuleContext) -> None:
     if 0 in n.numbers("deltas"):
         raise n.error("out-of-range", "deltas", f"{n.subject('deltas')} cannot hold 0")
 

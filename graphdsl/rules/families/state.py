@@ -8,7 +8,7 @@ from graphdsl import registry
 from graphdsl.diagnostics import quoted
 from graphdsl.ir import dtypes
 from graphdsl.rules import checks
-from graphdsl.rules.context import Site, Table, Unknown
+from graphdsl.rules.context import NotStatic, RuleContext, Table
 
 _SPARSE_OPTIMIZERS = (
     "Adadelta Adagrad AdagradDA AdagradV2 CenteredRMSProp Ftrl FtrlV2 KerasMomentum Momentum "
@@ -21,25 +21,25 @@ def _prefixed(prefix: str, names: str) -> str:
     return " ".join(prefix + name for name in names.split())
 
 
-def _slots(n: Site) -> None:
+def _slots(n: RuleContext) -> None:
     dims = n.dims("var")
     for arg in registry.get(n.op).inputs[1:]:
         if arg.dtype is dtypes.RESOURCE:
             checks.expect(n, arg.name, dims, "like var")
 
 
-def _dense_gradient(n: Site) -> None:
+def _dense_gradient(n: RuleContext) -> None:
     checks.expect(n, n.first("grad", "delta"), n.dims("var"), "like var")
 
 
-def _sparse_gradient(n: Site) -> None:
+def _sparse_gradient(n: RuleContext) -> None:
     dims, (count,) = n.dims("var"), checks.expect_rank(n, "indices", 1)
     if dims:
         checks.expect(n, "grad", (count, *dims[1:]), "a row of var for each index")
         checks.expect_indices(n, "indices", n.value("indices"), dims[0], "axis 0 of var")
 
 
-def _table_kind(n: Site) -> None:
+def _table_kind(n: RuleContext) -> None:
     table = n.source("table_handle")[0]
     is_mutable, name = "Mutable" in table.op, quoted(table.node.name)
     if "HashTable" in table.op and is_mutable == n.op.startswith("InitializeTable"):
@@ -48,9 +48,9 @@ def _table_kind(n: Site) -> None:
         raise n.error("table-mismatch", "table_handle", message, hint)
 
 
-def _item_exists(n: Site, field: str) -> None:
+def _item_exists(n: RuleContext, field: str) -> None:
     holder, length = n.source(n.first("input_handle", "handle"))[0], None
-    with suppress(Unknown):
+    with suppress(NotStatic):
         if holder.op == "TensorListFromTensor":
             length = holder.size("tensor", 0)
         elif holder.op == "TensorListReserve":
@@ -61,7 +61,7 @@ def _item_exists(n: Site, field: str) -> None:
         checks.expect_indices(n, field, n.value(field), length, quoted(holder.node.name))
 
 
-def _list_scatter(n: Site) -> None:
+def _list_scatter(n: RuleContext) -> None:
     rows = n.dims("tensor")[:1]
     if not rows:
         raise checks.wrong_shape(n, "tensor", "have rank 1 or more")
@@ -71,14 +71,14 @@ def _list_scatter(n: Site) -> None:
     checks.expect_indices(n, "indices", n.value("indices"), limit, "num_elements")
 
 
-def _list_split(n: Site) -> None:
+def _list_split(n: RuleContext) -> None:
     field = n.first("tensor", "value")
     if (length := sum(n.numbers("lengths"))) != n.size(field, 0):
         message = f"{n.subject('lengths')} add up to {length}, but {n.shaped(field)}"
         raise n.error("invalid-size", "lengths", message)
 
 
-def _one_value_per_key(n: Site) -> None:
+def _one_value_per_key(n: RuleContext) -> None:
     seen: dict[object, object] = {}
     for key, value in zip(n.numbers("keys"), n.numbers("values"), strict=False):
         if seen.setdefault(key, value) != value and value == value:
@@ -88,7 +88,7 @@ def _one_value_per_key(n: Site) -> None:
             )
 
 
-def _same_element_dtypes(n: Site) -> None:
+def _same_element_dtypes(n: RuleContext) -> None:
     source = n.source("input_dataset")[0]
     given = source.attrs[source.first("output_types", "Toutput_types")]
     if n.attrs["output_types"] != given:

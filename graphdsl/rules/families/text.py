@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from graphdsl.rules import checks
-from graphdsl.rules.context import Site, Table
+from graphdsl.rules.context import RuleContext, Table
 
 
-def _number_format(n: Site) -> None:
+def _number_format(n: RuleContext) -> None:
     dtype = n.attrs["T"]
     asked = [name for name in ("scientific", "shortest") if n.attrs[name]]
     asked += ["precision"] * (n.attrs["precision"] >= 0)

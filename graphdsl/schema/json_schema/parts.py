@@ -5,14 +5,14 @@ from __future__ import annotations
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin
 
-from graphdsl.diagnostics import Mistake
+from graphdsl.diagnostics import DiagnosticError
 from graphdsl.ir import dtypes
 from graphdsl.schema import attributes, existing, nodes, sections, tensors
 from graphdsl.schema.base import Part, reader_of
 from graphdsl.schema.json_schema import values
 from graphdsl.schema.json_schema.descriptions import DESCRIPTIONS
 from graphdsl.schema.json_schema.values import Schema, by_shape, having, mapping_of, ref
-from graphdsl.schema.scalars import Mistakes
+from graphdsl.schema.scalars import DiagnosticErrors
 from graphdsl.schema.spec import Spec
 
 MODELS: tuple[type[Part], ...] = (
@@ -83,7 +83,7 @@ def _field_schema(model: type[Part], name: str) -> Schema:
     schema = schema or _type_schema(model.__pydantic_fields__[name].annotation)
     try:
         read(None)
-    except (Mistake, Mistakes):
+    except (DiagnosticError, DiagnosticErrors):
         schema = {"allOf": [schema]}  # beside a bare $ref, the description would be ignored
     else:
         schema = schema if "null" in schema.get("type", ()) else values.optional(schema)

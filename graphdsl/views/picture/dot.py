@@ -11,7 +11,7 @@ import graphviz
 from graphdsl.diagnostics import counted
 from graphdsl.diagnostics.rendering import printable
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Ref, show_dims
+from graphdsl.ir.graph import TensorId, show_dims
 from graphdsl.views.parameters import Weight
 from graphdsl.views.picture.folding import LAYER, Part
 from graphdsl.views.picture.sketch import Link, Sketch
@@ -83,8 +83,8 @@ def _label(lines: Iterable[str]) -> str:
 
 def _heading(title: str, sketch: Sketch, dropped_edges: int) -> str:
     notes = [_size(sketch.weights.values())]
-    if sketch.chores:
-        kinds = ", ".join(f"{count:,} {kind}" for kind, count in sketch.chores.most_common())
+    if sketch.roles:
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in sketch.roles.most_common())
         notes.append(f"nodes not drawn: {kinds}")
     if dropped_edges:
         notes.append(f"{counted(dropped_edges, 'long edge')} not drawn")
@@ -183,7 +183,7 @@ def _thinned(
     return {pair: links for pair, links in edges.items() if pair in kept}
 
 
-def _edge_text(sketch: Sketch, tensors: tuple[Ref, ...]) -> str:
+def _edge_text(sketch: Sketch, tensors: tuple[TensorId, ...]) -> str:
     """The shape, with the dtype unless it is float32."""
     if len(tensors) != 1:
         return counted(len(tensors), "tensor") if tensors else ""

@@ -10,13 +10,13 @@ from graphdsl import registry
 from graphdsl.analysis.defaults import PLACEHOLDERS
 from graphdsl.engine.substitutes import SHAPE_OPS
 from graphdsl.formats.meta_graph import VARIABLE_OPS
-from graphdsl.ir.graph import Node, Ref, Tensor, in_order, upstream
+from graphdsl.ir.graph import Node, Tensor, TensorId, topological_order, upstream
 from graphdsl.ir.model import Model
 from graphdsl.views.inlining import inlined
 from graphdsl.views.node_roles import (
     brings_data,
     declared_results,
-    find_chores,
+    find_roles,
     outputs_are_guessed,
 )
 from graphdsl.views.parameters import Weight, find_weights
@@ -37,7 +37,7 @@ class Link(NamedTuple):
     """A box's need for another: for its tensor, only for that tensor's shape, or to run after."""
 
     source: Box
-    tensor: Ref
+    tensor: TensorId
     kind: Literal["data", "shape", "after"] = "data"
 
 
@@ -65,54 +65,68 @@ class Sketch:
         graph = inlined(model.graph)
         self.types = TensorTypes(graph)
         self._nodes = graph.nodes
-        chores = find_chores(model, graph)
-        self.weights = find_weights(model, graph, self.types, chores)
-        if all(name in chores or n.op in _STORED_OPS for name, n in graph.nodes.items()):
-            chores = {}
-        self._sources: dict[Ref, Ref] = {}  # what a tensor is, looking through Identity and such
-        self._measured: dict[str, Ref | None] = {}  # shape arithmetic -> the tensor it measures
-        work = self._without_plumbing([n for n in in_order(graph.nodes) if n.name not in chores])
-        outputs = self._outputs(chores)
-        drawn = self._drawn(work, {ref.node for ref in outputs.values()})
-        self.chores = Counter(chores.values())
+        roles = find_roles(model, graph)
+        self.weights = find_weights(model, graph, self.types, roles)
+        if all(name in roles or n.op in _STORED_OPS for name, n in graph.nodes.items()):
+            roles = {}
+        self._sources: dict[
+            TensorId, TensorId
+        ] = {}  # what a tensor is, looking through Identity and such
+        self._measured: dict[
+            str, TensorId | None
+        ] = {}  # shape arithmetic -> the tensor it measures
+        work = self._without_plumbing(
+            [n for n in topological_order(graph.nodes) if n.name not in roles]
+        )
+        outputs = self._outputs(roles)
+        drawn = self._drawn(work, {tensor.node for tensor in outputs.values()})
+        self.roles = Counter(roles.values())
         if len(drawn) > COMFORTABLE and (idle := self._idle(drawn)):
-            self.chores[_IDLE] = len(idle)
+            self.roles[_IDLE] = len(idle)
             drawn = [node for node in drawn if node.name not in idle]
         self._boxes = {node.name: Box(node.name, node.op) for node in drawn}
         for node in drawn:
             self._fill(self._boxes[node.name], node)
-        for refusal in self.types.refusals:
-            if refusal.node and refusal.node.name in self._boxes:
-                self._boxes[refusal.node.name].role = "refused"
+        for rejection in self.types.rejections:
+            if rejection.node and rejection.node.name in self._boxes:
+                self._boxes[rejection.node.name].role = "refused"
         self._mark_inputs()
         self.boxes = [*self._boxes.values(), *self._output_boxes(outputs)]
 
-    def _source(self, ref: Ref) -> Ref:
-        return self._sources.get(ref, ref)
+    def _source(self, tensor: TensorId) -> TensorId:
+        return self._sources.get(tensor, tensor)
 
-    def _op(self, ref: Ref) -> str:
-        return self._nodes[ref.node].op if ref.node in self._nodes else ""
+    def _op(self, tensor: TensorId) -> str:
+        return self._nodes[tensor.node].op if tensor.node in self._nodes else ""
 
-    def _outputs(self, chores: dict[str, str]) -> dict[str, Ref]:
-        named = {n: ref for n, ref in _named_outputs(self._model).items() if ref.node not in chores}
+    def _outputs(self, roles: dict[str, str]) -> dict[str, TensorId]:
+        named = {
+            n: tensor
+            for n, tensor in _named_outputs(self._model).items()
+            if tensor.node not in roles
+        }
         if not outputs_are_guessed(self._model):
-            return {name: self._source(ref) for name, ref in named.items()}
+            return {name: self._source(tensor) for name, tensor in named.items()}
         # The guess leaves out a call's later results, and takes in each variable's idle read.
-        for node in [self._nodes[ref.node] for ref in named.values()]:
+        for node in [self._nodes[tensor.node] for tensor in named.values()]:
             ports = range(1, len(node.inputs)) if node.op == "IdentityN" else ()
-            named |= {f"{node.name}:{port}": Ref(node.name, port) for port in ports}
-        found = {name: self._source(ref) for name, ref in named.items()}
-        return {name: ref for name, ref in found.items() if self._op(ref) not in VARIABLE_OPS}
+            named |= {f"{node.name}:{port}": TensorId(node.name, port) for port in ports}
+        found = {name: self._source(tensor) for name, tensor in named.items()}
+        return {
+            name: tensor for name, tensor in found.items() if self._op(tensor) not in VARIABLE_OPS
+        }
 
     def _without_plumbing(self, nodes: list[Node]) -> list[Node]:
         work = []
         for node in nodes:
-            sources = [self._source(ref) for ref in node.inputs]
+            sources = [self._source(tensor) for tensor in node.inputs]
             enters_stored = node.op in _ENTER_OPS and all(
                 self._op(r) in _STORED_OPS for r in sources
             )
             if sources and (node.op in _PASSING_OPS or enters_stored):
-                self._sources |= {Ref(node.name, port): ref for port, ref in enumerate(sources)}
+                self._sources |= {
+                    TensorId(node.name, port): tensor for port, tensor in enumerate(sources)
+                }
             else:
                 work.append(node)
         return work
@@ -120,7 +134,7 @@ class Sketch:
     def _drawn(self, work: list[Node], results: set[str]) -> list[Node]:
         ops = [n for n in work if n.name in results or n.op not in (*_STORED_OPS, "NoOp")]
         if len(ops) > COMFORTABLE:
-            read = {self._source(ref).node for node in ops for ref in node.inputs}
+            read = {self._source(tensor).node for node in ops for tensor in node.inputs}
             for node in ops:
                 if node.name in read and node.name not in results:
                     self._note_if_measuring(node)
@@ -130,38 +144,38 @@ class Sketch:
         """What neither takes the inputs' values nor leads to anything that does, or to a result."""
         fed: set[str] = set()
         for node in drawn:
-            if brings_data(node) or any(self._source(ref).node in fed for ref in node.inputs):
+            if brings_data(node) or any(self._source(tensor).node in fed for tensor in node.inputs):
                 fed.add(node.name)
         used = upstream(self._nodes, [*fed, *declared_results(self._model)])
         idle = {node.name for node in drawn} - used
         return idle if any(not brings_data(self._nodes[name]) for name in fed) else set()
 
     def _note_if_measuring(self, node: Node) -> None:
-        sources = [s for ref in node.inputs if self._op(s := self._source(ref)) != "Const"]
-        dtype, dims = self.types.dtype(Ref(node.name)), self.types.dims(Ref(node.name))
+        sources = [s for tensor in node.inputs if self._op(s := self._source(tensor)) != "Const"]
+        dtype, dims = self.types.dtype(TensorId(node.name)), self.types.dims(TensorId(node.name))
         if not node.inputs or dtype is None or dtype.kind != "int" or len(dims or ()) > 1:
             return
-        if node.op in SHAPE_OPS or all(ref.node in self._measured for ref in sources):
-            measured = (self._measured.get(ref.node, ref) for ref in sources)
+        if node.op in SHAPE_OPS or all(tensor.node in self._measured for tensor in sources):
+            measured = (self._measured.get(tensor.node, tensor) for tensor in sources)
             self._measured[node.name] = next(filter(None, measured), None)
 
     def _fill(self, box: Box, node: Node) -> None:
         shapes = []
         for label, given in zip(_input_names(node), node.inputs, strict=True):
-            ref = self._source(given)
-            if ref.node in self._boxes:
-                box.links.append(Link(self._boxes[ref.node], ref))
-            elif measured := self._measured.get(ref.node):
+            tensor = self._source(given)
+            if tensor.node in self._boxes:
+                box.links.append(Link(self._boxes[tensor.node], tensor))
+            elif measured := self._measured.get(tensor.node):
                 shapes.append(measured)
-            elif self._op(ref) in _STORED_OPS:
-                self._write_in(box, label, self._nodes[ref.node])
+            elif self._op(tensor) in _STORED_OPS:
+                self._write_in(box, label, self._nodes[tensor.node])
         if not box.links:
             box.links += [
                 Link(self._boxes[r.node], r, "shape") for r in shapes if r.node in self._boxes
             ]
-        for name in node.after:
-            if (ref := self._source(Ref(name))).node in self._boxes:
-                box.links.append(Link(self._boxes[ref.node], ref, "after"))
+        for name in node.control_inputs:
+            if (tensor := self._source(TensorId(name))).node in self._boxes:
+                box.links.append(Link(self._boxes[tensor.node], tensor, "after"))
         if node.op in _STORED_OPS:
             self._write_in(box, "value", node)
         if functions := sorted(set(node.functions())):
@@ -180,25 +194,25 @@ class Sketch:
     def _mark_inputs(self) -> None:
         signatures = [s.inputs for s in self._model.signatures.values()]
         declared = {
-            item.ref.node: (name, item)
+            item.tensor.node: (name, item)
             for inputs in (*signatures, self._model.inputs)
             for name, item in inputs.items()
         }
         boxes = [box for box in self._boxes.values() if box.op in PLACEHOLDERS]
         for box in boxes:
-            box.role, box.op = "input", self.types.show(Ref(box.name))
+            box.role, box.op = "input", self.types.show(TensorId(box.name))
             box.pinned = _stands_out(box.name, len(boxes)) and not box.links
             if box.pinned and box.name in declared:
                 box.name, item = declared[box.name]
                 box.op = show_type(item.dtype, item.dims)
 
-    def _output_boxes(self, outputs: dict[str, Ref]) -> list[Box]:
-        outputs = {name: ref for name, ref in outputs.items() if ref.node in self._boxes}
+    def _output_boxes(self, outputs: dict[str, TensorId]) -> list[Box]:
+        outputs = {name: tensor for name, tensor in outputs.items() if tensor.node in self._boxes}
         boxes = []
-        for name, ref in outputs.items():
-            source, kind = self._boxes[ref.node], self.types.show(ref)
+        for name, tensor in outputs.items():
+            source, kind = self._boxes[tensor.node], self.types.show(tensor)
             if _stands_out(name, len(outputs)):
-                boxes.append(Box(name, kind, "output", links=[Link(source, ref)], pinned=True))
+                boxes.append(Box(name, kind, "output", links=[Link(source, tensor)], pinned=True))
             else:
                 source.mark_as_output(kind)
         return boxes
@@ -209,23 +223,25 @@ def _stands_out(name: str, count: int) -> bool:
     return count <= (_MOST_TERMINALS // 2 if "/" in name else _MOST_TERMINALS)
 
 
-def _named_outputs(model: Model) -> dict[str, Ref]:
+def _named_outputs(model: Model) -> dict[str, TensorId]:
     outputs = dict(model.outputs)
     known = set(outputs.values())
     for title, signature in model.signatures.items():
-        for name, ref in signature.outputs.items():
-            if ref not in known:
-                outputs[f"{title}: {name}"] = ref
-                known.add(ref)
+        for name, tensor in signature.outputs.items():
+            if tensor not in known:
+                outputs[f"{title}: {name}"] = tensor
+                known.add(tensor)
     losses = (step.loss for step in model.steps.values())
-    return {ref.node: ref for ref in losses if ref not in known} | outputs
+    return {tensor.node: tensor for tensor in losses if tensor not in known} | outputs
 
 
 def _input_names(node: Node) -> list[str]:
     try:
         op = registry.get(node.op)
         names = [
-            op.spelling(name) for name, refs in registry.named_inputs(node).items() for _ in refs
+            op.spelling(name)
+            for name, tensors in registry.named_inputs(node).items()
+            for _ in tensors
         ]
     except (LookupError, TypeError, ValueError):
         names = []
