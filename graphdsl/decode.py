@@ -6,9 +6,18 @@ from typing import Any
 
 from graphdsl import registry
 from graphdsl.diagnostics import NOWHERE, DiagnosticError, Origin, quoted
-from graphdsl.emit import HANDLE_ATTRS
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import AttrVariable, Function, Graph, Node, Result, Shape, TensorId, Versions
+from graphdsl.ir.graph import (
+    HANDLE_ATTRS,
+    AttrVariable,
+    Function,
+    Graph,
+    Node,
+    Result,
+    Shape,
+    TensorId,
+    Versions,
+)
 from graphdsl.proto import attr_protos, pool
 
 

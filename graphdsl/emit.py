@@ -6,6 +6,7 @@ encoded once and a large tensor go out without a copy.
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,7 +15,16 @@ import numpy as np
 from graphdsl import registry
 from graphdsl.diagnostics import quoted, spec_error
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import AttrVariable, Function, Graph, Node, Shape, Tensor, TensorId
+from graphdsl.ir.graph import (
+    HANDLE_ATTRS,
+    AttrVariable,
+    Function,
+    FunctionRef,
+    Graph,
+    Node,
+    Tensor,
+    TensorId,
+)
 from graphdsl.proto import attr_protos, pool
 from graphdsl.support import files, limits
 
@@ -37,7 +47,6 @@ TOO_LARGE_HINT = (
     "keep large weights in `variables`, load them with --weights, and `export` rather than freeze. "
     "For one value repeated, use the op Fill or write `compact: true`."
 )
-HANDLE_ATTRS = ("_handle_dtypes", "_handle_shapes")
 
 
 def to_bytes(graph: Graph, strip_defaults: bool = False) -> bytes:
@@ -132,19 +141,26 @@ def attr_bytes(value: Any) -> bytes:
     return proto.SerializeToString(deterministic=True)  # type: ignore[no-any-return]
 
 
+def attr_key(value: Any) -> Any:
+    """Returns a key that is equal for values written alike; `==` would confuse 1, 1.0 and True."""
+    kind = type(value)
+    if kind is tuple:
+        return tuple(map(attr_key, value))
+    if kind is FunctionRef:
+        return kind, value.name, frozenset((name, attr_key(item)) for name, item in value.attrs)
+    if kind is float:
+        return kind, array("f", [value]).tobytes()
+    return kind, attr_bytes(value) if kind is Tensor else value
+
+
 def same_attr(one: Any, other: Any) -> bool:
-    """Whether two attribute values are written alike; `==` would confuse 1, 1.0 and True."""
-    if type(one) is not type(other):
-        return False
-    if type(one) in (str, int, bool, DType, Shape):
-        return bool(one == other)
-    return one is other or attr_bytes(one) == attr_bytes(other)
+    return one is other or bool(attr_key(one) == attr_key(other))
 
 
 class _Encoder:
     def __init__(self, strip_defaults: bool) -> None:
         self._strip_defaults = strip_defaults
-        self._attrs: dict[tuple[str, type, Any], bytes] = {}
+        self._attrs: dict[tuple[str, Any], bytes] = {}
 
     def node(self, node: Node, inputs: list[str]) -> bytes | list[Chunk]:
         """A NodeDef: in pieces if it holds a large tensor."""
@@ -162,8 +178,8 @@ class _Encoder:
         for name in sorted(self._names(node) if self._strip_defaults else attrs):
             value = attrs[name]
             kind = type(value)
-            # 0.0 equals -0.0 and (1,) equals (True,), but they are written differently.
-            key = (name, kind, (value, repr(value)) if kind is float or kind is tuple else value)
+            # A tensor goes by its identity, so that a large one is not read twice.
+            key = (name, value if kind is Tensor or kind is DType else attr_key(value))
             encoded = known.get(key)
             if encoded is None:
                 if kind is Tensor and attr_protos.is_packed(value) and _is_large(value):

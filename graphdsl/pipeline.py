@@ -18,8 +18,10 @@ from graphdsl.formats.init_ops import warn_of_random_values, with_init
 from graphdsl.formats.meta_graph import VARIABLE_OPS
 from graphdsl.frontend import Compiled, compile_spec
 from graphdsl.ir.devices import Device
-from graphdsl.ir.graph import Array, TensorId, downstream, upstream
+from graphdsl.ir.graph import Array, TensorId
 from graphdsl.ir.model import Model
+from graphdsl.ir.traversal import upstream
+from graphdsl.ir.uses import Uses
 from graphdsl.passes import lowering
 from graphdsl.runtime import running
 from graphdsl.schema.spec import Spec
@@ -181,7 +183,7 @@ def _check(model: Model, inference: ShapeInference, device: Device | None, repor
         report,
         lambda node: bool(device and lowering.will_rewrite(node, device)),
     )
-    skip = failed | downstream(graph.nodes, failed)
+    skip = failed | Uses(graph.nodes).downstream(failed, control=False)
     add_rejections(rejections, inference, report, skip, partial, model.origin)
     emit.check_size(graph)
     report.raise_errors()

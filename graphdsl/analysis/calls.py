@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from graphdsl.ir.graph import Function, Graph, Node
+from graphdsl.ir.names import free_name
 
 LOOPS = frozenset({"While", "StatelessWhile"})
 BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
@@ -24,9 +26,7 @@ def producers(node: Node, graph: Graph) -> list[Function]:
 
 def add_copy(graph: Graph, function: Function, stem: str) -> Function:
     """A copy to change, without the notes on its arguments that a change would make untrue."""
-    name, count = stem, 0
-    while name in graph.functions:
-        name, count = f"{stem}_{count + 1}", count + 1
+    name = free_name(stem, graph.functions)
     graph.functions[name] = replace(
         function,
         name=name,
@@ -36,3 +36,18 @@ def add_copy(graph: Graph, function: Function, stem: str) -> Function:
         attrs={key: value for key, value in function.attrs.items() if key != "_input_shapes"},
     )
     return graph.functions[name]
+
+
+def used_functions(graph: Graph, nodes: Iterable[Node]) -> set[str]:
+    """The functions that the nodes call, directly or not, and their gradient functions."""
+    used: set[str] = set()
+    pending = list(nodes) if graph.functions else []
+    while pending:
+        node = pending.pop()
+        names = [node.op, *node.functions()]
+        for name in names:
+            if name in graph.functions and name not in used:
+                used.add(name)
+                pending += graph.functions[name].nodes.values()
+                names.append(graph.gradient_functions.get(name, ""))
+    return used

@@ -10,6 +10,7 @@ from graphdsl.builder import handles
 from graphdsl.builder.handles import HasHandle, Named, Output
 from graphdsl.diagnostics import DiagnosticError, Origin, Path, Report, Span, SpecError, quoted
 from graphdsl.ir.devices import merge_devices
+from graphdsl.ir.names import NameGenerator
 from graphdsl.schema import nodes, scalars, tensors
 from graphdsl.schema.base import reader_of, traced
 from graphdsl.schema.scalars import Expr
@@ -48,7 +49,8 @@ class Builder:
         self._sections: dict[str, dict[Any, Any]] = {}
         self._calls = _Calls(call_site(), {})
         self._scope = _Scope()
-        self._counts: dict[str, int] = {}
+        self._taken: set[str] = set()  # in the sections that share the nodes' namespace
+        self._names = NameGenerator(self._taken)
 
     def spec(self) -> Spec:
         """The spec so far. Later calls do not change it."""
@@ -204,11 +206,7 @@ class Builder:
 
     def _fresh(self, stem: str) -> str:
         stem, prefix = "node" if scalars.is_expression(stem) else stem, self._scope.prefix
-        while True:
-            count = self._counts[prefix + stem] = self._counts.get(prefix + stem, -1) + 1
-            name = f"{stem}_{count}" if count else stem
-            if self._section_of(prefix + name, NAMED_SECTIONS) is None:
-                return name
+        return self._names.fresh(prefix + stem).removeprefix(prefix)
 
     def _section_of(self, name: str, sections: Sequence[str]) -> str | None:
         return next(
@@ -230,6 +228,8 @@ class Builder:
         value = self._read(section, value)
         self._sections.setdefault(section, {})[name] = value
         self._calls.entries[section, name] = call_site()
+        if section in NAMED_SECTIONS:
+            self._taken.add(name)
 
     @staticmethod
     def _read(section: str, value: Any) -> Any:

@@ -11,6 +11,7 @@ from graphdsl.diagnostics import DiagnosticError, Origin, quoted
 from graphdsl.ir import arrays
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Attrs, Dims, Graph, Node, Shape, Tensor, TensorId
+from graphdsl.ir.names import NameGenerator
 
 
 class Assembler:
@@ -22,7 +23,7 @@ class Assembler:
 
     def __init__(self, graph: Graph, prefix: str, origin: Origin, device: str = "") -> None:
         self.graph, self.prefix, self.origin, self.device = graph, prefix, origin, device
-        self._counts: dict[str, int] = {}
+        self._names = NameGenerator(graph.nodes)
 
     def add(
         self, op: str, /, *inputs: Any, name: str = "", after: Iterable[str] = (), **attrs: Any
@@ -84,11 +85,7 @@ class Assembler:
 
     def fresh_name(self, stem: str) -> str:
         """`prefix/stem`, numbered if that is taken."""
-        while True:
-            count = self._counts[stem] = self._counts.get(stem, -1) + 1
-            name = f"{self.prefix}/{stem}".lstrip("/") + (f"_{count}" if count else "")
-            if name not in self.graph.nodes:
-                return name
+        return self._names.fresh(f"{self.prefix}/{stem}".lstrip("/"))
 
     def _put(
         self,

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from graphdsl.ir.graph import Graph, Node, upstream, used_functions
+from graphdsl.analysis.calls import used_functions
+from graphdsl.ir.graph import Graph, Node
+from graphdsl.ir.names import with_colocation
+from graphdsl.ir.traversal import upstream
 
 
 def prune(graph: Graph, roots: Iterable[str]) -> Graph:
@@ -26,9 +29,5 @@ def without_unused_functions(graph: Graph) -> Graph:
 
 
 def _colocated_within(node: Node, kept: set[str]) -> Node:
-    """TensorFlow refuses a `_class` that names a node which is not there."""
-    groups = node.attrs.get("_class")
-    if not isinstance(groups, tuple):
-        return node
-    left = tuple(g for g in groups if not str(g).startswith("loc:@") or g[5:] in kept)
-    return node if left == groups else replace(node, attrs=node.attrs | {"_class": left})
+    attrs = with_colocation(node.attrs, lambda name: name if name in kept else None)
+    return node if attrs is node.attrs else replace(node, attrs=attrs)

@@ -12,7 +12,6 @@ import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -21,6 +20,7 @@ from graphdsl.diagnostics import NOWHERE, Origin, Report, RunError, quoted, run_
 from graphdsl.engine import capi
 from graphdsl.engine.capi import TensorFlowError, tf
 from graphdsl.engine.session import Options, Prepared, Session, delete
+from graphdsl.ir.devices import DeviceSpec
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Array, Graph, Node, TensorId, Versions
 
@@ -30,7 +30,6 @@ PATIENCE_SECONDS = 10.0
 PULSE_SECONDS = 1.0
 
 _TARGET = re.compile(r"grpc://(?:\[[0-9A-Fa-f:.]+\]|[\w.-]+):(\d{1,5})", re.ASCII)
-_TASK_PART = re.compile(r"(?:^|/)(job:[A-Za-z]\w*|(?:replica|task):\d{1,9})(?=/|$)", re.ASCII)
 _BLAMED_TASK = re.compile(r"/job:\w+/replica:\d+/task:\d+")
 # No job has this name, so as a filter it leaves only the target's own devices.
 _ONLY_THE_TARGET = "/job:only_the_target"
@@ -49,18 +48,6 @@ def connect(graph: Graph, options: Options) -> Session:
 def has_gpu(graph: Graph, target: str) -> bool:
     """Whether the target, or a task that the graph names, has one."""
     return any("/device:GPU:" in name for name in _Workers(graph, target).devices)
-
-
-def without_tasks(graph: Graph) -> Graph:
-    """The graph for one process: a pin keeps its device, and loses its job and task."""
-    if not _requested_tasks(graph):
-        return graph
-    graph = graph.copy()
-    for body in graph.bodies():
-        for name, node in body.nodes.items():
-            if node.device:
-                body.nodes[name] = replace(node, device=_TASK_PART.sub("", node.device))
-    return graph
 
 
 def warn_of_tasks(graph: Graph, report: Report) -> None:
@@ -149,22 +136,22 @@ class _Workers:
 
     def __init__(self, graph: Graph, target: str) -> None:
         self._target, self._address = target, _address(target)
-        pinned = _requested_tasks(graph)
-        self.tasks = tuple(pinned) or (_ONLY_THE_TARGET,)
+        requested = _requested_tasks(graph)
+        self.tasks = tuple(requested) or (_ONLY_THE_TARGET,)
         self.devices: list[str] = []
         self._probes: dict[str, _Probe] = {}
-        asked = {t: _Background(partial(_Probe, target, t)) for t in (_ONLY_THE_TARGET, *pinned)}
+        asked = {t: _Background(partial(_Probe, target, t)) for t in (_ONLY_THE_TARGET, *requested)}
         for task, answer in asked.items():
-            origin = pinned[task].origin.at("device") if task in pinned else NOWHERE
+            origin = requested[task].origin.at("device") if task in requested else NOWHERE
             try:
                 probe = answer.result()
             except TensorFlowError:
-                raise _silent(task if task in pinned else target, origin) from None
+                raise _silent(task if task in requested else target, origin) from None
             self.devices += probe.devices
-            if task in pinned:
+            if task in requested:
                 self._probes[task] = probe
                 if not any({*task.split("/")} <= {*name.split("/")} for name in probe.devices):
-                    message = f"{quoted(pinned[task].name)} is pinned to {task}, "
+                    message = f"{quoted(requested[task].name)} is pinned to {task}, "
                     message += f"but the cluster of {target} has no such task"
                     raise run_error("unknown-task", message, "tasks count from 0", origin)
         self._checks: dict[str, Future[bool]] = {}
@@ -242,12 +229,12 @@ def _address(target: str) -> str:
 
 def _requested_tasks(graph: Graph) -> dict[str, Node]:
     """Each job or task that the graph names, with the first node that is pinned to it."""
-    pinned: dict[str, Node] = {}
+    requested: dict[str, Node] = {}
     for body in graph.bodies():
-        for pin, node in {n.device: n for n in reversed(body.nodes.values())}.items():
-            if parts := _TASK_PART.findall(pin):
-                pinned.setdefault("/" + "/".join(parts), node)
-    return dict(sorted(pinned.items()))
+        for device, node in {n.device: n for n in reversed(body.nodes.values())}.items():
+            if (spec := DeviceSpec.parse(device)) and (task := spec.task_name()):
+                requested.setdefault(task, node)
+    return dict(sorted(requested.items()))
 
 
 def _silent(worker: str, origin: Origin) -> RunError:

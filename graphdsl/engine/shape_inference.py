@@ -13,17 +13,8 @@ from graphdsl.engine import capi, substitutes, tensors
 from graphdsl.engine.capi import Output, TensorFlowError, tf
 from graphdsl.engine.messages import named_node
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import (
-    BACK_EDGE_OPS,
-    Array,
-    Dims,
-    Graph,
-    Node,
-    Shape,
-    TensorId,
-    Versions,
-    topological_order,
-)
+from graphdsl.ir.graph import Array, Dims, Graph, Node, Shape, TensorId, Versions
+from graphdsl.ir.traversal import BACK_EDGE_OPS, topological_order
 
 _MANY_NODES = 10_000
 _SUBSTITUTE = "graphdsl.stand.in"

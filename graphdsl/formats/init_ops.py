@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from graphdsl.diagnostics import Report
 from graphdsl.formats.meta_graph import VARIABLE_OPS
-from graphdsl.ir.graph import Graph, upstream
+from graphdsl.ir.graph import Graph
 from graphdsl.ir.model import Model, Startup
+from graphdsl.ir.traversal import upstream
 
 # In the order in which they run, since a table may be filled from a variable.
 _INIT_NAMES = ("init", "init_all_tables")

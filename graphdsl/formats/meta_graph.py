@@ -13,8 +13,10 @@ from graphdsl.analysis.defaults import declared_dims
 from graphdsl.decode import parse_tensor_id
 from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Graph, Shape, Tensor, TensorId, upstream
+from graphdsl.ir.graph import Graph, Shape, Tensor, TensorId
 from graphdsl.ir.model import Input, Model, Signature, Startup
+from graphdsl.ir.names import free_name
+from graphdsl.ir.traversal import upstream
 from graphdsl.proto import attr_protos, pool
 
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
@@ -114,9 +116,7 @@ def _tensor(graph: Graph, name: str, owner: str) -> TensorId:
 
 
 def _give_default(graph: Graph, name: str, value: Tensor) -> None:
-    node, held = graph.nodes[name], f"{name}/default"
-    while held in graph.nodes:
-        held += "_"
+    node, held = graph.nodes[name], free_name(f"{name}/default", graph.nodes)
     attrs = {"dtype": value.dtype, "value": value}
     graph.nodes[held] = replace(node, name=held, op="Const", attrs=attrs)
     shape = node.attrs.get("shape", Shape(None))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphdsl import formats, registry, rules
+from graphdsl.analysis.calls import used_functions
 from graphdsl.analysis.defaults import PLACEHOLDERS
 from graphdsl.analysis.tensor_names import find_tensor
 from graphdsl.diagnostics import DiagnosticError, Origin, SpecError, quoted, suggest
@@ -18,9 +19,10 @@ from graphdsl.frontend import operands
 from graphdsl.frontend.program import FAILURES, AlreadyReported, Operand, Value
 from graphdsl.frontend.scope import Definition, Scope
 from graphdsl.ir.devices import merge_devices
-from graphdsl.ir.graph import Function, Graph, Node, TensorId, upstream, used_functions
+from graphdsl.ir.graph import Function, Graph, Node, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.ir.names import free_name, with_function_names, with_node_names
+from graphdsl.ir.traversal import upstream
 from graphdsl.schema import scalars
 from graphdsl.schema.existing import GraphFile
 from graphdsl.schema.spec import Spec

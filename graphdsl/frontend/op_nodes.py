@@ -23,8 +23,9 @@ from graphdsl.frontend.program import FAILURES, AlreadyReported, Binding, Contex
 from graphdsl.frontend.scope import LEFT_OUT, Scope
 from graphdsl.ir import dtypes
 from graphdsl.ir.devices import merge_devices
-from graphdsl.ir.graph import BACK_EDGE_OPS, Attrs, Node, TensorId
+from graphdsl.ir.graph import Attrs, Node, TensorId
 from graphdsl.ir.names import with_colocation
+from graphdsl.ir.traversal import BACK_EDGE_OPS
 from graphdsl.registry import fields as op_fields
 from graphdsl.schema import nodes, scalars
 from graphdsl.support import limits

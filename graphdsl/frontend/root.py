@@ -14,8 +14,9 @@ from graphdsl.frontend.functions import library
 from graphdsl.frontend.params import Params
 from graphdsl.frontend.program import FAILURES, Choices, Program
 from graphdsl.frontend.scope import Definition, Scope
-from graphdsl.ir.graph import Graph, Versions, upstream
+from graphdsl.ir.graph import Graph, Versions
 from graphdsl.ir.model import Model
+from graphdsl.ir.traversal import upstream
 from graphdsl.schema import scalars
 from graphdsl.schema.base import PartSource, source_of
 from graphdsl.schema.spec import Spec

@@ -12,8 +12,9 @@ from graphdsl.frontend.program import Binding, Value, VariableValue
 from graphdsl.frontend.scope import Scope
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import TensorId, show_dims, upstream
+from graphdsl.ir.graph import TensorId, show_dims
 from graphdsl.ir.model import Gradient, TrainingStep, Variable
+from graphdsl.ir.traversal import upstream
 from graphdsl.schema import sections
 
 if TYPE_CHECKING:

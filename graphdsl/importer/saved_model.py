@@ -15,9 +15,10 @@ from graphdsl.edit.prune import prune
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.formats.meta_graph import VARIABLE_OPS, has_values
 from graphdsl.importer import restored
-from graphdsl.ir.graph import Array, Graph, Node, Tensor, TensorId, upstream
+from graphdsl.ir.graph import Array, Graph, Node, Tensor, TensorId
 from graphdsl.ir.model import Model, Signature
 from graphdsl.ir.names import free_name, with_node_names
+from graphdsl.ir.traversal import upstream
 
 ADDED_NAMES = ("init", "save", "restore")
 _VARIABLE_PARTS = ("value", "assign", "initial")

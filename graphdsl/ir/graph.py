@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,9 +23,9 @@ else:
 # A static shape: None for an unknown rank, and None in place of an unknown size.
 Dims = tuple[int | None, ...] | None
 
-# The ops whose output may feed an earlier node: the back edge of a loop without functions.
-BACK_EDGE_OPS = frozenset({"NextIteration", "RefNextIteration"})
 
+# On a function's argument: the dtype and shape of the variable that its handle stands for.
+HANDLE_ATTRS = ("_handle_dtypes", "_handle_shapes")
 
 _NODE_OF = itemgetter(0)
 
@@ -227,71 +227,6 @@ class Graph:
         yield self
         for function in list(self.functions.values()):
             yield self.body(function)
-
-
-def upstream(nodes: Mapping[str, Node], roots: Iterable[str], fed: Iterable[str] = ()) -> set[str]:
-    """The roots and all that must run for them. Nothing is needed to make a node in `fed`."""
-    pending, found, stops = list(roots), set(), set(fed)
-    while pending:
-        name = pending.pop()
-        if name not in found and name in nodes:
-            found.add(name)
-            if name not in stops:
-                pending += nodes[name].predecessors()
-    return found
-
-
-def used_functions(graph: Graph, nodes: Iterable[Node]) -> set[str]:
-    """The functions that the nodes call, directly or not, and their gradient functions."""
-    used: set[str] = set()
-    pending = list(nodes) if graph.functions else []
-    while pending:
-        node = pending.pop()
-        names = [node.op, *node.functions()]
-        for name in names:
-            if name in graph.functions and name not in used:
-                used.add(name)
-                pending += graph.functions[name].nodes.values()
-                names.append(graph.gradient_functions.get(name, ""))
-    return used
-
-
-def downstream(nodes: Mapping[str, Node], roots: Iterable[str]) -> set[str]:
-    """The nodes whose data comes, directly or not, from one of the roots."""
-    pending, found = list(roots), set()
-    readers: dict[str, list[str]] = {}
-    for node in nodes.values() if pending else ():
-        for tensor in node.inputs:
-            readers.setdefault(tensor.node, []).append(node.name)
-    while pending:
-        for name in readers.pop(pending.pop(), ()):
-            found.add(name)
-            pending.append(name)
-    return found
-
-
-def topological_order(
-    nodes: Mapping[str, Node], roots: Iterable[str] | None = None, done: Any = ()
-) -> Iterator[Node]:
-    """The roots (by default, every node), each after what it needs, leaving out those in `done`.
-
-    Back edges are not followed, so the order exists for every graph that TensorFlow accepts.
-    """
-    seen: set[str] = set()
-    for root in nodes if roots is None else roots:
-        stack = [(root, False)]
-        while stack:
-            name, ready = stack.pop()
-            if ready:
-                yield nodes[name]
-            elif name not in seen and name not in done and name in nodes:
-                seen.add(name)
-                stack.append((name, True))
-                stack += [
-                    (need, False)
-                    for need in reversed(nodes[name].predecessors())
-                    if need not in seen and need in nodes and nodes[need].op not in BACK_EDGE_OPS
-                ]
 
 
 def show_dims(dims: Iterable[int | str | None] | None) -> str:

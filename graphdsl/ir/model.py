@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 from graphdsl.diagnostics import NOWHERE, Origin
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Dims, Graph, TensorId, upstream
+from graphdsl.ir.graph import Dims, Graph, TensorId
+from graphdsl.ir.traversal import upstream
 
 
 class Input(NamedTuple):

@@ -1,4 +1,4 @@
-"""A node under new names for nodes and functions, wherever it mentions one."""
+"""Making names that are free, and renaming the nodes and functions that a node mentions."""
 
 from __future__ import annotations
 
@@ -12,12 +12,22 @@ from graphdsl.ir.graph import Attrs, FunctionRef, Node, TensorId
 _COLOCATED = "loc:@"
 
 
+class NameGenerator:
+    """Gives out `stem`, `stem_1` and so on. A count for each stem keeps that linear."""
+
+    def __init__(self, *taken: Container[str]) -> None:
+        self._taken, self._counts = taken, dict[str, int]()
+
+    def fresh(self, stem: str) -> str:
+        while True:
+            count = self._counts[stem] = self._counts.get(stem, -1) + 1
+            name = f"{stem}_{count}" if count else stem
+            if not any(name in names for names in self._taken):
+                return name
+
+
 def free_name(stem: str, *taken: Container[str]) -> str:
-    name, count = stem, 0
-    while any(name in names for names in taken):
-        count += 1
-        name = f"{stem}_{count}"
-    return name
+    return NameGenerator(*taken).fresh(stem)
 
 
 def plain_name(text: str) -> str:
@@ -37,11 +47,16 @@ def with_node_names(node: Node, names: Mapping[str, str]) -> Node:
 
 
 def with_colocation(attrs: Attrs, rename: Callable[[str], str | None]) -> Attrs:
-    """With each node that `_class` names under its new name, or left out if it has none."""
+    """Renames each node in `_class`, or drops it: TensorFlow refuses one that is not there."""
     if not isinstance(groups := attrs.get("_class"), tuple):
         return attrs
-    names = (rename(str(group).removeprefix(_COLOCATED)) for group in groups)
-    return attrs | {"_class": tuple(_COLOCATED + name for name in names if name)}
+    kept = []
+    for group in groups:
+        if not str(group).startswith(_COLOCATED):
+            kept.append(group)
+        elif name := rename(group.removeprefix(_COLOCATED)):
+            kept.append(_COLOCATED + name)
+    return attrs if tuple(kept) == groups else attrs | {"_class": tuple(kept)}
 
 
 def with_function_names(node: Node, names: Mapping[str, str]) -> Node:

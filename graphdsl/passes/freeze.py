@@ -11,22 +11,12 @@ from graphdsl.analysis import calls
 from graphdsl.diagnostics import Report, quoted, spec_error
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.prune import prune
-from graphdsl.emit import HANDLE_ATTRS
 from graphdsl.engine.session import Options
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import (
-    Array,
-    Function,
-    Graph,
-    Node,
-    Shape,
-    Tensor,
-    TensorId,
-    topological_order,
-    upstream,
-)
+from graphdsl.ir.graph import HANDLE_ATTRS, Array, Function, Graph, Node, Shape, Tensor, TensorId
 from graphdsl.ir.model import Model, Startup, Variable
 from graphdsl.ir.names import with_function_names
+from graphdsl.ir.traversal import topological_order, upstream
 from graphdsl.passes import lowering
 from graphdsl.runtime.running import Runner
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from graphdsl.edit.assembler import Assembler
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Function, FunctionRef, Result, TensorId
+from graphdsl.ir.names import free_name
 from graphdsl.passes.rewriter import InsertionPoint, Rewriter, Size, Value
 from graphdsl.passes.xla import LOWERED
 
@@ -90,9 +91,8 @@ def _define(
 ) -> FunctionRef:
     functions = w.site.graph.functions
     # The count of functions makes the name new at the first try, however many nodes share a name.
-    name = f"{LOWERED}{re.sub('[^A-Za-z0-9]', '_', w.node.name)}_{role}_{len(functions)}"
-    while name in functions:
-        name += "_"
+    stem = f"{LOWERED}{re.sub('[^A-Za-z0-9]', '_', w.node.name)}_{role}_{len(functions)}"
+    name = free_name(stem, functions)
     assembler = scope.assembler
     outputs = [
         Result(f"out_{i}", assembler.dtype(tensor), tensor) for i, tensor in enumerate(results)

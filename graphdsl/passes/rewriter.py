@@ -12,6 +12,7 @@ from graphdsl.edit.assembler import Assembler
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Array, Dims, Graph, Node, Shape, TensorId
+from graphdsl.ir.uses import Uses
 
 
 @dataclass(eq=False)
@@ -76,12 +77,8 @@ class RewriteContext:
         return any(node.op in ("Switch", "RefSwitch") for node in self.original.nodes.values())
 
     @cached_property
-    def readers(self) -> dict[TensorId, list[Node]]:
-        found: dict[TensorId, list[Node]] = {}
-        for node in self.original.nodes.values():
-            for tensor in node.inputs:
-                found.setdefault(tensor, []).append(node)
-        return found
+    def uses(self) -> Uses:
+        return Uses(self.original.nodes)
 
 
 class Rewriter:

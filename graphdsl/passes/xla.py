@@ -12,6 +12,7 @@ from graphdsl import registry
 from graphdsl.edit.assembler import Assembler
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Function, FunctionRef, Graph, Node, Result, TensorId
+from graphdsl.ir.uses import Uses
 
 # Begins the name of each function that lowering writes. A call that must be compiled has nothing
 # to fall back on, so only those loops, whose ops and shapes are known to suit XLA, are taken.
@@ -22,13 +23,9 @@ def with_compiled_loops(graph: Graph) -> Graph:
     result = graph.copy()
     for body in list(result.bodies()):
         loops = {n.name for n in body.nodes.values() if _is_innermost_lowered_loop(n, graph)}
-        readers: dict[TensorId, list[Node]] = {}
-        for node in body.nodes.values() if loops else ():
-            for tensor in node.inputs:
-                if tensor.node in loops:
-                    readers.setdefault(tensor, []).append(node)
+        uses = Uses(dict(body.nodes) if loops else {})
         for name in sorted(loops):
-            _compile(body, body.nodes[name], readers)
+            _compile(body, body.nodes[name], uses)
     return result
 
 
@@ -38,11 +35,11 @@ def _is_innermost_lowered_loop(node: Node, graph: Graph) -> bool:
     return not any(any(inner.functions()) for inner in graph.functions[name].nodes.values())
 
 
-def _compile(graph: Graph, loop: Node, readers: dict[TensorId, list[Node]]) -> None:
+def _compile(graph: Graph, loop: Node, uses: Uses) -> None:
     """The call has the loop's name and outputs, but gives each list already stacked."""
     lists = [port for port, dtype in enumerate(loop.attrs["T"]) if dtype is dtypes.VARIANT]
     producers = {port: graph.nodes[loop.inputs[port].node] for port in lists}
-    stackers = [node for port in lists for node in readers.get(TensorId(loop.name, port), ())]
+    stackers = [use.node for port in lists for use in uses.of(TensorId(loop.name, port))]
     if {node.op for node in producers.values()} != {"TensorListReserve"}:
         return
     if {node.op for node in stackers} != {"TensorListStack"}:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -66,6 +66,10 @@ def names(public: bool = True) -> list[str]:
     """The ops of `tf.raw_ops` and of loaded op libraries, and internal ones unless `public`."""
     found = {n for n, line in _lines("ops.tsv").items() if not public or '"public":true' in line}
     return sorted(found | {name for name, op in _ops.items() if op.public})
+
+
+def snapshot_ops() -> Container[str]:
+    return _lines("ops.tsv")
 
 
 def in_snapshot(name: str) -> bool:

@@ -12,8 +12,9 @@ from graphdsl.diagnostics import Severity
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.devices import Device
 from graphdsl.ir.dtypes import RESOURCE, DType
-from graphdsl.ir.graph import Array, Node, TensorId, downstream, show_dims
+from graphdsl.ir.graph import Array, Node, TensorId, show_dims
 from graphdsl.ir.model import Model
+from graphdsl.ir.uses import Uses
 
 Sizes = tuple[int | None, ...]
 
@@ -60,19 +61,15 @@ class BodyContext:
             return set()
         inputs = self.model.inputs.values()
         roots = {i.tensor.node for i in inputs if any(type(d) is not int for d in i.dims or ())}
-        return roots | downstream(self.nodes, roots)
+        return roots | self.uses.downstream(roots, control=False)
 
     @cached_property
-    def readers(self) -> dict[TensorId, list[Node]]:
-        found: dict[TensorId, list[Node]] = {}
-        for node in self.nodes.values():
-            for tensor in node.inputs:
-                found.setdefault(tensor, []).append(node)
-        return found
+    def uses(self) -> Uses:
+        return Uses(self.nodes)
 
     def is_used(self, tensor: TensorId, apart_from: Container[str]) -> bool:
         """Whether the tensor is an output of the model, or is read by any but these ops."""
-        is_read = any(node.op not in apart_from for node in self.readers.get(tensor, ()))
+        is_read = any(use.node.op not in apart_from for use in self.uses.of(tensor))
         return is_read or tensor in self.model.outputs.values()
 
 

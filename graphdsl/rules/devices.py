@@ -7,9 +7,8 @@ from functools import cache, lru_cache
 from typing import Any
 
 from graphdsl import registry
-from graphdsl.diagnostics import quoted
 from graphdsl.ir import dtypes
-from graphdsl.ir.devices import Device
+from graphdsl.ir.devices import Device, DeviceSpec, malformed
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Node
 from graphdsl.rules.context import NotStatic, RuleContext
@@ -30,30 +29,15 @@ _BEFORE_CUDNN_9 = frozenset({"CudnnRNN", "CudnnRNNV2", "CudnnRNNBackprop", "Cudn
 
 _DEVICES: dict[str | None, Device] = {"CPU": "cpu", "GPU": "gpu"}
 
-_NAME = r"[A-Za-z][A-Za-z0-9_]*"
-_PIN_PART = re.compile(
-    rf"job:(\*|{_NAME})|(replica|task):(\*|\d+)"
-    rf"|device:(?P<long>\*|{_NAME})(:(\*|\d+))?|(?P<short>cpu|CPU|gpu|GPU):(\*|\d+)",
-    re.ASCII,
-)
 
 _FLOAT8 = frozenset({"float8_e5m2", "float8_e4m3fn"})
 _INT4 = frozenset({"int4", "uint4"})
 
 
-@lru_cache(maxsize=1024)
-def requested_type(pin: str) -> str | None:
-    """The device type in a pin, such as `GPU`; empty if it names none; None if it is malformed."""
-    found, (before_slash, *parts) = "", pin.split("/")
-    if before_slash:
-        return None
-    for part in () if pin == "/" else parts:
-        match = _PIN_PART.fullmatch(part)
-        if match is None:
-            return None
-        found = match["long"] or (match["short"] or "").upper() or found
-    # TensorFlow reads `device:gpu:0` as GPU, but keeps the letter case of any other type.
-    return {"*": "", "cpu": "CPU", "gpu": "GPU"}.get(found, found)
+def requested_type(device: str) -> str | None:
+    """Returns the type in a device string, such as `GPU`: empty if none, None if malformed."""
+    spec = DeviceSpec.parse(device)
+    return spec.type if spec else None
 
 
 @cache
@@ -97,44 +81,40 @@ def _cpu_casts(source: DType, target: DType) -> bool:
 
 def is_placeable(node: Node, device: Device | None) -> bool:
     """Whether there is nothing to say of any node with this op, these dtypes and this pin."""
-    pin = requested_type(node.device)
-    can_hold = pin == "" or (pin in _DEVICES and runs_on(node, _DEVICES[pin]))
+    requested = requested_type(node.device)
+    can_hold = requested == "" or (requested in _DEVICES and runs_on(node, _DEVICES[requested]))
     return can_hold and runs_on(node, device or "cpu")
 
 
 def device_syntax(n: RuleContext) -> None:
-    pin = n.node.device
-    if requested_type(pin) is None:
-        word = re.fullmatch(r"/?(?:device:)?(cpu|gpu|cuda)\D?(\d*)", pin.strip().lower())
-        kind = "CPU" if word and word[1] == "cpu" else "GPU"
-        example = f"/device:{kind}:{word[2] or 0}" if word else "/job:worker/task:0/device:GPU:0"
-        message = f"{quoted(pin)} is not a device string"
-        raise n.error("invalid-device", "device", message, f"write it like {example}")
+    if DeviceSpec.parse(n.node.device) is None:
+        error = malformed(n.node.device)
+        raise n.error(error.code, "device", error.message, error.hint)
 
 
 def placement(n: RuleContext) -> None:
     node, device = n.node, n.scope.device
-    pin = requested_type(node.device)
+    requested = requested_type(node.device)
     on_cpu, on_gpu = runs_on(node, "cpu"), runs_on(node, "gpu")
-    is_for_other_hardware = pin not in (None, "", "CPU", "GPU") or (
+    is_for_other_hardware = requested not in (None, "", "CPU", "GPU") or (
         not registry.kernels(n.op) and _FOR_OTHER_HARDWARE.search(n.op)
     )
     if "_kernel" in n.attrs or (device is None and is_for_other_hardware):
         return
-    if pin == "GPU" and on_cpu and not on_gpu and not _follows_its_resource(n):
+    if requested == "GPU" and on_cpu and not on_gpu and not _follows_its_resource(n):
         message = f"{_described(n)} has no GPU kernel, so it cannot be pinned to one"
         raise n.error("impossible-pin", "device", message, "drop the pin, or pin it to /CPU:0")
     if not on_cpu and _has_portable_form(n):
         if device == "cpu" and n.scope.will_rewrite(node):
             return
-        if device is None and (pin == "CPU" or not on_gpu or n.op in _BEFORE_CUDNN_9):
-            raise _needs_device(n, pin == "CPU")
+        if device is None and (requested == "CPU" or not on_gpu or n.op in _BEFORE_CUDNN_9):
+            raise _needs_device(n, requested == "CPU")
     if not on_cpu and (device == "cpu" or not on_gpu):
         raise _no_kernel(n, on_gpu)
-    if pin == "CPU" and not on_cpu:
+    if requested == "CPU" and not on_cpu:
         message = f"{_described(n)} has no CPU kernel, so it cannot be pinned to one"
         raise n.error("impossible-pin", "device", message, "drop the pin")
-    if device == "gpu" and not on_gpu and pin != "CPU" and not _belongs_on_the_host(n):
+    if device == "gpu" and not on_gpu and requested != "CPU" and not _belongs_on_the_host(n):
         message = f"{_described(n)} has no GPU kernel, so it will run on the CPU"
         hint = _choices(n, "gpu") or "if that is meant, pin it with `device: /CPU:0`"
         raise n.warning("cpu-fallback", "op", message, hint)

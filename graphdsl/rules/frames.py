@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from graphdsl.diagnostics import quoted
-from graphdsl.ir.graph import BACK_EDGE_OPS, Node, topological_order
+from graphdsl.ir.graph import Node
+from graphdsl.ir.traversal import BACK_EDGE_OPS, topological_order
 from graphdsl.rules.context import BodyContext, Finding, RuleContext, RuleViolation
 
 _ENTERS = frozenset({"Enter", "RefEnter"})

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from graphdsl.diagnostics import quoted
-from graphdsl.ir.graph import Node, upstream
+from graphdsl.ir.graph import Node
+from graphdsl.ir.traversal import upstream
 from graphdsl.rules.context import BodyContext, Finding, RuleContext
 
 _TABLES = frozenset({"HashTable", "HashTableV2", "AnonymousHashTable"})

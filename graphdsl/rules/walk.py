@@ -10,8 +10,10 @@ from graphdsl import registry
 from graphdsl.diagnostics import Report
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.devices import Device
-from graphdsl.ir.graph import AttrVariable, Function, Graph, Node, downstream, upstream
+from graphdsl.ir.graph import AttrVariable, Function, Graph, Node
 from graphdsl.ir.model import Model
+from graphdsl.ir.traversal import upstream
+from graphdsl.ir.uses import Uses
 from graphdsl.rules import devices, families, frames, initialization
 from graphdsl.rules.context import BodyContext, Finding, NotStatic, Rule, RuleContext, RuleViolation
 
@@ -31,7 +33,7 @@ def check(
     for scope, all_found in _by_scope(BodyContext(model, inference, device, will_rewrite)):
         found = [item for item in all_found if item.code not in item.node.allow]
         broken = {item.node.name for item in found if item.severity == "error"}
-        silenced = downstream(scope.nodes, broken)
+        silenced = scope.uses.downstream(broken, control=False)
         if len(silenced & broken) == len(broken):  # they lie on one loop
             silenced -= broken
         told: set[tuple[str, str]] = set()
@@ -152,7 +154,7 @@ def _nodes_that_run(function: Function) -> list[Node]:
     kept = upstream(nodes, roots) - set(function.args)
     if function.generics:
         generic = {name for name, node in nodes.items() if _is_generic(node.attrs.values())}
-        kept -= generic | downstream(nodes, generic)
+        kept -= generic | Uses(nodes).downstream(generic, control=False)
     return [node for name, node in nodes.items() if name in kept]
 
 

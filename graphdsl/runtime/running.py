@@ -24,8 +24,10 @@ from graphdsl.engine import cluster, messages, session
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.session import Options
 from graphdsl.ir import arrays
-from graphdsl.ir.graph import Array, Graph, TensorId, show_dims, upstream
+from graphdsl.ir.devices import DeviceSpec, with_devices
+from graphdsl.ir.graph import Array, Graph, TensorId, show_dims
 from graphdsl.ir.model import Input, Model
+from graphdsl.ir.traversal import upstream
 from graphdsl.passes import xla
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
@@ -51,7 +53,7 @@ class Runner:
             if options.target:
                 self._session = cluster.connect(graph, options)
             else:
-                local = cluster.without_tasks(graph)
+                local = with_devices(graph, DeviceSpec.without_task)
                 self._session = session.Session.open(emit.to_bytes(local), options)
         try:
             self._start(weights or {})

@@ -14,8 +14,9 @@ from graphdsl.edit.assembler import Assembler
 from graphdsl.engine.session import Options
 from graphdsl.formats.meta_graph import VARIABLE_OPS, has_values
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Array, Graph, Node, TensorId, upstream
+from graphdsl.ir.graph import Array, Graph, Node, TensorId
 from graphdsl.ir.model import Model, Startup
+from graphdsl.ir.traversal import upstream
 from graphdsl.runtime.running import Runner
 from graphdsl.serving.signatures import needed_by_any
 

@@ -9,16 +9,10 @@ from dataclasses import replace
 from graphdsl import registry, rules
 from graphdsl.diagnostics import DiagnosticError, Report, Severity, quoted
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.ir.graph import (
-    Graph,
-    Node,
-    TensorId,
-    downstream,
-    show_dims,
-    topological_order,
-    upstream,
-)
+from graphdsl.ir.graph import Graph, Node, TensorId, show_dims
 from graphdsl.ir.model import Model, Signature
+from graphdsl.ir.traversal import topological_order, upstream
+from graphdsl.ir.uses import Uses
 from graphdsl.passes import lowering
 from graphdsl.serving.json_tensors import CARRIED
 from graphdsl.serving.signatures import needed_by
@@ -88,6 +82,7 @@ class _Checker:
     def __init__(self, model: Model, inference: ShapeInference, report: Report) -> None:
         self._model, self._inference, self._report = model, inference, report
         self._graph, self._nodes = inference.graph, inference.graph.nodes
+        self._uses = Uses(self._nodes)
 
     def _tell(self, node: Node, mistake: DiagnosticError, severity: Severity = "warning") -> None:
         if severity == "error" or mistake.code not in node.allow:
@@ -160,7 +155,7 @@ class _Checker:
         self, signature: Signature, needed: set[str], fixed_outputs: list[str]
     ) -> Iterator[tuple[Node, DiagnosticError]]:
         fed = {item.tensor.node for item in signature.inputs.values()}
-        from_inputs = fed | downstream(self._nodes, fed)
+        from_inputs = fed | self._uses.downstream(fed, control=False)
         before_fixed = upstream(self._nodes, fixed_outputs)
         for node in self._nodes.values():
             if node.op != "Reshape" or node.name not in needed:
@@ -203,7 +198,7 @@ class _Checker:
 
     def files(self, live: set[str]) -> None:
         assets = set(self._model.assets)
-        from_assets = assets | downstream(self._nodes, assets)
+        from_assets = assets | self._uses.downstream(assets, control=False)
         for node in _with_bodies(self._graph, live):
             if not _FILE_OPS.search(node.op) or node.op in self._graph.functions:
                 continue

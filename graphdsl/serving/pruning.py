@@ -9,12 +9,12 @@ from graphdsl import pipeline, registry
 from graphdsl.analysis import resources
 from graphdsl.diagnostics import Report, quoted
 from graphdsl.edit.prune import prune
-from graphdsl.engine import cluster
 from graphdsl.formats.init_ops import needs_feed, with_init
 from graphdsl.formats.meta_graph import VARIABLE_OPS
-from graphdsl.ir.graph import Graph, upstream
+from graphdsl.ir.devices import DeviceSpec, with_devices
+from graphdsl.ir.graph import Graph
 from graphdsl.ir.model import Model, Startup
-from graphdsl.passes.gpu_requests import without_gpu_requests
+from graphdsl.ir.traversal import upstream
 from graphdsl.serving import signatures
 
 _STATIC_TABLES = ("HashTable", "HashTableV2")
@@ -44,8 +44,8 @@ def trim(model: Model, device: str | None, report: Report) -> Model:
     model = replace(model, inputs=signatures.all_inputs(model), initializers=initializers)
     model = pipeline.narrowed(model, signatures.roots(model))
     # TensorFlow Serving refuses a pin that it cannot honour, and takes a GPU without one.
-    graph = cluster.without_tasks(model.graph)
-    graph = graph if device == "gpu" else without_gpu_requests(graph, Report())
+    graph = with_devices(model.graph, DeviceSpec.without_task)
+    graph = graph if device == "gpu" else with_devices(graph, DeviceSpec.without_gpu)
     main = model.signatures.get(signatures.DEFAULT_SIGNATURE, next(iter(model.signatures.values())))
     return replace(
         model,

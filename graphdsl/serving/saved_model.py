@@ -14,8 +14,10 @@ from graphdsl.diagnostics import quoted, spec_error
 from graphdsl.edit.assembler import Assembler
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Array, Dims, Graph, Shape, Tensor, TensorId, upstream
+from graphdsl.ir.graph import Array, Dims, Graph, Shape, Tensor, TensorId
 from graphdsl.ir.model import Model
+from graphdsl.ir.names import free_name
+from graphdsl.ir.traversal import upstream
 from graphdsl.proto import attr_protos, pool
 from graphdsl.serving import checkpoint, pruning, signatures
 from graphdsl.serving.servable import TAGS
@@ -130,10 +132,8 @@ def _keep_path(writer: Assembler, name: str, path: TensorId, starting: set[str],
 
 def _copy_asset(source: Path, folder: Path, model: Model, name: str) -> str:
     folder.mkdir(exist_ok=True)
-    target, count = folder / source.name, 0
-    while target.exists():
-        count += 1
-        target = folder / f"{source.stem}_{count}{source.suffix}"
+    taken = {path.stem for path in folder.iterdir() if path.suffix == source.suffix}
+    target = folder / (free_name(source.stem, taken) + source.suffix)
     try:
         if source.is_dir():
             shutil.copytree(source, target)

@@ -10,8 +10,9 @@ from graphdsl.diagnostics import Report, quoted, spec_error
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.prune import prune
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.ir.graph import Graph, TensorId, upstream
+from graphdsl.ir.graph import Graph, TensorId
 from graphdsl.ir.model import Input, Model, Signature
+from graphdsl.ir.traversal import upstream
 from graphdsl.runtime import running
 
 DEFAULT_SIGNATURE = "serving_default"

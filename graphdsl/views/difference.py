@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from graphdsl import emit, registry
 from graphdsl.diagnostics import counted, listed
 from graphdsl.diagnostics.rendering import printable
+from graphdsl.ir.devices import DeviceSpec
 from graphdsl.ir.graph import Attrs, Function, FunctionRef, Graph, Node, Tensor
 from graphdsl.views import tensor_difference
 from graphdsl.views.wording import show_tensor_id, show_value
 
 T = TypeVar("T")
-
-_SHORT_DEVICE = re.compile(r"^(?:device:)?(cpu|gpu):", re.IGNORECASE)
-_ANY_DEVICE = re.compile(r"(job|replica|task|device):\*")
 
 
 class Change(NamedTuple):
@@ -90,7 +87,8 @@ class _Comparison(NamedTuple):
             yield from _input_details(old, new)
         if old.control_inputs != new.control_inputs:
             yield from _set_details("after", set(old.control_inputs), set(new.control_inputs))
-        if old.device != new.device and _device(old.device) != _device(new.device):
+        devices = [DeviceSpec.parse(node.device) or node.device for node in (old, new)]
+        if devices[0] != devices[1]:
             yield f"device: {show_value(old.device)} -> {show_value(new.device)}"
         before, after = _full_attrs(old, self.old), _full_attrs(new, self.new)
         if old.name in self.assets:
@@ -146,12 +144,6 @@ def _set_details(what: str, old: set[str], new: set[str]) -> Iterator[str]:
         yield f"{what}: no longer {listed(sorted(old - new))}"
     if new - old:
         yield f"{what}: now also {listed(sorted(new - old))}"
-
-
-def _device(text: str) -> set[str]:
-    """`/cpu:0` and `/device:CPU:0` are one device, and the order of the parts means nothing."""
-    parts = (part for part in text.split("/") if part and not _ANY_DEVICE.fullmatch(part))
-    return {_SHORT_DEVICE.sub(lambda match: f"device:{match[1].upper()}:", p) for p in parts}
 
 
 def _full_attrs(node: Node, graph: Graph) -> Attrs:

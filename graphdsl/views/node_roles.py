@@ -8,8 +8,10 @@ from collections import deque
 from graphdsl import registry
 from graphdsl.analysis.defaults import PLACEHOLDERS, default_outputs
 from graphdsl.formats.meta_graph import VARIABLE_OPS
-from graphdsl.ir.graph import Graph, Node, downstream, topological_order, upstream
+from graphdsl.ir.graph import Graph, Node
 from graphdsl.ir.model import Model
+from graphdsl.ir.traversal import topological_order, upstream
+from graphdsl.ir.uses import Uses
 
 INITIALISING, SAVING, TRAINING, LOGGING = "initialising", "saving", "training", "logging"
 
@@ -43,28 +45,26 @@ def find_roles(model: Model, graph: Graph) -> dict[str, str]:
     """The kind of chore, for each node that has no other use. `graph` may be the inlined one."""
     nodes = graph.nodes
     needed = upstream(nodes, declared_results(model))
-    readers: dict[str, list[Node]] = {}
-    for node in nodes.values():
-        for need in dict.fromkeys(node.predecessors()):
-            readers.setdefault(need, []).append(node)
+    uses = Uses(nodes)
     read = {tensor.node for node in nodes.values() for tensor in node.inputs}
-    fed = downstream(nodes, (name for name, node in nodes.items() if brings_data(node)))
-    learned = downstream(nodes, (name for name, node in nodes.items() if node.op in VARIABLE_OPS))
+    fed = uses.downstream((n.name for n in nodes.values() if brings_data(n)), control=False)
+    variables = (name for name, node in nodes.items() if node.op in VARIABLE_OPS)
+    learned = uses.downstream(variables, control=False)
 
     roles = {name: kind for name, kind in _named_roles(model, graph) if name not in needed}
-    _spread(roles, readers, needed)
+    _spread(roles, uses, needed)
     settings = {
         name: INITIALISING
         for name, node in nodes.items()
         if name not in needed and name not in read and _sets_variable(node, fed, learned)
     }
-    _spread(settings, readers, needed)
+    _spread(settings, uses, needed)
     roles = settings | roles
 
     for node in reversed(list(topological_order(nodes))):
-        name, its_readers = node.name, readers.get(node.name)
-        if its_readers and name not in needed and all(r.name in roles for r in its_readers):
-            kind = roles[its_readers[0].name]
+        name, consumers = node.name, uses.consumers(node.name, control=True)
+        if consumers and name not in needed and all(r.name in roles for r in consumers):
+            kind = roles[consumers[0].name]
             # A loss may be read by nothing but its gradient or its summary.
             is_result = name in fed and (name in learned or kind == LOGGING)
             if not is_result or (name not in read and registry.is_stateful(node, graph)):
@@ -100,18 +100,18 @@ def _sets_variable(node: Node, fed: set[str], learned: set[str]) -> bool:
     return node.name.startswith(f"{variable}/") or not (value in fed or value in learned)
 
 
-def _spread(roles: dict[str, str], readers: dict[str, list[Node]], needed: set[str]) -> None:
+def _spread(roles: dict[str, str], uses: Uses, needed: set[str]) -> None:
     """What follows a chore is part of it, except that real work may wait for initialising."""
     pending = deque(roles)
     while pending:
         name = pending.popleft()
-        for reader in readers.get(name, ()):
-            if reader.name in roles or reader.name in needed:
+        for consumer in uses.consumers(name, control=True):
+            if consumer.name in roles or consumer.name in needed:
                 continue
             if (
                 roles[name] != INITIALISING
-                or reader.op == "NoOp"
-                or name not in reader.control_inputs
+                or consumer.op == "NoOp"
+                or name not in consumer.control_inputs
             ):
-                roles[reader.name] = roles[name]
-                pending.append(reader.name)
+                roles[consumer.name] = roles[name]
+                pending.append(consumer.name)

@@ -9,8 +9,9 @@ from graphdsl import registry
 from graphdsl.diagnostics import counted, listed
 from graphdsl.diagnostics.rendering import printable
 from graphdsl.engine import messages
-from graphdsl.ir.graph import Function, Graph, Node, Tensor, TensorId, topological_order
+from graphdsl.ir.graph import Function, Graph, Node, Tensor, TensorId
 from graphdsl.ir.model import Input, Model
+from graphdsl.ir.traversal import topological_order
 from graphdsl.views import devices
 from graphdsl.views.inlining import inlined
 from graphdsl.views.node_roles import find_roles

@@ -41,7 +41,6 @@ def test_a_graph_that_needs_nothing_is_not_copied(device):
     [
         ("/device:GPU:0", ""),
         ("/gpu:1", ""),
-        ("GPU:0", ""),
         ("/device:GPU:*", ""),
         ("/device:XLA_GPU:0", ""),
         ("/job:gpu/replica:0/task:1/device:GPU:2", "/job:gpu/replica:0/task:1"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -25,6 +25,8 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Dims, Function, FunctionRef, Node, Result, TensorId
 from graphdsl.ir.model import Variable
+from graphdsl.ir.names import free_name
+from graphdsl.registry.lookup import snapshot_ops
 
 if TYPE_CHECKING:
     from graphdsl.frontend.operands import OperandSite
@@ -91,9 +93,7 @@ class Body:
         scope = subgraphs.open_copy(self.caller, definition, values, self.site, self.state)
         given = {}
         for index, (name, parameter) in enumerate(zip(names, parameters, strict=True)):
-            label = name or f"argument_{index}"
-            while name is None and label in scope.sections:
-                label += "_"
+            label = name or free_name(f"argument_{index}", scope.sections)
             check_name(label)
             self.args.append(self._argument(label, parameter))
             if name is not None:
@@ -149,13 +149,9 @@ class Body:
         results = self.results + [
             Value(handle, dtypes.RESOURCE) for handle in handles if returns_captured
         ]
-        taken = set(args)
-        names = [
-            _unique(
-                re.sub(r"[^a-z0-9]", "_", f"out_{label}".lower()), taken.__contains__, taken.add
-            )
-            for label in (*labels, *["variable"] * (len(results) - len(labels)))
-        ]
+        names: list[str] = []
+        for label in (*labels, *["variable"] * (len(results) - len(labels))):
+            names.append(free_name(re.sub(r"[^a-z0-9]", "_", f"out_{label}".lower()), args, names))
         stateful = [
             name
             for name, node in state.graph.nodes.items()
@@ -165,10 +161,7 @@ class Body:
         if path not in program.function_names:
             stem = re.sub(r"[^A-Za-z0-9]", "_", path)
             stem = stem if stem[0].isalpha() else f"f_{stem}"
-            library = state.graph.functions
-            program.function_names[path] = _unique(
-                stem, lambda name: name in library or registry.in_snapshot(name)
-            )
+            program.function_names[path] = free_name(stem, state.graph.functions, snapshot_ops())
         name = program.function_names[path]
         state.graph.functions[name] = Function(
             name,
@@ -183,18 +176,6 @@ class Body:
             stateful=bool(stateful),
         )
         return FunctionRef(name)
-
-
-def _unique(
-    stem: str, is_taken: Callable[[str], bool], take: Callable[[str], None] | None = None
-) -> str:
-    name, count = stem, 0
-    while is_taken(name):
-        count += 1
-        name = f"{stem}_{count}"
-    if take:
-        take(name)
-    return name
 
 
 def captured_by(bodies: Sequence[Body]) -> list[Variable]:

@@ -37,8 +37,8 @@ def forward(w: Rewriter) -> None:
     node, call, dtype = w.node, _Call(w), w.node.attrs["T"]
     training = node.attrs["is_training"]
     key = _fresh_key(w) if training and call.has_dropout else None
-    readers = w.site.readers.get(TensorId(node.name, _RESERVE_PORT), ()) if training else ()
-    for_gradient = any(_are_a_pair(w.site, node, reader) for reader in readers)
+    uses = w.site.uses.of(TensorId(node.name, _RESERVE_PORT)) if training else ()
+    for_gradient = any(_are_a_pair(w.site, node, use.node) for use in uses)
     network = call.network(key, for_gradient)
     if for_gradient:
         w.site.shared[node.name] = network
@@ -71,15 +71,15 @@ def backprop(w: Rewriter) -> None:
     w.finish(outputs)
 
 
-def _are_a_pair(site: RewriteContext, node: Node, reader: Node) -> bool:
+def _are_a_pair(site: RewriteContext, node: Node, consumer: Node) -> bool:
     """With dropout they never are: a `reserve_space` that is fed must still choose the masks."""
-    if reader.op not in BACKPROP_OPS or node.attrs["dropout"] or site.has_frames:
+    if consumer.op not in BACKPROP_OPS or node.attrs["dropout"] or site.has_frames:
         return False
-    ours, theirs = registry.named_inputs(node), registry.named_inputs(reader)
+    ours, theirs = registry.named_inputs(node), registry.named_inputs(consumer)
     return (
-        node.device == reader.device
+        node.device == consumer.device
         and all(ours.get(name) == theirs.get(name) for name in _NETWORK_INPUTS)
-        and all(node.attrs.get(name) == reader.attrs.get(name) for name in _NETWORK_ATTRS)
+        and all(node.attrs.get(name) == consumer.attrs.get(name) for name in _NETWORK_ATTRS)
     )
 
 

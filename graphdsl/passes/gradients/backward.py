@@ -13,17 +13,10 @@ from graphdsl.edit.prune import without_unused_functions
 from graphdsl.engine import substitutes
 from graphdsl.engine.autodiff.client import MARK, GradientRequest, GradientResponse, Route
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.ir.graph import (
-    Function,
-    Graph,
-    Node,
-    Shape,
-    Tensor,
-    TensorId,
-    topological_order,
-    upstream,
-)
+from graphdsl.ir.graph import Function, Graph, Node, Shape, Tensor, TensorId
 from graphdsl.ir.model import Gradient
+from graphdsl.ir.names import free_name
+from graphdsl.ir.traversal import topological_order, upstream
 from graphdsl.passes.gradients.forward import Routes
 
 _OURS = (MARK, "_output_shapes")
@@ -35,7 +28,11 @@ class BackwardPass:
     def __init__(self, graph: Graph, request: Gradient, routes: Routes) -> None:
         self.marked: list[Node] = []
         self._graph, self._request = graph, request
-        self._scope = _unused_prefix(graph, f"{request.name}/backward")
+        stem = f"{request.name}/backward"
+        scopes = {
+            stem + n[len(stem) :].partition("/")[0] for n in graph.nodes if n.startswith(stem)
+        }
+        self._scope = free_name(stem, scopes)
         self._inference = ShapeInference(graph)
         self._routes: dict[int, Route] = {}
         self._sent: dict[str, Node] = {}
@@ -161,9 +158,3 @@ class BackwardPass:
         needed = upstream(function.nodes, roots)
         nodes = {n: self._restored(node) for n, node in function.nodes.items() if n in needed}
         return replace(function, nodes=nodes)
-
-
-def _unused_prefix(graph: Graph, prefix: str) -> str:
-    while any(f"{name}/".startswith(f"{prefix}/") for name in graph.nodes):
-        prefix += "_"
-    return prefix

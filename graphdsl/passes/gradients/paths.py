@@ -14,7 +14,8 @@ from graphdsl.analysis import calls
 from graphdsl.engine.autodiff.client import Route
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Function, Graph, Node, TensorId, topological_order
+from graphdsl.ir.graph import Function, Graph, Node, TensorId
+from graphdsl.ir.traversal import topological_order
 
 CUDNN_RNNS = frozenset({"CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"})
 _CONSTANT_TO_AUTODIFF = frozenset({"StopGradient", "ZerosLike", "OnesLike"})

@@ -12,8 +12,9 @@ from graphdsl.edit.prune import without_unused_functions
 from graphdsl.engine import messages
 from graphdsl.engine.autodiff.client import Autodiff, Failure
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.ir.graph import Graph, Node, TensorId, show_dims, topological_order, upstream
+from graphdsl.ir.graph import Graph, Node, TensorId, show_dims
 from graphdsl.ir.model import Gradient, Model
+from graphdsl.ir.traversal import topological_order, upstream
 from graphdsl.passes.gradients import forward
 from graphdsl.passes.gradients.backward import BackwardPass
 from graphdsl.passes.gradients.paths import Paths, is_differentiable

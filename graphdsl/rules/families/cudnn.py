@@ -290,7 +290,7 @@ def _gpu_doubts(n: RuleContext) -> None:
         doubt = "miscounts the biases: join and split params with Reshape and ConcatV2"
     elif n.attrs["T"] is dtypes.BFLOAT16 and n.op in _FORWARD_OF:
         doubt = "loses the reserve space in bfloat16: use float16 or float32"
-    elif n.op in _FORWARD_OF and len(n.scope.readers[n.tensor("reserve_space")]) > 1:
+    elif n.op in _FORWARD_OF and len(n.scope.uses.of(n.tensor("reserve_space"))) > 1:
         field, doubt = "reserve_space", "overwrites it: give each backprop its own forward op"
     elif _projection(n) and _Network.of(n).projection:
         field, doubt = "num_proj", "refuses the narrower state: project with MatMul instead"

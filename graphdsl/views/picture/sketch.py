@@ -10,8 +10,9 @@ from graphdsl import registry
 from graphdsl.analysis.defaults import PLACEHOLDERS
 from graphdsl.engine.substitutes import SHAPE_OPS
 from graphdsl.formats.meta_graph import VARIABLE_OPS
-from graphdsl.ir.graph import Node, Tensor, TensorId, topological_order, upstream
+from graphdsl.ir.graph import Node, Tensor, TensorId
 from graphdsl.ir.model import Model
+from graphdsl.ir.traversal import topological_order, upstream
 from graphdsl.views.inlining import inlined
 from graphdsl.views.node_roles import (
     brings_data,
