@@ -10,6 +10,8 @@ arrays, and must agree. Each figure is the best of several rounds, taken in turn
 import os
 import time
 
+from graphdsl import pipeline
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import keras
@@ -17,14 +19,11 @@ import numpy as np
 import tensorflow as tf
 
 from graphdsl import registry
-from graphdsl.diagnostics import NOWHERE, Report
+from graphdsl.diagnostics import NOWHERE
 from graphdsl.edit.assembler import Assembler
-from graphdsl.engine.session import Options
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Graph, Shape, Versions
-from graphdsl.ir.model import Input, Model, Startup
-from graphdsl.passes.lowering import lower
-from graphdsl.runtime.running import Runner
+from graphdsl.ir.model import Input, Model
 
 SIZES = {(100, 32, 256): 25, (50, 1, 128): 200}  # steps, batch and width: rounds
 # The heading of each column: whether the lengths are fed, so that rows are masked; and --xla.
@@ -64,8 +63,8 @@ def lowered_call(mode, params, x, training, lengths_fed, xla):
         upstream = [a.add("OnesLike", y), zeros, a.add("ZerosLike", c)]
         back = a.add("CudnnRNNBackpropV3", *given, y, h, c, *upstream, *reserves, rnn_mode=mode)
         outputs = {"d_x": back, "d_params": a.outputs(back)[3]}
-    graph, startup = lower(a.graph, "cpu", Report()), [Startup(assign.node, {})]
-    runner = Runner(Model(graph, mode, NOWHERE, inputs, outputs, startup=startup), Options(xla=xla))
+    model = Model(a.graph, mode, NOWHERE, inputs, outputs, init_ops=[assign.node])
+    runner = pipeline.open_session(model, "cpu", xla)
     return lambda: list(runner.run(feeds).values())
 
 

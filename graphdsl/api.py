@@ -138,10 +138,10 @@ class Graph:
         outputs: Sequence[str] | str = (),
     ) -> Path:
         """Writes the SavedModel `folder/N` and returns its path. Doubts are Python warnings."""
-        from graphdsl.serving.export import Source, export
+        from graphdsl.serving.export import export
 
         exported = export(
-            Source(self._model),
+            self._model,
             Path(folder),
             report := Report(),
             weights=weights,

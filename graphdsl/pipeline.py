@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple
 
-from graphdsl import emit, formats, registry, rules
-from graphdsl.analysis.tensor_names import named_ports
-from graphdsl.diagnostics import Report, SpecError, quoted, run_error, spec_error
-from graphdsl.edit.prune import prune
+from graphdsl import emit, formats, rules
+from graphdsl.analysis.calls import effects
+from graphdsl.diagnostics import Diagnostic, Report, SpecError, quoted, run_error, spec_error
 from graphdsl.engine import cluster, session
-from graphdsl.engine.rejections import add_rejections
+from graphdsl.engine.rejections import add_rejections, verify_rewritten_bodies
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.formats.init_ops import warn_of_random_values, with_init
-from graphdsl.formats.meta_graph import VARIABLE_OPS
 from graphdsl.frontend import Compiled, compile_spec
 from graphdsl.ir.devices import Device
-from graphdsl.ir.graph import Array, TensorId
-from graphdsl.ir.model import Model
+from graphdsl.ir.graph import Array
+from graphdsl.ir.model import Model, Purpose
 from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
 from graphdsl.passes import lowering
+from graphdsl.passes.manager import Pass, PassContext, run_passes
+from graphdsl.passes.prune import prune
+from graphdsl.passes.xla import compile_loops
+from graphdsl.registry.traits import VARIABLE_OPS, Trait
 from graphdsl.runtime import running
 from graphdsl.schema.spec import Spec
 from graphdsl.support import gc_pause
@@ -31,6 +33,25 @@ from graphdsl.syntax.reader import read_file
 
 Weights = StrPath | Mapping[str, Any]
 Params = Mapping[str, Any] | None
+
+
+class Analysis(NamedTuple):
+    """With errors, `model` holds the nodes that they did not touch, or is None if unreadable."""
+
+    model: Model | None
+    shapes: ShapeInference | None
+    diagnostics: list[Diagnostic]
+
+
+def analyze(
+    source: Spec | StrPath, params: Params = None, device: Device | None = None
+) -> Analysis:
+    """Reads and checks a model, and never raises SpecError. No pass runs, so no autodiff either."""
+    model, shapes, report = None, None, Report()
+    with suppress(SpecError), _reporting(report):
+        model, shapes = read(source, params, report)
+        _check(model := with_init(model), shapes, device, report)
+    return Analysis(model, shapes, report.diagnostics)
 
 
 def build(
@@ -43,27 +64,51 @@ def build(
 ) -> Model:
     """Warnings go to the report. Errors do too, and then SpecError is raised with all of them."""
     with _reporting(report):
-        model, inference = read(source, params, report)
-        model, checked = with_init(model), model.graph
-        if freeze:
+        model, _, diagnostics = analyze(source, params, device)
+        if freeze and model:
             _require_freezable(model)
-        _check(model, inference, device, report)
-        if freeze:
-            from graphdsl.passes.freeze import freeze as frozen
+        report.extend(diagnostics)
+        report.raise_errors()
+        assert model is not None
+        values = weight_values(model, weights) if freeze else {}
+        return _transform(model, _passes(model, freeze), device, report, values)
 
-            values = weight_values(model, weights)
-            wanted = [tensor.node for tensor in model.outputs.values()]
-            model = frozen(_with_gradients(narrowed(model, wanted), report), values, report)
-        model = _lowered(_with_gradients(model, report), device, report)
-        if model.graph is not checked:
-            _check_rewritten(model, device, report)
-        return model
+
+def _passes(model: Model, freeze: bool = False) -> list[Pass]:
+    """Returns the passes of a build, in order. Each is imported only where it is needed."""
+    passes: list[Pass] = []
+    if model.gradients:
+        from graphdsl.passes.gradients import derive
+
+        passes.append(derive)
+    if freeze:
+        from graphdsl.passes import freeze as freezing
+
+        passes = [partial(prune, roots=model.roots(Purpose.RUN)), *passes, freezing.freeze]
+    return [*passes, lowering.lower]
+
+
+def _transform(
+    model: Model,
+    passes: Sequence[Pass],
+    device: Device | None,
+    report: Report,
+    weights: Mapping[str, Array] | None = None,
+) -> Model:
+    """Runs passes on a checked model and checks the result, which can add only errors."""
+    result = run_passes(model, passes, report, device, weights)
+    if result.graph is not model.graph:
+        verify_rewritten_bodies(model.graph, result.graph, again := Report())
+        with suppress(SpecError), _reporting(again):
+            _check(result, ShapeInference(result.graph), device, again)
+        report.extend(found for found in again.diagnostics if found.severity == "error")
+    return result
 
 
 def _require_freezable(model: Model) -> None:
     """Only a spec says which nodes make up a variable, and what its value is."""
     nodes = (node for body in model.graph.bodies() for node in body.nodes.values())
-    if model.kind != "spec" and any(node.op in VARIABLE_OPS for node in nodes):
+    if not model.declares_variables and any(node.op in VARIABLE_OPS for node in nodes):
         message = f"only a spec's variables can be frozen, and this is a {model.kind}"
         hint = "`graphdsl import` it first, and build that spec with --freeze"
         if model.kind == "GraphDef":
@@ -81,14 +126,19 @@ def open_model(path: StrPath, params: Params = None, report: Report | None = Non
     )
 
 
+def read_unchecked(path: StrPath, params: Params, report: Report) -> Model:
+    """Returns a model to prune before it is checked. A spec that does not compile is refused."""
+    model = read(path, params, report).model
+    if report.failed:
+        for_device(model, None, report)  # raises, with the other mistakes as well
+    return model
+
+
 def for_device(model: Model, device: Device | None, report: Report | None = None) -> Model:
     """The model checked for the device, and rewritten to suit it."""
     with _reporting(report := report or Report()):
         _check(model, ShapeInference(model.graph), device, report)
-        lowered = _lowered(_with_gradients(model, report), device, report)
-        if lowered.graph is not model.graph:
-            _check_rewritten(lowered, device, report)
-        return lowered
+        return _transform(model, _passes(model), device, report)
 
 
 def for_fetches(
@@ -104,12 +154,14 @@ def for_fetches(
         fed = [running.find_input(model, name).tensor.node for name in feeds]
     roots, graph = [*(tensor.node for tensor in wanted.values()), *targets], model.graph
     # A bare graph's `init` may be broken, which must not stop a run that has no use for it.
-    if model.kind == "GraphDef" and any(
-        registry.is_stateful(graph.nodes[name], graph) for name in upstream(graph.nodes, roots)
+    needed = () if model.init_is_known else upstream(graph.nodes, roots)
+    if effects(map(graph.nodes.__getitem__, needed), graph) & (
+        Trait.READS_STATE | Trait.WRITES_STATE
     ):
         model = with_init(model)
         warn_of_random_values(model, roots, report)
-    return for_device(narrowed(model, [*roots, *fed]), device, report)
+    model = prune(model, PassContext(graph, report), [*roots, *fed])
+    return for_device(model, device, report)
 
 
 def open_session(
@@ -121,12 +173,11 @@ def open_session(
 ) -> running.Runner:
     """For a checked model. It is lowered if it needs to be."""
     with _reporting(report := Report()):
-        model = _lowered(model, device, report)
-    return running.Runner(
-        model,
-        session.Options(gpu=device == "gpu", xla=xla, target=target),
-        weight_values(model, weights),
-    )
+        passes = [lowering.lower, compile_loops] if xla else [lowering.lower]
+        lowered = run_passes(model, passes, report, device)
+        verify_rewritten_bodies(model.graph, lowered.graph, report)
+    options = session.Options(gpu=device == "gpu", xla=xla, target=target)
+    return running.Runner(lowered, options, weight_values(model, weights))
 
 
 def choose_device(wanted: str, model: Model, target: str = "") -> Device:
@@ -148,12 +199,12 @@ def read(source: Spec | StrPath, params: Params, report: Report) -> Compiled:
     """Compiles a spec as far as its mistakes allow, or reads a graph. Shapes are not checked."""
     with _reporting(report, raising=False):
         if isinstance(source, Spec):
-            return compile_spec(source, params or {}, report)
+            return compile_spec(source, params or {}, report, lowering.will_rewrite)
         if formats.is_spec(source):
             spec = read_file(source, report)
             if spec is None:
                 raise SpecError([])
-            return compile_spec(spec, params or {}, report)
+            return compile_spec(spec, params or {}, report, lowering.will_rewrite)
         model = formats.read_model(source)
         if params:
             raise spec_error("unknown-param", "only a spec has params to set", None, model.origin)
@@ -176,27 +227,11 @@ def _reporting(report: Report, raising: bool = True) -> Iterator[None]:
 def _check(model: Model, inference: ShapeInference, device: Device | None, report: Report) -> None:
     graph, partial = model.graph, report.failed
     rejections = inference.verify()
-    failed = rules.check(
-        model,
-        inference,
-        device,
-        report,
-        lambda node: bool(device and lowering.will_rewrite(node, device)),
-    )
+    failed = rules.check(model, inference, device, report, lowering.will_rewrite)
     skip = failed | Uses(graph.nodes).downstream(failed, control=False)
     add_rejections(rejections, inference, report, skip, partial, model.origin)
     emit.check_size(graph)
     report.raise_errors()
-
-
-def _check_rewritten(model: Model, device: Device | None, report: Report) -> None:
-    """What was written has had its warnings; the nodes made since can add only errors."""
-    report.raise_errors()
-    again = Report()
-    try:
-        _check(model, ShapeInference(model.graph), device, again)
-    except SpecError as error:
-        raise SpecError(d for d in error.diagnostics if d.severity == "error") from None
 
 
 def weight_values(model: Model, weights: Weights | None) -> dict[str, Array]:
@@ -207,51 +242,3 @@ def weight_values(model: Model, weights: Weights | None) -> dict[str, Array]:
     if isinstance(weights, Mapping):
         return check_weights(weights, model, model.origin)
     return read_weights(weights, model)
-
-
-def _with_gradients(model: Model, report: Report) -> Model:
-    if not model.gradients:
-        return model
-    from graphdsl.passes.gradients import derive
-
-    model = derive(model, report)
-    report.raise_errors()
-    return model
-
-
-def _lowered(model: Model, device: Device | None, report: Report) -> Model:
-    graph = lowering.lower(model.graph, device, report) if device else model.graph
-    if graph is model.graph:
-        return model
-    aliases = {}
-    for name, node in model.graph.nodes.items():
-        if name in graph.nodes and graph.nodes[name].op != node.op:
-            for output, ports in named_ports(node, model.graph).items():
-                if isinstance(ports, int):
-                    aliases[f"{name}.{output}"] = TensorId(name, ports)
-                else:
-                    aliases |= {
-                        f"{name}.{output}:{i}": TensorId(name, port) for i, port in enumerate(ports)
-                    }
-    return replace(model, graph=graph, aliases=aliases | model.aliases)
-
-
-def narrowed(model: Model, roots: list[str]) -> Model:
-    """The model with only what the roots and its start-up need, and so perhaps no autodiff."""
-    roots = [*roots, *(item.tensor.node for item in model.inputs.values()), *model.initializers]
-    roots += [
-        name
-        for step in model.startup
-        for name in (step.target, *(tensor.node for tensor in step.feeds))
-    ]
-    roots += [variable.value.node for variable in model.variables.values()]
-    graph, wanted = prune(model.graph, roots), []
-    for request in reversed(model.gradients):
-        if any(name in graph.nodes for name in request.results):
-            wanted.append(request)
-            roots += request.results
-            graph = prune(model.graph, roots)
-    if len(graph.nodes) == len(model.graph.nodes):
-        return model
-    aliases = {name: tensor for name, tensor in model.aliases.items() if tensor.node in graph.nodes}
-    return replace(model, graph=graph, gradients=wanted[::-1], aliases=aliases)

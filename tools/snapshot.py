@@ -10,6 +10,7 @@ from __future__ import annotations
 import importlib
 import inspect
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,11 @@ PROTO_MODULES = (
     "tensorflow.core.protobuf.saved_model_pb2",
     "tensorflow.core.protobuf.tensor_bundle_pb2",
 )
+# An OpDef does not say that it is meant for a TPU or for one of TensorFlow's compilers.
+COMPILED = re.compile(
+    "TPU|Tpu|Xla|feed|Replica|AllToAll|Collective|Prelinearize|Dedup|SparseCore|Coo|Minibatch"
+    "|DTensor|Relayout|Mesh|Mlir|Heartbeat|GlobalIterId"
+)
 
 
 def main(folder: Path) -> None:
@@ -41,6 +47,8 @@ def main(folder: Path) -> None:
         if not op.name.startswith("_") and hasattr(tf.raw_ops, op.name):
             op.public, op.renamed = True, renamed_fields(op, getattr(tf.raw_ops, op.name))
     kernels = records.kernels_from_proto(kernel_def_pb2.KernelList.FromString(kernel_list))
+    for op in ops:
+        op.is_compiled = op.name not in kernels and bool(COMPILED.search(op.name))
 
     about = {"tensorflow": tf.__version__, "graph_version": tf.version.GRAPH_DEF_VERSION}
     (folder / "about.json").write_text(json.dumps(about) + "\n")

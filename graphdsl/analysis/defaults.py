@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from graphdsl import registry
+from graphdsl.analysis.calls import Callers
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Dims, Graph, Node, Shape, TensorId
 from graphdsl.ir.model import Input
-
-PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
+from graphdsl.ir.uses import Uses
+from graphdsl.registry.traits import PLACEHOLDER_OPS
 
 # Up to this graph version, the empty shape of a Placeholder means that its rank is unknown.
 _LAST_VERSION_WITHOUT_SCALARS = 21
@@ -17,7 +16,9 @@ _LAST_VERSION_WITHOUT_SCALARS = 21
 _CHECKPOINT_OPS = frozenset(
     {"Save", "SaveV2", "SaveSlices", "MergeV2Checkpoints", "Restore", "RestoreV2", "RestoreSlice"}
 )
-_CHANGING_OPS = ("QueueDequeue", "ResourceCountUpTo", "StackPush", "StackPop")
+# These yield a value, but are there to change state.
+_CHANGING_OPS = {"QueueDequeue", "QueueDequeueMany", "QueueDequeueUpTo", "StackPush", "StackPop"}
+_CHANGING_OPS |= {"ResourceCountUpTo", *(f"{op}V2" for op in _CHANGING_OPS)}
 
 
 def declared_dims(dims: Dims, graph: Graph) -> Dims:
@@ -28,7 +29,7 @@ def declared_dims(dims: Dims, graph: Graph) -> Dims:
 def default_inputs(graph: Graph) -> dict[str, Input]:
     inputs = {}
     for name, node in graph.nodes.items():
-        if node.op in PLACEHOLDERS and isinstance(dtype := node.attrs.get("dtype"), DType):
+        if node.op in PLACEHOLDER_OPS and isinstance(dtype := node.attrs.get("dtype"), DType):
             shape = node.attrs.get("shape")
             dims = shape.dims if isinstance(shape, Shape) else None
             dims = declared_dims(dims, graph) if node.op == "Placeholder" else dims
@@ -50,7 +51,7 @@ def default_outputs(graph: Graph) -> dict[str, TensorId]:
 
 
 def is_default_output(node: Node, graph: Graph) -> bool:
-    if node.op in PLACEHOLDERS or node.op.startswith(_CHANGING_OPS):
+    if node.op in PLACEHOLDER_OPS or node.op in _CHANGING_OPS:
         return False
     try:
         first = registry.output_types(node, graph)[0]
@@ -61,30 +62,12 @@ def is_default_output(node: Node, graph: Graph) -> bool:
 
 
 def _saving(graph: Graph) -> set[str]:
-    """The nodes that cannot run without writing or reading a checkpoint."""
-    callers: dict[str, list[str]] = {}
-    for name, function in graph.functions.items():
-        for node in function.nodes.values():
-            for callee in (node.op, *node.functions()):
-                callers.setdefault(callee, []).append(name)
-    ops = _reached(_CHECKPOINT_OPS, callers)
-    roots = [
+    """Returns the nodes that cannot run without writing or reading a checkpoint."""
+    functions = [
         name
-        for name, node in graph.nodes.items()
-        if node.op in ops or (callers and not ops.isdisjoint(node.functions()))
+        for name, function in graph.functions.items()
+        if any(node.op in _CHECKPOINT_OPS for node in function.nodes.values())
     ]
-    readers: dict[str, list[str]] = {}
-    for name, node in graph.nodes.items() if roots else ():
-        for need in node.predecessors():
-            readers.setdefault(need, []).append(name)
-    return _reached(roots, readers)
-
-
-def _reached(roots: Iterable[str], edges: dict[str, list[str]]) -> set[str]:
-    found = set(roots)
-    pending = list(found)
-    while pending:
-        new = set(edges.get(pending.pop(), ())) - found
-        found |= new
-        pending += new
-    return found
+    roots = {name for name, node in graph.nodes.items() if node.op in _CHECKPOINT_OPS}
+    roots.update(Callers(graph).entries(functions))
+    return roots | Uses(graph.nodes).downstream(roots, control=True)

@@ -1,101 +1,154 @@
-"""Which nodes read or fill each table, wherever its handle goes: into functions and out of them."""
+"""Variables, tables and other resources, with the nodes that use each, through functions too."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from graphdsl import registry
+from graphdsl.analysis.calls import MAIN, Callers, arguments, result_functions
+from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Graph, Node, TensorId
+from graphdsl.ir.traversal import reachable, upstream
+from graphdsl.ir.uses import Uses
+from graphdsl.registry.traits import (
+    TABLE_OPS,
+    VARIABLE_OPS,
+    Trait,
+    forwarding_ports,
+    ops_with,
+    traits,
+)
 
-_PASSING_ON = ("Identity", "Switch", "Merge", "Enter", "Exit", "NextIteration")
-_ROOT = ""  # a scope is the name of a function, or this for the graph itself
+_INITIALIZATION_TESTS = ("VarIsInitializedOp", "IsVariableInitialized")
+# A body, a handle in it, and the node of the main graph through which the handle got there.
+_Place = tuple[str, TensorId, str | None]
 
 
-class Table(NamedTuple):
-    """`uses` pairs a node of the graph itself with an op that it, or a function of its, applies."""
+class Access(NamedTuple):
+    """`node` takes the handle. `entry` is that node, or the main graph's call that runs it."""
 
+    entry: str
     node: Node
-    uses: list[tuple[str, str]]
 
 
-def identity(node: Node) -> str:
-    """Handles with one shared name are one table."""
-    return node.attrs.get("shared_name") or node.name
+@dataclass(eq=False)
+class Resource:
+    """Handles with one shared name are one resource, and `handle` is the first of them."""
+
+    handle: Node
+    accesses: list[Access] = field(default_factory=list)
+    entries: set[str] = field(default_factory=set)  # the main graph's nodes that make or use it
+
+    def initializers(self) -> list[Access]:
+        """Returns the accesses that give it contents. An op that is not listed may."""
+        return [a for a in self.accesses if traits(a.node.op) & (Trait.INITIALIZES | Trait.ASSUMED)]
+
+    def readers(self) -> list[Access]:
+        """Returns the accesses that fail if it has no contents."""
+        if _is_reference_variable(self.handle):
+            found = [a for a in self.accesses if a.node.op not in ops_with(Trait.INITIALIZES)]
+        else:
+            found = [a for a in self.accesses if a.node.op in ops_with(Trait.READS_STATE)]
+        return [access for access in found if access.node.op not in _INITIALIZATION_TESTS]
 
 
-def find(graph: Graph) -> dict[str, Table]:
-    scopes = {_ROOT: graph.nodes} | {name: f.nodes for name, f in graph.functions.items()}
-    made = [
-        (scope, node)
-        for scope, nodes in scopes.items()
-        for node in nodes.values()
-        if "HashTable" in node.op and "key_dtype" in node.attrs
-    ]
-    tables: dict[str, Table] = {}
-    if made:
-        flow = _Flow(graph, scopes)
-        for scope, node in made:
-            tables.setdefault(identity(node), Table(node, [])).uses.extend(flow.uses(scope, node))
-    return tables
+def shared_name(handle: Node) -> str:
+    return str(handle.attrs.get("shared_name") or handle.name)
+
+
+def find_resources(graph: Graph, wanted: Callable[[Node], bool] = lambda _: True) -> list[Resource]:
+    """Returns the resources whose handles are `wanted`. With none, no index is built."""
+    bodies = dict(graph.named_bodies())
+    ops = {node.op for body in bodies.values() for node in body.nodes.values()}
+    ops = set(filter(_makes_resource, ops - graph.functions.keys()))
+    found: dict[object, Resource] = {}
+    flow = None
+    for name, body in bodies.items() if ops else ():
+        for node in (node for node in body.nodes.values() if node.op in ops and wanted(node)):
+            flow = flow or _Flow(graph, bodies)
+            key = (node.op in TABLE_OPS, node.op in VARIABLE_OPS, shared_name(node))
+            resource = found.setdefault(key, Resource(node))
+            accesses = flow.accesses(name, node)
+            resource.accesses += accesses
+            resource.entries.update(flow.entries(name, node), (a.entry for a in accesses))
+    return list(found.values())
+
+
+def needed_initializers(
+    graph: Graph, resources: Sequence[Resource], live: set[str], candidates: Iterable[str]
+) -> list[str]:
+    """Returns the candidates that touch a resource which `live` nodes, or another result, use."""
+
+    def touched(names: set[str]) -> set[Resource]:
+        return {resource for resource in resources if not names.isdisjoint(resource.entries)}
+
+    if not (used := touched(live)):
+        return []
+    found = {name: touched(upstream(graph.nodes, [name])) for name in candidates}
+    used.update(reachable(used, lambda r: (o for s in found.values() if r in s for o in s)))
+    return [name for name, its_resources in found.items() if its_resources & used]
+
+
+def _makes_resource(name: str) -> bool:
+    op = registry.find(name)
+    gives_handle = op is not None and any(arg.dtype is dtypes.RESOURCE for arg in op.outputs)
+    return op is not None and op.stateful and (gives_handle or "shared_name" in op.attrs)
+
+
+def _is_reference_variable(handle: Node) -> bool:
+    return handle.op in VARIABLE_OPS and handle.op != "VarHandleOp"
 
 
 class _Flow:
-    def __init__(self, graph: Graph, scopes: dict[str, dict[str, Node]]) -> None:
-        self._functions = graph.functions
-        self._takers: dict[tuple[str, TensorId], list[tuple[Node, int]]] = defaultdict(list)
-        self._callers: dict[str, list[tuple[str, Node]]] = defaultdict(list)
-        for scope, nodes in scopes.items():
-            for node in nodes.values():
-                for port, tensor in enumerate(node.inputs):
-                    self._takers[scope, tensor].append((node, port))
-                for name in self._called(node):
-                    self._callers[name].append((scope, node))
+    """Follows a handle through forwarding nodes, into functions and out of them."""
 
-    def uses(self, home: str, table: Node) -> Iterator[tuple[str, str]]:
-        # The last item is the graph's node through which the handle went into functions.
-        pending: list[tuple[str, TensorId, str | None]] = [(home, TensorId(table.name), None)]
-        seen = set()
-        for step in pending:
-            if step in seen:
-                continue
-            seen.add(step)
-            scope, tensor, entry = step
-            if scope != _ROOT and entry is None:
-                pending += self._returned(scope, tensor)
-            for node, port in self._takers[scope, tensor]:
-                through = node.name if scope == _ROOT else entry
-                if node.op == "IdentityN":
-                    pending.append((scope, TensorId(node.name, port), entry))
-                elif node.op.removeprefix("Ref") in _PASSING_ON:
-                    ports = (0, 1) if node.op.endswith("Switch") else (0,)
-                    pending += [(scope, TensorId(node.name, out), entry) for out in ports]
-                elif called := self._called(node):
-                    # A function's last arguments are its caller's last inputs.
-                    back = len(node.inputs) - port
-                    for name in called:
-                        if back <= len(args := self._functions[name].args):
-                            pending.append((name, TensorId(args[-back]), through))
+    def __init__(self, graph: Graph, bodies: dict[str, Graph]) -> None:
+        self._graph, self._callers = graph, Callers(graph)
+        self._uses = {name: Uses(body.nodes) for name, body in bodies.items()}
+
+    def entries(self, body: str, node: Node) -> list[str]:
+        return [node.name] if body == MAIN else self._callers.entries([body])
+
+    def accesses(self, home: str, handle: Node) -> list[Access]:
+        found: list[Access] = []
+
+        def onward(place: _Place) -> Iterator[_Place]:
+            body, tensor, entry = place
+            if body != MAIN:
+                yield from self._returned(place)
+            for node, index in self._uses[body].of(tensor):
+                ports, passed = forwarding_ports(node, index), arguments(node, self._graph)
+                # An Identity of a reference variable is a read, and a RefIdentity is not.
+                if ports and (not _is_reference_variable(handle) or _takes_reference(node)):
+                    yield from ((body, TensorId(node.name, port), entry) for port in ports)
+                elif not _is_reference_variable(handle) and any(
+                    index in a for a in passed.values()
+                ):
+                    through = node.name if body == MAIN else entry
+                    yield from (
+                        (f, TensorId(a[index]), through) for f, a in passed.items() if index in a
+                    )
                 else:
-                    for name in [through] if through else self._entries(scope):
-                        yield name, node.op
+                    entries = [entry] if entry else self.entries(body, node)
+                    found.extend(Access(name, node) for name in entries)
 
-    def _called(self, node: Node) -> list[str]:
-        return [name for name in (node.op, *node.functions()) if name in self._functions]
+        start: _Place = (home, TensorId(handle.name), None)
+        reachable([start], onward)
+        return found
 
-    def _returned(self, scope: str, tensor: TensorId) -> Iterator[tuple[str, TensorId, None]]:
-        for port, result in enumerate(self._functions[scope].results):
-            if result.tensor == tensor:
-                for outer, caller in self._callers[scope]:
-                    yield outer, TensorId(caller.name, port), None
+    def _returned(self, place: _Place) -> Iterator[_Place]:
+        name, tensor, entry = place
+        function = self._graph.functions[name]
+        for port in (
+            port for port, result in enumerate(function.results) if result.tensor == tensor
+        ):
+            for body, call in self._callers.of(name):
+                is_ours = body != MAIN or entry in (None, call.name)
+                if is_ours and function in result_functions(call, self._graph):
+                    yield body, TensorId(call.name, port), None if body == MAIN else entry
 
-    def _entries(self, function: str) -> Iterator[str]:
-        """The graph's nodes that call the function, directly or not."""
-        pending, seen = [function], {function}
-        for name in pending:
-            for scope, caller in self._callers[name]:
-                if scope == _ROOT:
-                    yield caller.name
-                elif scope not in seen:
-                    seen.add(scope)
-                    pending.append(scope)
+
+def _takes_reference(node: Node) -> bool:
+    return registry.get(node.op).inputs[0].by_reference

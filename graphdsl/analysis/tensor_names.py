@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, quoted, suggest
 from graphdsl.ir.graph import Graph, Node, TensorId
-from graphdsl.ir.model import Model
+from graphdsl.ir.model import Input, Model
 
 T = TypeVar("T")
 
@@ -90,3 +91,22 @@ def find_tensor(model: Model, text: str) -> TensorId | str:
             "invalid-fetch", f"{quoted(text)} is a list", f"pick one, as in {text}:0"
         )
     return found
+
+
+def resolve_fetch(model: Model, name: str) -> TensorId | str:
+    """Returns an output or any other tensor, or the name of a node that has none."""
+    return model.outputs.get(name) or find_tensor(model, name)
+
+
+def resolve_feed(model: Model, name: str) -> Input:
+    """Returns an input. Any other tensor can be fed too, and then replaces its node."""
+    if name in model.inputs:
+        return model.inputs[name]
+    with suppress(DiagnosticError):
+        if isinstance(tensor := find_tensor(model, name), TensorId):
+            declared = (item for item in model.inputs.values() if item.tensor == tensor)
+            return next(declared, None) or Input(
+                tensor, registry.tensor_type(model.graph, tensor), None
+            )
+    hint = suggest(str(name), model.inputs, "inputs")
+    raise DiagnosticError("unknown-name", f"there is no input called {quoted(name)}", hint)

@@ -32,7 +32,7 @@ def command(
         raise typer.BadParameter("only a spec has params to set", param_hint="--set")
     old, new = (pipeline.open_model(path, params if path in specs else None) for path in (a, b))
     one_is_bare = any(
-        not (path in specs or path.is_dir() or model.startup) and outputs_are_guessed(model)
+        not (path in specs or path.is_dir() or model.startup_roots()) and outputs_are_guessed(model)
         for path, model in ((a, old), (b, new))
     )
     changes = list(compare_models(old, new, graphs_only=one_is_bare))

@@ -37,12 +37,13 @@ def command(
       graphdsl export frozen.pb --input images --output logits -o models/frozen
     """
     options.start(verbose, op_libraries)
+    from graphdsl import pipeline
     from graphdsl.diagnostics import Report
-    from graphdsl.serving.export import export, open_source
+    from graphdsl.serving.export import export
 
     report = Report()
     exported = export(
-        open_source(model, options.params(sets), report),
+        pipeline.read_unchecked(model, options.params(sets), report),
         out,
         report,
         weights=weights,

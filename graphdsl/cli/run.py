@@ -63,9 +63,7 @@ def command(
     from graphdsl.formats import array_files
 
     report = Report()
-    opened = pipeline.read(model, options.params(sets), report).model
-    if report.failed:
-        pipeline.for_device(opened, None, report)  # raises, with the other mistakes as well
+    opened = pipeline.read_unchecked(model, options.params(sets), report)
     given = values.read_feeds(opened, written, feeds)
     chosen = pipeline.choose_device(device.value, opened, target)
     opened = pipeline.for_fetches(opened, fetch or None, given, chosen, report)

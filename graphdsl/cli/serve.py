@@ -71,14 +71,12 @@ def _exported(
 ) -> Path:
     """What is served is then exactly what the real server would be given."""
     from graphdsl import pipeline
-    from graphdsl.serving.export import export, open_source
+    from graphdsl.serving.export import export
     from graphdsl.serving.versions import plain_name
 
-    source = open_source(path, options.params(sets), report)
-    base = scratch / plain_name(source.model.name)
-    export(
-        source, base, report, weights=weights, device=pipeline.choose_device("auto", source.model)
-    )
+    source = pipeline.read_unchecked(path, options.params(sets), report)
+    base = scratch / plain_name(source.name)
+    export(source, base, report, weights=weights, device=pipeline.choose_device("auto", source))
     return base
 
 

@@ -47,7 +47,7 @@ def _test_spec(spec: Path, params: dict[str, Any], device: str, weights: Path | 
         pipeline.for_device(model, None, report)
         output.note(f"{spec} has no tests")
         return []
-    fetches = [name for test in model.tests for name in test.expect]
+    fetches = [str(tensor) for test in model.tests for tensor in test.fetched.values()]
     feeds = [name for test in model.tests for name in test.feed]
     model = pipeline.for_fetches(model, fetches, feeds, chosen, report)
     output.show(report.diagnostics)

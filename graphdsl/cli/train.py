@@ -55,9 +55,7 @@ def command(
     from graphdsl.runtime.weights import read_weights
 
     report = Report()
-    model = pipeline.read(spec, {"training": True} | options.params(sets), report).model
-    if report.failed:
-        pipeline.for_device(model, None, report)  # raises, with the other mistakes as well
+    model = pipeline.read_unchecked(spec, {"training": True} | options.params(sets), report)
     # Whatever can be refused is refused before the wait for autodiff.
     batches = training.read_batches(data, model, batch_size)
     values = None if weights is None else read_weights(weights, model)

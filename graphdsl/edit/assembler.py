@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from graphdsl import registry
@@ -24,6 +24,7 @@ class Assembler:
     def __init__(self, graph: Graph, prefix: str, origin: Origin, device: str = "") -> None:
         self.graph, self.prefix, self.origin, self.device = graph, prefix, origin, device
         self._names = NameGenerator(graph.nodes)
+        self.insert: Callable[[Node], None] = partial(insert, graph)  # an editor puts its own here
 
     def add(
         self, op: str, /, *inputs: Any, name: str = "", after: Iterable[str] = (), **attrs: Any
@@ -71,15 +72,6 @@ class Assembler:
     def placeholder(self, dtype: DType, dims: Dims, name: str = "") -> TensorId:
         return self.add("Placeholder", name=name, dtype=dtype, shape=Shape(dims))
 
-    def replace_node(self, node: Node, outputs: Sequence[TensorId]) -> None:
-        """Puts in `node`'s place one of the same name that passes on `outputs`."""
-        del self.graph.nodes[node.name]
-        if len(outputs) == 1:
-            self.add("Identity", outputs[0], name=node.name, after=node.control_inputs)
-        else:
-            self.add("IdentityN", outputs, name=node.name, after=node.control_inputs)
-        self.graph.nodes[node.name] = replace(self.graph.nodes[node.name], allow=node.allow)
-
     def dtype(self, tensor: TensorId) -> DType:
         return registry.tensor_type(self.graph, tensor)
 
@@ -95,17 +87,14 @@ class Assembler:
         attrs: Attrs,
         after: tuple[str, ...] = (),
     ) -> TensorId:
-        if name in self.graph.nodes:
-            raise name_clash(self.graph.nodes[name])
-        self.graph.nodes[name] = Node(name, op, inputs, attrs, after, self.device, self.origin)
+        self.insert(Node(name, op, inputs, attrs, after, self.device, self.origin))
         return TensorId(name)
 
 
-def name_clash(existing: Node) -> DiagnosticError:
-    return DiagnosticError(
-        "name-clash",
-        f"two nodes would be called {quoted(existing.name)}",
-        "rename one. Nodes that graphdsl adds are named after their owner, as in mean/axis.",
-        key=True,
-        see=(("the other comes from", existing.origin),),
-    )
+def insert(graph: Graph, node: Node) -> None:
+    """Adds a node whose name must be free."""
+    if (existing := graph.nodes.setdefault(node.name, node)) is not node:
+        message = f"two nodes would be called {quoted(node.name)}"
+        hint = "rename one. Nodes that graphdsl adds are named after their owner, as in mean/axis."
+        see = (("the other comes from", existing.origin),)
+        raise DiagnosticError("name-clash", message, hint, key=True, see=see)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from graphdsl.analysis.calls import used_functions
+from graphdsl.analysis.calls import called_functions
 from graphdsl.ir.graph import Graph, Node
 from graphdsl.ir.names import with_colocation
 from graphdsl.ir.traversal import upstream
 
 
-def prune(graph: Graph, roots: Iterable[str]) -> Graph:
+def prune_graph(graph: Graph, roots: Iterable[str]) -> Graph:
     """The roots and all that they need."""
     kept = upstream(graph.nodes, roots)
     nodes = {name: _colocated_within(n, kept) for name, n in graph.nodes.items() if name in kept}
@@ -19,7 +19,7 @@ def prune(graph: Graph, roots: Iterable[str]) -> Graph:
 
 
 def without_unused_functions(graph: Graph) -> Graph:
-    used = used_functions(graph, graph.nodes.values())
+    used = set(called_functions(graph, graph.nodes.values(), gradients=True))
     return replace(
         graph,
         functions={name: f for name, f in graph.functions.items() if name in used},

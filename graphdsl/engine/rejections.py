@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterator
+from dataclasses import replace
 
 from graphdsl import registry
 from graphdsl.diagnostics import NOWHERE, DiagnosticError, Origin, Report, quoted
 from graphdsl.engine import messages
 from graphdsl.engine.shape_inference import Rejection, ShapeInference
-from graphdsl.ir.graph import Node, show_dims
+from graphdsl.ir.graph import Graph, Node, show_dims
 
 _MOST_INPUTS_SHOWN = 8
 
 # Where TensorFlow's words hide the rule that is broken: the ops, its words, and ours.
 _PLAINLY = (
     (
-        "Concat(V2)?",
+        ("Concat", "ConcatV2"),
         r"dimension \d+ in both shapes must be equal, but are (\d+ and \d+).*",
         r"sizes may differ only along the axis, but elsewhere they are \1",
     ),
     (
-        "MatMul",
+        ("MatMul",),
         r"dimensions must be equal, but are (\d+) and (\d+)",
         r"rows of \1 values cannot be multiplied by columns of \2",
     ),
@@ -57,6 +58,41 @@ def add_rejections(
             report.add(_explained(node, message, inference), node.origin)
 
 
+def body_rejections(body: Graph) -> Iterator[tuple[Node, str, Report]]:
+    """Each node that TensorFlow would refuse, with the code and the diagnostic for that."""
+    # In a function, `_class` may name any node of a caller, or none.
+    nodes = {
+        name: replace(node, attrs=node.attrs | {"_class": ()}) if "_class" in node.attrs else node
+        for name, node in body.nodes.items()
+    }
+    inference = ShapeInference(replace(body, nodes=nodes))
+    for rejection in inference.verify():
+        is_only_the_name = "name contains invalid characters" in rejection.message
+        if rejection.node is not None and rejection.node.name in nodes and not is_only_the_name:
+            add_rejections([rejection], inference, report := Report())
+            yield body.nodes[rejection.node.name], report.diagnostics[0].code, report
+
+
+def verify_rewritten_bodies(before: Graph, after: Graph, report: Report) -> None:
+    """Reports what TensorFlow rejects in the functions that a pass wrote or changed.
+
+    Importing a graph does not look inside its library. What was rejected before is not repeated.
+    """
+    for name, function in after.functions.items():
+        old = before.functions.get(name)
+        if function.generics or (old and old.nodes == function.nodes):
+            continue
+        found = [
+            item for item in body_rejections(after.body(function)) if item[1] not in item[0].allow
+        ]
+        known = (
+            {node.name for node, *_ in body_rejections(before.body(old))} if old and found else ()
+        )
+        report.extend(
+            d for node, _, told in found if node.name not in known for d in told.diagnostics
+        )
+
+
 def _explained(node: Node, message: str, inference: ShapeInference) -> DiagnosticError:
     if node.op not in inference.graph.functions and registry.find(node.op) is None:
         hint = "load a custom op's library with --op-library"
@@ -90,6 +126,6 @@ def _explained(node: Node, message: str, inference: ShapeInference) -> Diagnosti
     hint = ", ".join(shown[:_MOST_INPUTS_SHOWN] + ["..."] * (len(shown) > _MOST_INPUTS_SHOWN))
     reason = messages.gist(message)
     for ops, pattern, plainly in _PLAINLY:
-        reason = re.sub(pattern, plainly, reason) if re.fullmatch(ops, node.op) else reason
+        reason = re.sub(pattern, plainly, reason) if node.op in ops else reason
     text = f"{node.op} cannot take these inputs: {reason}"
     return DiagnosticError("shape-mismatch", text, hint or None, key=True)

@@ -11,6 +11,7 @@ import math
 from graphdsl import registry
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Dims, Node, Shape, Tensor
+from graphdsl.registry.traits import PLACEHOLDER_OPS, Trait, traits
 
 _MOST_ELEMENTS = 1 << 18
 
@@ -23,15 +24,8 @@ CHEAP_TO_EVALUATE = SHAPE_OPS | {
     "Unpack", "Neg", "Transpose",
 }  # fmt: skip
 
-# Parts of the names of ops that are not marked stateful and yet reach a file, a socket or Python.
-_REACHING_OUT = (
-    "File", "Dataset", "Debug", "PyFunc", "Immutable", "Vocab", "Remap", "Rpc", "Call", "Summary",
-    "DecodeProto", "EncodeProto", "Compressed", "Restore", "Save", "Reader", "Dump", "Xla",
-    "Copy", "TPU", "Unbatch",
-)  # fmt: skip
 
-
-_NEVER_EVALUATED = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "NoOp"})
+_NEVER_EVALUATED = PLACEHOLDER_OPS | {"NoOp"}
 
 
 def may_be_evaluated(node: Node, evaluable: set[str]) -> bool:
@@ -45,15 +39,8 @@ def may_be_evaluated(node: Node, evaluable: set[str]) -> bool:
     return op is not None and not op.stateful and node.op not in _NEVER_EVALUATED
 
 
-def reaches_out(node: Node) -> bool:
-    """A node that only calls a function does not, by itself."""
-    return any(word in node.op for word in _REACHING_OUT) and not any(node.functions())
-
-
 def is_safe_to_evaluate(node: Node, shapes: list[Dims]) -> bool:
-    if reaches_out(node) or any(node.functions()):
-        return False
-    if not registry.in_snapshot(node.op) or _hides_its_size(node):
+    if traits(node.op) & Trait.EFFECTS or any(node.functions()) or _hides_its_size(node):
         return False
     return all(
         dims is not None and None not in dims and math.prod(dims) <= _MOST_ELEMENTS  # type: ignore[arg-type]

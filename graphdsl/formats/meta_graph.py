@@ -14,12 +14,12 @@ from graphdsl.decode import parse_tensor_id
 from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Graph, Shape, Tensor, TensorId
-from graphdsl.ir.model import Input, Model, Signature, Startup
+from graphdsl.ir.model import Input, Model, Purpose, Restore, Signature
 from graphdsl.ir.names import free_name
 from graphdsl.ir.traversal import upstream
 from graphdsl.proto import attr_protos, pool
+from graphdsl.registry.traits import VARIABLE_OPS
 
-VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 
@@ -48,11 +48,12 @@ def describe(model: Model, meta: Any, checkpoint: Path, assets: Path) -> None:
     for item in _asset_files(meta):
         _add_asset(model, item, assets)
     model.initializers = [_tensor(graph, name, "the init op").node for name in _init_ops(meta)]
-    saver = meta.saver_def
-    if saver.restore_op_name and (has_values(checkpoint) or _needs_values(model)):
-        path = {_tensor(graph, saver.filename_tensor_name, "the saver"): os.fsencode(checkpoint)}
-        model.startup.append(Startup(_tensor(graph, saver.restore_op_name, "the saver").node, path))
-    model.startup += [Startup(name, {}) for name in model.initializers]
+    model.init_ops, saver = list(model.initializers), meta.saver_def
+    if saver.restore_op_name and (Path(f"{checkpoint}.index").is_file() or _needs_values(model)):
+        op = _tensor(graph, saver.restore_op_name, "the saver").node
+        model.restore = Restore(
+            op, _tensor(graph, saver.filename_tensor_name, "the saver"), checkpoint
+        )
 
 
 def main_signature(names: Collection[str]) -> str:
@@ -60,15 +61,10 @@ def main_signature(names: Collection[str]) -> str:
     return "serving_default" if "serving_default" in names else min(names)
 
 
-def has_values(checkpoint: Path) -> bool:
-    return Path(f"{checkpoint}.index").is_file()
-
-
 def _needs_values(model: Model) -> bool:
     """If so, restoring from a missing checkpoint gives the failure that names the real cause."""
     nodes = model.graph.nodes
-    roots = (tensor.node for item in model.signatures.values() for tensor in item.outputs.values())
-    needed = upstream(nodes, roots) - upstream(nodes, model.initializers)
+    needed = upstream(nodes, model.roots(Purpose.SERVE)) - upstream(nodes, model.initializers)
     return any(nodes[name].op in VARIABLE_OPS for name in needed)
 
 
@@ -87,7 +83,7 @@ def _signature(graph: Graph, name: str, proto: Any) -> Signature:
             optional = True
         inputs[key] = Input(tensor, dtype, declared_dims(dims, graph), optional)
     outputs = {key: _tensor(graph, info.name, owner) for key, info in _tensors(proto.outputs)}
-    return Signature(inputs, outputs)
+    return Signature(inputs, outputs, proto.method_name)
 
 
 def _tensors(infos: Any) -> Iterator[tuple[str, Any]]:

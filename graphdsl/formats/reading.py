@@ -40,7 +40,7 @@ def read_with_meta_graph(path: files.StrPath) -> tuple[Model, Any]:
         meta, checkpoint = message, folder / file.stem
     try:
         graph = decode.from_proto(message if meta is None else meta.graph_def, origin)
-        model = Model(graph, name, origin, kind=kind)
+        model = Model(graph, name, origin, init_is_known=meta is not None, kind=kind)
         if meta is not None:
             meta_graph.describe(model, meta, checkpoint, folder / "assets")
     except DiagnosticError as mistake:

@@ -12,6 +12,7 @@ from graphdsl.frontend.program import BodyState, Operand, Value, VariableValue
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Attrs
+from graphdsl.registry.traits import TABLE_OPS, Trait, ops_with
 from graphdsl.schema.scalars import DiagnosticErrors
 
 # By the attribute of the node that makes a handle: those of the handle's users that must match.
@@ -24,7 +25,6 @@ _HELD_DTYPES = {
 # These default to a single-precision result, which fails for a double-precision input.
 _PAIRED_OPS = frozenset({"Complex", "ComplexAbs", "Real", "Imag", "Angle"})
 _PAIRED = {dtypes.FLOAT64: dtypes.COMPLEX128, dtypes.COMPLEX128: dtypes.FLOAT64}
-_HOLDERS = ("VarHandleOp", "Table")
 
 
 class Given(NamedTuple):
@@ -140,7 +140,7 @@ def _match_handle(
         held = {"dtype": handle.dtype}
     elif isinstance(handle, Value):
         producer = body.producer(handle.tensor)
-        held = producer.attrs if any(word in producer.op for word in _HOLDERS) else {}
+        held = producer.attrs if producer.op == "VarHandleOp" or producer.op in TABLE_OPS else {}
     mistakes = []
     for key, names in _HELD_DTYPES.items():
         name = next((n for n in names if n in op.attrs and op.attrs[n].kind == "type"), None)
@@ -158,9 +158,8 @@ def _match_handle(
 
 
 def _uses_variable(op: registry.Op) -> bool:
-    return op.inputs[0].name in ("resource", "var", "ref") and not op.name.startswith(
-        ("Stateful", "Rng")
-    )
+    """A generator's `dtype` is that of its draws, not of the variable that holds its state."""
+    return op.inputs[0].name in ("resource", "var", "ref") and op.name not in ops_with(Trait.RANDOM)
 
 
 def _field(op: registry.Op, item: Given) -> str:

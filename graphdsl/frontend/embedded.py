@@ -7,14 +7,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphdsl import formats, registry, rules
-from graphdsl.analysis.calls import used_functions
-from graphdsl.analysis.defaults import PLACEHOLDERS
+from graphdsl.analysis.calls import called_functions
 from graphdsl.analysis.tensor_names import find_tensor
 from graphdsl.diagnostics import DiagnosticError, Origin, SpecError, quoted, suggest
 from graphdsl.edit.assembler import Assembler
 from graphdsl.engine.rejections import report_rejections
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.formats.meta_graph import VARIABLE_OPS
 from graphdsl.frontend import operands
 from graphdsl.frontend.program import FAILURES, AlreadyReported, Operand, Value
 from graphdsl.frontend.scope import Definition, Scope
@@ -23,6 +21,7 @@ from graphdsl.ir.graph import Function, Graph, Node, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.ir.names import free_name, with_function_names, with_node_names
 from graphdsl.ir.traversal import upstream
+from graphdsl.registry.traits import MUTABLE_TABLE_OPS, PLACEHOLDER_OPS, VARIABLE_OPS
 from graphdsl.schema import scalars
 from graphdsl.schema.existing import GraphFile
 from graphdsl.schema.spec import Spec
@@ -96,13 +95,11 @@ def _read(scope: Scope, entry: Any, holder: Definition, origin: Origin) -> Embed
     nodes, read = _between(model.graph, set(inputs.values()), list(outputs.values()), initializers)
     if entry.inputs is None:
         inputs = {name: tensor for name, tensor in inputs.items() if tensor in read}
-    functions = {
-        name: model.graph.functions[name] for name in used_functions(model.graph, nodes.values())
-    }
+    called = called_functions(model.graph, nodes.values(), gradients=True)
+    functions = {name: model.graph.functions[name] for name in called}
     part = Embedded(model, nodes, inputs, outputs, initializers, functions)
     _check(scope, part)
-    _verify(scope, part, origin)
-    return part
+    return _verified(scope, part, origin)
 
 
 def _tensors(
@@ -153,14 +150,14 @@ def _between(
 def _check(scope: Scope, part: Embedded) -> None:
     model, producer = part.model, scope.body.graph.versions.producer
     # A variable that no checkpoint fills, such as one for an asset's path, is set by the init op.
-    restored = upstream(model.graph.nodes, (step.target for step in model.startup if step.feeds))
+    restored = upstream(model.graph.nodes, [model.restore.op] if model.restore else [])
     for node in part.nodes.values():
-        if node.op in PLACEHOLDERS and not node.inputs:
+        if node.op in PLACEHOLDER_OPS and not node.inputs:
             message = f"these outputs also need {quoted(node.name)}"
             raise DiagnosticError(
                 "missing-field", message, "add it to inputs", at=("inputs",), key=True
             )
-        if node.name in restored and (node.op in VARIABLE_OPS or node.op.startswith("Mutable")):
+        if node.name in restored and node.op in VARIABLE_OPS | MUTABLE_TABLE_OPS:
             message = f"this graph is not frozen: a checkpoint fills {quoted(node.name)}"
             hint = "turn it into a spec with `graphdsl import`, and use that"
             raise DiagnosticError("unsupported", message, hint, at=("file",))
@@ -175,7 +172,7 @@ def _check(scope: Scope, part: Embedded) -> None:
             raise DiagnosticError("removed-op", message, hint, at=("file",))
 
 
-def _verify(scope: Scope, part: Embedded, origin: Origin) -> None:
+def _verified(scope: Scope, part: Embedded, origin: Origin) -> Embedded:
     """A file's nodes cannot be given waivers, so what our rules find in it alone is waived."""
     model = part.model
     alone = Graph(model.graph.versions, functions=part.functions)
@@ -191,14 +188,14 @@ def _verify(scope: Scope, part: Embedded, origin: Origin) -> None:
     if report_rejections(inference, scope.program.report):
         scope.program.broken = True
         raise AlreadyReported
-    for node, _, code, *_ in rules.findings(Model(alone, ""), inference):
-        own = (
-            part.nodes.get(node.name.removeprefix("file/"))
-            if alone.nodes.get(node.name) is node
-            else node
-        )
-        if own is not None:
-            own.allow += (code,)
+    owns = {alone.nodes[f"file/{name}"]: node for name, node in part.nodes.items()}
+    waived: dict[Node, Node] = {}
+    will_rewrite = scope.program.choices.will_rewrite
+    for node, _, code, *_ in rules.findings(Model(alone, ""), inference, None, will_rewrite):
+        own = owns.get(node, node)
+        waived[own] = replace(own, allow=(*waived.get(own, own).allow, code))
+    graph = replace(alone, nodes=part.nodes).map_nodes(lambda node: waived.get(node, node))
+    return part._replace(nodes=graph.nodes, functions=graph.functions)
 
 
 def _input_type(model: Model, tensor: TensorId) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from graphdsl.frontend import (
 from graphdsl.frontend.program import FAILURES, AlreadyReported, Binding, Declared, Literal
 from graphdsl.frontend.scope import BROKEN, Scope, check_name
 from graphdsl.registry import fields as op_fields
+from graphdsl.registry.traits import MERGE_OPS
 from graphdsl.schema import nodes, scalars, sections
 from graphdsl.schema.spec import Unreadable
 
@@ -156,7 +157,7 @@ def _node_fields(scope: Scope, written: nodes.Node, owner: str) -> list[tuple[st
     if isinstance(node, nodes.Op):
         values = node.__dict__
         fields = [(field, values[field]) for field, _, _ in op_nodes.plan_of(node.op).inputs]
-        if node.op in op_nodes.MERGE_OPS and isinstance(items := fields[0][1], list):
+        if node.op in MERGE_OPS and isinstance(items := fields[0][1], list):
             back = [item for item in items if op_nodes.back_edge(scope, item)]
             scope.read.update(item.removesuffix(":0") for item in back)
             fields = [(fields[0][0], [None if item in back else item for item in items])]

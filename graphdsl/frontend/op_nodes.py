@@ -6,7 +6,6 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphdsl import registry
-from graphdsl.analysis.defaults import PLACEHOLDERS
 from graphdsl.diagnostics import DiagnosticError, SpecError
 from graphdsl.frontend import (
     attributes,
@@ -27,6 +26,7 @@ from graphdsl.ir.graph import Attrs, Node, TensorId
 from graphdsl.ir.names import with_colocation
 from graphdsl.ir.traversal import BACK_EDGE_OPS
 from graphdsl.registry import fields as op_fields
+from graphdsl.registry.traits import MERGE_OPS, PLACEHOLDER_OPS
 from graphdsl.schema import nodes, scalars
 from graphdsl.support import limits
 
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from graphdsl.frontend.dtype_inference import Given
     from graphdsl.frontend.operands import OperandSite
 
-MERGE_OPS = ("Merge", "RefMerge")
 _OUTPUTS_OF_ONE_NODE = 100  # with more, each counts as a node, since it takes as much memory
 
 
@@ -178,7 +177,7 @@ def _add_op(scope: Scope, node: nodes.Op, site: OperandSite, owner: str) -> Bind
         scope.program.room -= len(outputs)
     device, after = site.context
     body.add(Node(name, op.name, tuple(tensors), attrs, after, device, origin, allow))
-    if op.name in PLACEHOLDERS and body.is_root:
+    if op.name in PLACEHOLDER_OPS and body.is_root:
         inputs.note_placeholder(scope, name, node, owner)
     return call.binding(name, outputs) if call else Binding(outputs, (name,))
 
@@ -237,7 +236,7 @@ def _attr(
 ) -> Any:
     assert field.attr is not None
     kind = field.attr.kind
-    if kind == "shape" and value and op in PLACEHOLDERS:
+    if kind == "shape" and value and op in PLACEHOLDER_OPS:
         value = [None if isinstance(dim, str) else dim for dim in inputs.sizes(scope, value)]
     if kind != "tensor":
         return attributes.attr_value(scope, kind, value, owner)

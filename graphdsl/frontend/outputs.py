@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from graphdsl import registry
-from graphdsl.analysis.defaults import PLACEHOLDERS, is_default_output
-from graphdsl.analysis.tensor_names import find_tensor
+from graphdsl.analysis.defaults import is_default_output
+from graphdsl.analysis.tensor_names import resolve_feed, resolve_fetch
 from graphdsl.diagnostics import DiagnosticError, Origin, quoted, suggest
 from graphdsl.frontend import entries, full_signatures, literals, operands
 from graphdsl.frontend.program import (
@@ -23,6 +24,7 @@ from graphdsl.frontend.scope import BROKEN, LEFT_OUT, Scope, check_name
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import TensorId
 from graphdsl.ir.model import Test
+from graphdsl.registry.traits import PLACEHOLDER_OPS
 from graphdsl.schema import existing
 from graphdsl.schema.spec import Unreadable, read_signature
 from graphdsl.support import files, limits
@@ -118,7 +120,7 @@ def _yielded(scope: Scope, name: str) -> list[str]:
         return []
     if binding.names is None:
         node = graph.nodes[binding.control[0]]
-        return [name] if node.op not in PLACEHOLDERS and is_default_output(node, graph) else []
+        return [name] if node.op not in PLACEHOLDER_OPS and is_default_output(node, graph) else []
     ports = {key: port for key, port in binding.names.items() if isinstance(port, int)}
     kinds = {key: binding.tensors[port].dtype for key, port in ports.items()}
     keys = [key for key, dtype in kinds.items() if dtype is None or dtype.kind != "handle"]
@@ -196,18 +198,21 @@ def add_tests(scope: Scope) -> None:
         try:
             if not isinstance(written, Unreadable):
                 tolerance = scope.params.field(written, "tolerance", name)
-                feed = _test_values(scope, written.feed, origin.at("feed"), is_feed=True)
-                expect = _test_values(scope, written.expect, origin.at("expect"), is_feed=False)
+                feed, fed = _test_values(scope, written.feed, origin.at("feed"), is_feed=True)
+                expect, fetched = _test_values(
+                    scope, written.expect, origin.at("expect"), is_feed=False
+                )
                 tolerance = DEFAULT_TOLERANCE if tolerance is None else tolerance
-                scope.program.model.tests.append(Test(name, feed, expect, tolerance, origin))
+                test = Test(name, feed, expect, fed, fetched, tolerance, origin)
+                scope.program.model.tests.append(test)
         except FAILURES as error:
             scope.program.fail(error, origin)
 
 
 def _test_values(
     scope: Scope, written: Mapping[str, Any], origin: Origin, is_feed: bool
-) -> dict[str, Any]:
-    model, values = scope.program.model, {}
+) -> tuple[dict[str, Any], dict[str, TensorId]]:
+    model, values, tensors = scope.program.model, {}, {}
     for name, tensor in written.items():
         try:
             tensor_id = _test_tensor(scope, name, is_feed)
@@ -221,24 +226,18 @@ def _test_values(
                 raise DiagnosticError(
                     "limit", f"this would take {size}, but a test's value is under 2 GiB"
                 )
-            values[name] = full.array()
+            values[name], tensors[name] = full.array(), tensor_id
         except FAILURES as error:
             scope.program.fail(error, origin.at(name))
-    return values
+    return values, tensors
 
 
 def _test_tensor(scope: Scope, name: str, is_feed: bool) -> TensorId:
     model = scope.program.model
-    try:
-        found = (
-            find_tensor(model, name)
-            if is_feed
-            else model.outputs.get(name) or find_tensor(model, name)
-        )
-    except DiagnosticError:
-        found = None
-    if isinstance(found, TensorId):
-        return found
+    with suppress(DiagnosticError):
+        found = resolve_feed(model, name).tensor if is_feed else resolve_fetch(model, name)
+        if isinstance(found, TensorId):
+            return found
     if scope.program.broken and (scope.owners(name) or name in (scope.spec.outputs or ())):
         raise AlreadyReported
     kind, known = ("input", model.inputs) if is_feed else ("output", model.outputs)

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphdsl import registry
-from graphdsl.analysis.defaults import PLACEHOLDERS, is_default_output
+from graphdsl.analysis.defaults import is_default_output
 from graphdsl.diagnostics import DiagnosticError, Origin, Report
-from graphdsl.edit.assembler import Assembler, name_clash
+from graphdsl.edit.assembler import Assembler, insert
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Dims, Graph, Node, Shape, Tensor, TensorId
 from graphdsl.ir.model import Model, Variable
+from graphdsl.registry.traits import PLACEHOLDER_OPS, source_of
+from graphdsl.rules.context import WillRewrite
 from graphdsl.schema import scalars
 from graphdsl.schema.scalars import DiagnosticErrors
 from graphdsl.support import limits
@@ -102,6 +104,7 @@ class Context(NamedTuple):
 class Choices:
     """What one pass learnt too late, so that the next can know it from the start."""
 
+    will_rewrite: WillRewrite  # for checking an embedded graph
     constant_dtypes: dict[str, tuple[DType, Origin]] = field(default_factory=dict)
     size_sources: dict[str, str] = field(default_factory=dict)
     files: dict[Path, Any] = field(default_factory=dict)  # each spec file, and its diagnostics
@@ -148,24 +151,21 @@ class BodyState:
         return self is self.program.root
 
     def add(self, node: Node) -> None:
-        if self.graph.nodes.setdefault(node.name, node) is not node:
-            raise name_clash(self.graph.nodes[node.name])
+        insert(self.graph, node)
 
     def assembler(self, owner: str, origin: Origin, device: str = "") -> Assembler:
         return Assembler(self.graph, owner, origin, device)
 
     def producer(self, tensor: TensorId) -> Node:
         """The node that a table or a dataset comes from, whose attributes say what it holds."""
-        node = self.graph.nodes[tensor.node]
-        while node.op == "Identity":
-            node = self.graph.nodes[node.inputs[0].node]
+        node = self.graph.nodes[source_of(self.graph.nodes, tensor).node]
         return self.producers.get(node.name, node)
 
     def changes_state(self, node: Node) -> bool:
         """Whether the node may be there to be run, and not to be read."""
         if any(node.functions()):
             return registry.is_stateful(node, self.graph)
-        return node.op not in PLACEHOLDERS and not is_default_output(node, self.graph)
+        return node.op not in PLACEHOLDER_OPS and not is_default_output(node, self.graph)
 
     def shape(self, operand: Value | VariableValue) -> Dims:
         if isinstance(operand, VariableValue):

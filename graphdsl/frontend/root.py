@@ -17,6 +17,7 @@ from graphdsl.frontend.scope import Definition, Scope
 from graphdsl.ir.graph import Graph, Versions
 from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import upstream
+from graphdsl.rules.context import WillRewrite
 from graphdsl.schema import scalars
 from graphdsl.schema.base import PartSource, source_of
 from graphdsl.schema.spec import Spec
@@ -31,8 +32,10 @@ class Compiled(NamedTuple):
     inference: ShapeInference
 
 
-def compile_spec(spec: Spec, params: Mapping[str, Any], report: Report) -> Compiled:
-    source, choices = source_of(spec), Choices()
+def compile_spec(
+    spec: Spec, params: Mapping[str, Any], report: Report, will_rewrite: WillRewrite
+) -> Compiled:
+    source, choices = source_of(spec), Choices(will_rewrite)
     document = source if isinstance(source, Document) else None
     name = Path(document.name).stem if document else "graph"
     folder = document.folder if document else Path.cwd()
@@ -51,7 +54,9 @@ def _attempt(
     definition: Definition, given: Mapping[str, Any], choices: Choices, failed: bool
 ) -> Program:
     spec, origin = definition.spec, definition.origin
-    model = Model(Graph(Versions(registry.GRAPH_VERSION)), definition.name, origin)
+    model = Model(
+        Graph(Versions(registry.GRAPH_VERSION)), definition.name, origin, declares_variables=True
+    )
     program = Program(model, choices)
     program.broken = failed
     params = Params(program, spec.params, _overrides(program, spec, given), origin, "", False)

@@ -19,7 +19,7 @@ from graphdsl.ir import arrays, dtypes
 from graphdsl.ir.devices import merge_devices
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Shape, Tensor, TensorId, show_dims
-from graphdsl.ir.model import Startup, Variable
+from graphdsl.ir.model import Variable
 from graphdsl.schema import scalars, sections, tensors
 
 if TYPE_CHECKING:
@@ -198,7 +198,7 @@ def add_state_nodes(program: Program, origin: Origin, has_init: bool) -> None:
     assembler.add(
         "NoOp", name="init", after=sorted({*(v.assign for v in variables), *model.initializers})
     )
-    model.startup.append(Startup("init", {}))
+    model.init_ops.append("init")
     if not variables:
         return
     path = assembler.placeholder(dtypes.STRING, (), "save/path")

@@ -10,17 +10,16 @@ from typing import Any
 
 from graphdsl import emit, registry
 from graphdsl.analysis import tensor_names
-from graphdsl.frontend.functions.library_calls import PRODUCERS
 from graphdsl.importer.values import Values
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import AttrVariable, Function, Graph, Node, Tensor, TensorId
 from graphdsl.registry import fields as op_fields
+from graphdsl.registry.traits import RESULT_ATTRS, SWITCH_OPS
 from graphdsl.schema.scalars import escaped
 
 # The dtypes that a bare number or bool has when nothing asks for another.
 _NATURAL = (dtypes.INT32, dtypes.FLOAT32, dtypes.BOOL)
-_NAMED_FIRST_OUTPUT = ("Switch", "RefSwitch")
 
 
 @cache
@@ -102,7 +101,7 @@ class Body:
         """By the output's own name where it is not the first, unless that could be misread."""
         name, port = tensor
         node = self._nodes.get(name)
-        if node is not None and (port or node.op in _NAMED_FIRST_OUTPUT):
+        if node is not None and (port or node.op in SWITCH_OPS):
             ports = tensor_names.named_ports(node, self._graph)
             label = next((key for key, place in ports.items() if place == port), None)
             if label is not None and self._readings(f"{name}.{label}") == 1:
@@ -168,7 +167,7 @@ class Body:
             producer = self._nodes[node.inputs[0].node]
             if producer.op == "VarHandleOp" and producer.attrs["dtype"] is attrs["dtype"]:
                 found.add("dtype")
-        if "Tout" in op.attrs and node.op in PRODUCERS and attrs["Tout"] == self._results(node):
+        if "Tout" in op.attrs and node.op in RESULT_ATTRS and attrs["Tout"] == self._results(node):
             found.add("Tout")
         return found - unlike
 
@@ -178,7 +177,7 @@ class Body:
         return any(r.node in self._variables and self._dtype(r) is dtypes.RESOURCE for r in tensors)
 
     def _results(self, node: Node) -> tuple[DType | AttrVariable, ...] | None:
-        named = node.attrs[PRODUCERS[node.op]]
+        named = node.attrs[RESULT_ATTRS[node.op]]
         name = (named[0] if type(named) is tuple else named).name
         if name not in self._shallow:
             return None

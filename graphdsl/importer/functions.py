@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from graphdsl import registry
+from graphdsl.analysis.calls import callees
 from graphdsl.frontend.functions.library import MOST_NESTED
 from graphdsl.importer.body import Body
 from graphdsl.importer.values import Values
@@ -14,19 +15,18 @@ from graphdsl.schema.scalars import escaped
 
 def shallow_functions(graph: Graph) -> set[str]:
     """Those that can be compiled when a caller asks: not recursive, generic or deeply nested."""
-    callees = {
-        name: {c for n in f.nodes.values() for c in (n.op, *n.functions()) if c in graph.functions}
-        for name, f in graph.functions.items()
+    called = {
+        name: {callee for node in function.nodes.values() for callee in callees(node, graph)}
+        for name, function in graph.functions.items()
     }
     found: set[str] = set()
     for _ in range(MOST_NESTED):
-        found |= {name for name, needs in callees.items() if needs <= found}
+        found |= {name for name, needs in called.items() if needs <= found}
     return {name for name in found if not graph.functions[name].generics}
 
 
 def subgraph(graph: Graph, function: Function, values: Values, shallow: set[str]) -> dict[str, Any]:
-    kept = [*(result.tensor.node for result in function.results), *function.control.values()]
-    body = Body(graph.body(function), function, values, kept, shallow)
+    body = Body(graph.body(function), function, values, function.roots(), shallow)
     return {
         "function": _section(graph, function, values),
         "inputs": {name: body.input(function.nodes[name]) for name in function.args},

@@ -8,25 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from graphdsl import registry
 from graphdsl.edit.assembler import Assembler
-from graphdsl.edit.prune import prune
+from graphdsl.edit.prune import prune_graph
 from graphdsl.engine.session import Options
-from graphdsl.formats.meta_graph import VARIABLE_OPS
 from graphdsl.ir.graph import Array, Node, TensorId
-from graphdsl.ir.model import Model, Startup
+from graphdsl.ir.model import Model
 from graphdsl.proto import pool
+from graphdsl.registry.traits import VARIABLE_OPS
 from graphdsl.runtime.running import Runner
 
-DENSE_TABLE = "MutableDenseHashTable"
-TABLE_OPS = ("MutableHashTable", DENSE_TABLE)
+DENSE_TABLE_OPS = ("MutableDenseHashTable", "MutableDenseHashTableV2")
 
 
 def table_op(verb: str, table: Node) -> str:
     """The op that exports or fills this table: older tables have ops of their own."""
-    return f"LookupTable{verb}" + ("V2" if table.op.endswith("V2") else "")
+    return f"LookupTable{verb}" + ("" if registry.output_types(table)[0].is_reference else "V2")
 
 
-def read_state(model: Model, restore: Startup, holders: Iterable[Node]) -> dict[str, list[Array]]:
+def read_state(model: Model, holders: Iterable[Node]) -> dict[str, list[Array]]:
     """A variable's value, or a table's keys and values. What is not restored is left out."""
     graph = model.graph.copy()
     nodes = Assembler(graph, "graphdsl.state", model.origin)
@@ -46,13 +46,11 @@ def read_state(model: Model, restore: Startup, holders: Iterable[Node]) -> dict[
                 nodes.add(table_op("Export", holder), tensor, **kinds)
             )
             reads[holder.name] += holder.inputs  # a dense table's empty and deleted keys
-    roots = [
-        tensor.node
-        for tensors in (*reads.values(), tests.values(), restore.feeds)
-        for tensor in tensors
-    ]
-    reader = replace(model, graph=prune(graph, [restore.target, *roots]), startup=[restore])
-    with Runner(reader, Options()) as runner:
+    model = replace(model, init_ops=[], initializers=[])
+    roots = [tensor.node for tensors in (*reads.values(), tests.values()) for tensor in tensors]
+    with Runner(
+        model.with_graph(prune_graph(graph, [*roots, *model.startup_roots()])), Options()
+    ) as runner:
         answers = runner.call({}, list(tests.values())) if tests else []
         restored = dict(zip(tests, answers, strict=True))
         reads = {name: tensors for name, tensors in reads.items() if restored.get(name, True)}
@@ -61,7 +59,7 @@ def read_state(model: Model, restore: Startup, holders: Iterable[Node]) -> dict[
     state = {name: [next(values) for _ in tensors] for name, tensors in reads.items()}
     return {
         name: _entries(graph.nodes[name], *found)
-        if graph.nodes[name].op.startswith(DENSE_TABLE)
+        if graph.nodes[name].op in DENSE_TABLE_OPS
         else found
         for name, found in state.items()
     }

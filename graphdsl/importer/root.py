@@ -10,15 +10,17 @@ from graphdsl import emit, registry, rules
 from graphdsl.diagnostics import Path, Report, Span, SpecError, quoted, spec_error
 from graphdsl.engine.rejections import add_rejections
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.formats.meta_graph import VARIABLE_OPS, main_signature
+from graphdsl.formats.meta_graph import main_signature
 from graphdsl.formats.reading import read_with_meta_graph
 from graphdsl.frontend import compile_spec
 from graphdsl.importer import functions, saved_model, waivers
 from graphdsl.importer.body import Body
 from graphdsl.importer.values import Large, Values
 from graphdsl.ir.graph import Graph, Node, Tensor, TensorId
-from graphdsl.ir.model import Model
+from graphdsl.ir.model import Model, Purpose
 from graphdsl.ir.names import free_name, plain_name
+from graphdsl.passes.lowering import will_rewrite
+from graphdsl.registry.traits import PLACEHOLDER_OPS, VARIABLE_OPS
 from graphdsl.schema.base import traced
 from graphdsl.schema.scalars import escaped
 from graphdsl.schema.spec import Spec, read_spec
@@ -53,7 +55,7 @@ def import_model(path: StrPath, report: Report) -> Imported:
     if not is_exact:
         model, variables = saved_model.unpack(model, meta, report)
         inference = ShapeInference(model.graph)
-    waivers.add_waivers(model, inference, report)
+    model = waivers.add_waivers(model, inference, report)
     del inference
     values = Values()
     spec, mistakes = read_spec(_sections(model, variables, values, is_exact))
@@ -90,12 +92,8 @@ def _sections(
 ) -> dict[str, Any]:
     graph = model.graph
     shallow = functions.shallow_functions(graph)
-    signatures = model.signatures.values()
-    kept = [tensor.node for item in signatures for tensor in item.outputs.values()]
-    kept += [given.tensor.node for item in signatures for given in item.inputs.values()]
-    body = Body(
-        graph, None, values, [*kept, *model.assets, *model.initializers], shallow, variables
-    )
+    kept = [*model.roots(Purpose.SERVE), *model.assets, *model.initializers]
+    body = Body(graph, None, values, kept, shallow, variables)
     versions = graph.versions._replace(bad_consumers=list(graph.versions.bad_consumers))  # type: ignore[arg-type]
     data = {
         "graphdsl": SPEC_FORMAT,
@@ -142,9 +140,7 @@ def _interface(model: Model, body: Body) -> dict[str, Any]:
     outputs = _named_outputs(nodes, main.outputs)
     found: dict[str, Any] = {"outputs": _outputs(body, outputs)}
     if outputs.keys() == main.outputs.keys():
-        placeholders = {
-            n: TensorId(n) for n, node in nodes.items() if node.op.startswith("Placeholder")
-        }
+        placeholders = {n: TensorId(n) for n, node in nodes.items() if node.op in PLACEHOLDER_OPS}
         given = {key: item.tensor for key, item in main.inputs.items()}
         if list(signatures) == ["serving_default"] and given == placeholders:
             needed = replace(model, inputs=main.inputs).signature(main.outputs).inputs
@@ -178,11 +174,11 @@ def _named_outputs(
 
 def _compare(model: Model, spec: Spec, is_exact: bool) -> None:
     report = Report()
-    built, inference = compile_spec(traced(spec.model_copy(), _Entries()), {}, report)
+    built, inference = compile_spec(traced(spec.model_copy(), _Entries()), {}, report, will_rewrite)
     # An exact copy of a graph that has been checked needs no check of its own.
     if not is_exact and not report.failed:
         add_rejections(inference.verify(), inference, report, origin=model.origin)
-        rules.check(built, inference, None, report, lambda _: False)
+        rules.check(built, inference, None, report, will_rewrite)
     if report.failed:
         first = next(d for d in report.diagnostics if d.severity == "error")
         raise _cannot_import(model, f"{first.file}: {first.message}")

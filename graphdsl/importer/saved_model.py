@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphdsl import registry
 from graphdsl.diagnostics import Report, quoted
 from graphdsl.edit.assembler import Assembler
-from graphdsl.edit.prune import prune
+from graphdsl.edit.prune import prune_graph
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.formats.meta_graph import VARIABLE_OPS, has_values
 from graphdsl.importer import restored
 from graphdsl.ir.graph import Array, Graph, Node, Tensor, TensorId
-from graphdsl.ir.model import Model, Signature
+from graphdsl.ir.model import Model, Purpose
 from graphdsl.ir.names import free_name, with_node_names
 from graphdsl.ir.traversal import upstream
+from graphdsl.registry.traits import MUTABLE_TABLE_OPS, VARIABLE_OPS
 
 ADDED_NAMES = ("init", "save", "restore")
 _VARIABLE_PARTS = ("value", "assign", "initial")
@@ -33,14 +31,13 @@ class Stored(NamedTuple):
 
 def has_more_than_a_graph(model: Model, meta: Any, report: Report) -> bool:
     """Otherwise the graph is imported whole and unchanged, as a GraphDef is."""
-    restore = next((step for step in model.startup if step.feeds), None)
-    is_saved = restore is not None and has_values(Path(os.fsdecode(*restore.feeds.values())))
+    is_saved = model.restore and model.restore.has_values
     has_variables = any(node.op in VARIABLE_OPS for node in model.graph.nodes.values())
     if has_variables and meta.HasField("saver_def") and not is_saved:
         message = "the variables' values are not beside this file, so they are not imported"
         report.warning("dropped", model.origin, message, "import the whole folder or checkpoint")
-        model.startup = [step for step in model.startup if step is not restore]
-    return bool(meta.signature_def or model.startup or model.assets)
+        model.restore = None
+    return bool(meta.signature_def or model.startup_roots() or model.assets)
 
 
 def unpack(model: Model, meta: Any, report: Report) -> tuple[Model, dict[str, Stored]]:
@@ -51,10 +48,10 @@ def unpack(model: Model, meta: Any, report: Report) -> tuple[Model, dict[str, St
         for n in model.initializers
         if whole.nodes[n].op != "NoOp" or whole.nodes[n].control_inputs
     ]
-    roots = [*_served(model), *initializers]
+    roots = [*model.roots(Purpose.SERVE), *initializers]
     if not model.signatures.keys() & meta.signature_def.keys():
         roots += [name for name, node in whole.nodes.items() if node.op in VARIABLE_OPS]
-    graph = prune(whole, roots).copy()
+    graph = prune_graph(whole, roots).copy()
     _report_dropped(whole, graph, meta, model, report)
     state = _restored(model, graph, report)
     for name, node in graph.nodes.items():
@@ -70,7 +67,8 @@ def unpack(model: Model, meta: Any, report: Report) -> tuple[Model, dict[str, St
         )
         for name in declared
     }
-    model = _renamed(replace(model, graph=graph, initializers=initializers, startup=[]), names)
+    model = replace(model, initializers=initializers, init_ops=[], restore=None)
+    model = _renamed(model, graph, names)
     _share_by_node_name(model.graph)
     fillers = {
         names[name]: _add_initializer(model.graph, names[name], values)
@@ -80,12 +78,6 @@ def unpack(model: Model, meta: Any, report: Report) -> tuple[Model, dict[str, St
     _fill_before_init(model, fillers | {name: f"{name}/assign" for name in variables})
     model.initializers += fillers.values()
     return model, variables
-
-
-def _served(model: Model) -> list[str]:
-    signatures = model.signatures.values()
-    outputs = [tensor.node for item in signatures for tensor in item.outputs.values()]
-    return outputs + [given.tensor.node for item in signatures for given in item.inputs.values()]
 
 
 def _report_dropped(whole: Graph, graph: Graph, meta: Any, model: Model, report: Report) -> None:
@@ -112,14 +104,13 @@ def _report_dropped(whole: Graph, graph: Graph, meta: Any, model: Model, report:
 
 
 def _restored(model: Model, graph: Graph, report: Report) -> dict[str, list[Array]]:
-    restore = next((step for step in model.startup if step.feeds), None)
-    if restore is None:
+    if model.restore is None:
         return {}
     holders = []
-    for name in sorted(upstream(model.graph.nodes, [restore.target]) & graph.nodes.keys()):
+    for name in sorted(upstream(model.graph.nodes, [model.restore.op]) & graph.nodes.keys()):
         node = graph.nodes[name]
         holds = node.attrs.get("dtype") if node.op in VARIABLE_OPS else None
-        if node.op.startswith(restored.TABLE_OPS) or (holds and holds.kind != "handle"):
+        if node.op in MUTABLE_TABLE_OPS or (holds and holds.kind != "handle"):
             holders.append(node)
         elif not node.inputs and any(
             d.kind == "handle" for d in registry.output_types(node, graph)
@@ -128,7 +119,7 @@ def _restored(model: Model, graph: Graph, report: Report) -> dict[str, list[Arra
             report.warning(
                 "dropped", model.origin, message, "only variables and tables are carried over"
             )
-    return restored.read_state(model, restore, holders) if holders else {}
+    return restored.read_state(model, holders) if holders else {}
 
 
 def _declarable(graph: Graph, state: dict[str, list[Array]]) -> list[str]:
@@ -185,14 +176,14 @@ def _add_initializer(graph: Graph, name: str, values: list[Array]) -> str:
         return nodes.add("Assign", TensorId(name), value, name=filler, validate_shape=False).node
     kinds = (holder.attrs["key_dtype"], holder.attrs["value_dtype"])
     items = map(Tensor.of, values, kinds)
-    verb = "Insert" if holder.op.startswith(restored.DENSE_TABLE) else "Import"
+    verb = "Insert" if holder.op in restored.DENSE_TABLE_OPS else "Import"
     return nodes.add(restored.table_op(verb, holder), TensorId(name), *items, name=filler).node
 
 
 def _fill_before_init(model: Model, fillers: dict[str, str]) -> None:
     """TensorFlow restores and then runs the init op; a spec's `init` runs both at once."""
     nodes = model.graph.nodes
-    for name in upstream(nodes, model.initializers) - upstream(nodes, _served(model)):
+    for name in upstream(nodes, model.initializers) - upstream(nodes, model.roots(Purpose.SERVE)):
         first = [fillers[tensor.node] for tensor in nodes[name].inputs if tensor.node in fillers]
         if first:
             nodes[name] = replace(nodes[name], control_inputs=(*nodes[name].control_inputs, *first))
@@ -212,28 +203,15 @@ def _new_names(graph: Graph, variables: list[str], has_init: bool) -> dict[str, 
     return names
 
 
-def _renamed(model: Model, names: dict[str, str]) -> Model:
-    def tensor(old: TensorId) -> TensorId:
-        return TensorId(names[old.node], old.port)
-
-    nodes = {names[name]: with_node_names(node, names) for name, node in model.graph.nodes.items()}
-    signatures = {
-        name: Signature(
-            {
-                key: item._replace(tensor=tensor(item.tensor))
-                for key, item in signature.inputs.items()
-            },
-            {key: tensor(old) for key, old in signature.outputs.items()},
-        )
-        for name, signature in model.signatures.items()
+def _renamed(model: Model, graph: Graph, names: dict[str, str]) -> Model:
+    moved = {
+        TensorId(old, port): TensorId(new, port)
+        for old, new in names.items()
+        if old != new
+        for port in range(len(registry.output_types(graph.nodes[old], graph)) or 1)
     }
-    return replace(
-        model,
-        graph=replace(model.graph, nodes=nodes),
-        signatures=signatures,
-        initializers=[names[name] for name in model.initializers],
-        assets={names[name]: path for name, path in model.assets.items() if name in names},
-    )
+    nodes = {names[name]: with_node_names(node, names) for name, node in graph.nodes.items()}
+    return model.with_graph(replace(graph, nodes=nodes), moved)
 
 
 def _drop_inferable_shapes(graph: Graph) -> None:

@@ -3,42 +3,45 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 
 from graphdsl import registry, rules
 from graphdsl.diagnostics import Report, quoted
+from graphdsl.engine.rejections import body_rejections
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.frontend.functions import library
-from graphdsl.frontend.functions.library_calls import PRODUCERS
 from graphdsl.ir.graph import Graph, Node
 from graphdsl.ir.model import Model
+from graphdsl.passes.lowering import will_rewrite
+from graphdsl.registry.traits import RESULT_ATTRS
 
 
-def add_waivers(model: Model, inference: ShapeInference, report: Report) -> None:
-    """Changes the nodes in place, and warns once for each code."""
+def add_waivers(model: Model, inference: ShapeInference, report: Report) -> Model:
+    """Returns the model with its waivers, and warns once for each code."""
     graph = model.graph
     found = [
         (item.node, item.code, item.message)
-        for item in rules.findings(model, inference)
+        for item in rules.findings(model, inference, None, will_rewrite)
         if item.severity == "error"
     ]
     for function in graph.functions.values():
-        rejections = () if function.generics else library.body_rejections(graph.body(function))
+        rejections = () if function.generics else body_rejections(graph.body(function))
         found += [(node, code, told.diagnostics[0].message) for node, code, told in rejections]
-    for body in graph.bodies() if graph.functions else [graph]:
+    for body in graph.bodies():
         found += [
             (node, *fault) for node in body.nodes.values() if (fault := _bad_call(node, graph))
         ]
-    counts: Counter[str] = Counter()
+    counts, waived = Counter[str](), dict[Node, Node]()
     first: dict[str, tuple[str, str]] = {}
     for node, code, message in found:
-        if code not in node.allow:
-            node.allow += (code,)
+        if code not in (allow := waived.get(node, node).allow):
+            waived[node] = replace(node, allow=(*allow, code))
             counts[code] += 1
             first.setdefault(code, (node.name, message))
     for code, (name, message) in first.items():
         others = f" and {counts[code] - 1} more" if counts[code] > 1 else ""
         text = f"{quoted(name)}{others} got `allow: [{code}]`: {message}"
         report.warning("waived", model.origin, text, "mend the node, then remove its waiver")
+    return model.with_graph(graph.map_nodes(lambda n: waived.get(n, n))) if waived else model
 
 
 def _bad_call(node: Node, graph: Graph) -> tuple[str, str] | None:
@@ -54,7 +57,7 @@ def _bad_call(node: Node, graph: Graph) -> tuple[str, str] | None:
         ]
         if not callees or any(name not in graph.functions for name in callees):
             return "unknown-subgraph", "it names no function of the graph's library"
-        if node.op not in PRODUCERS:
+        if node.op not in RESULT_ATTRS:
             return None
         count = sum(arg.length(node.attrs) for arg in op.inputs if arg.types_attr)
     if any(len(graph.functions[name].args) != count for name in callees):

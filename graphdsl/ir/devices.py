@@ -95,10 +95,8 @@ def with_devices(graph: Graph, change: Callable[[DeviceSpec], str]) -> Graph:
     texts = {node.device for body in graph.bodies() for node in body.nodes.values()}
     specs = filter(None, map(DeviceSpec.parse, texts))
     changed = {spec.text: new for spec in specs if (new := change(spec)) != spec.text}
-    if changed:
-        graph = graph.copy()
-        for body in graph.bodies():
-            for name, node in body.nodes.items():
-                if node.device in changed:
-                    body.nodes[name] = replace(node, device=changed[node.device])
-    return graph
+    if not changed:
+        return graph
+    return graph.map_nodes(
+        lambda n: replace(n, device=changed[n.device]) if n.device in changed else n
+    )

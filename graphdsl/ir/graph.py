@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -149,15 +149,19 @@ class Node:
         return [*map(_NODE_OF, self.inputs), *self.control_inputs]
 
     def functions(self) -> Iterator[str]:
-        """The functions that the attributes name. The op itself may be one more."""
-        pending = list(self.attrs.values())
-        while pending:
-            value = pending.pop()
-            if isinstance(value, FunctionRef):
-                yield value.name
-                pending += [item for _, item in value.attrs]
-            elif isinstance(value, tuple) and value and isinstance(value[0], FunctionRef):
-                pending += value
+        """Yields the functions that the attributes name. The op itself may be one more."""
+        return functions_in(self.attrs.values())
+
+
+def functions_in(values: Iterable[Any]) -> Iterator[str]:
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        if isinstance(value, FunctionRef):
+            yield value.name
+            pending += [item for _, item in value.attrs]
+        elif isinstance(value, tuple) and value and isinstance(value[0], FunctionRef):
+            pending += value
 
 
 class Result(NamedTuple):
@@ -186,6 +190,10 @@ class Function:
     generics: dict[str, AttrDeclaration] = field(default_factory=dict)
     resource_ids: dict[str, int] = field(default_factory=dict)  # arguments that may be aliases
     undeclared_results: dict[str, str] = field(default_factory=dict)  # in `ret` and nowhere else
+
+    def roots(self) -> list[str]:
+        """Returns the nodes that a call needs: those of its results and its control outputs."""
+        return [*(result.tensor.node for result in self.results), *self.control.values()]
 
 
 class AttrDeclaration(NamedTuple):
@@ -218,15 +226,25 @@ class Graph:
         functions = {name: replace(f, nodes=dict(f.nodes)) for name, f in self.functions.items()}
         return replace(self, nodes=dict(self.nodes), functions=functions)
 
+    def map_nodes(self, change: Callable[[Node], Node]) -> Graph:
+        """Applies a change that keeps names and edges to every body. Returns `self` if none."""
+        graph, is_changed = self.copy(), False
+        for body in graph.bodies():
+            for name, node in body.nodes.items():
+                body.nodes[name] = change(node)
+                is_changed |= body.nodes[name] is not node
+        return graph if is_changed else self
+
     def body(self, function: Function) -> Graph:
         """A view of a function's body as a graph, with the same library."""
         return replace(self, nodes=function.nodes)
 
-    def bodies(self) -> Iterator[Graph]:
-        """This graph, then the body of each of its functions."""
-        yield self
-        for function in list(self.functions.values()):
-            yield self.body(function)
+    def named_bodies(self) -> list[tuple[str, Graph]]:
+        """Returns this graph, under the empty name, and then the body of each function."""
+        return [("", self), *((name, self.body(f)) for name, f in self.functions.items())]
+
+    def bodies(self) -> list[Graph]:
+        return [body for _, body in self.named_bodies()]
 
 
 def show_dims(dims: Iterable[int | str | None] | None) -> str:

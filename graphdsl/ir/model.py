@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from graphdsl.diagnostics import NOWHERE, Origin
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Dims, Graph, TensorId
 from graphdsl.ir.traversal import upstream
+
+K = TypeVar("K")
 
 
 class Input(NamedTuple):
@@ -51,20 +54,30 @@ class Variable(NamedTuple):
 class Signature(NamedTuple):
     inputs: dict[str, Input]
     outputs: dict[str, TensorId]
+    method: str | None = None  # only a signature that was read from a file has one
+
+    def roots(self) -> list[str]:
+        fed = (item.tensor for item in self.inputs.values())
+        return [tensor.node for tensor in (*fed, *self.outputs.values())]
 
 
-class Startup(NamedTuple):
-    """A node that runs once, when a session opens, and what it is fed."""
+class Restore(NamedTuple):
+    """Running `op`, with `prefix` fed to `path`, loads the variables from a checkpoint."""
 
-    target: str
-    feeds: dict[TensorId, Any]
+    op: str
+    path: TensorId
+    prefix: Path
+
+    @property
+    def has_values(self) -> bool:
+        return Path(f"{self.prefix}.index").is_file()
 
 
 class Gradient(NamedTuple):
     """A gradient still to be derived.
 
     `results[i]` names a stand-in node, shaped like the gradient of `of` by `wrt[i]`, which
-    `rewrites.gradients` replaces. A variable is in `wrt` by its handle. Where `optional` is set,
+    `passes.gradients` replaces. A variable is in `wrt` by its handle. Where `optional` is set,
     a `wrt` that no gradient reaches keeps its zeros, provided that another is reached.
     """
 
@@ -86,13 +99,21 @@ class TrainingStep(NamedTuple):
 
 
 class Test(NamedTuple):
-    """One entry of a spec's `tests`, with files read and expressions worked out."""
+    """One entry of a spec's `tests`. `fed` and `fetched` give the tensor of each written name."""
 
     name: str
     feed: dict[str, Any]
     expect: dict[str, Any]
+    fed: dict[str, TensorId]
+    fetched: dict[str, TensorId]
     tolerance: float
     origin: Origin = NOWHERE
+
+
+class Purpose(Enum):
+    RUN = auto()
+    SERVE = auto()
+    TRAIN = auto()
 
 
 @dataclass(eq=False)
@@ -104,7 +125,8 @@ class Model:
     outputs: dict[str, TensorId] = field(default_factory=dict)
     signatures: dict[str, Signature] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
-    startup: list[Startup] = field(default_factory=list)
+    restore: Restore | None = None  # runs first when a session opens
+    init_ops: list[str] = field(default_factory=list)  # run next, in this order
     initializers: list[str] = field(default_factory=list)  # the nodes under `init:`, for tables
     assets: dict[str, Path] = field(default_factory=dict)  # by the Const that holds the path
     gradients: list[Gradient] = field(default_factory=list)
@@ -113,8 +135,10 @@ class Model:
     aliases: dict[str, TensorId] = field(
         default_factory=dict
     )  # such as `block.x`, `grads.w`, `loop.i`
-    kind: Literal["spec", "GraphDef", "MetaGraphDef", "SavedModel"] = "spec"  # what it came from
+    init_is_known: bool = True  # a bare GraphDef cannot say what runs at start-up
+    declares_variables: bool = False  # `variables` says which nodes make up a weight
     lacks_signatures: bool = False  # TensorFlow 2 saved it so, and its graph computes nothing
+    kind: Literal["spec", "GraphDef", "MetaGraphDef", "SavedModel"] = "spec"  # for messages only
 
     def signature(self, outputs: dict[str, TensorId]) -> Signature:
         """The outputs, with the inputs that they need."""
@@ -123,3 +147,85 @@ class Model:
     def inputs_for(self, roots: Iterable[str]) -> dict[str, Input]:
         needed = upstream(self.graph.nodes, roots)
         return {name: item for name, item in self.inputs.items() if item.tensor.node in needed}
+
+    def roots(self, purpose: Purpose) -> list[str]:
+        """Returns the nodes that callers feed, fetch or run, over every signature."""
+        if purpose is Purpose.TRAIN:
+            return [name for step in self.steps.values() for name in (step.name, step.loss.node)]
+        own = self.outputs.values() if purpose is Purpose.RUN else ()
+        served = (name for signature in self.signatures.values() for name in signature.roots())
+        return [*(tensor.node for tensor in own), *served]
+
+    def startup_roots(self) -> list[str]:
+        """Returns the nodes that are fed or run when a session opens."""
+        restoring = (self.restore.op, self.restore.path.node) if self.restore else ()
+        return [*restoring, *self.init_ops, *self.initializers]
+
+    def preserved(self) -> set[str]:
+        """Returns the nodes that may be fed or run by name: never fold, merge or rename these."""
+        found = {item.tensor.node for item in self.inputs.values()} | self.assets.keys()
+        found.update(name for request in self.gradients for name in request.results)
+        found.update(
+            self.startup_roots(), (t.node for test in self.tests for t in test.fed.values())
+        )
+        for v in self.variables.values():
+            found |= {v.name, v.value.node, v.initial.node, v.assign}
+        return found
+
+    def with_graph(self, graph: Graph, moved: Mapping[TensorId, TensorId] = {}) -> Model:
+        """Returns the model over a new graph. Each field follows `moved` and drops what is gone.
+
+        A signature, a step or a gradient request that has lost an output is dropped whole.
+        """
+        if graph is self.graph and not moved:
+            return self
+
+        def tensor(old: TensorId) -> TensorId:
+            return moved.get(old, old)
+
+        def tensors(old: Mapping[K, TensorId]) -> dict[K, TensorId]:
+            return {key: new for key, t in old.items() if (new := tensor(t)).node in graph.nodes}
+
+        def names(old: Iterable[str]) -> dict[str, str]:
+            return {key: t.node for key, t in tensors({n: TensorId(n) for n in old}).items()}
+
+        def inputs(old: dict[str, Input]) -> dict[str, Input]:
+            found = tensors({key: item.tensor for key, item in old.items()})
+            return {key: old[key]._replace(tensor=new) for key, new in found.items()}
+
+        restore = self.restore
+        restoring = restore and names([restore.op]).get(restore.op)
+        return replace(
+            self,
+            graph=graph,
+            inputs=inputs(self.inputs),
+            outputs=tensors(self.outputs),
+            signatures={
+                key: Signature(inputs(old.inputs), outputs, old.method)
+                for key, old in self.signatures.items()
+                if len(outputs := tensors(old.outputs)) == len(old.outputs)
+            },
+            variables={name: v for name, v in self.variables.items() if name in graph.nodes},
+            restore=Restore(restoring, tensor(restore.path), restore.prefix)
+            if restore and restoring
+            else None,
+            init_ops=list(names(self.init_ops).values()),
+            initializers=list(names(self.initializers).values()),
+            assets={new: self.assets[old] for old, new in names(self.assets).items()},
+            gradients=[
+                g._replace(
+                    of=tensor(g.of),
+                    wrt=tuple(map(tensor, g.wrt)),
+                    upstream=g.upstream and tensor(g.upstream),
+                )
+                for g in self.gradients
+                if graph.nodes.keys() >= {*g.results}
+            ],
+            steps={
+                name: step._replace(loss=tensor(step.loss))
+                for name, step in self.steps.items()
+                if name in graph.nodes
+            },
+            tests=[t._replace(fed=tensors(t.fed), fetched=tensors(t.fetched)) for t in self.tests],
+            aliases=tensors(self.aliases),
+        )

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from graphdsl import registry
 from graphdsl.ir.graph import Node
+from graphdsl.passes.patterns import Pattern
 from graphdsl.passes.rewriter import Rewriter, Value
 
 
@@ -38,11 +39,11 @@ _CHANNELS_LAST = {"NCHW": "NHWC", "NCDHW": "NDHWC", "CHANNELS_FIRST": "CHANNELS_
 _NUMBERS_PER_AXIS = {"ksize": 1, "strides": 1, "dilations": 1, "explicit_paddings": 2}
 
 
-def is_channels_first(node: Node) -> bool:
+def _is_channels_first(node: Node) -> bool:
     return node.attrs.get("data_format") in _CHANNELS_LAST
 
 
-def channels_last(w: Rewriter) -> None:
+def _to_channels_last(w: Rewriter) -> None:
     node, roles = w.node, _ROLES[w.node.op]
     old = node.attrs["data_format"]
     rank = len(node.attrs["strides"] if node.op == "Conv" else old)
@@ -85,4 +86,4 @@ def _reordered(w: Rewriter, name: str, old: str) -> Value:
     return w.constant(_moved_last(known.tolist(), 1), vector.dtype)
 
 
-REWRITES = dict.fromkeys(_ROLES, channels_last)
+CHANNELS_LAST = Pattern(frozenset(_ROLES), _to_channels_last, _is_channels_first)

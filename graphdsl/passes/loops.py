@@ -67,7 +67,9 @@ def scan(
 
 
 def _open_scope(w: Rewriter) -> InsertionPoint:
-    w.scopes.append(InsertionPoint(Assembler(replace(w.site.graph, nodes={}), "", w.node.origin)))
+    w.scopes.append(
+        InsertionPoint(Assembler(replace(w.site.editor.body, nodes={}), "", w.node.origin))
+    )
     return w.scopes[-1]
 
 
@@ -89,7 +91,7 @@ def _define(
     args: Sequence[TensorId],
     results: Sequence[TensorId],
 ) -> FunctionRef:
-    functions = w.site.graph.functions
+    functions = w.site.editor.body.functions
     # The count of functions makes the name new at the first try, however many nodes share a name.
     stem = f"{LOWERED}{re.sub('[^A-Za-z0-9]', '_', w.node.name)}_{role}_{len(functions)}"
     name = free_name(stem, functions)
@@ -97,7 +99,7 @@ def _define(
     outputs = [
         Result(f"out_{i}", assembler.dtype(tensor), tensor) for i, tensor in enumerate(results)
     ]
-    functions[name] = Function(
-        name, [tensor.node for tensor in args], assembler.graph.nodes, outputs
+    w.site.editor.add_function(
+        Function(name, [tensor.node for tensor in args], assembler.graph.nodes, outputs)
     )
     return FunctionRef(name)

@@ -6,6 +6,7 @@ buffer for the result, and clears it before reading it.
 
 from __future__ import annotations
 
+from graphdsl.passes.patterns import Pattern
 from graphdsl.passes.rewriter import Rewriter, Value
 
 
@@ -42,6 +43,5 @@ def _with_grad_held(w: Rewriter) -> Value:
     return w.op("Reshape", flat, w.op("Shape", result))
 
 
-REWRITES = dict.fromkeys(
-    ("MaxPoolGradGrad", "MaxPoolGradGradV2", "MaxPool3DGradGrad"), _safe_second_gradient
-)
+_OPS = frozenset({"MaxPoolGradGrad", "MaxPoolGradGradV2", "MaxPool3DGradGrad"})
+SAFE_SECOND_GRADIENT = Pattern(_OPS, _safe_second_gradient)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphdsl import registry
 from graphdsl.edit.assembler import Assembler
+from graphdsl.edit.editor import GraphEditor
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Array, Dims, Graph, Node, Shape, TensorId
+from graphdsl.ir.graph import Array, Dims, Node, Shape, TensorId
 from graphdsl.ir.uses import Uses
 
 
@@ -60,25 +61,13 @@ class Value:
 Size = int | Value
 
 
-class RewriteContext:
-    """A graph or a function's body under rewriting. Questions are answered from `original`."""
+class RewriteContext(NamedTuple):
+    """One body under rewriting. `inference` and `uses` describe it as it was before."""
 
-    def __init__(self, original: Graph, graph: Graph) -> None:
-        self.original, self.graph = original, graph
-        self.shared: dict[str, Any] = {}  # what one node's rewrite leaves for another's
-
-    @cached_property
-    def inference(self) -> ShapeInference:
-        return ShapeInference(self.original)
-
-    @cached_property
-    def has_frames(self) -> bool:
-        """Whether there are branches or loops of the old kind, made of Switch and Merge."""
-        return any(node.op in ("Switch", "RefSwitch") for node in self.original.nodes.values())
-
-    @cached_property
-    def uses(self) -> Uses:
-        return Uses(self.original.nodes)
+    editor: GraphEditor
+    inference: ShapeInference
+    uses: Uses
+    shared: dict[str, Any]  # what one node's rewrite leaves for another's
 
 
 class Rewriter:
@@ -86,23 +75,19 @@ class Rewriter:
 
     def __init__(self, site: RewriteContext, node: Node) -> None:
         self.site, self.node = site, node
-        self.scopes = [InsertionPoint(Assembler(site.graph, node.name, node.origin, node.device))]
+        self.scopes = [InsertionPoint(site.editor.assembler(node))]
         self._tensors = registry.named_inputs(node)
-        self._gate: TensorId | None = None
 
     @property
     def is_gated(self) -> bool:
         """Whether the inputs pass through one node, which hides their values from inference."""
-        return bool(self.node.control_inputs) or self.site.has_frames
+        return bool(self.node.control_inputs) or self.site.editor.has_frames
 
     @cached_property
     def inputs(self) -> dict[str, list[Value]]:
         """The node's inputs, by the OpDef's names. None is read before the node could have run."""
         top, node = self.scopes[0], self.node
-        tensors: Sequence[TensorId] = node.inputs
-        if self.is_gated:
-            self._gate = top.assembler.add("IdentityN", tensors, after=node.control_inputs)
-            tensors = top.assembler.outputs(self._gate)
+        tensors = self.site.editor.inputs(node)
         ports = registry.get(node.op).input_ports(node.attrs)
         return {name: [Value(self, top, tensors[i]) for i in span] for name, span in ports.items()}
 
@@ -181,18 +166,8 @@ class Rewriter:
 
     def again(self, inputs: Sequence[Value], **changes: Any) -> list[Value]:
         """The outputs of the node's own op, for other inputs or attributes."""
-        attrs = {key: value for key, value in self.node.attrs.items() if key != "_output_shapes"}
-        return self.ops(self.node.op, *inputs, **attrs | changes)
+        return self.ops(self.node.op, *inputs, **self.node.attrs | changes)
 
     def finish(self, outputs: Sequence[Value]) -> None:
         """Gives the node's name to one that passes on `outputs`."""
-        self.scopes[0].assembler.replace_node(self.node, [value.tensor for value in outputs])
-        if shapes := self.node.attrs.get("_output_shapes"):
-            self.site.graph.nodes[self.node.name].attrs["_output_shapes"] = shapes
-
-    def settle(self, added: Sequence[Node]) -> None:
-        for node in added:
-            node.allow = self.node.allow
-            # A constant has no input to draw it into the node's frame, so it waits for the gate.
-            if not node.inputs and self._gate and self.site.has_frames:
-                node.control_inputs = (self._gate.node,)
+        self.site.editor.replace_node(self.node, [value.tensor for value in outputs])

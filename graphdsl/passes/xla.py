@@ -10,23 +10,24 @@ from dataclasses import replace
 
 from graphdsl import registry
 from graphdsl.edit.assembler import Assembler
+from graphdsl.edit.editor import GraphEditor
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Function, FunctionRef, Graph, Node, Result, TensorId
-from graphdsl.ir.uses import Uses
+from graphdsl.ir.model import Model
+from graphdsl.passes.manager import PassContext, edit_bodies
 
 # Begins the name of each function that lowering writes. A call that must be compiled has nothing
 # to fall back on, so only those loops, whose ops and shapes are known to suit XLA, are taken.
 LOWERED = "lowered_"
 
 
-def with_compiled_loops(graph: Graph) -> Graph:
-    result = graph.copy()
-    for body in list(result.bodies()):
-        loops = {n.name for n in body.nodes.values() if _is_innermost_lowered_loop(n, graph)}
-        uses = Uses(dict(body.nodes) if loops else {})
-        for name in sorted(loops):
-            _compile(body, body.nodes[name], uses)
-    return result
+def compile_loops(model: Model, context: PassContext) -> Model:
+    def edit(editor: GraphEditor) -> None:
+        nodes = editor.body.nodes
+        for name in sorted(n for n in nodes if _is_innermost_lowered_loop(nodes[n], model.graph)):
+            _compile(editor, editor.body.nodes[name])
+
+    return edit_bodies(model, edit)
 
 
 def _is_innermost_lowered_loop(node: Node, graph: Graph) -> bool:
@@ -35,8 +36,9 @@ def _is_innermost_lowered_loop(node: Node, graph: Graph) -> bool:
     return not any(any(inner.functions()) for inner in graph.functions[name].nodes.values())
 
 
-def _compile(graph: Graph, loop: Node, uses: Uses) -> None:
+def _compile(editor: GraphEditor, loop: Node) -> None:
     """The call has the loop's name and outputs, but gives each list already stacked."""
+    graph, uses = editor.body, editor.uses
     lists = [port for port, dtype in enumerate(loop.attrs["T"]) if dtype is dtypes.VARIANT]
     producers = {port: graph.nodes[loop.inputs[port].node] for port in lists}
     stackers = [use.node for port in lists for use in uses.of(TensorId(loop.name, port))]
@@ -71,14 +73,14 @@ def _compile(graph: Graph, loop: Node, uses: Uses) -> None:
     name = f"compiled_{loop.attrs['body'].name}_{len(graph.functions)}"
     args = [f"arg_{index + 1}" for index in range(len(given))]
     results = [Result(f"out_{i}", inner.dtype(tensor), tensor) for i, tensor in enumerate(outputs)]
-    graph.functions[name] = Function(name, args, inner.graph.nodes, results)
+    editor.add_function(Function(name, args, inner.graph.nodes, results))
     attrs = registry.get("PartitionedCall").defaults | {
         "Tin": tuple(inner.dtype(TensorId(arg)) for arg in args),
         "Tout": tuple(result.dtype for result in results),
         "f": FunctionRef(name),
         "_XlaMustCompile": True,
     }
-    graph.nodes[loop.name] = replace(loop, op="PartitionedCall", inputs=tuple(given), attrs=attrs)
+    editor.update(replace(loop, op="PartitionedCall", inputs=tuple(given), attrs=attrs))
     for node in stackers:
         passed = {"T": node.attrs["element_dtype"]}
-        graph.nodes[node.name] = replace(node, op="Identity", inputs=node.inputs[:1], attrs=passed)
+        editor.update(replace(node, op="Identity", inputs=node.inputs[:1], attrs=passed))

@@ -61,6 +61,7 @@ def op_to_record(op: Op) -> dict[str, Any]:
             "stateful": op.stateful,
             "removed_in": op.removed_in,
             "public": op.public,
+            "is_compiled": op.is_compiled,
             "renamed": op.renamed,
         }
     )

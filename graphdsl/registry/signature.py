@@ -61,6 +61,7 @@ class Op:
     stateful: bool = False
     removed_in: int | None = None  # the first graph version that refuses the op
     public: bool = False  # whether it is in `tf.raw_ops`
+    is_compiled: bool = False  # it has no kernel, being meant for a TPU or a compiler
     renamed: dict[str, str] = field(default_factory=dict)  # the OpDef's name -> `tf.raw_ops`'s
 
     def spelling(self, name: str) -> str:

@@ -15,8 +15,12 @@ from graphdsl.ir.dtypes import RESOURCE, DType
 from graphdsl.ir.graph import Array, Node, TensorId, show_dims
 from graphdsl.ir.model import Model
 from graphdsl.ir.uses import Uses
+from graphdsl.registry.traits import source_of
 
 Sizes = tuple[int | None, ...]
+
+# Whether building for the device rewrites a node. The passes know, and lie above the rules.
+WillRewrite = Callable[[Node, Device | None], bool]
 
 
 class Finding(NamedTuple):
@@ -48,7 +52,7 @@ class BodyContext:
     model: Model
     inference: ShapeInference
     device: Device | None
-    will_rewrite: Callable[[Node], bool]
+    will_rewrite: WillRewrite
 
     @property
     def nodes(self) -> dict[str, Node]:
@@ -109,10 +113,8 @@ class RuleContext:
 
     def source(self, name: str | TensorId) -> tuple[RuleContext, int]:
         """The node and port that an input comes from, looking through Identity."""
-        tensor, nodes = self.tensor(name), self.scope.nodes
-        while nodes[tensor.node].op == "Identity":
-            tensor = nodes[tensor.node].inputs[0]
-        return RuleContext(nodes[tensor.node], self.scope), tensor.port
+        producer, port = source_of(self.scope.nodes, self.tensor(name))
+        return RuleContext(self.scope.nodes[producer], self.scope), port
 
     def known_dims(self, name: str | TensorId) -> Sizes | None:
         """The shape of a tensor, or of what a variable's handle holds."""

@@ -16,11 +16,6 @@ from graphdsl.rules.context import NotStatic, RuleContext
 # TensorFlow replaces these before it looks for a kernel, or its Python package brings one.
 _NEED_NO_KERNEL = frozenset({"AccumulateNV2", "PyFunc", "PyFuncStateless", "EagerPyFunc"})
 
-# Parts of the names of ops that are meant for a TPU or for one of TensorFlow's compilers.
-_FOR_OTHER_HARDWARE = re.compile(
-    "TPU|Tpu|Xla|feed|Replica|AllToAll|Collective|Prelinearize|Dedup|SparseCore|Coo|Minibatch"
-    "|DTensor|Relayout|Mesh|Mlir|Heartbeat|GlobalIterId"
-)
 
 # Every graph with variables has these, and nothing is gained by moving them.
 _AT_HOME_ON_THE_HOST = frozenset({"Const", "SaveV2", "RestoreV2", "MergeV2Checkpoints"})
@@ -96,8 +91,8 @@ def placement(n: RuleContext) -> None:
     node, device = n.node, n.scope.device
     requested = requested_type(node.device)
     on_cpu, on_gpu = runs_on(node, "cpu"), runs_on(node, "gpu")
-    is_for_other_hardware = requested not in (None, "", "CPU", "GPU") or (
-        not registry.kernels(n.op) and _FOR_OTHER_HARDWARE.search(n.op)
+    is_for_other_hardware = (
+        requested not in (None, "", "CPU", "GPU") or registry.get(n.op).is_compiled
     )
     if "_kernel" in n.attrs or (device is None and is_for_other_hardware):
         return
@@ -105,7 +100,7 @@ def placement(n: RuleContext) -> None:
         message = f"{_described(n)} has no GPU kernel, so it cannot be pinned to one"
         raise n.error("impossible-pin", "device", message, "drop the pin, or pin it to /CPU:0")
     if not on_cpu and _has_portable_form(n):
-        if device == "cpu" and n.scope.will_rewrite(node):
+        if device == "cpu":
             return
         if device is None and (requested == "CPU" or not on_gpu or n.op in _BEFORE_CUDNN_9):
             raise _needs_device(n, requested == "CPU")
@@ -121,11 +116,10 @@ def placement(n: RuleContext) -> None:
 
 
 def _has_portable_form(n: RuleContext) -> bool:
-    channels_last = n.attrs | {"data_format": "NHWC"}
-    is_layout = n.attrs.get("data_format") == "NCHW"
-    return n.op.startswith("CudnnRNN") or (
-        is_layout and registry.has_kernel(n.op, channels_last, "CPU")
-    )
+    """True if lowering rewrites the node for a CPU, and no dtype stands in the way."""
+    has_some = any(kernel.device == "CPU" for kernel in registry.kernels(n.op))
+    channels_last = registry.has_kernel(n.op, n.attrs | {"data_format": "NHWC"}, "CPU")
+    return n.scope.will_rewrite(n.node, "cpu") and (channels_last or not has_some)
 
 
 def _needs_device(n: RuleContext, is_pinned: bool) -> Exception:
@@ -205,7 +199,9 @@ def not_on(
     device: Device, n: RuleContext, field: str, what: str, hint: str | None = None
 ) -> Exception:
     """What to raise for something that only the other device's kernel can do."""
-    if target(n) != device or (field == "data_format" and n.scope.will_rewrite(n.node)):
+    if target(n) != device or (
+        field == "data_format" and n.scope.will_rewrite(n.node, n.scope.device)
+    ):
         return NotStatic()
     message = f"the {device.upper()} kernel of {n.op} {what}"
     if n.scope.device is None and field == "data_format":

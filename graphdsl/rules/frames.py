@@ -5,17 +5,15 @@ from __future__ import annotations
 from graphdsl.diagnostics import quoted
 from graphdsl.ir.graph import Node
 from graphdsl.ir.traversal import BACK_EDGE_OPS, topological_order
+from graphdsl.registry.traits import ENTER_OPS, EXIT_OPS
 from graphdsl.rules.context import BodyContext, Finding, RuleContext, RuleViolation
-
-_ENTERS = frozenset({"Enter", "RefEnter"})
-_EXITS = frozenset({"Exit", "RefExit"})
 
 # The names of the loops round a tensor, outermost first.
 Frame = tuple[str, ...]
 
 
 def findings(scope: BodyContext, ops: set[str]) -> list[Finding]:
-    if ops.isdisjoint(_ENTERS | _EXITS):
+    if ops.isdisjoint(ENTER_OPS | EXIT_OPS):
         return []
     found, nodes = [], scope.nodes
     frames: dict[str, Frame] = {}  # of each node's outputs; absent after a mistake
@@ -45,12 +43,12 @@ def _frame(n: RuleContext, needs: dict[str, Frame]) -> Frame:
                 "does not change) and out through Exit, or write the loop as a While"
             )
             raise n.error("different-frames", _field(n, name), message, hint)
-    if n.op in _EXITS and not frame:
+    if n.op in EXIT_OPS and not frame:
         message = f"{n.op} leaves a loop, but its input is not inside one"
         raise n.error("different-frames", "data", message, "a loop begins with Enter")
-    if n.op in _ENTERS:
+    if n.op in ENTER_OPS:
         return (*frame, n.attrs["frame_name"])
-    return frame[:-1] if n.op in _EXITS else frame
+    return frame[:-1] if n.op in EXIT_OPS else frame
 
 
 def _place(frame: Frame) -> str:

@@ -7,15 +7,24 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from graphdsl import registry
+from graphdsl.analysis.calls import called_functions
 from graphdsl.diagnostics import Report
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.devices import Device
-from graphdsl.ir.graph import AttrVariable, Function, Graph, Node
+from graphdsl.ir.graph import AttrVariable, Function, Node
 from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
 from graphdsl.rules import devices, families, frames, initialization
-from graphdsl.rules.context import BodyContext, Finding, NotStatic, Rule, RuleContext, RuleViolation
+from graphdsl.rules.context import (
+    BodyContext,
+    Finding,
+    NotStatic,
+    Rule,
+    RuleContext,
+    RuleViolation,
+    WillRewrite,
+)
 
 # With one of these set, XLA compiles the node or function: no kernel of TensorFlow's runs it.
 _COMPILED_BY_XLA = ("_XlaMustCompile", "_xla_compile_id", "_tpu_replicate")
@@ -26,7 +35,7 @@ def check(
     inference: ShapeInference,
     device: Device | None,
     report: Report,
-    will_rewrite: Callable[[Node], bool],
+    will_rewrite: WillRewrite,
 ) -> set[str]:
     """Reports what is not waived, and returns the top-level nodes that got an error."""
     failed: set[str] = set()
@@ -51,10 +60,13 @@ def check(
 
 
 def findings(
-    model: Model, inference: ShapeInference, device: Device | None = None
+    model: Model,
+    inference: ShapeInference,
+    device: Device | None,
+    will_rewrite: WillRewrite = lambda *_: False,
 ) -> Iterator[Finding]:
     """All that the rules find, waived or not: a node passes once it allows each of its codes."""
-    for _, found in _by_scope(BodyContext(model, inference, device, lambda _: False)):
+    for _, found in _by_scope(BodyContext(model, inference, device, will_rewrite)):
         yield from found
 
 
@@ -62,7 +74,8 @@ def _by_scope(top: BodyContext) -> Iterator[tuple[BodyContext, list[Finding]]]:
     graph = top.model.graph
     found, ops = _visit(top, graph.nodes.values())
     yield top, found + initialization.findings(top, ops)
-    for function in _interpreted_functions(graph):
+    for name in called_functions(graph, graph.nodes.values(), _is_interpreted):
+        function = graph.functions[name]
         scope = BodyContext(
             top.model, ShapeInference(graph.body(function)), top.device, top.will_rewrite
         )
@@ -133,25 +146,14 @@ def _apply(rules: list[Rule], site: RuleContext, found: list[Finding]) -> None:
             found.append(raised.finding)
 
 
-def _interpreted_functions(graph: Graph) -> Iterator[Function]:
-    """The functions that are called, other than through XLA."""
-    seen: set[str] = set()
-    pending = list(graph.nodes.values()) if graph.functions else []
-    while pending:
-        node = pending.pop()
-        for name in () if _is_compiled(node.attrs) else (node.op, *node.functions()):
-            function = graph.functions.get(name)
-            if function and name not in seen and not _is_compiled(function.attrs):
-                seen.add(name)
-                pending += function.nodes.values()
-                yield function
+def _is_interpreted(call: Node, function: Function) -> bool:
+    return not _is_compiled(call.attrs) and not _is_compiled(function.attrs)
 
 
 def _nodes_that_run(function: Function) -> list[Node]:
     """TensorFlow prunes a body before placing it. A generic node has no dtype until the call."""
     nodes = function.nodes
-    roots = [*(result.tensor.node for result in function.results), *function.control.values()]
-    kept = upstream(nodes, roots) - set(function.args)
+    kept = upstream(nodes, function.roots()) - set(function.args)
     if function.generics:
         generic = {name for name, node in nodes.items() if _is_generic(node.attrs.values())}
         kept -= generic | Uses(nodes).downstream(generic, control=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
@@ -9,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from graphdsl import emit, registry
-from graphdsl.analysis.tensor_names import find_tensor
+from graphdsl.analysis.calls import effects
+from graphdsl.analysis.tensor_names import resolve_feed, resolve_fetch
 from graphdsl.diagnostics import (
     DiagnosticError,
     Origin,
@@ -18,7 +20,6 @@ from graphdsl.diagnostics import (
     file_origin,
     quoted,
     run_error,
-    suggest,
 )
 from graphdsl.engine import cluster, messages, session
 from graphdsl.engine.capi import TensorFlowError
@@ -28,12 +29,10 @@ from graphdsl.ir.devices import DeviceSpec, with_devices
 from graphdsl.ir.graph import Array, Graph, TensorId, show_dims
 from graphdsl.ir.model import Input, Model
 from graphdsl.ir.traversal import upstream
-from graphdsl.passes import xla
+from graphdsl.registry.traits import REQUIRED_INPUT_OPS, Trait
 
-_PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _MOST_PLANS = 256
 _MOST_INLINE_NODES = 300
-_WAITING_OPS = ("Queue", "Dataset", "Iterator", "Barrier", "Stage", "Recv", "Mutex", "Batch")
 
 
 class Runner:
@@ -48,12 +47,11 @@ class Runner:
         # Placed whole, the loops that XLA is to compile are broken up before it sees them.
         if options.placement == "needed" and not options.xla and _runs_anywhere(model.graph):
             options = options._replace(placement="all")
-        graph = xla.with_compiled_loops(model.graph) if options.xla else model.graph
         with explained(model):
             if options.target:
-                self._session = cluster.connect(graph, options)
+                self._session = cluster.connect(model.graph, options)
             else:
-                local = with_devices(graph, DeviceSpec.without_task)
+                local = with_devices(model.graph, DeviceSpec.without_task)
                 self._session = session.Session.open(emit.to_bytes(local), options)
         try:
             self._start(weights or {})
@@ -112,8 +110,10 @@ class Runner:
     def _start(self, weights: Mapping[str, Any]) -> None:
         variables = self.model.variables
         initial = {variables[name].initial: value for name, value in weights.items()}
-        for target, feeds in self.model.startup:
-            self.call(feeds | initial, [], [target])
+        if restore := self.model.restore:
+            self.call({restore.path: os.fsencode(restore.prefix)}, [], [restore.op])
+        for name in self.model.init_ops:
+            self.call(initial, [], [name])
 
 
 def _as_names(names: Any) -> Any:
@@ -132,11 +132,8 @@ def _runs_anywhere(graph: Graph) -> bool:
 
 def runs_best_inline(graph: Graph) -> bool:
     """Handing work to a thread pool costs more than a small graph does; but some ops wait."""
-    if len(graph.nodes) > _MOST_INLINE_NODES:
-        return False
-    ops = {node.op for body in graph.bodies() for node in body.nodes.values()}
-    ops = {op for op in ops if "BatchMat" not in op and "BatchNorm" not in op}
-    return not any(word in op for op in ops for word in _WAITING_OPS)
+    is_small = len(graph.nodes) <= _MOST_INLINE_NODES
+    return is_small and Trait.BLOCKS not in effects(graph.nodes.values(), graph)
 
 
 class _Plan:
@@ -217,21 +214,12 @@ class _Plan:
 
 
 def find_input(model: Model, name: str) -> Input:
-    """An input by its name. Any other tensor can be fed too, and then replaces its node."""
-    if name in model.inputs:
-        return model.inputs[name]
+    """As `resolve_feed`, but a wrong name is a RunError."""
     try:
-        tensor = find_tensor(model, name)
-    except DiagnosticError:
-        tensor = None
-    if not isinstance(tensor, TensorId):
+        return resolve_feed(model, name)
+    except DiagnosticError as mistake:
         _require_signatures(model)
-        hint = suggest(str(name), model.inputs, "inputs")
-        raise run_error(
-            "invalid-feed", f"there is no input called {quoted(name)}", hint, _file_of(model)
-        )
-    declared = (item for item in model.inputs.values() if item.tensor == tensor)
-    return next(declared, None) or Input(tensor, registry.tensor_type(model.graph, tensor), None)
+        raise run_error("invalid-feed", mistake.message, mistake.hint, _file_of(model)) from None
 
 
 def find_fetches(
@@ -243,7 +231,7 @@ def find_fetches(
     wanted, targets = {}, []
     for name in model.outputs if fetches is None else fetches:
         try:
-            found = model.outputs.get(name) or find_tensor(model, name)
+            found = resolve_fetch(model, name)
         except DiagnosticError as mistake:
             raise run_error(mistake.code, mistake.message, mistake.hint, _file_of(model)) from None
         if isinstance(found, str):
@@ -275,7 +263,7 @@ def _require_feeds(model: Model, roots: list[str], fed: set[TensorId]) -> None:
     declared = {item.tensor.node: name for name, item in model.inputs.items()}
     report = Report()
     for name in sorted(upstream(nodes, roots, fed_nodes) - fed_nodes):
-        if nodes[name].op in _PLACEHOLDERS:
+        if nodes[name].op in REQUIRED_INPUT_OPS:
             item = model.inputs.get(declared.get(name, ""))
             kind = f" ({item.dtype}{show_dims(item.dims)})" if item else ""
             message = f"input {quoted(declared.get(name, name))}{kind} is needed, but was not fed"

@@ -14,13 +14,14 @@ def run_test(runner: Runner, test: Test) -> Report:
     """What went wrong, each difference on the line of the value that was expected."""
     report = Report()
     try:
-        results = runner.run(test.feed, list(test.expect))
+        results = runner.run(test.feed, [str(tensor) for tensor in test.fetched.values()])
     except RunError as error:
         report.error("test-failed", test.origin, f"the test {quoted(test.name)} could not run")
         report.extend(error.diagnostics)
         return report
     for name, expected in test.expect.items():
-        if difference := describe_difference(results[name], expected, test.tolerance):
+        actual = results[str(test.fetched[name])]
+        if difference := describe_difference(actual, expected, test.tolerance):
             report.error(
                 "test-failed", test.origin.at("expect", name), f"{quoted(name)} {difference}"
             )

@@ -15,7 +15,7 @@ import numpy as np
 from graphdsl.diagnostics import DiagnosticError, file_origin, quoted, run_error, spec_error
 from graphdsl.formats import array_files
 from graphdsl.ir.graph import Array
-from graphdsl.ir.model import Model
+from graphdsl.ir.model import Model, Purpose
 from graphdsl.runtime.batches import Batches
 from graphdsl.runtime.running import Runner
 from graphdsl.support import files
@@ -37,7 +37,7 @@ def read_batches(path: Path, model: Model, size: int | None) -> Batches:
     if not model.steps:
         hint = "add a section such as `training: {step: {minimize: loss, optimizer: adam}}`"
         raise spec_error("nothing-to-train", "there is no training step", hint, model.origin)
-    roots = [name for step in model.steps.values() for name in (step.name, step.loss.node)]
+    roots = model.roots(Purpose.TRAIN)
     try:
         return Batches(array_files.read_arrays(path), model.inputs_for(roots), size)
     except DiagnosticError as mistake:

@@ -7,29 +7,23 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from graphdsl.diagnostics import quoted, spec_error
 from graphdsl.edit.assembler import Assembler
 from graphdsl.engine.session import Options
-from graphdsl.formats.meta_graph import VARIABLE_OPS, has_values
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Array, Graph, Node, TensorId
-from graphdsl.ir.model import Model, Startup
+from graphdsl.ir.model import Model, Restore
 from graphdsl.ir.traversal import upstream
+from graphdsl.registry.traits import VARIABLE_OPS
 from graphdsl.runtime.running import Runner
 from graphdsl.serving.signatures import needed_by_any
 
 # Nodes that an export adds are named under this.
 PREFIX = "export"
 
-
-class Saver(NamedTuple):
-    """Running `restore`, with the checkpoint's prefix fed to `path`, loads the variables."""
-
-    path: TensorId
-    restore: str
-    variables: list[Node]
+# How an export restores its checkpoint, and the variables that it restores.
+Saver = tuple[Restore, list[Node]]
 
 
 def write(model: Model, graph: Graph, weights: Mapping[str, Array], prefix: Path) -> Saver | None:
@@ -46,14 +40,13 @@ def write(model: Model, graph: Graph, weights: Mapping[str, Array], prefix: Path
         _require_values([node for node, is_ready in states if not is_ready])
         prefix.parent.mkdir()
         runner.call({}, [], [save.node])
-    return _add_restore(Assembler(graph, PREFIX, model.origin), variables)
+    return _add_restore(Assembler(graph, PREFIX, model.origin), variables, prefix), variables
 
 
-def copy(model: Model, graph: Graph, restore: Startup, prefix: Path) -> Saver:
+def copy(model: Model, graph: Graph, restore: Restore, prefix: Path) -> Saver:
     """A SavedModel's own saver may restore more than variables, so it and its files are kept."""
-    ((path, value),) = restore.feeds.items()
-    source = Path(os.fsdecode(value))
-    if not has_values(source):
+    source = restore.prefix
+    if not restore.has_values:
         message = f"the model has variables, but its checkpoint {source.name}.index is missing"
         raise spec_error("no-values", message, None, model.origin)
     prefix.parent.mkdir()
@@ -61,8 +54,7 @@ def copy(model: Model, graph: Graph, restore: Startup, prefix: Path) -> Saver:
         ending = file.name.removeprefix(source.name)
         if ending != file.name and ending.startswith((".index", ".data-")):
             shutil.copyfile(file, f"{prefix}{ending}")
-    variables = [node for node in graph.nodes.values() if node.op in VARIABLE_OPS]
-    return Saver(path, restore.target, variables)
+    return restore, [node for node in graph.nodes.values() if node.op in VARIABLE_OPS]
 
 
 def read(writer: Assembler, variable: Node) -> TensorId:
@@ -75,12 +67,12 @@ def _lasting_variables(model: Model, graph: Graph) -> list[Node]:
     """Leaves out scratch variables, which start with no value and get one in each request."""
     assignments = ("AssignVariableOp", "Assign")
     steps = [node for node in graph.nodes.values() if node.op in assignments]
-    if model.kind == "GraphDef":
+    if not model.init_is_known:
         # Before a table is filled, a file's path may be assigned. A weight's first value may not.
         live = needed_by_any(graph, model)
         steps = [n for n in steps if n.name in live or dtypes.STRING in n.attrs.values()]
     assigned = {node.inputs[0].node for node in steps}
-    started = upstream(model.graph.nodes, (step.target for step in model.startup))
+    started = upstream(model.graph.nodes, model.init_ops)
     return [
         node
         for name, node in graph.nodes.items()
@@ -104,7 +96,7 @@ def _require_values(empty: list[Node]) -> None:
         raise spec_error("no-values", message, hint, empty[0].origin)
 
 
-def _add_restore(writer: Assembler, variables: list[Node]) -> Saver:
+def _add_restore(writer: Assembler, variables: list[Node], prefix: Path) -> Restore:
     names = [node.name for node in variables]
     path = writer.constant("", dtypes.STRING, writer.fresh_name("checkpoint"))
     kinds = [node.attrs["dtype"] for node in variables]
@@ -115,4 +107,4 @@ def _add_restore(writer: Assembler, variables: list[Node]) -> Saver:
         inputs = (TensorId(node.name), TensorId(values.node, port))
         steps.append(writer.add(op, *inputs, **{key: node.attrs["dtype"]}).node)
     restore = writer.add("NoOp", name=writer.fresh_name("restore"), after=steps)
-    return Saver(path, restore.node, variables)
+    return Restore(restore.node, path, prefix)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from graphdsl import registry, rules
+from graphdsl.analysis.calls import effects, with_bodies
 from graphdsl.diagnostics import DiagnosticError, Report, Severity, quoted
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.graph import Graph, Node, TensorId, show_dims
@@ -14,34 +14,23 @@ from graphdsl.ir.model import Model, Signature
 from graphdsl.ir.traversal import topological_order, upstream
 from graphdsl.ir.uses import Uses
 from graphdsl.passes import lowering
+from graphdsl.registry.traits import BRANCH_OPS, MERGE_OPS, SWITCH_OPS, Trait, ops_with
 from graphdsl.serving.json_tensors import CARRIED
 from graphdsl.serving.signatures import needed_by
 
-_PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
-_FILE_OPS = re.compile(
-    r"File(?!name|spec)|TextLine|TFRecord|FixedLengthRecord|CSVDataset|LMDB|SqlDataset|RecordInput"
-    r"|^(Save|Restore|Load)|Checkpoints|Snapshot\w*Dataset|SummaryDb|VocabRemapping"
-)
-_WRITING_OPS = re.compile(
-    r"^(Resource)?(Assign|Scatter(Add|Sub|Mul|Div|M..|Update)|(Sparse)?Apply|CountUpTo)"
-    r"|^ResourceScatter|^ScatterNd(Add|Sub|Update)|StridedSliceAssign"
-    r"|^LookupTable(Insert|Remove|Import)|^Queue(En|De)queue|^(Write|Save)"
-)
-_RANDOM_OPS = re.compile(r"Random(Uniform|StandardNormal|Normal|Binomial)|TruncatedNormal")
 _TRAINING_FLAG = re.compile(r"training|is_train|learning_phase|phase_train", re.IGNORECASE)
-_CONDITIONALS = ("If", "StatelessIf", "Case", "StatelessCase")
 _NO_AXIS = "it has no batch axis"
 _FOR_INFERENCE = "export the model as it is built for inference: in a spec, use $training"
 
 
 def changes_state(graph: Graph, signature: Signature) -> bool:
     """Whether a request leaves something behind, in a variable, a table or a file."""
-    nodes = _with_bodies(graph, needed_by(graph, signature))
-    return any(_WRITING_OPS.search(node.op) for node in nodes)
+    nodes = map(graph.nodes.__getitem__, needed_by(graph, signature))
+    return bool(effects(nodes, graph) & (Trait.WRITES_STATE | Trait.WRITES_FILE))
 
 
 def check(model: Model, inference: ShapeInference, device: str | None, report: Report) -> None:
-    """`model` is trimmed and lowered, and `inference` is over the part that a loader runs."""
+    """`model` is pruned and lowered, and `inference` is over the part that a loader runs."""
     checker = _Checker(model, inference, report)
     live: set[str] = set()
     for name, signature in model.signatures.items():
@@ -65,17 +54,6 @@ def check_weights(model: Model, graph: Graph, report: Report) -> None:
         message = f"{quoted(drawn[0])}{others} random initial values"
         hint = "give trained ones with --weights"
         report.warning("untrained-weights", graph.nodes[drawn[0]].origin, message, hint, key=True)
-
-
-def _with_bodies(graph: Graph, names: set[str], skip: tuple[str, ...] = ()) -> Iterator[Node]:
-    """The nodes, then those of the functions that they call, except through the ops in `skip`."""
-    pending, seen = [node for name, node in graph.nodes.items() if name in names], set()
-    for node in pending:
-        yield node
-        for name in (node.op, *node.functions()) if graph.functions and node.op not in skip else ():
-            if name in graph.functions and name not in seen:
-                seen.add(name)
-                pending += graph.functions[name].nodes.values()
 
 
 class _Checker:
@@ -171,9 +149,9 @@ class _Checker:
                 yield node, DiagnosticError("fixed-batch-size", message, hint)
 
     def ops(self) -> None:
-        for node in _with_bodies(self._graph, set(self._nodes)):
+        for node in with_bodies(self._graph, self._nodes):
             subject = f"{quoted(node.name)} ({node.op})"
-            if node.op in _PYTHON_OPS:
+            if node.op in ops_with(Trait.CALLS_PYTHON):
                 message = f"{subject} calls Python, which a server does not have"
                 self._tell(
                     node, DiagnosticError("python-op", message, "write it with ops"), "error"
@@ -185,7 +163,7 @@ class _Checker:
 
     def cpu_kernels(self) -> None:
         """Without --device the server is taken to have a CPU only, and nothing is rewritten."""
-        model = replace(self._model, graph=self._graph)
+        model = self._model.with_graph(self._graph)
         for found in rules.findings(model, self._inference, "cpu"):
             node, mistake = found.node, DiagnosticError(found.code, found.message, found.hint)
             if found.severity != "error" or found.code in node.allow:
@@ -199,24 +177,25 @@ class _Checker:
     def files(self, live: set[str]) -> None:
         assets = set(self._model.assets)
         from_assets = assets | self._uses.downstream(assets, control=False)
-        for node in _with_bodies(self._graph, live):
-            if not _FILE_OPS.search(node.op) or node.op in self._graph.functions:
+        for node in with_bodies(self._graph, live):
+            if node.op not in ops_with(Trait.READS_FILE | Trait.WRITES_FILE):
                 continue
             # A function's path comes from its caller, so there any asset is taken to be it.
             is_inner = self._nodes.get(node.name) is not node
             has_asset = assets if is_inner else from_assets.intersection(node.predecessors())
-            if _WRITING_OPS.search(node.op) or not has_asset:
+            if node.op in ops_with(Trait.WRITES_FILE) or not has_asset:
                 message = f"{quoted(node.name)} ({node.op}) touches files on the server"
                 hint = "a file that is written {asset: NAME} is copied into the export"
                 self._tell(node, DiagnosticError("touches-files", message, hint))
 
     def training(self, live: set[str]) -> None:
-        for node in _with_bodies(self._graph, live - self._branches(live), _CONDITIONALS):
+        always = live - self._branches(live)
+        for node in with_bodies(self._graph, always, lambda call, _: call.op not in BRANCH_OPS):
             attrs, subject = node.attrs, quoted(node.name)
-            if attrs.get("is_training") is True and ("BatchNorm" in node.op or attrs["dropout"]):
+            if attrs.get("is_training") is True and attrs.get("dropout", True):
                 message = f"{subject} ({node.op}) has is_training on"
-            elif _RANDOM_OPS.search(node.op) and (
-                not node.op.startswith("Stateless") or "dropout" in node.name.lower()
+            elif (node.op in ops_with(Trait.RANDOM) and not attrs.get("deterministic")) or (
+                node.op in ops_with(Trait.SEEDED) and "dropout" in node.name.lower()
             ):
                 message = f"{subject} draws random numbers for each request, as dropout does"
             elif _TRAINING_FLAG.search(node.name) and self._is_true(node):
@@ -229,8 +208,8 @@ class _Checker:
         """The nodes between a Switch and its Merge, which run only if a flag says so."""
         inside: set[str] = set()
         for node in topological_order(self._nodes, live):
-            if node.op == "Switch" or (
-                node.op != "Merge" and not inside.isdisjoint(node.predecessors())
+            if node.op in SWITCH_OPS or (
+                node.op not in MERGE_OPS and not inside.isdisjoint(node.predecessors())
             ):
                 inside.add(node.name)
         return inside

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from graphdsl import formats, pipeline
+from graphdsl import pipeline
 from graphdsl.diagnostics import Report, SpecError, file_origin, quoted, spec_error
 from graphdsl.engine.session import Options, has_gpu
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.formats.reading import read_with_meta_graph
 from graphdsl.ir.devices import Device
 from graphdsl.ir.model import Model
+from graphdsl.passes.manager import run_passes
 from graphdsl.serving import checks, commands, pruning, saved_model, signatures, versions, warmup
 from graphdsl.serving.servable import Servable
 from graphdsl.support import files
@@ -28,27 +28,8 @@ class Exported(NamedTuple):
     commands: str
 
 
-class Source(NamedTuple):
-    """A model as written, and the method name of each signature that a SavedModel gave it."""
-
-    model: Model
-    methods: Mapping[str, str] = {}
-
-
-def open_source(path: Path, params: Mapping[str, Any], report: Report) -> Source:
-    """Gradients are not derived yet: most exports leave them out."""
-    if params or formats.is_spec(path):
-        model = pipeline.read(path, params, report).model
-        if report.failed:
-            pipeline.for_device(model, None, report)  # raises, with the other mistakes as well
-        return Source(model)
-    model, meta = read_with_meta_graph(path)
-    signature_defs = meta.signature_def if meta else {}
-    return Source(model, {name: item.method_name for name, item in signature_defs.items()})
-
-
 def export(
-    source: Source,
+    source: Model,
     base: Path,
     report: Report,
     *,
@@ -69,15 +50,14 @@ def export(
         message = f"a version is a whole number from 0 to {versions.HIGHEST_VERSION}"
         raise spec_error("invalid-value", message)
     _free_number(base, version)
-    values = pipeline.weight_values(source.model, weights)
+    values = pipeline.weight_values(source, weights)
     try:
-        model = signatures.select(source.model, inputs, outputs, bool(source.methods), report)
-        model = pruning.trim(model, device, report)
+        model = signatures.select(source, inputs, outputs, report)
+        model = run_passes(model, [pruning.prune_for_serving], report, device)
     except (LookupError, TypeError):
-        # Trimming comes first so that a broken node can be cut away. One that cannot is named here.
-        pipeline.for_device(source.model, device)
+        # Pruning comes first so that a broken node can be cut away. One that cannot is named here.
+        pipeline.for_device(source, device)
         raise
-    report.raise_errors()
     model = pipeline.for_device(model, device, general := Report())
     inference = ShapeInference(pruning.serving_part(model))
     inference.verify()
@@ -88,7 +68,7 @@ def export(
     report.extend(found for found in general.diagnostics if found.code not in said)
     report.raise_errors()
     with _draft(base) as draft:
-        saved_model.write(model, inference, values, {} if outputs else source.methods, draft)
+        saved_model.write(model, inference, values, draft)
         requests = _try_out(model, draft, device == "gpu", report)
         if requests:
             warmup.write(requests, model, draft)

@@ -19,7 +19,7 @@ from graphdsl.ir.model import Model
 from graphdsl.ir.names import free_name
 from graphdsl.ir.traversal import upstream
 from graphdsl.proto import attr_protos, pool
-from graphdsl.serving import checkpoint, pruning, signatures
+from graphdsl.serving import checkpoint, signatures
 from graphdsl.serving.servable import TAGS
 from graphdsl.support import files, limits
 
@@ -30,11 +30,7 @@ _META_GRAPHS, _GRAPH_DEF = b"\x12", b"\x12"
 
 
 def write(
-    model: Model,
-    inference: ShapeInference,
-    weights: Mapping[str, Array],
-    methods: Mapping[str, str],
-    folder: Path,
+    model: Model, inference: ShapeInference, weights: Mapping[str, Array], folder: Path
 ) -> None:
     """`inference` is over the model's serving part, and `folder` is empty. Raises OSError."""
     graph, meta = inference.graph.copy(), pool.message("MetaGraphDef")()
@@ -42,9 +38,9 @@ def write(
     meta.meta_info_def.tags.extend(TAGS)
     meta.meta_info_def.tensorflow_version = registry.TENSORFLOW_VERSION
     meta.meta_info_def.stripped_default_attrs = True
-    _describe_signatures(meta, model, inference, methods)
+    _describe_signatures(meta, model, inference)
     prefix = folder / "variables" / "variables"
-    if restore := pruning.own_restore(model):
+    if restore := model.restore:
         _describe_saver(meta, model, writer, checkpoint.copy(model, graph, restore, prefix))
     elif saver := checkpoint.write(model, graph, weights, prefix):
         _describe_saver(meta, model, writer, saver)
@@ -55,16 +51,14 @@ def write(
     _write_proto(meta, graph, model, folder / "saved_model.pb")
 
 
-def _describe_signatures(
-    meta: Any, model: Model, inference: ShapeInference, methods: Mapping[str, str]
-) -> None:
+def _describe_signatures(meta: Any, model: Model, inference: ShapeInference) -> None:
     def describe(info: Any, tensor: TensorId, dims: Dims) -> None:
         info.name, info.dtype = str(tensor), inference.dtype(tensor).number
         attr_protos.write_shape(info.tensor_shape, dims)
 
     for name, signature in model.signatures.items():
         proto = meta.signature_def[name]
-        proto.method_name = methods.get(name) or _PREDICT
+        proto.method_name = signature.method or _PREDICT
         for key, (tensor, _, dims, _) in signature.inputs.items():
             sizes = None if dims is None else tuple(d if type(d) is int else None for d in dims)
             describe(proto.inputs[key], tensor, sizes)
@@ -73,15 +67,16 @@ def _describe_signatures(
 
 
 def _describe_saver(meta: Any, model: Model, writer: Assembler, saver: checkpoint.Saver) -> None:
-    meta.saver_def.filename_tensor_name = meta.saver_def.save_tensor_name = str(saver.path)
-    meta.saver_def.restore_op_name, meta.saver_def.version = saver.restore, "V2"
+    restore, variables = saver
+    meta.saver_def.filename_tensor_name = meta.saver_def.save_tensor_name = str(restore.path)
+    meta.saver_def.restore_op_name, meta.saver_def.version = restore.op, "V2"
     # Unless they are listed, Python gives the variables of every model that it loads one home.
-    for node in saver.variables:
+    for node in variables:
         if node.op == "VarHandleOp":
             declared = model.variables.get(node.name)
             proto = pool.message("VariableDef")(
                 variable_name=str(TensorId(node.name)),
-                initializer_name=saver.restore,
+                initializer_name=restore.op,
                 snapshot_name=str(checkpoint.read(writer, node)),
                 is_resource=True,
                 trainable=declared is not None and declared.trainable,

@@ -11,7 +11,6 @@ from graphdsl.diagnostics import quoted, spec_error
 from graphdsl.engine import messages
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.session import Options, Session
-from graphdsl.formats import meta_graph
 from graphdsl.formats.reading import read_with_meta_graph
 from graphdsl.ir.graph import Array
 from graphdsl.ir.model import Model, Signature
@@ -42,7 +41,7 @@ class Servable:
     def __init__(self, folder: Path, options: Options) -> None:
         """Raises SpecError for a version that could not answer."""
         model, meta = read_with_meta_graph(folder)
-        _require_usable(model, meta, folder)
+        _require_usable(model)
         options = options._replace(inline=running.runs_best_inline(model.graph))
         try:
             # Absolute, so that TensorFlow cannot take the path for a URL.
@@ -94,13 +93,11 @@ def _answer_examples(method: str, function: Function, request: dict[str, Any]) -
     return json_examples.write_classification(function([examples]), len(examples))
 
 
-def _require_usable(model: Model, meta: Any, folder: Path) -> None:
+def _require_usable(model: Model) -> None:
     """TensorFlow's loader lets these pass, and then every request fails."""
-    restores = any(step.feeds for step in model.startup)
-    outputs = [pair for item in model.signatures.values() for pair in item.outputs.items()]
-    if meta is None or not meta.signature_def or not outputs:
+    if not any(item.outputs and item.method is not None for item in model.signatures.values()):
         problem = "it has no signature"
-    elif restores and not meta_graph.has_values(folder / "variables" / "variables"):
+    elif model.restore and not model.restore.has_values:
         problem = "its variables/variables.index is missing"
     else:
         return

@@ -41,9 +41,10 @@ def from_tests(model: Model) -> list[Request]:
         if checks.changes_state(model.graph, signature):
             continue
         for test in model.tests:
+            values = {tensor: test.feed[key] for key, tensor in test.fed.items()}
             inputs = signature.inputs.items()
             try:
-                feeds = {key: arrays.convert(test.feed[key], item.dtype) for key, item in inputs}
+                feeds = {key: arrays.convert(values[i.tensor], i.dtype) for key, i in inputs}
             except (KeyError, DiagnosticError):
                 continue
             requests.append(Request(name, feeds, test))
@@ -64,7 +65,7 @@ def that_run(requests: list[Request], servable: Servable, report: Report) -> lis
                 "warm-up-failed", message + messages.gist(error.message), key=True
             )
             # The test may depend on an input that the signature lacks.
-            is_whole = test.feed.keys() == request.inputs.keys()
+            is_whole = len(test.feed) == len(request.inputs)
             report.add(mistake, test.origin, "error" if is_whole else "warning")
     return good
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from graphdsl import rules
-from graphdsl.diagnostics import Report, counted
+from graphdsl.diagnostics import Report, SpecError, counted
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.devices import Device
 from graphdsl.ir.model import Model
 from graphdsl.passes import lowering
+from graphdsl.passes.manager import run_passes
 from graphdsl.rules.context import Finding
 from graphdsl.rules.devices import requested_type
 
@@ -23,25 +23,27 @@ def verdicts(model: Model, inference: ShapeInference) -> Iterator[tuple[str, str
     Waivers are disregarded: they silence a message, but make nothing run.
     """
     for device in _DEVICES:
-        report = Report()
-        lowered = replace(model, graph=lowering.lower(model.graph, device, report))
+        try:
+            lowered = run_passes(model, [lowering.lower], Report(), device)
+        except SpecError as error:
+            lowered, failure = None, next(d for d in error.diagnostics if d.severity == "error")
         found = list(rules.findings(model, inference, device))
-        if lowered.graph is model.graph and not report.failed:
+        if lowered is model:
             yield device, "as written", _verdict(model, found, device)
             continue
         if device == "gpu":  # ops with a GPU kernel that no longer works
-            anywhere = rules.findings(model, inference)
+            anywhere = rules.findings(model, inference, None, lowering.will_rewrite)
             stale = (f for f in anywhere if (f.code, f.field) == ("needs-device", "op"))
             found += [finding._replace(severity="error") for finding in stale]
         yield device, "as written", _verdict(model, found, device)
-        yield device, f"with --device {device}", _lowered_verdict(lowered, report, device)
+        verdict = _lowered_verdict(lowered, device) if lowered else f"no: {failure.message}"
+        yield device, f"with --device {device}", verdict
 
 
-def _lowered_verdict(model: Model, report: Report, device: Device) -> str:
+def _lowered_verdict(model: Model, device: Device) -> str:
     inference = ShapeInference(model.graph)
-    errors = [item.message for item in report.diagnostics if item.severity == "error"]
-    if errors := errors or [rejection.message for rejection in inference.verify()]:
-        return f"no: {errors[0]}"
+    if rejections := inference.verify():
+        return f"no: {rejections[0].message}"
     return _verdict(model, list(rules.findings(model, inference, device)), device)
 
 

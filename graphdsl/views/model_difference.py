@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import filecmp
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +10,6 @@ from graphdsl.diagnostics import file_origin, spec_error
 from graphdsl.engine import messages
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.checkpoints import read_checkpoint
-from graphdsl.formats.meta_graph import has_values
 from graphdsl.ir.graph import Tensor
 from graphdsl.ir.model import Input, Model, Signature
 from graphdsl.support import files
@@ -42,7 +40,7 @@ def compare_models(old: Model, new: Model, graphs_only: bool) -> Iterator[Change
 
 
 def _startup(model: Model) -> list[str]:
-    return [step.target for step in model.startup]
+    return [model.restore.op, *model.init_ops] if model.restore else model.init_ops
 
 
 def _keys(old: Signature, new: Signature) -> Iterator[str]:
@@ -78,11 +76,9 @@ def _values(old: Tensor, new: Tensor) -> list[str]:
 
 def _saved_values(model: Model) -> dict[str, Tensor]:
     """From the checkpoint that start-up restores. Nothing of the graph is run."""
-    fed = (value for step in model.startup for value in step.feeds.values())
-    paths = (Path(os.fsdecode(value)) for value in fed if isinstance(value, bytes))
-    prefix = next(filter(has_values, paths), None)
-    if prefix is None:
+    if not (model.restore and model.restore.has_values):
         return {}
+    prefix = model.restore.prefix
     try:
         names = read_checkpoint(prefix, ()).keys() - {_OBJECT_GRAPH}
         found = read_checkpoint(prefix, names)

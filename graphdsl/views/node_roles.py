@@ -6,12 +6,12 @@ import re
 from collections import deque
 
 from graphdsl import registry
-from graphdsl.analysis.defaults import PLACEHOLDERS, default_outputs
-from graphdsl.formats.meta_graph import VARIABLE_OPS
+from graphdsl.analysis.defaults import default_outputs
 from graphdsl.ir.graph import Graph, Node
 from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import topological_order, upstream
 from graphdsl.ir.uses import Uses
+from graphdsl.registry.traits import PLACEHOLDER_OPS, VARIABLE_OPS
 
 INITIALISING, SAVING, TRAINING, LOGGING = "initialising", "saving", "training", "logging"
 
@@ -73,7 +73,7 @@ def find_roles(model: Model, graph: Graph) -> dict[str, str]:
 
 
 def brings_data(node: Node) -> bool:
-    return node.op in PLACEHOLDERS or bool(_DATA_OP.match(node.op))
+    return node.op in PLACEHOLDER_OPS or bool(_DATA_OP.match(node.op))
 
 
 def _named_roles(model: Model, graph: Graph) -> list[tuple[str, str]]:

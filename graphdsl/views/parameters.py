@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Literal, NamedTuple
 
-from graphdsl.formats.meta_graph import VARIABLE_OPS
 from graphdsl.ir.graph import Dims, Graph, Shape, Tensor, show_dims
 from graphdsl.ir.model import Model
+from graphdsl.registry.traits import VARIABLE_OPS
 from graphdsl.views.node_roles import ASSIGN_OPS, OPTIMIZER_OP, TRAINING
 from graphdsl.views.tensor_types import TensorTypes
 

@@ -96,7 +96,7 @@ def test_a_saved_model_gives_the_same_answers(tf, corpus, imported, row):
                 k: v.numpy()
                 for k, v in function(**{k: tf.constant(v) for k, v in feeds.items()}).items()
             }
-            inputs, outputs = signatures[name]
+            inputs, outputs, _ = signatures[name]
             fetches = {key: str(ref) for key, ref in outputs.items()}
             found = session.run(
                 {str(inputs[k].tensor): v for k, v in feeds.items()}, list(fetches.values())

@@ -87,7 +87,7 @@ def test_tables_are_filled_without_any_variable(tables):
 
 
 def test_a_spec_that_would_not_build_is_not_handed_over(tables, monkeypatch):
-    monkeypatch.setattr(restored, "DENSE_TABLE", "None")  # TensorFlow refuses raw buckets
+    monkeypatch.setattr(restored, "DENSE_TABLE_OPS", ())  # TensorFlow refuses raw buckets
     with pytest.raises(SpecError, match=r"cannot-import.*/restore"):
         graphdsl.import_graph(tables)
 

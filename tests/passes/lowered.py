@@ -9,7 +9,9 @@ from graphdsl.engine.session import Options, Session
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Graph, TensorId, Versions
-from graphdsl.passes.lowering import lower
+from graphdsl.ir.model import Model
+from graphdsl.passes import lowering
+from graphdsl.passes.manager import run_passes
 from tests.passes import rnn_model
 
 BACKPROP_OF = {
@@ -45,6 +47,10 @@ def add(a, op, name, refs, attrs):
     attrs = {key: value for key, value in attrs.items() if key in signature.attrs}
     first = a.add(op, *(refs[arg.name] for arg in signature.inputs), name=name, **attrs)
     return {arg.name: ref for arg, ref in zip(signature.outputs, a.outputs(first), strict=False)}
+
+
+def lower(graph, device, report):
+    return run_passes(Model(graph, "lowered"), [lowering.lower], report, device).graph
 
 
 def for_device(graph, device="cpu"):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from graphdsl import emit
+from graphdsl.diagnostics import Report
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.session import Options
 from graphdsl.engine.shape_inference import ShapeInference
@@ -13,6 +14,7 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Function, FunctionRef, Node, Result, Tensor, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.passes import xla
+from graphdsl.passes.manager import run_passes
 from graphdsl.runtime.running import Runner
 from tests.passes import lowered, rnn_model
 from tests.passes.lowered import for_device, ports, rnn_graph, rnn_values, run
@@ -207,10 +209,10 @@ def test_inside_a_branch_of_the_old_kind():
 def test_xla_compiles_whole_loops(attrs, shapes):
     values = rnn_values(attrs, layers=1)
     graph = for_device(rnn_graph(values, attrs, shapes=shapes))
-    compiled = xla.with_compiled_loops(graph)
-    assert sum("_XlaMustCompile" in node.attrs for node in compiled.nodes.values()) >= 2
-    outputs = {str(ref): ref for ref in FETCHES}
-    with Runner(Model(graph, "rnn", outputs=outputs), Options(xla=True)) as runner:
+    model = Model(graph, "rnn", outputs={str(tensor): tensor for tensor in FETCHES})
+    compiled = run_passes(model, [xla.compile_loops], Report())
+    assert sum("_XlaMustCompile" in node.attrs for node in compiled.graph.nodes.values()) >= 2
+    with Runner(compiled, Options(xla=True)) as runner:
         assert_right(list(runner.run(values).values()), values, attrs)
 
 

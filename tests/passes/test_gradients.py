@@ -8,7 +8,7 @@ import yaml
 
 import graphdsl
 from graphdsl import Spec, emit
-from graphdsl.edit.prune import prune
+from graphdsl.edit.prune import prune_graph
 from tests import support
 
 SUBGRAPHS = yaml.safe_load(Path(__file__).with_name("differentiable.yaml").read_text())["subgraphs"]
@@ -140,7 +140,7 @@ def test_the_fused_backward_ops_are_used(graph):
 def test_second_order_pooling_is_right_in_stock_tensorflow_too(graph, session, tf):
     case = "MaxPoolThatKeepsTheSize"
     values, name = random_operands(case), f"d{case}2/{case}_x"
-    unlowered = emit.to_bytes(prune(graph._model.graph, [name]))
+    unlowered = emit.to_bytes(prune_graph(graph._model.graph, [name]))
     found = support.stock_run(tf, unlowered, f"{name}:0", {f"{n}:0": v for n, v in values.items()})
     np.testing.assert_allclose(found, run(session, values, name), atol=1e-6)
 

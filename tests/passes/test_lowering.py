@@ -12,10 +12,10 @@ from graphdsl import decode, registry
 from graphdsl.diagnostics import Report
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Function, Result, TensorId
-from graphdsl.passes.lowering import lower, will_rewrite
+from graphdsl.passes.lowering import will_rewrite
 from tests import support
 from tests.passes import lowered, rnn_model
-from tests.passes.lowered import for_device, ports, rnn_graph, rnn_values, run
+from tests.passes.lowered import for_device, lower, ports, rnn_graph, rnn_values, run
 
 
 def pinned(*devices):

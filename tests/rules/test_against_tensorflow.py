@@ -9,6 +9,7 @@ import pytest
 
 from graphdsl import formats, registry, rules
 from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.passes.lowering import will_rewrite
 from graphdsl.rules import devices, families
 from tests.rules import generator
 
@@ -94,6 +95,8 @@ def test_public_graphs_get_no_error(corpus):
             inference = ShapeInference(model.graph)
             inference.verify()
             refused |= {
-                f.node.op for f in rules.findings(model, inference) if f.severity == "error"
+                f.node.op
+                for f in rules.findings(model, inference, None, will_rewrite)
+                if f.severity == "error"
             }
     assert refused == set()

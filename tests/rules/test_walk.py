@@ -31,7 +31,7 @@ def add():
 def checked(graph):
     report, inference = Report(), ShapeInference(graph)
     inference.verify()
-    failed = rules.check(Model(graph, "m"), inference, "cpu", report, lambda node: False)
+    failed = rules.check(Model(graph, "m"), inference, "cpu", report, lambda *_: False)
     return [d.code for d in report.diagnostics], failed
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import httpx
 
+from graphdsl import pipeline
 from graphdsl.diagnostics import Report
 from graphdsl.serving import server
 from graphdsl.serving.versions import Versions
@@ -22,7 +23,9 @@ def export(model, base, params=None, **options):
     from graphdsl.serving import export
 
     report = Report()
-    done = export.export(export.open_source(model, params or {}, report), base, report, **options)
+    done = export.export(
+        pipeline.read_unchecked(model, params or {}, report), base, report, **options
+    )
     return done.path, [item.code for item in report.diagnostics]
 
 

@@ -122,7 +122,7 @@ def test_a_function_that_calls_itself_ends(from_text):
           signature {{ name: 'f' input_arg {{ name: 'p' type: DT_FLOAT }}
                       output_arg {{ name: 'r' type: DT_FLOAT }} }}
           node_def {{ name: 'again' {call} }} ret {{ key: 'r' value: 'again:r:0' }} }} }}""")
-    assert set(Drawing(model).edges) == {("p", "start"), ("start", "start")}
+    assert set(Drawing(model).edges) == {("p", "start")}
 
 
 NASTY = ['"]; a -> b //', "<script>&amp;", r"\N\G\l\\", "</td><img src='x'/>", "{a|b}:p\\", "é☃"]

@@ -21,12 +21,10 @@ from tensorflow.python.ops import handle_data_util, while_v2
 
 from graphdsl.engine.autodiff.client import MARK, Failure, GradientRequest, GradientResponse, Route
 from graphdsl.engine.autodiff.gradients import GRADIENTS, THROUGH, registered
-
-_LOOPS = ("While", "StatelessWhile")
+from graphdsl.registry.traits import BRANCH_OPS, LOOP_OPS
 
 # For these, no gradient means a gradient of zero. From any other op it means a gap.
 _STEPWISE = ("Floor", "Ceil", "Round", "Rint", "FloorDiv", "TruncateDiv")
-_BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
 
 
 def answer(request: GradientRequest) -> GradientResponse:
@@ -64,7 +62,7 @@ def _through(mark: int, route: Route, op: Any, *grads: Any) -> list[Any]:
             raise Failure(f"through its output {_name(op.op_def.output_arg, port)}", mark, True)
     try:
         with tf.device(op.device or None):
-            found = _loop(op, route, grads) if op.type in _LOOPS else function(op, *grads)
+            found = _loop(op, route, grads) if op.type in LOOP_OPS else function(op, *grads)
             found = found if isinstance(found, list | tuple) else [found]
             found = [_dense(grad) if i in route.inputs else None for i, grad in enumerate(found)]
     except Failure:
@@ -72,7 +70,7 @@ def _through(mark: int, route: Route, op: Any, *grads: Any) -> list[Any]:
     except Exception as error:  # Gradient functions raise whatever they like.
         raise Failure(_reason(error), mark) from None
     for port in route.inputs:
-        if found[port] is None and op.type not in (*_STEPWISE, *_BRANCHES, *_LOOPS):
+        if found[port] is None and op.type not in (*_STEPWISE, *BRANCH_OPS, *LOOP_OPS):
             raise Failure(f"by its input {_name(op.op_def.input_arg, port)}", mark, True)
     return found
 

@@ -23,6 +23,7 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Attrs, Dims, FunctionRef, Shape, TensorId
 from graphdsl.ir.model import Variable
+from graphdsl.registry.traits import LOOP_OPS, RESULT_ATTRS
 from graphdsl.schema import nodes, scalars
 
 if TYPE_CHECKING:
@@ -44,10 +45,10 @@ def add_functions(
     """Compiles the node's functions, and adds what follows from them to `attrs`."""
     call = Call(scope, node, plan.op, site, attrs)
     call.inputs = {arg.name: item.tensor for arg, item, _ in given if isinstance(item, Value)}
-    name = plan.op.name.removeprefix("Stateless").removeprefix("Stateful")
-    if name in ("While", "For"):
+    name = plan.op.name
+    if name in LOOP_OPS or name == "For":
         control_flow.loop(call)
-    elif name in ("If", "Case", "PartitionedCall", "RemoteCall", "TPUPartitionedCall"):
+    elif name in RESULT_ATTRS or name in ("RemoteCall", "TPUPartitionedCall"):
         control_flow.branches(call)
     else:
         datasets.add(call)
@@ -168,7 +169,7 @@ class Call:
 
     def set_shapes(self, shapes: Sequence[Dims]) -> None:
         name = "output_shapes" if "output_shapes" in self.op.attrs else "_output_shapes"
-        if not self.attrs.get(name) or (name == "output_shapes" and self.op.name.endswith("While")):
+        if not self.attrs.get(name) or (name == "output_shapes" and self.op.name in LOOP_OPS):
             self.attrs[name] = tuple(map(Shape, shapes))
         elif len(self.attrs[name]) != len(shapes):
             raise scalars.wrong(f"{len(shapes)} shapes", f"{len(self.attrs[name])}").under(name)

@@ -29,7 +29,7 @@ _TRAILING = (
 _TAKING_ELEMENTS = ("f", "predicate", "key_func", "shard_func", "map_func")
 _DESCRIBED_BY_RESULTS = (
     "MapDataset", "ParallelMapDataset", "ParallelMapDatasetV2", "ReduceDataset", "ScanDataset",
-    "BatchFunction", "MapDefun",
+    "BatchFunction", "MapDefun", "ExperimentalMapDataset", "ExperimentalScanDataset",
 )  # fmt: skip
 
 
@@ -58,14 +58,14 @@ def _add_function(call: Call, name: str, callee: Callee, field: str | None) -> F
     leading += elements or _declared(call, name, callee, field, leading)
     trailing = call.pass_on(field, [callee], len(leading)) if field else []
     (body,) = control_flow.compile_bodies(call, [callee], leading + trailing)
-    is_scan = call.op.name.endswith("ScanDataset")
+    is_scan = call.op.name in ("ScanDataset", "ExperimentalScanDataset")
     labels = control_flow.add_next_state(body, state, with_others=is_scan) if state else []
     for label in [label for label in body.outputs if label not in labels]:
         body.add_result(*body.outputs[label])
         labels.append(label)
     skipped = len(state) * is_scan
     kinds, shapes = [result.dtype.base for result in body.results[skipped:]], body.check()[skipped:]
-    if call.op.name.removeprefix("Experimental") in _DESCRIBED_BY_RESULTS:
+    if call.op.name in _DESCRIBED_BY_RESULTS:
         _describe(call, kinds, shapes)
     elif name == "predicate":
         _describe(call, [item.dtype for item in leading], [item.dims for item in leading])

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from graphdsl import registry
-from graphdsl.diagnostics import DiagnosticError, Report, quoted, suggest
-from graphdsl.engine.rejections import add_rejections
-from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.diagnostics import DiagnosticError, quoted, suggest
+from graphdsl.engine.rejections import body_rejections
 from graphdsl.frontend import attributes, entries, operands, outputs, subgraphs
 from graphdsl.frontend.functions import generics
 from graphdsl.frontend.params import Params
 from graphdsl.frontend.program import FAILURES, AlreadyReported, Binding, BodyState, Value
 from graphdsl.frontend.scope import BROKEN, Definition, Scope
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Function, Graph, Node, Result, Shape, TensorId
+from graphdsl.ir.graph import Function, Node, Result, Shape, TensorId
 from graphdsl.ir.names import free_name
 from graphdsl.schema import sections
 from graphdsl.schema.existing import by_name
@@ -214,18 +212,3 @@ def _check_body(body: BodyState) -> None:
         if code not in node.allow:
             body.program.report.extend(report.diagnostics)
             body.program.broken = True
-
-
-def body_rejections(body: Graph) -> Iterator[tuple[Node, str, Report]]:
-    """Each node that TensorFlow would refuse, with the code and the diagnostic for that."""
-    # In a function, `_class` may name any node of a caller, or none.
-    nodes = {
-        name: replace(node, attrs=node.attrs | {"_class": ()}) if "_class" in node.attrs else node
-        for name, node in body.nodes.items()
-    }
-    inference = ShapeInference(replace(body, nodes=nodes))
-    for rejection in inference.verify():
-        is_only_the_name = "name contains invalid characters" in rejection.message
-        if rejection.node is not None and rejection.node.name in nodes and not is_only_the_name:
-            add_rejections([rejection], inference, report := Report())
-            yield body.nodes[rejection.node.name], report.diagnostics[0].code, report

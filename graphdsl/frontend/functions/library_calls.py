@@ -14,23 +14,12 @@ from graphdsl.frontend.scope import Definition, Scope
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Attrs, AttrVariable, Function, FunctionRef, Node, TensorId
+from graphdsl.registry.traits import RESULT_ATTRS
 from graphdsl.schema import nodes
 
 if TYPE_CHECKING:
     from graphdsl.frontend.dtype_inference import Given
     from graphdsl.frontend.operands import OperandSite
-
-# The ops that pass their function exactly their arguments, and the attribute that names it.
-PRODUCERS = {
-    "PartitionedCall": "f",
-    "StatefulPartitionedCall": "f",
-    "If": "then_branch",
-    "StatelessIf": "then_branch",
-    "Case": "branches",
-    "StatelessCase": "branches",
-    "While": "body",
-    "StatelessWhile": "body",
-}
 
 
 class ExactCall(NamedTuple):
@@ -102,11 +91,11 @@ def exact_call(
             given.append(
                 dtype_inference.Given(arg, value, where.origin.path[len(site.origin.path) :])
             )
-    if op.name in PRODUCERS:
+    if op.name in RESULT_ATTRS:
         if "wrong-count" not in waived:
             for key, definition in callees:
                 _check_arguments(definition, [item.operand.dtype for item in given], key)
-        producer = next((d for key, d in callees if key == PRODUCERS[op.name]), None)
+        producer = next((d for key, d in callees if key == RESULT_ATTRS[op.name]), None)
         if producer and "Tout" in op.attrs and "Tout" not in attrs:
             results = library.compiled(scope, producer).results
             if not any(isinstance(result.dtype, AttrVariable) for result in results):

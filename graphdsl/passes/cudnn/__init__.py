@@ -1,14 +1,15 @@
 """The cuDNN RNN family: as portable ops for a CPU, and as V3 for a GPU."""
 
 from graphdsl.passes.cudnn import conversions, recurrent, upgrade
+from graphdsl.passes.patterns import Pattern
 
-PORTABLE = {
-    **dict.fromkeys(recurrent.FORWARD_OPS, recurrent.forward),
-    **dict.fromkeys(recurrent.BACKPROP_OPS, recurrent.backprop),
-    "CudnnRNNParamsSize": conversions.params_size,
-    "CudnnRNNCanonicalToParams": conversions.to_params,
-    "CudnnRNNCanonicalToParamsV2": conversions.to_params,
-    "CudnnRNNParamsToCanonical": conversions.to_canonical,
-    "CudnnRNNParamsToCanonicalV2": conversions.to_canonical,
-}
-TO_V3 = dict.fromkeys(upgrade.SUCCESSORS, upgrade.to_v3)
+_TO_PARAMS = frozenset({"CudnnRNNCanonicalToParams", "CudnnRNNCanonicalToParamsV2"})
+_TO_CANONICAL = frozenset({"CudnnRNNParamsToCanonical", "CudnnRNNParamsToCanonicalV2"})
+PORTABLE = [
+    Pattern(frozenset(recurrent.FORWARD_OPS), recurrent.forward),
+    Pattern(frozenset(recurrent.BACKPROP_OPS), recurrent.backprop),
+    Pattern(frozenset({"CudnnRNNParamsSize"}), conversions.params_size),
+    Pattern(_TO_PARAMS, conversions.to_params),
+    Pattern(_TO_CANONICAL, conversions.to_canonical),
+]
+TO_V3 = Pattern(frozenset(upgrade.SUCCESSORS), upgrade.to_v3)

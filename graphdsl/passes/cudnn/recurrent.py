@@ -56,7 +56,9 @@ def forward(w: Rewriter) -> None:
 def backprop(w: Rewriter) -> None:
     call = _Call(w)
     source = registry.named_inputs(w.node)["reserve_space"][0].node
-    if source in w.site.shared and _are_a_pair(w.site, w.site.original.nodes[source], w.node):
+    if source in w.site.shared and _are_a_pair(
+        w.site, w.site.editor.original.nodes[source], w.node
+    ):
         network = w.site.shared[source]
         network.w.continue_as(w)
     else:
@@ -73,7 +75,7 @@ def backprop(w: Rewriter) -> None:
 
 def _are_a_pair(site: RewriteContext, node: Node, consumer: Node) -> bool:
     """With dropout they never are: a `reserve_space` that is fed must still choose the masks."""
-    if consumer.op not in BACKPROP_OPS or node.attrs["dropout"] or site.has_frames:
+    if consumer.op not in BACKPROP_OPS or node.attrs["dropout"] or site.editor.has_frames:
         return False
     ours, theirs = registry.named_inputs(node), registry.named_inputs(consumer)
     return (

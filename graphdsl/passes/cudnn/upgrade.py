@@ -29,5 +29,4 @@ def to_v3(w: Rewriter) -> None:
     if node.op == "CudnnRNN" and attrs.get("_output_shapes"):
         attrs["_output_shapes"] += (Shape(None),)
     tensors = tuple(inputs[arg.name].tensor for arg in successor.inputs)
-    del w.site.graph.nodes[node.name]
-    w.site.graph.nodes[node.name] = replace(node, op=successor.name, inputs=tensors, attrs=attrs)
+    w.site.editor.update(replace(node, op=successor.name, inputs=tensors, attrs=attrs))

@@ -9,8 +9,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from graphdsl import decode, emit, registry
+from graphdsl.analysis.calls import callees
+from graphdsl.edit.editor import GraphEditor
 from graphdsl.edit.prune import without_unused_functions
-from graphdsl.engine import substitutes
 from graphdsl.engine.autodiff.client import MARK, GradientRequest, GradientResponse, Route
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.graph import Function, Graph, Node, Shape, Tensor, TensorId
@@ -18,6 +19,7 @@ from graphdsl.ir.model import Gradient
 from graphdsl.ir.names import free_name
 from graphdsl.ir.traversal import topological_order, upstream
 from graphdsl.passes.gradients.forward import Routes
+from graphdsl.registry.traits import Trait, traits
 
 _OURS = (MARK, "_output_shapes")
 
@@ -39,7 +41,7 @@ class BackwardPass:
         self._substitutes: dict[TensorId, TensorId] = {}
         self.question = self._question(routes)
 
-    def merge(self, answer: GradientResponse) -> list[TensorId | None]:
+    def merge(self, answer: GradientResponse, editor: GraphEditor) -> list[TensorId | None]:
         """Adds the backward pass to the graph, and returns the gradient for each `wrt`."""
         graph, theirs = self._graph, decode.from_bytes(answer.graph_def)
         real = {stand_in: tensor for tensor, stand_in in self._substitutes.items()}
@@ -62,16 +64,18 @@ class BackwardPass:
                 old = graph.nodes[name]
                 attrs = {key: value for key, value in node.attrs.items() if key[0] != "_"}
                 attrs = {k: v for k, v in old.attrs.items() if k not in _OURS} | attrs
-                graph.nodes[name] = replace(old, inputs=tuple(map(ours, node.inputs)), attrs=attrs)
+                editor.update(replace(old, inputs=tuple(map(ours, node.inputs)), attrs=attrs))
         found = [ours(decode.parse_tensor_id(name)) if name else None for name in answer.gradients]
         roots = [tensor.node for tensor in found if tensor]
+        nodes, owner = editor.body.nodes, Node(self._scope, "NoOp")
         roots += [
-            tensor.node for n in self._sent if n in graph.nodes for tensor in graph.nodes[n].inputs
+            tensor.node for name in self._sent.keys() & nodes for tensor in nodes[name].inputs
         ]
         needed = upstream(added, roots)
-        graph.nodes |= {name: node for name, node in added.items() if name in needed}
-        for name in theirs.functions.keys() - graph.functions.keys():
-            graph.functions[name] = self._restored_function(theirs.functions[name])
+        for node in (node for name, node in added.items() if name in needed):
+            editor.add(node, owner)
+        for name in sorted(theirs.functions.keys() - graph.functions.keys()):
+            editor.add_function(self._restored_function(theirs.functions[name]))
         return found
 
     def _question(self, routes: Routes) -> GradientRequest:
@@ -124,7 +128,7 @@ class BackwardPass:
         attrs = {key: value for key, value in node.attrs.items() if key != "_class"}
         attrs[MARK] = len(self.marked)
         self.marked.append(node)
-        if substitutes.reaches_out(node):
+        if traits(node.op) & Trait.DOES_IO and not callees(node, self._graph):
             attrs["_kernel"] = MARK  # there is no such kernel, so shape inference cannot run it
         if route:
             self._routes[attrs[MARK]] = route
@@ -150,11 +154,6 @@ class BackwardPass:
         return replace(node, attrs=attrs, control_inputs=after, origin=origin, allow=allow)
 
     def _restored_function(self, function: Function) -> Function:
-        roots = [
-            *function.args,
-            *(r.tensor.node for r in function.results),
-            *function.control.values(),
-        ]
-        needed = upstream(function.nodes, roots)
+        needed = upstream(function.nodes, [*function.args, *function.roots()])
         nodes = {n: self._restored(node) for n, node in function.nodes.items() if n in needed}
         return replace(function, nodes=nodes)

@@ -16,8 +16,10 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Function, Graph, Node, TensorId
 from graphdsl.ir.traversal import topological_order
+from graphdsl.registry.traits import LOOP_OPS
 
 CUDNN_RNNS = frozenset({"CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"})
+_BATCH_NORMS = {f"FusedBatchNorm{grad}{v}" for grad in ("", "Grad") for v in ("", "V2", "V3")}
 _CONSTANT_TO_AUTODIFF = frozenset({"StopGradient", "ZerosLike", "OnesLike"})
 
 
@@ -64,7 +66,7 @@ class Paths:
             inputs = [port for port in _ports(needed) if node.inputs[port] in varied]
             if inputs:
                 # A loop variable may matter only to a later turn, and not after the loop.
-                outputs, live = _ports(needed) if node.op in calls.LOOPS else wanted, _bits(inputs)
+                outputs, live = _ports(needed) if node.op in LOOP_OPS else wanted, _bits(inputs)
                 routes[node.name] = Route(
                     tuple(inputs), tuple(p for p in outputs if links[p] & live)
                 )
@@ -92,11 +94,11 @@ class Paths:
     def _links(self, node: Node) -> list[int]:
         """For each output, the inputs that it varies with."""
         kinds = registry.output_types(node, self._graph)
-        if functions := calls.producers(node, self._graph):
+        if functions := calls.result_functions(node, self._graph):
             skipped = len(node.inputs) - len(functions[0].args)
             summaries = zip(*map(self._summary, functions), strict=True)
             links = [_union(options) << skipped for options in summaries]
-            links = _after_any_number_of_turns(links) if node.op in calls.LOOPS else links
+            links = _after_any_number_of_turns(links) if node.op in LOOP_OPS else links
         elif node.op == "IdentityN":
             links = [1 << port for port in range(len(kinds))]
         else:
@@ -137,7 +139,7 @@ def _inputs_that_count(node: Node) -> int:
     everything = (1 << len(node.inputs)) - 1
     if node.op in _CONSTANT_TO_AUTODIFF:
         return 0
-    if node.op.startswith("FusedBatchNorm"):
+    if node.op in _BATCH_NORMS:
         # In training the statistics follow from x, and TensorFlow's gradients allow for that.
         return _bits(range(3 if node.attrs["is_training"] else 5))
     if node.op in CUDNN_RNNS and node.attrs["rnn_mode"] != "lstm":

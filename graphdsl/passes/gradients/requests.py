@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, Report, quoted
-from graphdsl.edit.assembler import Assembler
+from graphdsl.edit.editor import GraphEditor
 from graphdsl.edit.prune import without_unused_functions
 from graphdsl.engine import messages
 from graphdsl.engine.autodiff.client import Autodiff, Failure
@@ -18,61 +18,57 @@ from graphdsl.ir.traversal import topological_order, upstream
 from graphdsl.passes.gradients import forward
 from graphdsl.passes.gradients.backward import BackwardPass
 from graphdsl.passes.gradients.paths import Paths, is_differentiable
+from graphdsl.passes.manager import PassContext
+from graphdsl.registry.traits import ENTER_OPS, EXIT_OPS
 
-_FRAME_OPS = frozenset({"Enter", "RefEnter", "Exit", "RefExit"})
 _STOP_HINT = "to treat it as a constant, put a StopGradient on the path"
 
 
-def derive(model: Model, report: Report) -> Model:
-    """The model with its gradients as nodes. One that is reported as an error stays zeros."""
+def derive(model: Model, context: PassContext) -> Model:
+    """Replaces each gradient request by nodes. One that is reported as an error stays zeros."""
     if not model.gradients:
         return model
-    graph, failed = model.graph.copy(), set[str]()
+    graph, failed = model.graph, set[str]()
     with Autodiff() as autodiff:
         for number, request in enumerate(model.gradients):
-            if (failed and _reads(graph, request, failed)) or not _derived(
-                graph, request, number, autodiff, report
-            ):
+            is_sound = not failed or failed.isdisjoint(upstream(graph.nodes, [request.of.node]))
+            if is_sound and (derived := _derived(graph, request, number, autodiff, context.report)):
+                graph = derived
+            else:
                 failed.update(request.results)
-    graph.nodes = {node.name: node for node in topological_order(graph.nodes)}
-    model = replace(model, graph=without_unused_functions(graph), gradients=[])
-    model.signatures = {name: model.signature(s.outputs) for name, s in model.signatures.items()}
-    return model
-
-
-def _reads(graph: Graph, request: Gradient, names: set[str]) -> bool:
-    return not names.isdisjoint(upstream(graph.nodes, [request.of.node]))
+    graph = replace(graph, nodes={node.name: node for node in topological_order(graph.nodes)})
+    return replace(model, gradients=[]).with_graph(without_unused_functions(graph))
 
 
 def _derived(
     graph: Graph, request: Gradient, number: int, autodiff: Autodiff, report: Report
-) -> bool:
+) -> Graph | None:
     try:
         _check_paths(graph, request)
-        request = _with_full_upstream(graph, request)
-        routes = forward.prepare(graph, request.wrt, request.of, f"g{number}")
+        graph, request = _with_full_upstream(graph, request)
+        graph, routes = forward.prepare(graph, request.wrt, request.of, f"g{number}")
         for node in map(graph.nodes.__getitem__, routes[""]):
-            if node.op in _FRAME_OPS:
-                hint = "write the loop with the op While"
-                report.add(
-                    _no_gradient(node, request, "in a loop of Enter and Exit", hint), node.origin
-                )
-                return False
-        exchange = BackwardPass(graph, request, routes)
+            if node.op in ENTER_OPS | EXIT_OPS:
+                place, hint = "in a loop of Enter and Exit", "write the loop with the op While"
+                report.add(_no_gradient(node, request, place, hint), node.origin)
+                return None
+        editor, backward = (
+            GraphEditor(graph, keep_order=False),
+            BackwardPass(graph, request, routes),
+        )
         try:
-            found = exchange.merge(autodiff.ask(exchange.question))
+            found = backward.merge(autodiff.ask(backward.question), editor)
         except Failure as failure:
-            _report_failure(failure, exchange.marked, request, report)
-            return False
+            _report_failure(failure, backward.marked, request, report)
+            return None
         _require_paths(request, [tensor is not None for tensor in found])
     except DiagnosticError as mistake:
         report.add(mistake, request.origin)
-        return False
+        return None
     for name, gradient in zip(request.results, found, strict=True):
         if gradient:
-            node = graph.nodes[name]
-            Assembler(graph, name, node.origin, node.device).replace_node(node, [gradient])
-    return True
+            editor.replace_node(graph.nodes[name], [gradient])
+    return editor.finish()[0]
 
 
 def _shown(tensor: TensorId) -> str:
@@ -108,21 +104,23 @@ def _require_paths(request: Gradient, reached: Sequence[bool]) -> None:
     )
 
 
-def _with_full_upstream(graph: Graph, request: Gradient) -> Gradient:
+def _with_full_upstream(graph: Graph, request: Gradient) -> tuple[Graph, Gradient]:
     """Autodiff never looks at the seed's shape, and a wrong one gives wrong sums."""
     of, seed = request.of, request.upstream
     if seed is None:
-        return request
+        return graph, request
     inference = ShapeInference(graph)
     wanted, given = inference.shape(of), inference.shape(seed)
     if wanted is not None and wanted == given and None not in wanted:
-        return request
-    assembler = Assembler(graph, request.name, request.origin)
+        return graph, request
+    editor = GraphEditor(graph, keep_order=False)
+    assembler = editor.assembler(Node(request.name, "NoOp", origin=request.origin))
     full = assembler.add("BroadcastTo", seed, assembler.add("Shape", of))
-    if not inference.accepts(full.node):
+    graph, _ = editor.finish()
+    if not ShapeInference(graph).accepts(full.node):
         message = f"upstream is {show_dims(given)}, but {_shown(of)} is {show_dims(wanted)}"
         raise DiagnosticError("shape-mismatch", message, at=("upstream",))
-    return request._replace(upstream=full)
+    return graph, request._replace(upstream=full)
 
 
 def _no_gradient(node: Node, request: Gradient, detail: str, hint: str) -> DiagnosticError:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from graphdsl.views.inlining import CALL_OPS
+from graphdsl.registry.traits import CALL_OPS
 from graphdsl.views.picture.sketch import COMFORTABLE, Box
 
 _CROWDED = 90  # more boxes than this are gathered into stretches, even with no scope to fold

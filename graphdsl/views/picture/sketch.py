@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from graphdsl import registry
-from graphdsl.analysis.defaults import PLACEHOLDERS
 from graphdsl.engine.substitutes import SHAPE_OPS
-from graphdsl.formats.meta_graph import VARIABLE_OPS
 from graphdsl.ir.graph import Node, Tensor, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import topological_order, upstream
+from graphdsl.registry.traits import ENTER_OPS, PLACEHOLDER_OPS, VARIABLE_OPS
 from graphdsl.views.inlining import inlined
 from graphdsl.views.node_roles import (
     brings_data,
@@ -30,7 +29,6 @@ COMFORTABLE = 40
 _IDLE = "unconnected to the inputs"
 _MOST_TERMINALS = 16
 _PASSING_OPS = frozenset({"Identity", "IdentityN", "RefIdentity", "ReadVariableOp"})
-_ENTER_OPS = ("Enter", "RefEnter")
 _STORED_OPS = (*VARIABLE_OPS, "Const")
 
 
@@ -121,7 +119,7 @@ class Sketch:
         work = []
         for node in nodes:
             sources = [self._source(tensor) for tensor in node.inputs]
-            enters_stored = node.op in _ENTER_OPS and all(
+            enters_stored = node.op in ENTER_OPS and all(
                 self._op(r) in _STORED_OPS for r in sources
             )
             if sources and (node.op in _PASSING_OPS or enters_stored):
@@ -199,7 +197,7 @@ class Sketch:
             for inputs in (*signatures, self._model.inputs)
             for name, item in inputs.items()
         }
-        boxes = [box for box in self._boxes.values() if box.op in PLACEHOLDERS]
+        boxes = [box for box in self._boxes.values() if box.op in PLACEHOLDER_OPS]
         for box in boxes:
             box.role, box.op = "input", self.types.show(TensorId(box.name))
             box.pinned = _stands_out(box.name, len(boxes)) and not box.links
