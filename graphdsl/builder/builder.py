@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, overload
 
 from graphdsl.builder import handles
 from graphdsl.builder.handles import HasHandle, Named, Output
-from graphdsl.diagnostics import DiagnosticError, Origin, Path, Report, Span, SpecError, quoted
+from graphdsl.diagnostics import DiagnosticError, Origin, Path, Report, SpecError, quoted
+from graphdsl.diagnostics.rendering import Span
 from graphdsl.ir.devices import merge_devices
 from graphdsl.ir.names import NameGenerator
 from graphdsl.schema import nodes, scalars, tensors

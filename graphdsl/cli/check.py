@@ -1,10 +1,13 @@
+import json
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from graphdsl.cli import options, output
-from graphdsl.diagnostics import Diagnostic, counted, rendering
+from graphdsl.diagnostics import Diagnostic, counted
+from graphdsl.diagnostics.rendering import printable
 
 
 class Format(StrEnum):
@@ -48,9 +51,29 @@ def command(
 
 def report(found: list[Diagnostic], form: Format) -> None:
     if form is Format.json:
-        print(rendering.as_json(found))
+        print(_as_json(found))
     elif form is Format.github:
         for diagnostic in found:
-            print(rendering.as_github(diagnostic))
+            print(_as_github(diagnostic))
     else:
         output.show(found)
+
+
+def _as_json(diagnostics: Iterable[Diagnostic]) -> str:
+    keys = ("file", "line", "column", "severity", "code", "message", "hint")
+    return json.dumps([{key: getattr(d, key) for key in keys} for d in diagnostics], indent=2)
+
+
+def _as_github(diagnostic: Diagnostic) -> str:
+    def data(text: str) -> str:
+        return printable(text).replace("%", "%25")
+
+    def value(text: str) -> str:
+        return data(text).replace(":", "%3A").replace(",", "%2C")
+
+    place = f"file={value(diagnostic.file)}"
+    if diagnostic.line:
+        place += f",line={diagnostic.line},col={diagnostic.column}"
+    notes = [f"{note.message} {note.span}" for note in diagnostic._notes]
+    body = "%0A".join(data(part) for part in (diagnostic.message, *notes, diagnostic.hint) if part)
+    return f"::{diagnostic.severity} {place},title={value(diagnostic.code)}::{body}"

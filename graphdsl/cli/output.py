@@ -18,7 +18,7 @@ def show(diagnostics: Sequence[Diagnostic]) -> None:
         sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     )
     if diagnostics:
-        _write("\n\n".join(rendering.as_text(diagnostic, colour) for diagnostic in diagnostics))
+        _write("\n\n".join(diagnostic._as_text(colour) for diagnostic in diagnostics))
 
 
 def _write(text: str) -> None:

@@ -7,24 +7,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, Self
 
+from graphdsl.diagnostics.rendering import Note, Span, as_text
+
 Severity = Literal["error", "warning"]
 
 # A step into a document: a key, a list index, or several spellings of one key.
 Step = str | int | tuple[str, ...]
 Path = tuple[Step, ...]
-
-
-class Span(NamedTuple):
-    """A stretch of one line. Lines and columns count from 1; 0 means that there is none."""
-
-    file: str
-    line: int = 0
-    column: int = 0
-    width: int = 0
-    text: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
 
 
 class Source(Protocol):
@@ -59,13 +48,6 @@ class Origin(NamedTuple):
 NOWHERE = Origin(WholeFile(""))
 
 
-class Note(NamedTuple):
-    """A second place that explains a diagnostic: the other side of a conflict, or a `use`."""
-
-    message: str
-    span: Span
-
-
 @dataclass(frozen=True)
 class Diagnostic:
     """One error or warning. `line` and `column` count from 1; a whole file is at its start."""
@@ -81,9 +63,11 @@ class Diagnostic:
     _notes: tuple[Note, ...] = field(default=(), repr=False, compare=False)
 
     def __str__(self) -> str:
-        from graphdsl.diagnostics.rendering import as_text
+        return self._as_text(colour=False)
 
-        return as_text(self)
+    def _as_text(self, colour: bool) -> str:
+        span = self._span or Span(self.file, self.line, self.column)
+        return as_text(span, self.severity, self.code, self.message, self.hint, self._notes, colour)
 
 
 class SpecError(ValueError):

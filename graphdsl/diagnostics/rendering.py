@@ -1,14 +1,32 @@
-"""Diagnostics as text, as JSON and as GitHub annotations."""
+"""Drawing a diagnostic as text, with an excerpt of each line that it points at."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable
-
-from graphdsl.diagnostics import Diagnostic, Span
+from typing import NamedTuple
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "margin": "1;34"}
 _EXCERPT_WIDTH = 160
+
+
+class Span(NamedTuple):
+    """A stretch of one line. Lines and columns count from 1; 0 means that there is none."""
+
+    file: str
+    line: int = 0
+    column: int = 0
+    width: int = 0
+    text: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
+
+
+class Note(NamedTuple):
+    """A second place that explains a diagnostic: the other side of a conflict, or a `use`."""
+
+    message: str
+    span: Span
 
 
 def printable(text: str) -> str:
@@ -18,15 +36,21 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def as_text(diagnostic: Diagnostic, colour: bool = False) -> str:
+def as_text(
+    span: Span,
+    severity: str,
+    code: str,
+    message: str,
+    hint: str | None,
+    notes: Iterable[Note],
+    colour: bool,
+) -> str:
     def paint(text: str, role: str) -> str:
         return f"\x1b[{_COLOURS[role]}m{text}\x1b[0m" if colour else text
 
-    severity = diagnostic.severity
-    span = diagnostic._span or Span(diagnostic.file, diagnostic.line, diagnostic.column)
     place = f"{printable(str(span))}: " if span.file else ""
-    label = paint(f"{severity}[{diagnostic.code}]", severity)
-    lines = [f"{place}{label}: {printable(diagnostic.message)}"]
+    label = paint(f"{severity}[{code}]", severity)
+    lines = [f"{place}{label}: {printable(message)}"]
     margin = max(5, len(str(span.line)))
     blank = " " * margin
 
@@ -39,11 +63,11 @@ def as_text(diagnostic: Diagnostic, colour: bool = False) -> str:
             )
 
     excerpt(span, "^", severity)
-    for note in diagnostic._notes:
+    for note in notes:
         lines.append(f"{blank} {paint('=', 'margin')} {printable(f'{note.message} {note.span}')}")
         excerpt(note.span, "-", "margin")
-    if diagnostic.hint:
-        lines.append(f"{blank} {paint('=', 'margin')} {printable(diagnostic.hint)}")
+    if hint:
+        lines.append(f"{blank} {paint('=', 'margin')} {printable(hint)}")
     return "\n".join(lines)
 
 
@@ -59,23 +83,3 @@ def _visible_part(span: Span) -> tuple[str, int, int]:
     marked = printable(line[start - first : start - first + span.width])
     after = printable(line[start - first + span.width :]) + ("..." if span.text[last:] else "")
     return before + marked + after, cell_len(before), max(1, cell_len(marked))
-
-
-def as_json(diagnostics: Iterable[Diagnostic]) -> str:
-    keys = ("file", "line", "column", "severity", "code", "message", "hint")
-    return json.dumps([{key: getattr(d, key) for key in keys} for d in diagnostics], indent=2)
-
-
-def as_github(diagnostic: Diagnostic) -> str:
-    def data(text: str) -> str:
-        return printable(text).replace("%", "%25")
-
-    def value(text: str) -> str:
-        return data(text).replace(":", "%3A").replace(",", "%2C")
-
-    place = f"file={value(diagnostic.file)}"
-    if diagnostic.line:
-        place += f",line={diagnostic.line},col={diagnostic.column}"
-    notes = [f"{note.message} {note.span}" for note in diagnostic._notes]
-    body = "%0A".join(data(part) for part in (diagnostic.message, *notes, diagnostic.hint) if part)
-    return f"::{diagnostic.severity} {place},title={value(diagnostic.code)}::{body}"

@@ -10,7 +10,8 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from graphdsl.diagnostics import Origin, Span, SpecError, file_origin, spec_error
+from graphdsl.diagnostics import Origin, SpecError, file_origin, spec_error
+from graphdsl.diagnostics.rendering import Span
 from graphdsl.formats import kinds
 from graphdsl.proto import pool
 from graphdsl.support import files, limits

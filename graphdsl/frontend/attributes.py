@@ -7,7 +7,6 @@ from typing import Any
 from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.frontend import literals
-from graphdsl.frontend.functions import library_calls
 from graphdsl.frontend.params import RuntimeSize
 from graphdsl.frontend.scope import Scope
 from graphdsl.ir import dtypes
@@ -35,7 +34,7 @@ def attr_value(scope: Scope, kind: str, value: Any, owner: str, dtype: DType | N
             literal, literal.dtype or dtype or literals.choose_dtype(scope.body, [literal])
         )
     if kind == "func":
-        return library_calls.function_ref(scope, value, owner)
+        return scope.compiler.function_ref(scope, value, owner)
     item = attributes.item_kind(kind)
     return tuple(
         scalars.read_each(lambda one: attr_value(scope, item, one, owner), enumerate(value))

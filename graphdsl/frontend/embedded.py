@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from graphdsl import formats, registry, rules
 from graphdsl.analysis.calls import called_functions
@@ -14,8 +14,15 @@ from graphdsl.edit.assembler import Assembler
 from graphdsl.engine.rejections import report_rejections
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.frontend import operands
-from graphdsl.frontend.program import FAILURES, AlreadyReported, Operand, Value
-from graphdsl.frontend.scope import Definition, Scope
+from graphdsl.frontend.program import (
+    FAILURES,
+    AlreadyReported,
+    Definition,
+    Operand,
+    OperandSite,
+    Value,
+)
+from graphdsl.frontend.scope import Scope
 from graphdsl.ir.devices import merge_devices
 from graphdsl.ir.graph import Function, Graph, Node, TensorId
 from graphdsl.ir.model import Model
@@ -25,9 +32,6 @@ from graphdsl.registry.traits import MUTABLE_TABLE_OPS, PLACEHOLDER_OPS, VARIABL
 from graphdsl.schema import scalars
 from graphdsl.schema.existing import GraphFile
 from graphdsl.schema.spec import Spec
-
-if TYPE_CHECKING:
-    from graphdsl.frontend.operands import OperandSite
 
 
 class Embedded(NamedTuple):
@@ -227,7 +231,7 @@ def fill(scope: Scope, part: Embedded) -> dict[str, tuple[Operand, OperandSite]]
         )
 
     def site(name: str) -> OperandSite:
-        return operands.OperandSite(f"{prefix}inputs/{name}", scope.origin, scope.context)
+        return OperandSite(f"{prefix}inputs/{name}", scope.origin, scope.context)
 
     given = {
         tensor: operands.materialize(

@@ -13,12 +13,16 @@ from graphdsl.frontend import (
     literals,
     node_cache,
     op_nodes,
-    operands,
     training,
     uses,
     variables,
 )
-from graphdsl.frontend.program import FAILURES, AlreadyReported, Binding, Declared, Literal
+from graphdsl.frontend.program import (
+    FAILURES,
+    AlreadyReported,
+    Binding,
+    OperandSite,
+)
 from graphdsl.frontend.scope import BROKEN, Scope, check_name
 from graphdsl.registry import fields as op_fields
 from graphdsl.registry.traits import MERGE_OPS
@@ -63,28 +67,17 @@ def _compile(scope: Scope, name: str) -> None:
             raise AlreadyReported
         # In a function, TensorFlow also allows the names that it keeps for itself.
         check_name(full if scope.spec.function is None else full.lstrip("_"))
-        site = operands.OperandSite(full, origin, scope.context)
+        site = OperandSite(full, origin, scope.context)
         scope.bind(name, _compiler_of(section)(scope, entry, site))
     except FAILURES as error:
         scope.program.fail(error, origin)
         scope.bindings[name] = BROKEN
 
 
-def _add_constant(scope: Scope, entry: Any, site: operands.OperandSite) -> Binding:
-    return bind_literal(
+def _add_constant(scope: Scope, entry: Any, site: OperandSite) -> Binding:
+    return literals.bind_literal(
         scope, literals.read_literal(scope, entry, scope.full_path(site.name)), site
     )
-
-
-def bind_literal(scope: Scope, literal: Literal, site: operands.OperandSite) -> Binding:
-    """A typed constant becomes a node at once; an untyped one waits for its readers."""
-    if literal.dtype is not None:
-        value = literals.materialize(scope.body, literal, literal.dtype, site.name, site.origin)
-        return Binding([value], (site.name,))
-    literals.choose_dtype(scope.body, [literal])  # finds a ragged or mixed value on its own line
-    literal.declared = Declared(site.name, scope.full_path(site.name), site.origin)
-    scope.body.untyped.append(literal)
-    return Binding([literal], (site.name,), {"output": 0})
 
 
 @cache

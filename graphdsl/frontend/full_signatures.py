@@ -54,7 +54,7 @@ def use_signature_names(scope: Scope) -> None:
 def _tensors(scope: Scope, written: dict[str, str], origin: Origin) -> dict[str, TensorId]:
     found = {}
     for key, text in written.items():
-        try:
+        with scope.program.reporting(origin.at(key), go_on=True):
             owners = scope.owners(text)
             scope.read.update(owners)
             if owners and scope.program.broken:
@@ -63,8 +63,6 @@ def _tensors(scope: Scope, written: dict[str, str], origin: Origin) -> dict[str,
             if isinstance(tensor, str):
                 raise DiagnosticError("unknown-output", f"{quoted(text)} has no output")
             found[key] = tensor
-        except FAILURES as error:
-            scope.program.fail(error, origin.at(key))
     return found
 
 

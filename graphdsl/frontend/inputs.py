@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphdsl import registry
 from graphdsl.analysis.defaults import declared_dims
 from graphdsl.diagnostics import DiagnosticError, quoted
-from graphdsl.frontend import attributes, entries, operands
+from graphdsl.frontend import attributes, literals, operands
 from graphdsl.frontend.params import RuntimeSize, has_expression
 from graphdsl.frontend.program import (
     FAILURES,
@@ -18,6 +18,7 @@ from graphdsl.frontend.program import (
     Binding,
     Literal,
     Operand,
+    OperandSite,
     Value,
     VariableValue,
 )
@@ -28,9 +29,6 @@ from graphdsl.ir.graph import Dims, Shape, TensorId, show_dims
 from graphdsl.ir.model import Input
 from graphdsl.schema import nodes, scalars, sections
 from graphdsl.schema.tensors import ANY_DIMS, Dim
-
-if TYPE_CHECKING:
-    from graphdsl.frontend.operands import OperandSite
 
 
 def sizes(scope: Scope, shape: list[Dim]) -> list[Dim]:
@@ -145,7 +143,7 @@ def name_dimensions(scope: Scope) -> dict[str, list[str]]:
     for dim, names in holders.items():
         name = scope.program.choices.size_sources.get(dim, names[0])
         item = inputs[name]
-        site = operands.OperandSite(name, scope.origin_of(name))
+        site = OperandSite(name, scope.origin_of(name))
         axis = (item.dims or ()).index(dim)
         scope.params.values[dim] = _runtime_size(
             scope, dim, Value(item.tensor, item.dtype), axis, site
@@ -212,9 +210,7 @@ def _with_borrowed_defaults(
 
 
 def _own_site(scope: Scope, name: str) -> OperandSite:
-    return operands.OperandSite(
-        scope.prefix + name, scope.origin_of(name).at("default"), scope.context
-    )
+    return OperandSite(scope.prefix + name, scope.origin_of(name).at("default"), scope.context)
 
 
 def _bind_dtype(
@@ -239,7 +235,7 @@ def _bind_dtype(
         binding = (
             Binding([operand], (), {})
             if operand.declared
-            else entries.bind_literal(scope, replace(operand), site)
+            else literals.bind_literal(scope, replace(operand), site)
         )
         scope.bind(name, binding)
         return
@@ -256,11 +252,8 @@ def _bind_dtype(
 
 def _own_field(scope: Scope, name: str, field: str) -> Any:
     """A mistake in the declaration is the subgraph's, and not its caller's."""
-    try:
+    with scope.program.reporting(scope.origin_of(name)):
         return scope.params.field(scope.spec.inputs[name], field, scope.path + name)
-    except FAILURES as error:
-        scope.program.fail(error, scope.origin_of(name))
-        raise AlreadyReported from None
 
 
 def _axes(scope: Scope, name: str, shape: list[Dim], found: Dims) -> list[Any]:
@@ -319,7 +312,7 @@ def _check_dimensions(scope: Scope, name: str, site: OperandSite, values: dict[s
     if written is None:
         return
     found, owner = scope.body.shape(values[name]), scope.path + name
-    try:
+    with scope.program.reporting(scope.origin_of(name).at("shape")):
         shape = _own_field(scope, name, "shape") if isinstance(written, str) else written
         wanted = [
             scope.params.peek(dim)
@@ -327,9 +320,6 @@ def _check_dimensions(scope: Scope, name: str, site: OperandSite, values: dict[s
             else scope.params.substitute(dim, owner)
             for dim in shape or ()
         ]
-    except FAILURES as error:
-        scope.program.fail(error, scope.origin_of(name).at("shape"))
-        raise AlreadyReported from None
     if found is None or shape is None:
         return
     for dim, size, axis in zip(shape, wanted, _axes(scope, name, shape, found), strict=True):

@@ -11,7 +11,7 @@ import numpy as np
 from graphdsl import emit
 from graphdsl.diagnostics import DiagnosticError, Origin, quoted
 from graphdsl.formats import array_files
-from graphdsl.frontend.program import BodyState, Literal, Value
+from graphdsl.frontend.program import Binding, BodyState, Declared, Literal, OperandSite, Value
 from graphdsl.frontend.scope import Scope
 from graphdsl.ir import arrays, dtypes
 from graphdsl.ir.dtypes import DType
@@ -194,3 +194,14 @@ def note_asset(body: BodyState, name: str, literal: Literal) -> None:
         raise DiagnosticError("unsupported", "an asset cannot be written inside a function", hint)
     assert literal.asset is not None
     body.program.model.assets[name] = literal.asset
+
+
+def bind_literal(scope: Scope, literal: Literal, site: OperandSite) -> Binding:
+    """A typed constant becomes a node at once; an untyped one waits for its readers."""
+    if literal.dtype is not None:
+        value = materialize(scope.body, literal, literal.dtype, site.name, site.origin)
+        return Binding([value], (site.name,))
+    choose_dtype(scope.body, [literal])  # finds a ragged or mixed value on its own line
+    literal.declared = Declared(site.name, scope.full_path(site.name), site.origin)
+    scope.body.untyped.append(literal)
+    return Binding([literal], (site.name,), {"output": 0})

@@ -6,17 +6,14 @@ Large graphs are mostly such nodes, and nothing else goes into the attributes th
 from __future__ import annotations
 
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphdsl import registry
-from graphdsl.frontend.program import Binding, Value
+from graphdsl.frontend.program import Binding, OperandSite, Value
+from graphdsl.frontend.scope import Scope
 from graphdsl.ir.graph import Node, TensorId
 from graphdsl.registry import fields as op_fields
-
-if TYPE_CHECKING:
-    from graphdsl.frontend.operands import OperandSite
-    from graphdsl.frontend.scope import Scope
-    from graphdsl.schema import nodes
+from graphdsl.schema import nodes
 
 _PLAIN_KINDS = ("int", "float", "bool", "string", "type", "list(int)")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, SpecError
@@ -16,12 +16,19 @@ from graphdsl.frontend import (
     operands,
     uses,
 )
-from graphdsl.frontend.functions import calls, library_calls
+from graphdsl.frontend.dtype_inference import Given
+from graphdsl.frontend.functions import dispatch, library_calls
 from graphdsl.frontend.params import has_expression
-from graphdsl.frontend.program import FAILURES, AlreadyReported, Binding, Context, Value
+from graphdsl.frontend.program import (
+    FAILURES,
+    AlreadyReported,
+    Binding,
+    Context,
+    OperandSite,
+    Value,
+)
 from graphdsl.frontend.scope import LEFT_OUT, Scope
 from graphdsl.ir import dtypes
-from graphdsl.ir.devices import merge_devices
 from graphdsl.ir.graph import Attrs, Node, TensorId
 from graphdsl.ir.names import with_colocation
 from graphdsl.ir.traversal import BACK_EDGE_OPS
@@ -29,10 +36,6 @@ from graphdsl.registry import fields as op_fields
 from graphdsl.registry.traits import MERGE_OPS, PLACEHOLDER_OPS
 from graphdsl.schema import nodes, scalars
 from graphdsl.support import limits
-
-if TYPE_CHECKING:
-    from graphdsl.frontend.dtype_inference import Given
-    from graphdsl.frontend.operands import OperandSite
 
 _OUTPUTS_OF_ONE_NODE = 100  # with more, each counts as a node, since it takes as much memory
 
@@ -60,7 +63,7 @@ def plan_of(name: str) -> Plan:
 
 def chosen(scope: Scope, node: nodes.Node, owner: str) -> nodes.Node | None:
     """The node with its op decided, or None if its `when` is false."""
-    if node.when is not None and not _is_wanted(scope, node, owner):
+    if node.when is not None and not scope.params.is_wanted(node, owner):
         return None
     if type(node) is not nodes.ChosenOp:
         return node
@@ -73,14 +76,6 @@ def chosen(scope: Scope, node: nodes.Node, owner: str) -> nodes.Node | None:
     if type(found) is nodes.ChosenOp:
         raise scalars.wrong("an op", name).under("op")
     return found
-
-
-def _is_wanted(scope: Scope, node: nodes.Node, owner: str) -> bool:
-    try:
-        value = scope.params.fixed(scope.params.substitute(node.when, owner))
-        return bool(scalars.read_bool(value) if isinstance(value, str) else value)
-    except DiagnosticError as mistake:
-        raise mistake.under("when") from None
 
 
 def add_node(scope: Scope, written: nodes.Node, site: OperandSite) -> Binding:
@@ -115,20 +110,8 @@ def add_node(scope: Scope, written: nodes.Node, site: OperandSite) -> Binding:
 
 
 def _context(scope: Scope, node: nodes.Node, site: OperandSite, owner: str) -> Context:
-    device = merge_devices(site.context.device, scope.params.field(node, "device", owner) or "")
-    return Context(device, control_inputs(scope, node, "after", owner, site.context.after))
-
-
-def control_inputs(
-    scope: Scope, part: Any, field: str, owner: str, outer: tuple[str, ...] = ()
-) -> tuple[str, ...]:
-    """The nodes that a list of names stands for."""
-    names = scope.params.field(part, field, owner) or ()
-    try:
-        groups = scalars.read_each(scope.control, enumerate(names))
-    except scalars.DiagnosticErrors as error:
-        raise scalars.DiagnosticErrors(scalars.mistakes_in(error, field)) from None
-    return tuple(sorted({*outer, *(name for group in groups for name in group)}))
+    device = operands.requested_device(scope, node, site, owner)
+    return Context(device, operands.control_inputs(scope, node, "after", owner, site.context.after))
 
 
 def _add_cached(scope: Scope, node: nodes.Op, site: OperandSite, owner: str) -> Binding:
@@ -151,7 +134,7 @@ def _add_op(scope: Scope, node: nodes.Op, site: OperandSite, owner: str) -> Bind
     call = None
     if plan.has_functions:
         exact = library_calls.exact_call(scope, node, op, site, attrs)
-        call = exact or calls.add_functions(scope, node, plan, site, attrs, given)
+        call = exact or dispatch.add_functions(scope, node, op, site, attrs, given)
         order = {arg.name: index for index, arg in enumerate(op.inputs)}
         given = sorted(given + call.given, key=lambda item: order[item.arg.name])
     kinds = dtype_inference.infer(body, op, given, attrs, origin)
@@ -161,7 +144,7 @@ def _add_op(scope: Scope, node: nodes.Op, site: OperandSite, owner: str) -> Bind
             label = op.spelling(arg.name)
             if arg.is_list:
                 label = f"{label}/{len(tensors) - op.input_ports(attrs)[arg.name].start}"
-            place = operands.OperandSite(f"{name}/{label}", origin.at(*at), site.context)
+            place = OperandSite(f"{name}/{label}", origin.at(*at), site.context)
             operand = operands.materialize(body, operand, place, dtype)
         tensors.append(operand.tensor)
     attrs = _completed(op, attrs, owner)
@@ -256,7 +239,7 @@ def _attr(
 
 def _read_inputs(scope: Scope, node: nodes.Op, plan: Plan, site: OperandSite) -> list[Given] | None:
     """None if any is broken. The arguments of functions are left to `calls`."""
-    given, broken, make = [], False, dtype_inference.Given
+    given, broken, make = [], False, Given
     values, plain = node.__dict__, scope.plain
     for field, arg, at in plan.inputs:
         value = values[field]

@@ -3,39 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from graphdsl.diagnostics import DiagnosticError, Origin, Step
-from graphdsl.frontend import literals, op_nodes
+from graphdsl.diagnostics import DiagnosticError
+from graphdsl.frontend import literals
 from graphdsl.frontend.params import RuntimeSize
 from graphdsl.frontend.program import (
     FAILURES,
     AlreadyReported,
     BodyState,
-    Context,
     Literal,
     Operand,
+    OperandSite,
     Stack,
     Value,
     VariableValue,
 )
 from graphdsl.frontend.scope import LEFT_OUT, Scope
 from graphdsl.ir import dtypes
+from graphdsl.ir.devices import DeviceSpec, malformed, merge_devices
 from graphdsl.ir.dtypes import DType
-from graphdsl.schema import nodes, tensors
+from graphdsl.schema import nodes, scalars, tensors
 from graphdsl.schema.scalars import is_expression
-
-
-class OperandSite(NamedTuple):
-    """Where an input is written, and the name that a node made for it gets."""
-
-    name: str
-    origin: Origin
-    context: Context = Context()
-
-    def inner(self, label: object, step: Step | None = None) -> OperandSite:
-        step = label if step is None else step  # type: ignore[assignment]
-        return OperandSite(f"{self.name}/{label}", self.origin.at(step), self.context)  # type: ignore[arg-type]
 
 
 def read_one(scope: Scope, value: Any, site: OperandSite) -> Operand:
@@ -100,7 +89,7 @@ def _read(scope: Scope, value: Any, site: OperandSite) -> Operand | list[Operand
     if isinstance(value, tensors.Tensor):
         return literals.read_literal(scope, value, scope.full_path(site.name))
     if isinstance(value, nodes.Node):
-        binding = op_nodes.add_node(scope, value, site)
+        binding = scope.compiler.add_node(scope, value, site)
         if binding is LEFT_OUT:
             return []
         if not binding.tensors or binding.main is None:
@@ -204,3 +193,26 @@ def _read_variable(
         "ReadVariableOp", operand.handle, name=site.name, after=after, dtype=operand.dtype
     )
     return Value(read, operand.dtype)
+
+
+def control_inputs(
+    scope: Scope, part: Any, field: str, owner: str, outer: tuple[str, ...] = ()
+) -> tuple[str, ...]:
+    """The nodes that a list of names stands for."""
+    names = scope.params.field(part, field, owner) or ()
+    try:
+        groups = scalars.read_each(scope.control, enumerate(names))
+    except scalars.DiagnosticErrors as error:
+        raise scalars.DiagnosticErrors(scalars.mistakes_in(error, field)) from None
+    return tuple(sorted({*outer, *(name for group in groups for name in group)}))
+
+
+def requested_device(scope: Scope, part: Any, site: OperandSite, owner: str) -> str:
+    """Returns a node's or a variable's device within those around it, once it is well formed."""
+    written = scope.params.field(part, "device", owner) or ""
+    if DeviceSpec.parse(written) is None and "invalid-device" not in (
+        getattr(part, "allow", None) or ()
+    ):
+        scope.program.report.add(malformed(written), site.origin)
+        written = ""
+    return merge_devices(site.context.device, written)

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphdsl import registry
 from graphdsl.analysis.defaults import is_default_output
 from graphdsl.analysis.tensor_names import resolve_feed, resolve_fetch
 from graphdsl.diagnostics import DiagnosticError, Origin, quoted, suggest
-from graphdsl.frontend import entries, full_signatures, literals, operands
+from graphdsl.frontend import full_signatures, literals, operands
 from graphdsl.frontend.program import (
     FAILURES,
     AlreadyReported,
     Binding,
     Operand,
+    OperandSite,
     Value,
     VariableValue,
 )
@@ -28,9 +29,6 @@ from graphdsl.registry.traits import PLACEHOLDER_OPS
 from graphdsl.schema import existing
 from graphdsl.schema.spec import Unreadable, read_signature
 from graphdsl.support import files, limits
-
-if TYPE_CHECKING:
-    from graphdsl.frontend.operands import OperandSite
 
 DEFAULT_SIGNATURE = "serving_default"
 DEFAULT_TOLERANCE = 1e-5
@@ -63,21 +61,18 @@ def note_aliases(
 def read_outputs(scope: Scope, keep_going: bool = False) -> dict[str, tuple[Operand, OperandSite]]:
     """Raises AlreadyReported if one is, unless told to go on without it."""
     origin, is_main = scope.origin.at("outputs"), len(scope.callers) == 1
-    try:
+    with scope.program.reporting(scope.origin):
         written = _written(scope)
-    except FAILURES as error:
-        scope.program.fail(error, scope.origin)
-        raise AlreadyReported from None
     found = {}
     for name, (value, step) in written.items():
         full = name if is_main else f"{scope.prefix}outputs/{name}"
-        site = operands.OperandSite(
+        site = OperandSite(
             full,
             origin.at(step) if step is not None else scope.origin_of(scope.owners(value)[0]),
             scope.context,
         )
         if not isinstance(value, Unreadable):
-            entries.entries_read(scope, value, scope.path + name)
+            scope.compiler.entries_read(scope, value, scope.path + name)
             try:
                 found[name] = (operands.read_one(scope, value, site), site)
             except AlreadyReported:
@@ -136,15 +131,13 @@ def add_outputs(scope: Scope) -> None:
         return
     for name in sorted(found):
         operand, site = found[name]
-        try:
+        with scope.program.reporting(site.origin, go_on=True):
             check_name(name)
             tensor = operands.materialize(body, operand, site).tensor
             if tensor != TensorId(name):
                 _check_free(scope, name)
                 body.assembler("", site.origin).add("Identity", tensor, name=name)
             model.outputs[name] = TensorId(name)
-        except FAILURES as error:
-            scope.program.fail(error, site.origin)
     model.outputs = {name: model.outputs[name] for name in found if name in model.outputs}
 
 
@@ -195,7 +188,7 @@ def add_signatures(scope: Scope) -> None:
 def add_tests(scope: Scope) -> None:
     for name, written in scope.spec.tests.items():
         origin = scope.origin.at("tests", name)
-        try:
+        with scope.program.reporting(origin, go_on=True):
             if not isinstance(written, Unreadable):
                 tolerance = scope.params.field(written, "tolerance", name)
                 feed, fed = _test_values(scope, written.feed, origin.at("feed"), is_feed=True)
@@ -205,8 +198,6 @@ def add_tests(scope: Scope) -> None:
                 tolerance = DEFAULT_TOLERANCE if tolerance is None else tolerance
                 test = Test(name, feed, expect, fed, fetched, tolerance, origin)
                 scope.program.model.tests.append(test)
-        except FAILURES as error:
-            scope.program.fail(error, origin)
 
 
 def _test_values(
@@ -214,7 +205,7 @@ def _test_values(
 ) -> tuple[dict[str, Any], dict[str, TensorId]]:
     model, values, tensors = scope.program.model, {}, {}
     for name, tensor in written.items():
-        try:
+        with scope.program.reporting(origin.at(name), go_on=True):
             tensor_id = _test_tensor(scope, name, is_feed)
             literal = literals.read_literal(scope, tensor, name)
             dtype = registry.tensor_type(model.graph, tensor_id)
@@ -227,8 +218,6 @@ def _test_values(
                     "limit", f"this would take {size}, but a test's value is under 2 GiB"
                 )
             values[name], tensors[name] = full.array(), tensor_id
-        except FAILURES as error:
-            scope.program.fail(error, origin.at(name))
     return values, tensors
 
 

@@ -157,6 +157,13 @@ class Params:
             )
         return value
 
+    def is_wanted(self, part: Any, owner: str) -> bool:
+        """Reads the `when` of a node or a variable."""
+        try:
+            return part.when is None or holds(self.fixed(self.substitute(part.when, owner)))
+        except DiagnosticError as mistake:
+            raise mistake.under("when") from None
+
     def field(self, part: Part, name: str, owner: str) -> Any:
         """A field's value with its expressions worked out, and checked as if written so."""
         value = getattr(part, name)
@@ -182,6 +189,11 @@ class Params:
         if mistakes:
             raise DiagnosticErrors(mistakes)
         return part.model_copy(update=values) if values else part
+
+
+def holds(condition: Any) -> bool:
+    """Text must be a word for true or false. Any other value counts as it does in Python."""
+    return bool(scalars.read_condition(condition) if isinstance(condition, str) else condition)
 
 
 def has_expression(value: Any) -> bool:

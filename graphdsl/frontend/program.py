@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from graphdsl import registry
 from graphdsl.analysis.defaults import is_default_output
-from graphdsl.diagnostics import DiagnosticError, Origin, Report
+from graphdsl.diagnostics import DiagnosticError, Origin, Report, Step
 from graphdsl.edit.assembler import Assembler, insert
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
@@ -20,10 +21,8 @@ from graphdsl.registry.traits import PLACEHOLDER_OPS, source_of
 from graphdsl.rules.context import WillRewrite
 from graphdsl.schema import scalars
 from graphdsl.schema.scalars import DiagnosticErrors
+from graphdsl.schema.spec import Spec
 from graphdsl.support import limits
-
-if TYPE_CHECKING:
-    from graphdsl.frontend.functions.library import Library
 
 
 class AlreadyReported(Exception):
@@ -100,6 +99,41 @@ class Context(NamedTuple):
     after: tuple[str, ...] = ()
 
 
+class OperandSite(NamedTuple):
+    """Where an input is written, and the name that a node made for it gets."""
+
+    name: str
+    origin: Origin
+    context: Context = Context()
+
+    def inner(self, label: object, step: Step | None = None) -> OperandSite:
+        step = label if step is None else step  # type: ignore[assignment]
+        return OperandSite(f"{self.name}/{label}", self.origin.at(step), self.context)  # type: ignore[arg-type]
+
+
+class Definition(NamedTuple):
+    """A spec or subgraph, where it is written, and the spec whose subgraphs it also sees."""
+
+    name: str
+    spec: Spec
+    origin: Origin
+    folder: Path
+    outer: Definition | None = None
+    embedded: Any = None  # for a GraphDef, the nodes that stand in for those of `spec`
+
+
+@dataclass
+class Library:
+    """The functions met so far, by the identity of their specs."""
+
+    names: dict[int, str] = field(default_factory=dict)
+    taken: set[str] = field(default_factory=set)
+    waiting: dict[int, Definition] = field(default_factory=dict)
+    open: list[str] = field(default_factory=list)
+    graph_files: dict[object, Definition] = field(default_factory=dict)
+    embedded: dict[int, dict[str, str]] = field(default_factory=dict)  # new names, for each file
+
+
 @dataclass(eq=False)
 class Choices:
     """What one pass learnt too late, so that the next can know it from the start."""
@@ -112,11 +146,9 @@ class Choices:
 
 
 class Program:
-    library: Library
-
     def __init__(self, model: Model, choices: Choices) -> None:
         self.model, self.choices = model, choices
-        self.report = Report()
+        self.report, self.library = Report(), Library()
         self.root = BodyState(self, model.graph)
         self.stale = False  # a choice has changed, so this pass will be thrown away
         self.broken = False
@@ -133,6 +165,16 @@ class Program:
         if isinstance(error, DiagnosticError | DiagnosticErrors):
             for mistake in scalars.mistakes_in(error):
                 self.report.add(mistake, origin)
+
+    @contextmanager
+    def reporting(self, origin: Origin, *, go_on: bool = False) -> Iterator[None]:
+        """Reports a failure of the block at `origin`. Unless `go_on`, AlreadyReported follows."""
+        try:
+            yield
+        except FAILURES as error:
+            self.fail(error, origin)
+            if not go_on:
+                raise AlreadyReported from None
 
 
 class BodyState:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, Origin, Report, file_origin, quoted, suggest
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.frontend import entries, inputs, outputs, size, subgraphs, unused, variables
-from graphdsl.frontend.functions import library
+from graphdsl.frontend import entries, inputs, op_nodes, outputs, size, subgraphs, unused, variables
+from graphdsl.frontend.functions import library, library_calls
 from graphdsl.frontend.params import Params
-from graphdsl.frontend.program import FAILURES, Choices, Program
-from graphdsl.frontend.scope import Definition, Scope
+from graphdsl.frontend.program import FAILURES, Choices, Definition, Program
+from graphdsl.frontend.scope import Scope
 from graphdsl.ir.graph import Graph, Versions
 from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import upstream
@@ -30,6 +30,13 @@ class Compiled(NamedTuple):
 
     model: Model
     inference: ShapeInference
+
+
+class _Compiler:
+    add_node = staticmethod(op_nodes.add_node)
+    compile_entries = staticmethod(entries.compile_entries)
+    entries_read = staticmethod(entries.entries_read)
+    function_ref = staticmethod(library_calls.function_ref)
 
 
 def compile_spec(
@@ -60,7 +67,7 @@ def _attempt(
     program = Program(model, choices)
     program.broken = failed
     params = Params(program, spec.params, _overrides(program, spec, given), origin, "", False)
-    scope = Scope(program.root, definition, origin, params)
+    scope = Scope(_Compiler(), program.root, definition, origin, params)
     try:
         params.training()
         model.name = params.field(spec, "name", "") or model.name
@@ -81,10 +88,8 @@ def _attempt(
     outputs.add_outputs(scope)
     library.finish(scope)
     subgraphs.finish_body(program.root)
-    try:
+    with program.reporting(origin.at("variables"), go_on=True):
         variables.add_state_nodes(program, origin.at("variables"), spec.init is not None)
-    except FAILURES as error:
-        program.fail(error, origin.at("variables"))
     model.inputs = {
         name: model.inputs[name] for name in (*spec.inputs, *model.inputs) if name in model.inputs
     }
@@ -135,14 +140,12 @@ def _overrides(program: Program, spec: Spec, given: Mapping[str, Any]) -> dict[s
 def _set_versions(scope: Scope) -> None:
     if scope.spec.versions is None:
         return
-    try:
+    with scope.program.reporting(scope.origin.at("versions"), go_on=True):
         found: Any = scope.params.resolve(scope.spec.versions, "")
         producer = registry.GRAPH_VERSION if found.producer is None else found.producer
         scope.body.graph.versions = Versions(
             producer, found.min_consumer or 0, tuple(found.bad_consumers or ())
         )
-    except FAILURES as error:
-        scope.program.fail(error, scope.origin.at("versions"))
 
 
 def _choose_size_sources(program: Program, holders: Mapping[str, list[str]]) -> None:

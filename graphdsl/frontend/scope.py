@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 from graphdsl import registry
 from graphdsl.analysis import tensor_names
 from graphdsl.diagnostics import DiagnosticError, Origin, quoted, suggest
 from graphdsl.frontend.params import Params
-from graphdsl.frontend.program import AlreadyReported, Binding, BodyState, Context, Operand, Value
-from graphdsl.ir.graph import TensorId
-from graphdsl.schema import scalars
-from graphdsl.schema.spec import NAMED_SECTIONS, Spec
+from graphdsl.frontend.program import (
+    AlreadyReported,
+    Binding,
+    BodyState,
+    Context,
+    Definition,
+    Operand,
+    OperandSite,
+    Value,
+)
+from graphdsl.ir.graph import FunctionRef, TensorId
+from graphdsl.schema import nodes, scalars
+from graphdsl.schema.spec import NAMED_SECTIONS
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9.][\w./-]*(?:>[A-Za-z0-9.][\w./-]*)*", re.ASCII)
 
@@ -21,20 +29,22 @@ _VALID_NAME = re.compile(r"[A-Za-z0-9.][\w./-]*(?:>[A-Za-z0-9.][\w./-]*)*", re.A
 BROKEN, LEFT_OUT = Binding((), ()), Binding((), (), {})
 
 
-class Definition(NamedTuple):
-    """A spec or subgraph, where it is written, and the spec whose subgraphs it also sees."""
+class Compiler(Protocol):
+    """The language's recursion: a node holds subgraphs, which hold nodes.
 
-    name: str
-    spec: Spec
-    origin: Origin
-    folder: Path
-    outer: Definition | None = None
-    embedded: Any = None  # for a GraphDef, the nodes that stand in for those of `spec`
+    Lower modules make these calls through the scope, so that no import leads upwards.
+    """
+
+    def add_node(self, scope: Scope, written: nodes.Node, site: OperandSite) -> Binding: ...
+    def compile_entries(self, scope: Scope) -> None: ...
+    def entries_read(self, scope: Scope, written: Any, owner: str) -> list[str]: ...
+    def function_ref(self, scope: Scope, written: Any, owner: str) -> FunctionRef: ...
 
 
 class Scope:
     def __init__(
         self,
+        compiler: Compiler,
         body: BodyState,
         definition: Definition,
         origin: Origin,
@@ -44,7 +54,8 @@ class Scope:
         context: Context = Context(),  # noqa: B008
         callers: tuple[Definition, ...] = (),
     ) -> None:
-        self.body, self.program, self.definition = body, body.program, definition
+        self.compiler, self.definition = compiler, definition
+        self.body, self.program = body, body.program
         self.spec, self.origin, self.params = definition.spec, origin, params
         self.prefix = prefix  # of its nodes' names, within the unit
         self.path = path  # of the names of its variables, and for seeds: unique in the program

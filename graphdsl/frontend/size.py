@@ -12,8 +12,9 @@ from typing import Any
 
 from graphdsl.diagnostics import DiagnosticError, Origin, SpecError
 from graphdsl.frontend import expressions, op_nodes, subgraphs
-from graphdsl.frontend.program import FAILURES, AlreadyReported
-from graphdsl.frontend.scope import Definition, Scope
+from graphdsl.frontend.params import holds
+from graphdsl.frontend.program import FAILURES, AlreadyReported, Definition
+from graphdsl.frontend.scope import Scope
 from graphdsl.schema import nodes, scalars
 from graphdsl.schema.base import Part
 from graphdsl.schema.spec import Spec
@@ -47,6 +48,13 @@ class _Values:
         except (*FAILURES, RecursionError):
             return _UNKNOWN
 
+    def is_wanted(self, part: Any) -> bool:
+        """False if `when` is, and if it cannot be worked out here."""
+        with suppress(*FAILURES):
+            written = getattr(part, "when", False)
+            return written is None or ((value := self.of(written)) is not _UNKNOWN and holds(value))
+        return False
+
     def _look_up(self, name: str) -> Any:
         if name not in self.known:
             self.known[name] = _UNKNOWN
@@ -70,7 +78,7 @@ class _Counter:
             return self._counts.get(key, 0)
         self._counts[key] = 0  # for a subgraph that uses itself, which is reported later
         values = _Values(spec.params, given)
-        variables = sum(getattr(entry, "when", 0) is None for entry in spec.variables.values())
+        variables = sum(values.is_wanted(entry) for entry in spec.variables.values())
         total = len(spec.constants) + _NODES_OF_A_VARIABLE * variables
         for section in ("nodes", "outputs"):
             entries = getattr(spec, section)
@@ -93,7 +101,7 @@ class _Counter:
             if isinstance(part, list | dict):
                 items = part.values() if isinstance(part, dict) else part
                 pending += [item for item in items if isinstance(item, Part | list | dict)]
-            elif isinstance(part, nodes.Node) and values.of(part.when) in (None, True):
+            elif isinstance(part, nodes.Node) and values.is_wanted(part):
                 pending += [part.__dict__, part.model_extra]
                 if isinstance(part, nodes.Use):
                     yield part, self._copies(definition, part, values, depth)

@@ -5,13 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphdsl.diagnostics import SHIPPED, DiagnosticError, Origin, Report, quoted, suggest
-from graphdsl.frontend import embedded, entries, inputs, op_nodes, operands, outputs, unused
+from graphdsl.frontend import embedded, inputs, operands, outputs, unused
 from graphdsl.frontend.params import Params
-from graphdsl.frontend.program import FAILURES, AlreadyReported, BodyState, Context, Operand
-from graphdsl.frontend.scope import Definition, Scope
+from graphdsl.frontend.program import (
+    AlreadyReported,
+    BodyState,
+    Context,
+    Definition,
+    Operand,
+    OperandSite,
+)
+from graphdsl.frontend.scope import Scope
 from graphdsl.schema import nodes, scalars, tensors
 from graphdsl.schema.base import PartSource
 from graphdsl.schema.existing import GraphFile
@@ -19,12 +26,9 @@ from graphdsl.schema.spec import Spec, Unreadable
 from graphdsl.support import files, limits
 from graphdsl.syntax.reader import read_file
 
-if TYPE_CHECKING:
-    from graphdsl.frontend.operands import OperandSite
-
 _STD = Path(__file__).parent.parent / "std"
 
-Given = Mapping[str, "tuple[Operand, OperandSite]"]
+Given = Mapping[str, tuple[Operand, OperandSite]]
 
 
 def find(scope: Scope, name: str) -> Definition:
@@ -58,11 +62,8 @@ def _defined(scope: Scope, name: str, holder: Definition) -> Definition:
         return Definition(name, entry, origin, holder.folder, holder)
     if isinstance(entry, GraphFile):
         return embedded.define(scope, name, entry, holder)
-    try:
+    with scope.program.reporting(origin):
         file = scalars.read_text(scope.params.fixed(scope.params.substitute(entry, name)))
-    except FAILURES as error:
-        scope.program.fail(error, origin)
-        raise AlreadyReported from None
     return _from_file(scope, name, holder.folder / file, files.shown(holder.folder / file), origin)
 
 
@@ -166,7 +167,15 @@ def open_copy(
         ("", Context(site.context.device)) if body else (f"{site.name}/", site.context)
     )
     return Scope(
-        body or caller.body, definition, origin, values, prefix, f"{path}/", context, caller.callers
+        caller.compiler,
+        body or caller.body,
+        definition,
+        origin,
+        values,
+        prefix,
+        f"{path}/",
+        context,
+        caller.callers,
     )
 
 
@@ -192,7 +201,7 @@ def fill(scope: Scope, given: Given) -> dict[str, tuple[Operand, OperandSite]]:
     if scope.definition.embedded is not None:
         return embedded.fill(scope, scope.definition.embedded)
     scope.params.check_all()
-    entries.compile_entries(scope)
+    scope.compiler.compile_entries(scope)
     add_initializers(scope)
     found = outputs.read_outputs(scope)
     unused.note(scope)
@@ -202,7 +211,7 @@ def fill(scope: Scope, given: Given) -> dict[str, tuple[Operand, OperandSite]]:
 def add_initializers(scope: Scope) -> None:
     if not scope.spec.init:
         return
-    try:
+    with scope.program.reporting(scope.origin, go_on=True):
         if not scope.body.is_root:
             hint = "make the table outside, and pass it in as an argument"
             raise DiagnosticError(
@@ -212,13 +221,11 @@ def add_initializers(scope: Scope) -> None:
                 at=("init",),
                 key=True,
             )
-        scope.program.model.initializers += op_nodes.control_inputs(
+        scope.program.model.initializers += operands.control_inputs(
             scope, scope.spec, "init", scope.path
         )
         for text in scope.params.field(scope.spec, "init", scope.path) or ():
             scope.read.update(scope.owners(text))
-    except FAILURES as error:
-        scope.program.fail(error, scope.origin)
 
 
 def finish_body(body: BodyState) -> None:
@@ -227,8 +234,6 @@ def finish_body(body: BodyState) -> None:
         declared = literal.declared
         if declared is not None and declared.made is None and not body.program.broken:
             try:
-                operands.materialize(
-                    body, literal, operands.OperandSite(declared.name, declared.origin)
-                )
+                operands.materialize(body, literal, OperandSite(declared.name, declared.origin))
             except AlreadyReported:
                 continue

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.edit.assembler import Assembler
-from graphdsl.frontend import op_nodes, operands, outputs, variables
-from graphdsl.frontend.program import Binding, Value, VariableValue
+from graphdsl.frontend import operands, outputs, variables
+from graphdsl.frontend.program import Binding, OperandSite, Value, VariableValue
 from graphdsl.frontend.scope import Scope
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
@@ -16,9 +16,6 @@ from graphdsl.ir.graph import TensorId, show_dims
 from graphdsl.ir.model import Gradient, TrainingStep, Variable
 from graphdsl.ir.traversal import upstream
 from graphdsl.schema import sections
-
-if TYPE_CHECKING:
-    from graphdsl.frontend.operands import OperandSite
 
 # Keras's defaults.
 _LEARNING_RATES = {"sgd": 0.01, "momentum": 0.01, "adam": 0.001, "rmsprop": 0.001}
@@ -108,7 +105,7 @@ def add_step(scope: Scope, written: sections.Training, site: OperandSite) -> Bin
             "shape-mismatch", message, "reduce it with Mean or Sum", at=("minimize",)
         )
     trained = _trained(scope, entry, loss, site)
-    after = op_nodes.control_inputs(scope, entry, "after", name, site.context.after)
+    after = operands.control_inputs(scope, entry, "after", name, site.context.after)
     place = site.inner("learning_rate")
     rate = _LEARNING_RATES[entry.optimizer] if entry.learning_rate is None else entry.learning_rate
     first = next(iter(trained.values())).dtype

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.frontend import operands, outputs, subgraphs
-from graphdsl.frontend.program import AlreadyReported, Binding, Operand, Value, VariableValue
-from graphdsl.frontend.scope import Definition, Scope
+from graphdsl.frontend.program import (
+    AlreadyReported,
+    Binding,
+    Definition,
+    Operand,
+    OperandSite,
+    Value,
+    VariableValue,
+)
+from graphdsl.frontend.scope import Scope
 from graphdsl.schema import nodes
 from graphdsl.support import limits
 
-if TYPE_CHECKING:
-    from graphdsl.frontend.operands import OperandSite
-
-    Tensors = dict[str, tuple[Operand, OperandSite]]
+Tensors = dict[str, tuple[Operand, OperandSite]]
 
 
 def _definition(scope: Scope, node: nodes.Use, owner: str) -> Definition:
@@ -63,7 +68,7 @@ def _waiting(
         body.graph.nodes[operand.tensor.node].control_inputs
     ):
         return operand, at
-    site = operands.OperandSite(f"{use.name}/waiting/{name}", at.origin)
+    site = OperandSite(f"{use.name}/waiting/{name}", at.origin)
     value = operands.settle(body, operand, site.inner("input")._replace(origin=at.origin))
     tensor = body.assembler("", at.origin).add("Identity", value[0], name=site.name, after=after)
     return Value(tensor, value.dtype.base) if isinstance(value, Value) else VariableValue(

@@ -5,25 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from graphdsl.diagnostics import DiagnosticError, Origin, quoted
 from graphdsl.edit.assembler import Assembler
-from graphdsl.frontend import literals
+from graphdsl.frontend import literals, operands
 from graphdsl.frontend.params import seed_for
-from graphdsl.frontend.program import Binding, Program, Value
+from graphdsl.frontend.program import Binding, OperandSite, Program, Value
 from graphdsl.frontend.scope import LEFT_OUT, Scope
 from graphdsl.ir import arrays, dtypes
-from graphdsl.ir.devices import merge_devices
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Shape, Tensor, TensorId, show_dims
 from graphdsl.ir.model import Variable
 from graphdsl.schema import scalars, sections, tensors
-
-if TYPE_CHECKING:
-    from graphdsl.frontend.operands import OperandSite
 
 # The standard deviation of a unit normal that is cut off at two deviations.
 _TRUNCATED_STDDEV = 0.87962566103423978
@@ -33,7 +29,7 @@ Initial = Callable[[Assembler, Variable], TensorId]
 
 def add_variable(scope: Scope, written: sections.Variable, site: OperandSite) -> Binding:
     name = scope.full_path(site.name)
-    if written.when is not None and not scope.params.field(written, "when", name):
+    if not scope.params.is_wanted(written, name):
         return LEFT_OUT
     entry = scope.params.resolve(written, name)
     shape = None if entry.shape is None else literals.known_shape(entry.shape)
@@ -50,7 +46,7 @@ def add_variable(scope: Scope, written: sections.Variable, site: OperandSite) ->
     variable = Variable(name, dtype, shape, entry.trainable is not False, random)
     # A loop's body may be compiled again, once the shapes of its arguments have been widened.
     if scope.body.is_root or name not in scope.program.model.variables:
-        device = merge_devices(site.context.device, entry.device or "")
+        device = operands.requested_device(scope, written, site, name)
         create(scope.program, variable, site.origin, device, initial)
     value = scope.body.variable(variable, site.origin)
     handle = Value(value.handle, dtypes.RESOURCE)

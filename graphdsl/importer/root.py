@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from graphdsl import emit, registry, rules
-from graphdsl.diagnostics import Path, Report, Span, SpecError, quoted, spec_error
+from graphdsl.diagnostics import Path, Report, SpecError, quoted, spec_error
+from graphdsl.diagnostics.rendering import Span
 from graphdsl.engine.rejections import add_rejections
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.formats.meta_graph import main_signature

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import core_schema
 
-from graphdsl.diagnostics import DiagnosticError, Path, Source, Span, closest, quoted, suggest
+from graphdsl.diagnostics import DiagnosticError, Path, Source, closest, quoted, suggest
+from graphdsl.diagnostics.rendering import Span
 from graphdsl.ir import arrays
 from graphdsl.schema import scalars
 from graphdsl.schema.scalars import DiagnosticErrors, Reader

@@ -14,7 +14,7 @@ from graphdsl.schema import scalars
 from graphdsl.schema.attributes import read_extra_attrs
 from graphdsl.schema.base import Part, Read, read_part
 from graphdsl.schema.scalars import Plain, is_expression, optional
-from graphdsl.schema.tensors import BoolField, Tensor, TextField, read_tensor
+from graphdsl.schema.tensors import Tensor, TextField, WhenField, read_tensor
 
 RESERVED = ("op", "device", "after", "when", "attrs", "use", "repeat")
 _TENSOR_KEYS = ("value", "file", "asset")
@@ -87,6 +87,7 @@ Names = Annotated[
     list[str] | str | None, Read(optional(scalars.list_of(read_reference, or_one=True)))
 ]
 InputField = Annotated[Any, Read(read_input)]
+Arguments = Annotated[Any, Read(optional(read_arguments))]
 OptionalInput = Annotated[Any, Read(optional(read_input))]
 
 
@@ -98,7 +99,7 @@ class Node(Part):
 
     device: TextField = None
     after: Names = None
-    when: BoolField = None
+    when: WhenField = None
 
 
 class Op(Node):
@@ -136,7 +137,7 @@ class Call(Node):
     noun: ClassVar[str] = "a call"
 
     call: Annotated[str, Read(scalars.read_text)]
-    args: Annotated[Any, Read(optional(read_arguments))] = None
+    args: Arguments = None
     attrs: Annotated[dict[str, Any] | None, Read(read_extra_attrs)] = None
     allow: Names = None
 
@@ -192,5 +193,5 @@ def op_model(name: str) -> type[Op]:
     if name not in _models:
         from graphdsl.schema.op_models import make_model
 
-        _models.setdefault(name, make_model(registry.get(name)))
+        _models.setdefault(name, make_model(registry.get(name), Op, InputField, Arguments))
     return _models[name]

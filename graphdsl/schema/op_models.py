@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from annotated_types import Ge, MinLen
 from pydantic import AliasChoices, Field, create_model
@@ -11,9 +11,11 @@ from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.ir.graph import AttrDeclaration
 from graphdsl.registry import fields as op_fields
-from graphdsl.schema import attributes, nodes, scalars
-from graphdsl.schema.base import Read
+from graphdsl.schema import attributes, scalars
+from graphdsl.schema.base import Part, Read
 from graphdsl.schema.tensors import Dim, Tensor
+
+P = TypeVar("P", bound=Part)
 
 _PYTHON_TYPES: dict[str, Any] = {
     "string": str,
@@ -34,7 +36,7 @@ _JSON_TYPES = {
 }
 
 
-def make_model(op: registry.Op) -> type[nodes.Op]:
+def make_model(op: registry.Op, base: type[P], input_type: Any, arguments_type: Any) -> type[P]:
     def read_own_name(value: Any) -> str:
         if value != op.name and str(value).lower() != op.name.lower():
             raise DiagnosticError(
@@ -45,19 +47,19 @@ def make_model(op: registry.Op) -> type[nodes.Op]:
     own_name = Annotated[Literal[op.name], Read(read_own_name, {"const": op.name})]  # type: ignore[name-defined]
     definitions: dict[str, Any] = {"op": (own_name, op.name)}
     for field in op_fields.fields(op):
-        definitions[field.name] = (_annotation(op, field), _field_info(field))
-    model: type[nodes.Op] = create_model(
-        op.name, __base__=nodes.Op, __module__="graphdsl.ops", **definitions
-    )
+        kind = (
+            arguments_type if field.arg and op_fields.takes_arguments(op, field.arg) else input_type
+        )
+        definitions[field.name] = (
+            kind if field.arg else _annotation(op, field),
+            _field_info(field),
+        )
+    model: type[P] = create_model(op.name, __base__=base, __module__="graphdsl.ops", **definitions)
     model.noun = op.name
     return model
 
 
 def _annotation(op: registry.Op, field: op_fields.Field) -> Any:
-    if field.arg is not None:
-        if op_fields.takes_arguments(op, field.arg):
-            return Annotated[Any, Read(scalars.optional(nodes.read_arguments))]
-        return nodes.InputField
     attr = field.attr
     assert attr is not None
     read = attributes.attr_reader(f"{field.name} of {op.name}", attr)

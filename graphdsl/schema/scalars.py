@@ -160,6 +160,12 @@ def read_bool(value: Any) -> Any:
     raise wrong("true or false", value)
 
 
+def read_condition(value: Any) -> Any:
+    """Reads a `when`, in which a number counts as true unless it is zero."""
+    number = _number(value)
+    return bool(number) if isinstance(number, numbers.Real) else read_bool(value)
+
+
 def read_text(value: Any) -> Any:
     if not isinstance(value, str):
         raise wrong("text", value)

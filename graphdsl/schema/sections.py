@@ -19,6 +19,7 @@ from graphdsl.schema.tensors import (
     ShapeField,
     Tensor,
     TextField,
+    WhenField,
     read_tensor,
     split_type,
 )
@@ -100,7 +101,7 @@ class Variable(Part):
     shape: ShapeField = None
     init: Annotated[str | RandomInit | Tensor | None, Read(optional(read_init))] = None
     trainable: BoolField = None
-    when: BoolField = None
+    when: WhenField = None
     device: TextField = None
 
 

@@ -9,7 +9,8 @@ from pathlib import Path as FilePath
 from types import CodeType
 from typing import Any, NamedTuple
 
-from graphdsl.diagnostics import Path, Span
+from graphdsl.diagnostics import Path
+from graphdsl.diagnostics.rendering import Span
 
 _PACKAGE = str(FilePath(__file__).parent.parent / "_")[:-1]
 

@@ -82,6 +82,7 @@ DTypeField = Annotated[str | None, Read(optional(scalars.read_dtype))]
 ShapeField = Annotated[list[Dim] | str | None, Read(read_shape)]
 TextField = Annotated[str | None, Read(optional(scalars.read_text))]
 PathField = Annotated[str | None, Read(optional(read_path))]
+WhenField = Annotated[bool | float | str | None, Read(optional(scalars.read_condition))]
 BoolField = Annotated[bool | str | None, Read(optional(scalars.read_bool))]
 
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from graphdsl.diagnostics import Origin, Path, Span, spec_error
+from graphdsl.diagnostics import Origin, Path, spec_error
+from graphdsl.diagnostics.rendering import Span
 from graphdsl.support import files
 
 _LINE_BREAK = re.compile("\r\n|[\n\r\x85\u2028\u2029]")

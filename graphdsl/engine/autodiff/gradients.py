@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.framework import ops
 
 from graphdsl.engine.autodiff import block_cells
+from graphdsl.engine.autodiff.tf_internals import registered
 
 _BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 
@@ -20,14 +20,6 @@ THROUGH = {
     **dict.fromkeys(("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"), (0, 1, 2)),
     **dict.fromkeys(("CTCLoss", "CTCLossV2", "SoftmaxCrossEntropyWithLogits"), (0,)),
 }
-
-
-def registered(op_type: str) -> Callable[..., Any] | None:
-    """TensorFlow's own gradient function for an op."""
-    try:
-        return ops._gradient_registry.lookup(op_type)  # type: ignore[no-any-return]
-    except LookupError:
-        return None
 
 
 def _stock(op: Any, *grads: Any) -> list[Any]:

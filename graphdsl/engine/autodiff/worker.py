@@ -1,4 +1,4 @@
-"""The process behind `autodiff.Autodiff`. Its arguments are op libraries to load.
+"""The process behind `client.Autodiff`. Its arguments are op libraries to load.
 
 TensorFlow asks `get_gradient_function` about each node that it passes, in loops and branches too.
 We answer in its place, and so can mend a gradient, skip a node, or say which one is at fault.
@@ -16,11 +16,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.framework import ops
-from tensorflow.python.ops import handle_data_util, while_v2
 
+from graphdsl.engine.autodiff import tf_internals
 from graphdsl.engine.autodiff.client import MARK, Failure, GradientRequest, GradientResponse, Route
-from graphdsl.engine.autodiff.gradients import GRADIENTS, THROUGH, registered
+from graphdsl.engine.autodiff.gradients import GRADIENTS, THROUGH
+from graphdsl.engine.autodiff.tf_internals import registered
 from graphdsl.registry.traits import BRANCH_OPS, LOOP_OPS
 
 # For these, no gradient means a gradient of zero. From any other op it means a gap.
@@ -28,9 +28,8 @@ _STEPWISE = ("Floor", "Ceil", "Round", "Rint", "FloorDiv", "TruncateDiv")
 
 
 def answer(request: GradientRequest) -> GradientResponse:
-    ops.get_gradient_function = partial(_gradient_function, request.routes)
-    # This would give a gradient to every list and variable in a loop, on the path or not.
-    while_v2._preprocess_grad = lambda grad, *_: grad
+    tf_internals.require()
+    tf_internals.choose_gradients_with(partial(_gradient_function, request.routes))
     with tf.Graph().as_default() as graph:
         tf.graph_util.import_graph_def(tf.compat.v1.GraphDef.FromString(request.graph_def), name="")
         tensor = graph.get_tensor_by_name
@@ -91,11 +90,7 @@ def _loop(op: Any, route: Route, grads: Sequence[Any]) -> Any:
 
     It is shown a view of the loop in which that is so, and the real ports stay where they are.
     """
-    op._cond_graph = while_v2._get_graph(op, "cond", "_cond_graph")
-    op._body_graph = body = while_v2._get_graph(op, "body", "_body_graph")
-    for outer, inner, output in zip(op.inputs, body.inputs, op.outputs, strict=True):
-        handle_data_util.copy_handle_data(outer, inner)
-        handle_data_util.copy_handle_data(outer, output)
+    tf_internals.load_loop(op)
     with op.graph.as_default():
         no_limit = tf.constant(-1, name="no_limit")
     turns = op.outputs[route.counter]
@@ -111,7 +106,7 @@ def _seed(loop: Any, port: int, grad: Any) -> Any:
     """Where a loop variable changes shape, so does its gradient, whatever it starts as."""
     output = loop.outputs[port]
     if grad is None:
-        return while_v2._zeros_like(loop.inputs[port], output)
+        return tf_internals.zero_gradient(loop, port)
     grad = tf.convert_to_tensor(grad)
     if output.dtype in (tf.resource, tf.variant) or output.shape.is_subtype_of(grad.shape):
         return grad

@@ -5,31 +5,29 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.engine.rejections import report_rejections
 from graphdsl.frontend import operands, subgraphs
 from graphdsl.frontend.program import (
-    FAILURES,
     AlreadyReported,
     BodyState,
+    Definition,
     Operand,
+    OperandSite,
     Value,
     VariableValue,
     handle_argument,
 )
-from graphdsl.frontend.scope import Definition, Scope, check_name
+from graphdsl.frontend.scope import Scope, check_name
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Dims, Function, FunctionRef, Node, Result, TensorId
 from graphdsl.ir.model import Variable
 from graphdsl.ir.names import free_name
 from graphdsl.registry.lookup import snapshot_ops
-
-if TYPE_CHECKING:
-    from graphdsl.frontend.operands import OperandSite
 
 
 class Parameter(NamedTuple):
@@ -53,13 +51,10 @@ class Callee(NamedTuple):
 
 def read_callee(scope: Scope, written: Any, site: OperandSite) -> Callee:
     owner = scope.full_path(site.name)
-    try:
+    with scope.program.reporting(site.origin):
         name = written if isinstance(written, str) else scope.params.field(written, "use", owner)
         fields = {} if isinstance(written, str) else written.model_extra
         return Callee(subgraphs.find(scope, name), fields, site)
-    except FAILURES as error:
-        scope.program.fail(error, site.origin)
-        raise AlreadyReported from None
 
 
 class Body:
@@ -70,11 +65,8 @@ class Body:
         self.state = BodyState(caller.program, replace(caller.body.graph, nodes={}))
         self.args: list[Value | VariableValue] = []
         self.results: list[Value] = []
-        try:
+        with caller.program.reporting(self.site.origin):
             self.outputs = self._compile(parameters)
-        except FAILURES as error:
-            caller.program.fail(error, self.site.origin)
-            raise AlreadyReported from None
 
     def _compile(self, parameters: Sequence[Parameter]) -> dict[str, tuple[Operand, OperandSite]]:
         definition = self.target.definition

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, Path, quoted
-from graphdsl.frontend import dtype_inference, operands, outputs
-from graphdsl.frontend.functions import control_flow, datasets
+from graphdsl.frontend import operands, outputs
+from graphdsl.frontend.dtype_inference import Given
 from graphdsl.frontend.functions.bodies import Callee, Parameter, read_callee
 from graphdsl.frontend.program import (
-    FAILURES,
     AlreadyReported,
     Binding,
     Operand,
+    OperandSite,
     Value,
     VariableValue,
 )
@@ -23,36 +23,10 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Attrs, Dims, FunctionRef, Shape, TensorId
 from graphdsl.ir.model import Variable
-from graphdsl.registry.traits import LOOP_OPS, RESULT_ATTRS
+from graphdsl.registry.traits import LOOP_OPS
 from graphdsl.schema import nodes, scalars
 
-if TYPE_CHECKING:
-    from graphdsl.frontend.dtype_inference import Given
-    from graphdsl.frontend.op_nodes import Plan
-    from graphdsl.frontend.operands import OperandSite
-
-    Argument = tuple[str | None, Operand, OperandSite]
-
-
-def add_functions(
-    scope: Scope,
-    node: nodes.Op,
-    plan: Plan,
-    site: OperandSite,
-    attrs: Attrs,
-    given: Sequence[Given],
-) -> Call:
-    """Compiles the node's functions, and adds what follows from them to `attrs`."""
-    call = Call(scope, node, plan.op, site, attrs)
-    call.inputs = {arg.name: item.tensor for arg, item, _ in given if isinstance(item, Value)}
-    name = plan.op.name
-    if name in LOOP_OPS or name == "For":
-        control_flow.loop(call)
-    elif name in RESULT_ATTRS or name in ("RemoteCall", "TPUPartitionedCall"):
-        control_flow.branches(call)
-    else:
-        datasets.add(call)
-    return call
+Argument = tuple[str | None, Operand, OperandSite]
 
 
 class Call:
@@ -99,7 +73,7 @@ class Call:
             return [(None, operand, place) for operand, place in items]
         found: list[Argument] = []
         for key in sorted(written):
-            try:
+            with scope.program.reporting(site.origin.at(key), go_on=True):
                 if not key.isascii() or not key.replace("-", "_").replace("/", "_").isidentifier():
                     raise DiagnosticError(
                         "invalid-name", f"an argument cannot be called {quoted(key)}", key=True
@@ -107,8 +81,6 @@ class Call:
                 found.append(
                     (key, operands.read_one(scope, written[key], site.inner(key)), site.inner(key))
                 )
-            except FAILURES as error:
-                scope.program.fail(error, site.origin.at(key))
         if len(found) < len(written):
             raise AlreadyReported
         return found
@@ -155,7 +127,7 @@ class Call:
             self._give(arg, Value(handle, dtypes.RESOURCE), ())
 
     def _give(self, arg: registry.Arg, value: Value, at: Path) -> None:
-        self.given.append(dtype_inference.Given(arg, value, at))
+        self.given.append(Given(arg, value, at))
 
     def set_functions(self, name: str, refs: Sequence[FunctionRef]) -> None:
         if refs:

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from graphdsl.diagnostics import DiagnosticError, quoted, suggest
 from graphdsl.frontend import operands
 from graphdsl.frontend.functions.bodies import Body, Callee, Parameter, captured_by
-from graphdsl.frontend.program import AlreadyReported, Operand
+from graphdsl.frontend.functions.calls import Call
+from graphdsl.frontend.program import AlreadyReported, Operand, OperandSite
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Dims
-
-if TYPE_CHECKING:
-    from graphdsl.frontend.functions.calls import Call
 
 
 def widened(one: Dims, other: Dims) -> Dims:
@@ -39,9 +36,7 @@ def compile_bodies(
     return bodies
 
 
-def _fail(
-    body: Body, mistake: DiagnosticError, site: operands.OperandSite | None = None
-) -> AlreadyReported:
+def _fail(body: Body, mistake: DiagnosticError, site: OperandSite | None = None) -> AlreadyReported:
     body.state.program.fail(mistake, (site or body.site).origin)
     return AlreadyReported()
 
@@ -169,7 +164,7 @@ def branches(call: Call) -> None:
 
 
 def _add_column(
-    bodies: Sequence[Body], column: Sequence[tuple[Operand, operands.OperandSite]], label: str
+    bodies: Sequence[Body], column: Sequence[tuple[Operand, OperandSite]], label: str
 ) -> DType:
     """Adds one result to every branch. A literal takes the dtype that another branch gives."""
     first, place = next((item for item in column if item[0].dtype), column[0])

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.frontend.functions import control_flow
 from graphdsl.frontend.functions.bodies import Callee, Parameter, captured_by
+from graphdsl.frontend.functions.calls import Call
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Dims, FunctionRef
 from graphdsl.schema import sections
-
-if TYPE_CHECKING:
-    from graphdsl.frontend.functions.calls import Call
 
 # The inputs that are passed before an element, and those passed after it.
 _LEADING = ("initial_state", "in_tensors", "arguments")

@@ -7,7 +7,6 @@ from typing import Any
 
 from graphdsl import registry
 from graphdsl.frontend import attributes
-from graphdsl.frontend.program import FAILURES, AlreadyReported
 from graphdsl.frontend.scope import Scope
 from graphdsl.ir.graph import AttrDeclaration, AttrVariable, Function, FunctionRef, Node, TensorId
 from graphdsl.schema.attributes import attr_reader
@@ -21,11 +20,8 @@ def declare(scope: Scope) -> dict[str, AttrDeclaration]:
     assert scope.spec.function is not None
     found = {}
     for name, generic in scope.spec.function.generics.items():
-        try:
+        with scope.program.reporting(scope.origin.at("function", "generics", name)):
             found[name] = _declaration(scope, name, generic)
-        except FAILURES as error:
-            scope.program.fail(error, scope.origin.at("function", "generics", name))
-            raise AlreadyReported from None
         examples = (generic.default, *(generic.allowed or ()), generic.minimum or None)
         fallback = _EXAMPLES.get(generic.kind, [])
         if "list" in generic.kind:

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, quoted, suggest
 from graphdsl.engine.rejections import body_rejections
-from graphdsl.frontend import attributes, entries, operands, outputs, subgraphs
+from graphdsl.frontend import attributes, operands, outputs, subgraphs
 from graphdsl.frontend.functions import generics
 from graphdsl.frontend.params import Params
-from graphdsl.frontend.program import FAILURES, AlreadyReported, Binding, BodyState, Value
-from graphdsl.frontend.scope import BROKEN, Definition, Scope
+from graphdsl.frontend.program import (
+    FAILURES,
+    AlreadyReported,
+    Binding,
+    BodyState,
+    Definition,
+    Value,
+)
+from graphdsl.frontend.scope import BROKEN, Scope
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Function, Node, Result, Shape, TensorId
 from graphdsl.ir.names import free_name
@@ -25,25 +32,12 @@ from graphdsl.support import limits
 MOST_NESTED = 20
 
 
-@dataclass
-class Library:
-    """The functions met so far, by the identity of their specs."""
-
-    names: dict[int, str] = field(default_factory=dict)
-    taken: set[str] = field(default_factory=set)
-    waiting: dict[int, Definition] = field(default_factory=dict)
-    open: list[str] = field(default_factory=list)
-    graph_files: dict[object, Definition] = field(default_factory=dict)
-    embedded: dict[int, dict[str, str]] = field(default_factory=dict)  # new names, for each file
-
-
 def is_function(spec: object) -> bool:
     return isinstance(spec, Spec) and spec.function is not None
 
 
 def start(scope: Scope) -> None:
     """The main spec's functions keep their names, and are emitted even if nothing calls them."""
-    scope.program.library = Library()
     for name, entry in scope.spec.subgraphs.items():
         if is_function(entry):
             _name_of(scope, subgraphs.find(scope, name))
@@ -85,7 +79,7 @@ def compiled(scope: Scope, definition: Definition) -> Function:
 
 
 def _name_of(scope: Scope, definition: Definition) -> str:
-    library: Library = scope.program.library
+    library = scope.program.library
     key = id(definition.spec)
     if key not in library.names:
         name = free_name(definition.name, library.taken, scope.body.graph.functions)
@@ -96,7 +90,7 @@ def _name_of(scope: Scope, definition: Definition) -> str:
 
 def _compile(caller: Scope, definition: Definition) -> None:
     program, spec, origin = caller.program, definition.spec, definition.origin
-    library: Library = program.library
+    library = program.library
     name = library.names[id(spec)]
     del library.waiting[id(spec)]
     library.open.append(name)
@@ -108,7 +102,16 @@ def _compile(caller: Scope, definition: Definition) -> None:
                 raise DiagnosticError("unsupported", message, hint, at=(section,), key=True)
         body = BodyState(program, replace(program.model.graph, nodes={}))
         params = Params(program, spec.params, {}, origin, name, caller.params.training())
-        scope = Scope(body, definition, origin, params, "", f"{name}/", callers=caller.callers[:1])
+        scope = Scope(
+            caller.compiler,
+            body,
+            definition,
+            origin,
+            params,
+            "",
+            f"{name}/",
+            callers=caller.callers[:1],
+        )
         body.graph.functions[name] = _function(scope, name)
     except FAILURES as error:
         program.fail(error, origin)
@@ -126,7 +129,7 @@ def _function(scope: Scope, name: str) -> Function:
             scope.program.fail(error, scope.origin_of(arg))
             scope.bindings[arg] = BROKEN
     scope.params.check_all()
-    entries.compile_entries(scope)
+    scope.compiler.compile_entries(scope)
     values = {
         key: operands.materialize(body, *item) for key, item in outputs.read_outputs(scope).items()
     }
@@ -135,11 +138,8 @@ def _function(scope: Scope, name: str) -> Function:
         raise AlreadyReported
     results = [Result(key, value.dtype.base, value.tensor) for key, value in values.items()]
     function = Function(name, list(spec.inputs), body.graph.nodes, results, generics=declared)
-    try:
+    with scope.program.reporting(place):
         _apply_section(scope, function)
-    except FAILURES as error:
-        scope.program.fail(error, place)
-        raise AlreadyReported from None
     if declared:
         generics.generalize(scope, function)
     elif not scope.program.stale:

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, quoted, suggest
-from graphdsl.frontend import attributes, dtype_inference, operands, outputs, subgraphs
+from graphdsl.frontend import attributes, operands, outputs, subgraphs
+from graphdsl.frontend.dtype_inference import Given
 from graphdsl.frontend.functions import library
-from graphdsl.frontend.program import Binding, Operand, Value, VariableValue
-from graphdsl.frontend.scope import Definition, Scope
+from graphdsl.frontend.program import (
+    Binding,
+    Definition,
+    Operand,
+    OperandSite,
+    Value,
+    VariableValue,
+)
+from graphdsl.frontend.scope import Scope
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Attrs, AttrVariable, Function, FunctionRef, Node, TensorId
 from graphdsl.registry.traits import RESULT_ATTRS
 from graphdsl.schema import nodes
-
-if TYPE_CHECKING:
-    from graphdsl.frontend.dtype_inference import Given
-    from graphdsl.frontend.operands import OperandSite
 
 
 class ExactCall(NamedTuple):
@@ -88,9 +92,7 @@ def exact_call(
         wanted = attrs.get(arg.types_attr) or _declared_dtypes(own[0] if own else None, len(items))
         for index, (operand, where) in enumerate(items):
             value = _passed(scope, operand, where, wanted[index] if index < len(wanted) else None)
-            given.append(
-                dtype_inference.Given(arg, value, where.origin.path[len(site.origin.path) :])
-            )
+            given.append(Given(arg, value, where.origin.path[len(site.origin.path) :]))
     if op.name in RESULT_ATTRS:
         if "wrong-count" not in waived:
             for key, definition in callees:
