@@ -35,7 +35,7 @@ def _is_idle(scope: Scope, name: str) -> bool:
         is_function = not scope.body.is_root and not scope.prefix
         return not is_function and scope.params.used.isdisjoint(scope.entry(name).shape or ())
     if section != "nodes":
-        return section in ("constants", "variables")
+        return section in ("constants", "variables") and binding is not LEFT_OUT
     if (
         binding is LEFT_OUT
         or not binding.tensors

@@ -17,4 +17,4 @@ def inlined(graph: Graph) -> Graph:
     for _ in range(_MOST_DEPTH):
         calls = (node for node in level if len(editor.body.nodes) < most)
         level = [n for call in calls for n in editor.inline(call, force=True, as_drawn=True) or ()]
-    return editor.finish()[0]
+    return editor.finish()[0] if len(editor.body.nodes) > len(graph.nodes) else graph
