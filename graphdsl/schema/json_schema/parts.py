@@ -46,6 +46,7 @@ _BY_READER = {
     for alias, schema in (
         (tensors.DTypeField, ref("dtype")),
         (tensors.ShapeField, ref("shape")),
+        (tensors.WhenField, {"anyOf": [ref("bool"), {"type": "number"}]}),
         (nodes.InputField, ref("input")),
         (nodes.OptionalInput, ref("input")),
     )
