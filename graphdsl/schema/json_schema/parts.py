@@ -46,7 +46,7 @@ _BY_READER = {
     for alias, schema in (
         (tensors.DTypeField, ref("dtype")),
         (tensors.ShapeField, ref("shape")),
-        (tensors.WhenField, {"anyOf": [ref("bool"), {"type": "number"}]}),
+        (tensors.WhenField, {"anyOf": [ref("bool"), ref("float")]}),
         (nodes.InputField, ref("input")),
         (nodes.OptionalInput, ref("input")),
     )
