@@ -106,7 +106,7 @@ def _transform(
 
 
 def _require_freezable(model: Model) -> None:
-    """Only a spec says which nodes make up a variable, and what its value is."""
+    """Refuses undeclared variables: only a spec says which nodes make one up, and its value."""
     nodes = (node for body in model.graph.bodies() for node in body.nodes.values())
     if not model.declares_variables and any(node.op in VARIABLE_OPS for node in nodes):
         message = f"only a spec's variables can be frozen, and this is a {model.kind}"
@@ -117,13 +117,11 @@ def _require_freezable(model: Model) -> None:
 
 
 def open_model(path: StrPath, params: Params = None, report: Report | None = None) -> Model:
-    """Any kind of model as it is written. A spec is built, and a graph is only read."""
+    """Returns any kind of model as it is written: a spec is built, and a graph only read."""
     report = report or Report()
-    return (
-        build(path, params, None, report)
-        if formats.is_spec(path)
-        else read(path, params, report).model
-    )
+    if formats.is_spec(path):
+        return build(path, params, None, report)
+    return read(path, params, report).model
 
 
 def read_unchecked(path: StrPath, params: Params, report: Report) -> Model:
@@ -135,7 +133,7 @@ def read_unchecked(path: StrPath, params: Params, report: Report) -> Model:
 
 
 def for_device(model: Model, device: Device | None, report: Report | None = None) -> Model:
-    """The model checked for the device, and rewritten to suit it."""
+    """Checks a model for the device, and runs the passes of a build on it."""
     with _reporting(report := report or Report()):
         _check(model, ShapeInference(model.graph), device, report)
         return _transform(model, _passes(model), device, report)
@@ -155,9 +153,7 @@ def for_fetches(
     roots, graph = [*(tensor.node for tensor in wanted.values()), *targets], model.graph
     # A bare graph's `init` may be broken, which must not stop a run that has no use for it.
     needed = () if model.init_is_known else upstream(graph.nodes, roots)
-    if effects(map(graph.nodes.__getitem__, needed), graph) & (
-        Trait.READS_STATE | Trait.WRITES_STATE
-    ):
+    if effects((graph.nodes[name] for name in needed), graph) & Trait.STATE:
         model = with_init(model)
         warn_of_random_values(model, roots, report)
     model = prune(model, PassContext(graph, report), [*roots, *fed])
@@ -171,7 +167,7 @@ def open_session(
     target: str = "",
     weights: Weights | None = None,
 ) -> running.Runner:
-    """For a checked model. It is lowered if it needs to be."""
+    """Opens a session on a checked model, which is lowered first if it needs to be."""
     with _reporting(report := Report()):
         passes = [lowering.lower, compile_loops] if xla else [lowering.lower]
         lowered = run_passes(model, passes, report, device)
@@ -182,9 +178,8 @@ def open_session(
 
 def choose_device(wanted: str, model: Model, target: str = "") -> Device:
     if wanted not in ("auto", "cpu", "gpu"):
-        raise run_error(
-            "invalid-choice", f"the device cannot be {quoted(wanted)}", "it is auto, cpu or gpu"
-        )
+        message = f"the device cannot be {quoted(wanted)}"
+        raise run_error("invalid-choice", message, "it is auto, cpu or gpu")
     if wanted == "cpu":
         return "cpu"
     if cluster.has_gpu(model.graph, target) if target else session.has_gpu():
@@ -213,7 +208,7 @@ def read(source: Spec | StrPath, params: Params, report: Report) -> Compiled:
 
 @contextmanager
 def _reporting(report: Report, raising: bool = True) -> Iterator[None]:
-    """Gathers every error into one."""
+    """Raises one SpecError with every error of the block and of the report."""
     try:
         with gc_pause.paused():
             yield
@@ -225,11 +220,11 @@ def _reporting(report: Report, raising: bool = True) -> Iterator[None]:
 
 
 def _check(model: Model, inference: ShapeInference, device: Device | None, report: Report) -> None:
-    graph, partial = model.graph, report.failed
+    graph, is_partial = model.graph, report.failed
     rejections = inference.verify()
     failed = rules.check(model, inference, device, report, lowering.will_rewrite)
     skip = failed | Uses(graph.nodes).downstream(failed, control=False)
-    add_rejections(rejections, inference, report, skip, partial, model.origin)
+    add_rejections(rejections, inference, report, skip, is_partial, model.origin)
     emit.check_size(graph)
     report.raise_errors()
 

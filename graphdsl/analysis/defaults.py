@@ -40,8 +40,8 @@ def default_inputs(graph: Graph) -> dict[str, Input]:
 
 
 def default_outputs(graph: Graph) -> dict[str, TensorId]:
-    """The nodes that nothing reads, that yield a tensor and that change no state."""
-    read = {need for node in graph.nodes.values() for need in node.predecessors()}
+    """Returns the nodes that have no consumer, that yield a tensor and that change no state."""
+    read = {name for node in graph.nodes.values() for name in node.predecessors()}
     saving = _saving(graph)
     return {
         name: TensorId(name)

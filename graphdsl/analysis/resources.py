@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import NamedTuple
 
 from graphdsl import registry
@@ -11,15 +12,8 @@ from graphdsl.analysis.calls import MAIN, Callers, arguments, result_functions
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Graph, Node, TensorId
 from graphdsl.ir.traversal import reachable, upstream
-from graphdsl.ir.uses import Uses
-from graphdsl.registry.traits import (
-    TABLE_OPS,
-    VARIABLE_OPS,
-    Trait,
-    forwarding_ports,
-    ops_with,
-    traits,
-)
+from graphdsl.ir.uses import Use, Uses
+from graphdsl.registry.traits import VARIABLE_OPS, Trait, forwarding_ports, ops_with, traits
 
 _INITIALIZATION_TESTS = ("VarIsInitializedOp", "IsVariableInitialized")
 # A body, a handle in it, and the node of the main graph through which the handle got there.
@@ -43,7 +37,8 @@ class Resource:
 
     def initializers(self) -> list[Access]:
         """Returns the accesses that give it contents. An op that is not listed may."""
-        return [a for a in self.accesses if traits(a.node.op) & (Trait.INITIALIZES | Trait.ASSUMED)]
+        wanted = Trait.INITIALIZES | Trait.ASSUMED
+        return [access for access in self.accesses if traits(access.node.op) & wanted]
 
     def readers(self) -> list[Access]:
         """Returns the accesses that fail if it has no contents."""
@@ -67,8 +62,8 @@ def find_resources(graph: Graph, wanted: Callable[[Node], bool] = lambda _: True
     flow = None
     for name, body in bodies.items() if ops else ():
         for node in (node for node in body.nodes.values() if node.op in ops and wanted(node)):
-            flow = flow or _Flow(graph, bodies)
-            key = (node.op in TABLE_OPS, node.op in VARIABLE_OPS, shared_name(node))
+            flow = flow or _Flow(graph)
+            key = (traits(node.op) & (Trait.TABLE | Trait.VARIABLE), shared_name(node))
             resource = found.setdefault(key, Resource(node))
             accesses = flow.accesses(name, node)
             resource.accesses += accesses
@@ -104,9 +99,10 @@ def _is_reference_variable(handle: Node) -> bool:
 class _Flow:
     """Follows a handle through forwarding nodes, into functions and out of them."""
 
-    def __init__(self, graph: Graph, bodies: dict[str, Graph]) -> None:
+    def __init__(self, graph: Graph) -> None:
         self._graph, self._callers = graph, Callers(graph)
-        self._uses = {name: Uses(body.nodes) for name, body in bodies.items()}
+        self._uses = {name: Uses(body.nodes) for name, body in graph.named_bodies()}
+        self._arguments = cache(partial(arguments, graph=graph))
 
     def entries(self, body: str, node: Node) -> list[str]:
         return [node.name] if body == MAIN else self._callers.entries([body])
@@ -114,41 +110,39 @@ class _Flow:
     def accesses(self, home: str, handle: Node) -> list[Access]:
         found: list[Access] = []
 
-        def onward(place: _Place) -> Iterator[_Place]:
+        def onward(place: _Place) -> list[_Place]:
             body, tensor, entry = place
-            if body != MAIN:
-                yield from self._returned(place)
-            for node, index in self._uses[body].of(tensor):
-                ports, passed = forwarding_ports(node, index), arguments(node, self._graph)
+            places = list(self._returned(place)) if body != MAIN else []
+            for use in self._uses[body].of(tensor):
                 # An Identity of a reference variable is a read, and a RefIdentity is not.
-                if ports and (not _is_reference_variable(handle) or _takes_reference(node)):
-                    yield from ((body, TensorId(node.name, port), entry) for port in ports)
-                elif not _is_reference_variable(handle) and any(
-                    index in a for a in passed.values()
-                ):
-                    through = node.name if body == MAIN else entry
-                    yield from (
-                        (f, TensorId(a[index]), through) for f, a in passed.items() if index in a
-                    )
-                else:
-                    entries = [entry] if entry else self.entries(body, node)
-                    found.extend(Access(name, node) for name in entries)
+                is_read = _is_reference_variable(handle) and not _takes_reference(use.node)
+                places += (passed := [] if is_read else self._passed_on(place, use))
+                if not passed:
+                    entries = [entry] if entry else self.entries(body, use.node)
+                    found.extend(Access(name, use.node) for name in entries)
+            return places
 
         start: _Place = (home, TensorId(handle.name), None)
         reachable([start], onward)
         return found
 
+    def _passed_on(self, place: _Place, use: Use) -> list[_Place]:
+        (body, _, entry), (node, index) = place, use
+        if ports := forwarding_ports(node, index):
+            return [(body, TensorId(node.name, port), entry) for port in ports]
+        entry, callees = node.name if body == MAIN else entry, self._arguments(node).items()
+        return [(name, TensorId(args[index]), entry) for name, args in callees if index in args]
+
     def _returned(self, place: _Place) -> Iterator[_Place]:
         name, tensor, entry = place
         function = self._graph.functions[name]
-        for port in (
-            port for port, result in enumerate(function.results) if result.tensor == tensor
-        ):
-            for body, call in self._callers.of(name):
-                is_ours = body != MAIN or entry in (None, call.name)
-                if is_ours and function in result_functions(call, self._graph):
-                    yield body, TensorId(call.name, port), None if body == MAIN else entry
+        ports = [port for port, result in enumerate(function.results) if result.tensor == tensor]
+        for body, call in self._callers.of(name) if ports else ():
+            is_ours = body != MAIN or entry in (None, call.name)
+            if is_ours and function in result_functions(call, self._graph):
+                outer = None if body == MAIN else entry
+                yield from ((body, TensorId(call.name, port), outer) for port in ports)
 
 
 def _takes_reference(node: Node) -> bool:
-    return registry.get(node.op).inputs[0].by_reference
+    return any(arg.by_reference for arg in getattr(registry.find(node.op), "inputs", ()))

@@ -24,7 +24,7 @@ class Reference(NamedTuple):
 
 
 def parse(text: str, exists: Callable[[str], bool]) -> list[Reference]:
-    """Each way to read the text whose owner exists. Names may hold dots, so there can be two."""
+    """Returns each reading whose owner exists. Names may hold dots, so there can be two."""
     name, _, digits = text.rpartition(":")
     index = int(digits) if name and digits.isdecimal() and len(digits) < 10 else None
     if index is None:
@@ -40,7 +40,7 @@ def parse(text: str, exists: Callable[[str], bool]) -> list[Reference]:
 
 
 def named_ports(node: Node, graph: Graph) -> dict[str, int | range]:
-    """A node's outputs by name: a position, or a range of them for a list."""
+    """Returns a node's outputs by name: a position, or a range of them for a list."""
     if node.op in graph.functions:
         return {result.name: port for port, result in enumerate(graph.functions[node.op].results)}
     op = registry.get(node.op)
@@ -51,7 +51,7 @@ def named_ports(node: Node, graph: Graph) -> dict[str, int | range]:
 def select(
     reference: Reference, tensors: Sequence[T], names: Mapping[str, int | range]
 ) -> T | list[T]:
-    """The tensor, or the list of them, that a reference picks from its owner's outputs."""
+    """Returns the tensor, or the list, that a reference picks from its owner's outputs."""
     owner, output, index = reference
     if output is not None:
         if output not in names:
@@ -71,7 +71,7 @@ def select(
 
 
 def find_tensor(model: Model, text: str) -> TensorId | str:
-    """A tensor of a finished model, or the name of a node that has none."""
+    """Returns a tensor of a finished model, or the name of a node that has none."""
     graph = model.graph
     if text in model.variables:
         return model.variables[text].value

@@ -59,7 +59,7 @@ class Assembler:
         return self._put(name, op, tuple(tensors), signature.defaults | attrs, tuple(after))
 
     def outputs(self, tensor: TensorId) -> list[TensorId]:
-        """Every output of the node that `ref` belongs to."""
+        """Returns every output of the tensor's producer."""
         count = len(registry.output_types(self.graph.nodes[tensor.node], self.graph))
         return [TensorId(tensor.node, port) for port in range(count)]
 
@@ -76,7 +76,7 @@ class Assembler:
         return registry.tensor_type(self.graph, tensor)
 
     def fresh_name(self, stem: str) -> str:
-        """`prefix/stem`, numbered if that is taken."""
+        """Returns `prefix/stem`, numbered if that is taken."""
         return self._names.fresh(f"{self.prefix}/{stem}".lstrip("/"))
 
     def _put(

@@ -12,7 +12,7 @@ from graphdsl.ir.traversal import upstream
 
 
 def prune_graph(graph: Graph, roots: Iterable[str]) -> Graph:
-    """The roots and all that they need."""
+    """Returns the graph with only the roots, their predecessors and the functions that they run."""
     kept = upstream(graph.nodes, roots)
     nodes = {name: _colocated_within(n, kept) for name, n in graph.nodes.items() if name in kept}
     return without_unused_functions(replace(graph, nodes=nodes))

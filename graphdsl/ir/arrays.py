@@ -23,7 +23,7 @@ _WIDENING = (dtypes.INT32, dtypes.FLOAT32, dtypes.COMPLEX64)
 
 
 def natural_dtype(value: Any) -> DType:
-    """The dtype that a value has when nothing asks for another."""
+    """Returns the dtype that a value has when nothing asks for another."""
     if type(value) in _NATURAL:
         return _NATURAL[type(value)]
     if isinstance(value, np.ndarray | np.generic) and value.dtype != object:
@@ -53,7 +53,7 @@ def _common_dtype(items: list[Any]) -> DType:
 
 
 def _flatten(value: Any) -> tuple[tuple[int, ...], list[Any]]:
-    """The shape and the items of nested lists."""
+    """Returns the shape and the items of nested lists."""
     shape: list[int] = []
     items = [value]
     while True:
@@ -73,7 +73,7 @@ def _flatten(value: Any) -> tuple[tuple[int, ...], list[Any]]:
 
 
 def convert(value: Any, dtype: DType) -> Array:
-    """`value` as an array of `dtype`. Floats may be rounded; any other change is an error."""
+    """Converts to an array of `dtype`. Floats may be rounded; any other change is an error."""
     dtype = dtype.base
     if dtype.kind == "handle":
         raise DiagnosticError("value-does-not-fit", f"a {dtype} cannot be written as a value")
@@ -161,7 +161,7 @@ def _misfit(item: Any, dtype: DType) -> DiagnosticError:
 
 
 def to_lists(array: Array) -> Any:
-    """An array as nested lists of Python numbers, bools or bytes."""
+    """Converts an array to nested lists of Python numbers, bools or bytes."""
     if array.dtype.kind not in "biufcO":
         array = array.astype(np.int8 if "int" in array.dtype.name else np.float32)
     return array.tolist()

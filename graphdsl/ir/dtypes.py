@@ -91,7 +91,7 @@ ALIASES = {"float": "float32", "double": "float64", "half": "float16"}
 
 
 def by_number(number: int) -> DType:
-    """Raises KeyError for a number that this TensorFlow does not know."""
+    """Returns the dtype of a DataType number. Raises KeyError for an unknown one."""
     return _BY_NUMBER[number]
 
 

@@ -62,7 +62,7 @@ class Tensor:
 
     @classmethod
     def of(cls, value: Any, dtype: DType | None = None) -> Tensor:
-        """For values that are known to fit. `graphdsl.arrays.convert` checks a user's."""
+        """Makes a tensor of values that are known to fit. `arrays.convert` checks a user's."""
         import numpy as np
 
         if dtype is None:
@@ -80,14 +80,14 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        """About how much room the tensor takes when written in full."""
+        """The approximate size of the tensor when it is written in full."""
         if self.dtype.size:
             return self.size * self.dtype.size
         lengths = [len(item) + 2 for item in self.values] or [2]
         return sum(lengths) + lengths[-1] * (self.size - len(lengths))
 
     def array(self) -> Array:
-        """The whole tensor. Treat it as read-only: it may share memory with `values`."""
+        """Returns the whole tensor. Treat it as read-only: it may share memory with `values`."""
         import numpy as np
 
         values, missing = self.values, self.size - self.values.size
@@ -222,7 +222,7 @@ class Graph:
     registered_gradients: dict[str, str] = field(default_factory=dict)
 
     def copy(self) -> Graph:
-        """A graph whose nodes and functions can be added, replaced or removed on their own."""
+        """Returns a copy that shares its Node objects, but not the mappings that hold them."""
         functions = {name: replace(f, nodes=dict(f.nodes)) for name, f in self.functions.items()}
         return replace(self, nodes=dict(self.nodes), functions=functions)
 
@@ -236,7 +236,7 @@ class Graph:
         return graph if is_changed else self
 
     def body(self, function: Function) -> Graph:
-        """A view of a function's body as a graph, with the same library."""
+        """Returns a view of a function's body as a graph, with the same library."""
         return replace(self, nodes=function.nodes)
 
     def named_bodies(self) -> list[tuple[str, Graph]]:

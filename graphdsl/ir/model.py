@@ -76,7 +76,7 @@ class Restore(NamedTuple):
 class Gradient(NamedTuple):
     """A gradient still to be derived.
 
-    `results[i]` names a stand-in node, shaped like the gradient of `of` by `wrt[i]`, which
+    `results[i]` names a substitute node, shaped like the gradient of `of` by `wrt[i]`, which
     `passes.gradients` replaces. A variable is in `wrt` by its handle. Where `optional` is set,
     a `wrt` that no gradient reaches keeps its zeros, provided that another is reached.
     """
@@ -132,16 +132,14 @@ class Model:
     gradients: list[Gradient] = field(default_factory=list)
     steps: dict[str, TrainingStep] = field(default_factory=dict)
     tests: list[Test] = field(default_factory=list)
-    aliases: dict[str, TensorId] = field(
-        default_factory=dict
-    )  # such as `block.x`, `grads.w`, `loop.i`
+    aliases: dict[str, TensorId] = field(default_factory=dict)  # such as `block.x` and `grads.w`
     init_is_known: bool = True  # a bare GraphDef cannot say what runs at start-up
     declares_variables: bool = False  # `variables` says which nodes make up a weight
     lacks_signatures: bool = False  # TensorFlow 2 saved it so, and its graph computes nothing
     kind: Literal["spec", "GraphDef", "MetaGraphDef", "SavedModel"] = "spec"  # for messages only
 
     def signature(self, outputs: dict[str, TensorId]) -> Signature:
-        """The outputs, with the inputs that they need."""
+        """Returns the signature of these outputs, with the inputs that they need."""
         return Signature(self.inputs_for(tensor.node for tensor in outputs.values()), outputs)
 
     def inputs_for(self, roots: Iterable[str]) -> dict[str, Input]:
@@ -164,10 +162,10 @@ class Model:
     def preserved(self) -> set[str]:
         """Returns the nodes that may be fed or run by name: never fold, merge or rename these."""
         found = {item.tensor.node for item in self.inputs.values()} | self.assets.keys()
-        found.update(name for request in self.gradients for name in request.results)
-        found.update(
-            self.startup_roots(), (t.node for test in self.tests for t in test.fed.values())
-        )
+        found.update(self.startup_roots())
+        found.update(tensor.node for test in self.tests for tensor in test.fed.values())
+        for request in self.gradients:
+            found.update(request.results, (tensor.node for tensor in request.wrt))
         for v in self.variables.values():
             found |= {v.name, v.value.node, v.initial.node, v.assign}
         return found
@@ -193,8 +191,13 @@ class Model:
             found = tensors({key: item.tensor for key, item in old.items()})
             return {key: old[key]._replace(tensor=new) for key, new in found.items()}
 
-        restore = self.restore
-        restoring = restore and names([restore.op]).get(restore.op)
+        restore, steps = None, {key: self.steps[key] for key in names(self.steps)}
+        if self.restore and (op := names([self.restore.op]).get(self.restore.op)):
+            restore = Restore(op, tensor(self.restore.path), self.restore.prefix)
+        gradients = []
+        for old in (g for g in self.gradients if graph.nodes.keys() >= set(g.results)):
+            wrt, seed = tuple(map(tensor, old.wrt)), old.upstream and tensor(old.upstream)
+            gradients.append(old._replace(of=tensor(old.of), wrt=wrt, upstream=seed))
         return replace(
             self,
             graph=graph,
@@ -206,26 +209,12 @@ class Model:
                 if len(outputs := tensors(old.outputs)) == len(old.outputs)
             },
             variables={name: v for name, v in self.variables.items() if name in graph.nodes},
-            restore=Restore(restoring, tensor(restore.path), restore.prefix)
-            if restore and restoring
-            else None,
+            restore=restore,
             init_ops=list(names(self.init_ops).values()),
             initializers=list(names(self.initializers).values()),
             assets={new: self.assets[old] for old, new in names(self.assets).items()},
-            gradients=[
-                g._replace(
-                    of=tensor(g.of),
-                    wrt=tuple(map(tensor, g.wrt)),
-                    upstream=g.upstream and tensor(g.upstream),
-                )
-                for g in self.gradients
-                if graph.nodes.keys() >= {*g.results}
-            ],
-            steps={
-                name: step._replace(loss=tensor(step.loss))
-                for name, step in self.steps.items()
-                if name in graph.nodes
-            },
+            gradients=gradients,
+            steps={key: step._replace(loss=tensor(step.loss)) for key, step in steps.items()},
             tests=[t._replace(fed=tensors(t.fed), fetched=tensors(t.fetched)) for t in self.tests],
             aliases=tensors(self.aliases),
         )

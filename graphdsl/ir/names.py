@@ -31,12 +31,12 @@ def free_name(stem: str, *taken: Container[str]) -> str:
 
 
 def plain_name(text: str) -> str:
-    """The nearest name that a node can have, outside any other node's."""
+    """Returns the nearest valid node name that has no scope."""
     return re.sub(r"[^\w.-]", "_", text, flags=re.ASCII).lstrip("_.-") or "output"
 
 
 def with_node_names(node: Node, names: Mapping[str, str]) -> Node:
-    """`names` has every node that is kept. A `_class` must forget the others."""
+    """Renames a node and its predecessors. `_class` keeps only the nodes that are in `names`."""
     return replace(
         node,
         name=names[node.name],

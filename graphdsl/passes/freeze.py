@@ -20,12 +20,7 @@ from graphdsl.ir.names import with_function_names
 from graphdsl.ir.traversal import topological_order, upstream
 from graphdsl.passes.lowering import lower
 from graphdsl.passes.manager import PassContext, run_passes
-from graphdsl.registry.traits import (
-    LOOP_OPS,
-    MERGE_OPS,
-    forwarding_ports,
-    source_of,
-)
+from graphdsl.registry.traits import LOOP_OPS, MERGE_OPS, forwarding_ports, source_of
 from graphdsl.runtime.running import Runner
 
 # The variable that each handle stood for.
@@ -79,10 +74,8 @@ def _initial_values(model: Model, variables: list[Variable]) -> dict[str, Tensor
         editor = GraphEditor(model.graph)
         editor.update(replace(nodes["init"], control_inputs=tuple(needed)))
         graph = prune_graph(editor.finish()[0], ["init", *(v.value.node for v in to_run.values())])
-        part = run_passes(
-            replace(model, variables=to_run).with_graph(graph), [lower], Report(), "cpu"
-        )
-        with Runner(part, Options()) as runner:
+        part = replace(model, variables=to_run).with_graph(graph)
+        with Runner(run_passes(part, [lower], Report(), "cpu"), Options()) as runner:
             values = runner.variables()
         found |= {name: Tensor.of(value, to_run[name].dtype) for name, value in values.items()}
     return found
@@ -125,20 +118,17 @@ class _Freezer:
     def _with_frozen_functions(
         self, node: Node, held: dict[int, Variable]
     ) -> tuple[Node, dict[int, Variable]]:
-        """Also returns the outputs that were handles."""
+        """Returns the node calling frozen copies of its functions, and its handle outputs."""
         renamed, inside = {}, {}
         for name, args in arguments(node, self._main.body).items():
             given = {arg: held[index] for index, arg in args.items() if index in held}
             copy, inside[name] = self._frozen_function(name, given)
             renamed[name] = copy.name
-        options = [
-            {
-                port: inside[function.name][result.tensor]
-                for port, result in enumerate(function.results)
-                if result.tensor in inside[function.name]
-            }
-            for function in result_functions(node, self._main.body)
-        ] or [{}]
+        options = []
+        for function in result_functions(node, self._main.body):
+            found, results = inside[function.name], enumerate(function.results)
+            options.append({port: found[r.tensor] for port, r in results if r.tensor in found})
+        options = options or [{}]
         kinds = [{port: v.dtype for port, v in option.items()} for option in options]
         if kinds != kinds[:1] * len(kinds) or (node.op in LOOP_OPS and options[0] != held):
             raise _cannot_freeze(node, next(iter(held.values())))

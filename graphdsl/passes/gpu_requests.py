@@ -1,4 +1,4 @@
-"""Dropping the pins to a GPU from a graph that is to run without one."""
+"""Dropping the requests for a GPU from a graph that is to run without one."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ def scan(
     kept_shapes: Sequence[Sequence[Size]],
     backwards: bool = False,
 ) -> tuple[list[Value], list[Value]]:
-    """The last state, and what each step kept, stacked by position. All have the state's dtype."""
+    """Adds the loop. Returns the last state and each step's kept values, stacked, in one dtype."""
     dtype = state[0].dtype
     limit, last = w.tensor(count), w.tensor(count - 1) if backwards else None
     shapes = [w.vector(shape) for shape in kept_shapes]

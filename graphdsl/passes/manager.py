@@ -53,10 +53,13 @@ def run_passes(
     return model
 
 
-def edit_bodies(model: Model, edit: Callable[[GraphEditor], None]) -> Model:
-    """Calls `edit` for the main graph and for each function, and returns the model that results."""
+def edit_bodies(model: Model, edit: Callable[[GraphEditor], None], generic: bool = False) -> Model:
+    """Calls `edit` for the main graph and for each function, and returns the model that results.
+
+    A generic function, whose dtypes are not known until it is called, is left out unless `generic`.
+    """
     graph, moved = model.graph, dict[TensorId, TensorId]()
-    for name in (MAIN, *model.graph.functions):
+    for name in [MAIN, *(n for n, f in graph.functions.items() if generic or not f.generics)]:
         edit(editor := GraphEditor(graph, name))
         graph, found = editor.finish()
         moved |= found

@@ -47,7 +47,7 @@ def apply_patterns(model: Model, context: PassContext, patterns: Sequence[Patter
                 if not editor.function and editor.body.nodes.get(node.name, node).op != node.op:
                     aliases.update(_output_names(node, model))
 
-    result = edit_bodies(model, edit)
+    result = edit_bodies(model, edit, generic=True)
     return replace(result, aliases=aliases | result.aliases) if aliases else result
 
 

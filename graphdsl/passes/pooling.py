@@ -21,7 +21,7 @@ def _safe_second_gradient(w: Rewriter) -> None:
 
 
 def _window(w: Rewriter, name: str) -> list[int] | None:
-    """The window or the strides, if MaxPoolWithArgmax can take them as an attribute."""
+    """Returns the window or the strides, if MaxPoolWithArgmax can take them as an attribute."""
     numbers = w.node.attrs[name] if name in w.node.attrs else w.input_value(name)
     if numbers is None or len(numbers) != 4 or numbers[0] != 1 or numbers[3] != 1:
         return None
@@ -36,7 +36,7 @@ def _gathered(w: Rewriter, ksize: list[int], strides: list[int]) -> Value:
 
 
 def _with_grad_held(w: Rewriter) -> Value:
-    """Runs the kernel, with a later reader of `grad` so that its buffer is not free to take."""
+    """Runs the kernel, with a later consumer of `grad` so that its buffer is not free to take."""
     (result,) = w.again([w.input(name) for name in w.inputs])
     both = w.concat([w.reshape(result, -1), w.reshape(w.input("grad"), -1)], 0)
     flat, _ = w.cut(both, [w.op("Size", result), -1])

@@ -30,7 +30,7 @@ class InsertionPoint:
 class Value:
     """A tensor. Arithmetic on it adds nodes to the scope that is being written."""
 
-    writer: Rewriter
+    rewriter: Rewriter
     scope: InsertionPoint
     tensor: TensorId
 
@@ -39,19 +39,19 @@ class Value:
         return self.scope.assembler.dtype(self.tensor)
 
     def __add__(self, other: Value | float) -> Value:
-        return self if other == 0 else self.writer.op("AddV2", self, other)
+        return self if other == 0 else self.rewriter.op("AddV2", self, other)
 
     def __mul__(self, other: Value | float) -> Value:
-        return self if other == 1 else self.writer.op("Mul", self, other)
+        return self if other == 1 else self.rewriter.op("Mul", self, other)
 
     def __sub__(self, other: Value | float) -> Value:
-        return self if other == 0 else self.writer.op("Sub", self, other)
+        return self if other == 0 else self.rewriter.op("Sub", self, other)
 
     def __rsub__(self, other: float) -> Value:
-        return self.writer.op("Sub", other, self)
+        return self.rewriter.op("Sub", other, self)
 
     def __floordiv__(self, other: Size) -> Value:
-        return self if other == 1 else self.writer.op("FloorDiv", self, other)
+        return self if other == 1 else self.rewriter.op("FloorDiv", self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -80,7 +80,7 @@ class Rewriter:
 
     @property
     def is_gated(self) -> bool:
-        """Whether the inputs pass through one node, which hides their values from inference."""
+        """True if the inputs pass through one node, which hides their values from inference."""
         return bool(self.node.control_inputs) or self.site.editor.has_frames
 
     @cached_property
@@ -104,12 +104,12 @@ class Rewriter:
         return self.site.inference.shape(TensorId(self.node.name))
 
     def op(self, op: str, /, *inputs: Any, **attrs: Any) -> Value:
-        """As `Assembler.add`, with values for inputs."""
+        """Adds a node as `Assembler.add` does, with values for inputs."""
         scope = self.scopes[-1]
         return Value(self, scope, scope.assembler.add(op, *map(self.local, inputs), **attrs))
 
     def ops(self, op: str, /, *inputs: Any, **attrs: Any) -> list[Value]:
-        """As `op`, giving every output."""
+        """Adds a node as `op` does, and returns every output."""
         first = self.op(op, *inputs, **attrs)
         return [
             replace(first, tensor=tensor) for tensor in first.scope.assembler.outputs(first.tensor)
@@ -156,18 +156,18 @@ class Rewriter:
         return self.ops("SplitV", value, self.vector(sizes), axis, num_split=len(sizes))
 
     def continue_as(self, other: Rewriter) -> None:
-        """From now on, what is computed from this writer's values belongs to `other`'s node."""
+        """Makes `other`'s node the owner of whatever is computed from this one's values."""
         self.node, self.scopes = other.node, other.scopes
 
     def with_output_shape(self, value: Value) -> Value:
-        """For a result whose static shape TensorFlow can no longer work out."""
+        """Gives a result the node's static shape, where TensorFlow can no longer infer it."""
         dims = self.output_shape()
         return self.op("EnsureShape", value, shape=Shape(dims)) if dims else value
 
     def again(self, inputs: Sequence[Value], **changes: Any) -> list[Value]:
-        """The outputs of the node's own op, for other inputs or attributes."""
+        """Adds the node's own op with other inputs or attributes, and returns its outputs."""
         return self.ops(self.node.op, *inputs, **self.node.attrs | changes)
 
     def finish(self, outputs: Sequence[Value]) -> None:
-        """Gives the node's name to one that passes on `outputs`."""
+        """Replaces the node by one of its name that passes on `outputs`."""
         self.site.editor.replace_node(self.node, [value.tensor for value in outputs])

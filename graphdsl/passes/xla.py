@@ -27,7 +27,7 @@ def compile_loops(model: Model, context: PassContext) -> Model:
         for name in sorted(n for n in nodes if _is_innermost_lowered_loop(nodes[n], model.graph)):
             _compile(editor, editor.body.nodes[name])
 
-    return edit_bodies(model, edit)
+    return edit_bodies(model, edit, generic=True)
 
 
 def _is_innermost_lowered_loop(node: Node, graph: Graph) -> bool:
@@ -37,7 +37,7 @@ def _is_innermost_lowered_loop(node: Node, graph: Graph) -> bool:
 
 
 def _compile(editor: GraphEditor, loop: Node) -> None:
-    """The call has the loop's name and outputs, but gives each list already stacked."""
+    """Replaces a loop by a call with the same outputs, but with each list already stacked."""
     graph, uses = editor.body, editor.uses
     lists = [port for port, dtype in enumerate(loop.attrs["T"]) if dtype is dtypes.VARIANT]
     producers = {port: graph.nodes[loop.inputs[port].node] for port in lists}

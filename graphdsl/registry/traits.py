@@ -34,8 +34,9 @@ class Trait(Flag):
     OTHER_IO = auto()  # reaches a stream or a socket, or a file if an attribute names one
     ASSUMED = auto()  # the op is not listed, so it may have any effect
 
+    STATE = READS_STATE | WRITES_STATE
     DOES_IO = READS_FILE | WRITES_FILE | CALLS_PYTHON | OTHER_IO
-    EFFECTS = READS_STATE | WRITES_STATE | LOCAL_EFFECT | RANDOM | BLOCKS | DOES_IO | ASSUMED
+    EFFECTS = STATE | LOCAL_EFFECT | RANDOM | BLOCKS | DOES_IO | ASSUMED
 
 
 LOOP_OPS = frozenset({"While", "StatelessWhile"})
@@ -66,7 +67,7 @@ _TABLE = {
     Trait.READS_STATE: "ReadVariableOp ResourceGather{,Nd} VariableShape VarIsInitializedOp "
     "IsVariableInitialized LookupTable{Find,Size,Export}{,V2} Timestamp DeviceIndex "
     "BoostedTrees{Predict,EnsembleResourceHandleOp}",
-    Trait.READS_STATE | Trait.WRITES_STATE: "Assign{Add,Sub}{,VariableOp} RngReadAndSkip "
+    Trait.STATE: "Assign{Add,Sub}{,VariableOp} RngReadAndSkip "
     "{,Resource}{CountUpTo,StridedSliceAssign} LookupTable{Insert,InsertV2,RemoveV2} "
     "{,Resource}Scatter{Mul,Div} {,Resource}Scatter{,Nd}{Add,Sub,Min,Max,Update} "
     "{,Resource}{,Sparse}Apply{Adadelta,Adagrad,AdagradDA,AdagradV2,CenteredRMSProp,Ftrl,FtrlV2} "

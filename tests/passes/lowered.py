@@ -11,8 +11,8 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Graph, TensorId, Versions
 from graphdsl.ir.model import Model
 from graphdsl.passes import lowering
-from graphdsl.passes.manager import run_passes
 from tests.passes import rnn_model
+from tests.passes.contract import checked
 
 BACKPROP_OF = {
     "CudnnRNN": "CudnnRNNBackprop",
@@ -50,7 +50,7 @@ def add(a, op, name, refs, attrs):
 
 
 def lower(graph, device, report):
-    return run_passes(Model(graph, "lowered"), [lowering.lower], report, device).graph
+    return checked(lowering.lower, Model(graph, "lowered"), device, report=report).graph
 
 
 def for_device(graph, device="cpu"):

@@ -1,7 +1,5 @@
 import sys
 
-import pytest
-
 import graphdsl
 from graphdsl.engine.autodiff import client
 
@@ -84,7 +82,6 @@ def test_a_missing_gradient_is_laid_at_its_op(tmp_path, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell script")
 def test_a_crash_of_the_worker_is_a_diagnostic(tmp_path, monkeypatch):
     crashing = tmp_path / "python"
     crashing.write_text("#!/bin/sh\necho 'Check failed: rank' >&2\nkill -KILL $$\n")
@@ -93,3 +90,20 @@ def test_a_crash_of_the_worker_is_a_diagnostic(tmp_path, monkeypatch):
     (found,) = errors(tmp_path, "gradients: {g: {of: {op: Sin, x: x}, wrt: [x]}}\n")
     assert (found.code, found.line) == ("autodiff-failed", 4)
     assert found.message.endswith("was ended by signal 9: Check failed: rank")
+
+
+def test_a_private_name_that_tensorflow_has_dropped_is_a_diagnostic(tmp_path, monkeypatch):
+    python = tmp_path / "python"
+    python.write_text(
+        f"#!{sys.executable}\n"
+        "import sys\n"
+        "from tensorflow.python.ops import while_v2\n"
+        "from graphdsl.engine.autodiff import worker\n"
+        "del while_v2._preprocess_grad, sys.argv[1:]\n"
+        "worker.main()\n"
+    )
+    python.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(python))
+    (found,) = errors(tmp_path, "gradients: {g: {of: {op: Sin, x: x}, wrt: [x]}}\n")
+    assert found.code == "autodiff-failed"
+    assert "_preprocess_grad; gradients are tested with TensorFlow 2.22" in found.message

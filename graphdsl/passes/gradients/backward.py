@@ -1,4 +1,4 @@
-"""What is sent to autodiff, and how its answer gets back into the graph.
+"""What is sent to autodiff, and how its response gets back into the graph.
 
 Only the nodes on the path are sent. Whatever else they read is a Placeholder of the same shape, so
 no weights are copied, and nothing off the path is evaluated or need have a gradient.
@@ -25,26 +25,24 @@ _OURS = (MARK, "_output_shapes")
 
 
 class BackwardPass:
-    """One question about a prepared graph. `marked[mark]` is a node that was sent."""
+    """One request to autodiff, and its response. `marked[mark]` is a node that was sent."""
 
     def __init__(self, graph: Graph, request: Gradient, routes: Routes) -> None:
         self.marked: list[Node] = []
         self._graph, self._request = graph, request
         stem = f"{request.name}/backward"
-        scopes = {
-            stem + n[len(stem) :].partition("/")[0] for n in graph.nodes if n.startswith(stem)
-        }
-        self._scope = free_name(stem, scopes)
+        rests = (name.removeprefix(stem) for name in graph.nodes if name.startswith(stem))
+        self._scope = free_name(stem, {stem + rest.partition("/")[0] for rest in rests})
         self._inference = ShapeInference(graph)
         self._routes: dict[int, Route] = {}
         self._sent: dict[str, Node] = {}
         self._substitutes: dict[TensorId, TensorId] = {}
-        self.question = self._question(routes)
+        self.for_worker = self._for_worker(routes)
 
-    def merge(self, answer: GradientResponse, editor: GraphEditor) -> list[TensorId | None]:
+    def merge(self, response: GradientResponse, editor: GraphEditor) -> list[TensorId | None]:
         """Adds the backward pass to the graph, and returns the gradient for each `wrt`."""
-        graph, theirs = self._graph, decode.from_bytes(answer.graph_def)
-        real = {stand_in: tensor for tensor, stand_in in self._substitutes.items()}
+        graph, theirs = self._graph, decode.from_bytes(response.graph_def)
+        real = {substitute: tensor for tensor, substitute in self._substitutes.items()}
         prefix = f"{self._scope}/"
         names = {
             name: name if name in self._sent or name.startswith(prefix) else prefix + name
@@ -57,7 +55,7 @@ class BackwardPass:
         added = {}
         for name, node in theirs.nodes.items():
             if name not in self._sent:
-                after = tuple(ours(TensorId(need)).node for need in node.control_inputs)
+                after = tuple(ours(TensorId(other)).node for other in node.control_inputs)
                 node = replace(node, name=names[name], inputs=tuple(map(ours, node.inputs)))
                 added[node.name] = self._restored(replace(node, control_inputs=after))
             elif any(node.functions()):
@@ -65,12 +63,10 @@ class BackwardPass:
                 attrs = {key: value for key, value in node.attrs.items() if key[0] != "_"}
                 attrs = {k: v for k, v in old.attrs.items() if k not in _OURS} | attrs
                 editor.update(replace(old, inputs=tuple(map(ours, node.inputs)), attrs=attrs))
-        found = [ours(decode.parse_tensor_id(name)) if name else None for name in answer.gradients]
-        roots = [tensor.node for tensor in found if tensor]
+        found = [ours(decode.parse_tensor_id(n)) if n else None for n in response.gradients]
         nodes, owner = editor.body.nodes, Node(self._scope, "NoOp")
-        roots += [
-            tensor.node for name in self._sent.keys() & nodes for tensor in nodes[name].inputs
-        ]
+        read = (tensor for name in self._sent if name in nodes for tensor in nodes[name].inputs)
+        roots = [tensor.node for tensor in (*found, *read) if tensor]
         needed = upstream(added, roots)
         for node in (node for name, node in added.items() if name in needed):
             editor.add(node, owner)
@@ -78,7 +74,7 @@ class BackwardPass:
             editor.add_function(self._restored_function(theirs.functions[name]))
         return found
 
-    def _question(self, routes: Routes) -> GradientRequest:
+    def _for_worker(self, routes: Routes) -> GradientRequest:
         graph, request = self._graph, self._request
         ends = [request.of, *request.wrt, *filter(None, [request.upstream])]
         wanted = self._with_their_handles(list(routes[""]), ends)
@@ -98,7 +94,7 @@ class BackwardPass:
         return GradientRequest(emit.to_bytes(sent), self._routes, of, wrt, seed, self._scope)
 
     def _with_their_handles(self, names: list[str], ends: list[TensorId]) -> list[str]:
-        """A Placeholder cannot say what a variable or a list holds, so its real source is sent."""
+        """Adds the producers of handles: a Placeholder cannot say what a resource holds."""
         nodes, found = self._graph.nodes, dict.fromkeys(names)
         pending = [*ends, *(tensor for name in names for tensor in nodes[name].inputs)]
         while pending:
@@ -110,10 +106,8 @@ class BackwardPass:
 
     def _tensor(self, tensor: TensorId) -> TensorId:
         if tensor.node not in self._sent and tensor not in self._substitutes:
-            name, dtype = (
-                f"{self._scope}/given/{len(self._substitutes)}",
-                self._inference.dtype(tensor),
-            )
+            name = f"{self._scope}/given/{len(self._substitutes)}"
+            dtype = self._inference.dtype(tensor)
             # Many gradients are simpler, or only possible, with known axes and sizes.
             value = self._inference.value(tensor) if dtype.kind == "int" else None
             if value is None:
@@ -139,7 +133,7 @@ class BackwardPass:
         return replace(node, attrs=attrs)
 
     def _restored(self, node: Node) -> Node:
-        """A node of the answer, with the origin that it had, or else that of the request."""
+        """Returns a node of the response with its old origin, or else that of the request."""
         old = self.marked[node.attrs[MARK]] if MARK in node.attrs else None
         attrs = {key: value for key, value in node.attrs.items() if key not in (*_OURS, "_class")}
         if attrs.get("_kernel") == MARK:

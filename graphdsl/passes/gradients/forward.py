@@ -36,15 +36,13 @@ def prepare(
             node = editor.body.nodes[name]
             if node.op in CUDNN_RNNS and not node.attrs["is_training"]:
                 # Only a training pass keeps what the backward pass needs.
-                editor.update(
-                    replace(node, attrs=node.attrs | {"is_training": True, "dropout": 0.0})
-                )
+                attrs = node.attrs | {"is_training": True, "dropout": 0.0}
+                editor.update(replace(node, attrs=attrs))
             if node.op not in LOOP_OPS | BRANCH_OPS:
                 continue
             # Autodiff changes a function for the sake of one node, but names it as if for all.
-            copies = {
-                f: editor.copy_function(f, f"{f}_{label}") for f in dict.fromkeys(node.functions())
-            }
+            names = dict.fromkeys(node.functions())
+            copies = {old: editor.copy_function(old, f"{old}_{label}") for old in names}
             node = with_function_names(node, {old: copy.name for old, copy in copies.items()})
             editors = {copy.name: copy for copy in copies.values()}
             if is_loop := node.op in LOOP_OPS:
@@ -73,13 +71,14 @@ def _routes_without_calls(
     while True:
         routes = paths.routes(editor.body.nodes, sources, targets)
         inlined = [editor.inline(editor.body.nodes[name], force=True) for name in routes]
-        if all(nodes is None for nodes in inlined):
+        if not any(inlined):
             return routes
 
 
 def _separate_results(function: Function, editor: GraphEditor, owner: Node, is_loop: bool) -> None:
-    """Autodiff takes an argument that is returned, in whatever position, for one that never
-    changes; and it cannot return a tensor twice.
+    """Passes each result through an Identity of its own.
+
+    Autodiff cannot return a tensor twice, and takes a returned argument for one that never changes.
     """
     assembler = _assembler(editor, owner)
     for port, result in enumerate(function.results):

@@ -24,7 +24,7 @@ _CONSTANT_TO_AUTODIFF = frozenset({"StopGradient", "ZerosLike", "OnesLike"})
 
 
 def is_differentiable(dtype: DType) -> bool:
-    """A handle stands for the variable or the list that it holds."""
+    """True for floats and complex numbers, and for handles, which may hold them."""
     return dtype.kind in ("float", "complex") or dtype.base in (dtypes.RESOURCE, dtypes.VARIANT)
 
 
@@ -40,7 +40,7 @@ def _union(sets: Iterable[int]) -> int:
 
 
 class Paths:
-    """Answers for a graph and its functions. A function must not change once asked about."""
+    """Finds the paths in a graph and its functions. A function must not change once asked about."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -49,14 +49,14 @@ class Paths:
     def reached(
         self, nodes: dict[str, Node], sources: Sequence[TensorId], target: TensorId
     ) -> list[bool]:
-        """For each source, whether the target varies with it."""
+        """Returns, for each source, whether the target varies with it."""
         found = self._spread(_needed(nodes, [target]), sources).get(target, 0)
         return [bool(found >> index & 1) for index in range(len(sources))]
 
     def routes(
         self, nodes: dict[str, Node], sources: Sequence[TensorId], targets: Sequence[TensorId]
     ) -> dict[str, Route]:
-        """The nodes on a path from a source to a target, last first."""
+        """Returns the nodes on a path from a source to a target, last first."""
         order = _needed(nodes, targets)
         varied, useful, routes = self._spread(order, sources), set(targets), {}
         for node in reversed(order):
@@ -74,7 +74,7 @@ class Paths:
         return routes
 
     def _spread(self, order: list[Node], sources: Sequence[TensorId]) -> dict[TensorId, int]:
-        """For each tensor that varies with some of the sources, which those are."""
+        """Returns, for each tensor, the sources that it varies with."""
         found: dict[TensorId, int] = {}
         for index, tensor in enumerate(sources):
             found[tensor] = found.get(tensor, 0) | 1 << index
@@ -92,7 +92,7 @@ class Paths:
         return found
 
     def _links(self, node: Node) -> list[int]:
-        """For each output, the inputs that it varies with."""
+        """Returns, for each output, the inputs that it varies with."""
         kinds = registry.output_types(node, self._graph)
         if functions := calls.result_functions(node, self._graph):
             skipped = len(node.inputs) - len(functions[0].args)
@@ -106,7 +106,7 @@ class Paths:
         return [link if is_differentiable(d) else 0 for link, d in zip(links, kinds, strict=True)]
 
     def _summary(self, function: Function) -> list[int]:
-        """For each result, the arguments that it varies with."""
+        """Returns, for each result, the arguments that it varies with."""
         if function.name not in self._summaries:
             results = [result.tensor for result in function.results]
             # What a function that calls itself is told, and all that a generic one can tell.

@@ -1,4 +1,4 @@
-"""Each request in turn: find its path, ask autodiff, and replace the stand-ins."""
+"""Each request in turn: find its path, ask autodiff, and replace the substitutes."""
 
 from __future__ import annotations
 
@@ -52,12 +52,10 @@ def _derived(
                 place, hint = "in a loop of Enter and Exit", "write the loop with the op While"
                 report.add(_no_gradient(node, request, place, hint), node.origin)
                 return None
-        editor, backward = (
-            GraphEditor(graph, keep_order=False),
-            BackwardPass(graph, request, routes),
-        )
+        editor = GraphEditor(graph, keep_order=False)
+        backward = BackwardPass(graph, request, routes)
         try:
-            found = backward.merge(autodiff.ask(backward.question), editor)
+            found = backward.merge(autodiff.ask(backward.for_worker), editor)
         except Failure as failure:
             _report_failure(failure, backward.marked, request, report)
             return None
@@ -95,17 +93,16 @@ def _require_paths(request: Gradient, reached: Sequence[bool]) -> None:
     if all(reached) or (request.optional and any(reached)):
         return
     cut = [index for index, found in enumerate(reached) if not found]
-    names = ", ".join(_shown(request.wrt[index]) for index in cut[:10]) + ", ..." * (len(cut) > 10)
-    raise DiagnosticError(
-        "no-gradient-path",
-        f"{_shown(request.of)} has no gradient with respect to {names}",
-        "no path joins them, or each is cut by integers, rounding, an assignment or StopGradient",
-        at=(_spellings("of"),) if request.optional else ("wrt", cut[0]),
-    )
+    names = ", ".join(_shown(request.wrt[index]) for index in cut[:10])
+    names += ", ..." if len(cut) > 10 else ""
+    message = f"{_shown(request.of)} has no gradient with respect to {names}"
+    hint = "no path joins them, or each is cut by integers, rounding, an assignment or StopGradient"
+    at = (_spellings("of"),) if request.optional else ("wrt", cut[0])
+    raise DiagnosticError("no-gradient-path", message, hint, at=at)
 
 
 def _with_full_upstream(graph: Graph, request: Gradient) -> tuple[Graph, Gradient]:
-    """Autodiff never looks at the seed's shape, and a wrong one gives wrong sums."""
+    """Broadcasts `upstream` to the shape of `of`: autodiff does not, and would give wrong sums."""
     of, seed = request.of, request.upstream
     if seed is None:
         return graph, request
@@ -125,9 +122,8 @@ def _with_full_upstream(graph: Graph, request: Gradient) -> tuple[Graph, Gradien
 
 def _no_gradient(node: Node, request: Gradient, detail: str, hint: str) -> DiagnosticError:
     message = f"{quoted(node.name)} ({node.op}) has no gradient {detail}".rstrip()
-    return DiagnosticError(
-        "no-gradient", message, hint, key=True, see=(("needed by", request.origin),)
-    )
+    see = (("needed by", request.origin),)
+    return DiagnosticError("no-gradient", message, hint, key=True, see=see)
 
 
 def _report_failure(
