@@ -87,3 +87,17 @@ def test_dtypes_have_tensorflows_names_and_numbers(tf):
     assert [dtypes.BY_NAME[name].number for name in known] == [
         tf.as_dtype(name).as_datatype_enum for name in known
     ]
+
+
+def test_function_attributes_that_are_equal_in_python_are_written_apart(tf):
+    values = {"i": 1, "b": True, "f": 1.0}
+    spec = Spec(
+        subgraphs={"f": {"function": {}, "outputs": {"y": 1.0}}},
+        nodes={
+            kind: ops.PartitionedCall(args=[], f={"use": "f", "attrs": {"_k": value}})
+            for kind, value in values.items()
+        },
+    )
+    nodes = graphdsl.build(spec).to_graph_def().node
+    kinds = {node.name: node.attr["f"].func.attr["_k"].WhichOneof("value") for node in nodes}
+    assert kinds == {kind: kind for kind in values}

@@ -35,6 +35,8 @@ def node(text, inputs=ROWS):
         (node("op: Relu, features: x", 'inputs: {x: "float32[3]"}\n'), ["no-batch-axis"]),
         (node("op: Relu, features: x", 'inputs: {x: "float32[]"}\n'), ["no-batch-axis"]),
         (node("op: Sum, input: x, axis: [0, 1]"), ["no-batch-axis"]),
+        (node("op: Multinomial, logits: x, num_samples: 1"), ["training-mode"]),
+        (node("op: RandomShuffle, value: x"), ["training-mode"]),
         (
             node("op: Mul, x: x, y: z", 'inputs: {x: "float32[a, b]", z: "float32[b]"}\n'),
             ["no-batch-axis"],
@@ -114,3 +116,15 @@ def test_dropout_behind_a_flag_is_judged_by_the_flag(tmp_path, tf, default, expe
     (tmp_path / "g.pb").write_bytes(graph.as_graph_def().SerializeToString())
     _, warnings = export(tmp_path / "g.pb", tmp_path / "out", inputs=["x"], outputs=["y"])
     assert warnings == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        node('op: Neg, x: x, device: "/gpu:zero"'),
+        node("op: Neg, x: x", 'inputs: {x: {dtype: float32, device: "/task:0/gpu:zero"}}\n'),
+    ],
+)
+def test_a_malformed_device_is_not_dropped_before_it_is_judged(tmp_path, text):
+    with pytest.raises(SpecError, match="invalid-device"):
+        export(write_spec(tmp_path, text), tmp_path / "out")
