@@ -1,4 +1,4 @@
-"""Spec to Model: params, references, dtypes, subgraphs and functions."""
+"""Compiles a Spec to a Model: params, references, dtypes, subgraphs and functions."""
 
 from graphdsl.frontend.root import Compiled, compile_spec
 

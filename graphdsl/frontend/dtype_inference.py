@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphdsl import registry
-from graphdsl.diagnostics import DiagnosticError, Origin, Path
+from graphdsl.diagnostics import DiagnosticError, Origin, Path, counted
 from graphdsl.frontend import literals, operands
 from graphdsl.frontend.program import BodyState, Operand, Value, VariableValue
 from graphdsl.ir import dtypes
@@ -15,8 +15,8 @@ from graphdsl.ir.graph import Attrs
 from graphdsl.registry.traits import TABLE_OPS, Trait, ops_with
 from graphdsl.schema.scalars import DiagnosticErrors
 
-# By the attribute of the node that makes a handle: those of the handle's users that must match.
-_HELD_DTYPES = {
+# For each attribute of a resource's producer, the attributes of its consumers that must match.
+_RESOURCE_DTYPES = {
     "dtype": ("dtype", "T"),
     "key_dtype": ("Tin", "Tkey", "Tkeys"),
     "value_dtype": ("Tout", "Tval", "Tvalues"),
@@ -28,17 +28,17 @@ _PAIRED = {dtypes.FLOAT64: dtypes.COMPLEX128, dtypes.COMPLEX128: dtypes.FLOAT64}
 
 
 class Given(NamedTuple):
-    """One tensor that a node takes."""
+    """One input tensor of a node."""
 
     arg: registry.Arg
     operand: Operand
     at: Path  # from the node to where it is written
 
 
-def infer(
+def infer_dtypes(
     body: BodyState, op: registry.Op, given: Sequence[Given], attrs: Attrs, origin: Origin
 ) -> list[DType]:
-    """Adds to the written `attrs`, and returns the dtype that each input must have."""
+    """Adds the inferred attributes to `attrs`, and returns the dtype that each input must have."""
     sources: dict[str, Given] = {}
     mistakes: list[DiagnosticError] = []
     untyped: dict[str, list[Operand]] = {}
@@ -70,9 +70,8 @@ def infer(
     for name, items in untyped.items():
         if name not in attrs:
             found_literals = [lit for item in items for lit in operands.untyped_literals(item)]
-            attrs[name] = literals.choose_dtype(
-                body, found_literals, op.attrs[name].allowed, op.attrs[name].default
-            )
+            attr = op.attrs[name]
+            attrs[name] = literals.choose_dtype(body, found_literals, attr.allowed, attr.default)
     if op.name in _PAIRED_OPS and attrs["T"] in _PAIRED:
         attrs.setdefault("Tout", _PAIRED[attrs["T"]])
     listed = iter(_list_dtypes(body, op, given, attrs)) if op.has_list_inputs else iter(())
@@ -89,7 +88,7 @@ def _is_back_edge(operand: Operand) -> bool:
 def _list_dtypes(
     body: BodyState, op: registry.Op, given: Sequence[Given], attrs: Attrs
 ) -> list[DType]:
-    """Settles the attributes that count a list or give its dtypes; returns those dtypes."""
+    """Sets the attributes that count a list or give its dtypes, and returns those dtypes."""
     found: list[DType] = []
     for arg in op.inputs:
         name = arg.count_attr or arg.types_attr
@@ -98,20 +97,17 @@ def _list_dtypes(
         items, field = [item for item in given if item.arg is arg], op.spelling(arg.name)
         at: Path = ((field, arg.name),)
         if len(items) < (minimum := op.attrs[name].minimum or 0):
-            message = f"{field} of {op.name} needs at least {minimum} tensor{'s' * (minimum > 1)}"
+            message = f"{field} of {op.name} needs at least {counted(minimum, 'tensor')}"
             raise DiagnosticError("too-small", f"{message}, not {len(items)}", at=at)
         if name in attrs and (count := arg.length(attrs)) != len(items):
             message = f"{field} has {len(items)} tensors, but {name} calls for {count}"
-            raise DiagnosticError(
-                "wrong-count", message, f"lists that share {name} must be equally long", at=at
-            )
+            hint = f"lists that share {name} must be equally long"
+            raise DiagnosticError("wrong-count", message, hint, at=at)
         if arg.count_attr:
             attrs[name] = len(items)
             continue
         written = attrs.get(name) or [None] * len(items)
-        kinds = [
-            _item_dtype(body, op, item, dtype) for item, dtype in zip(items, written, strict=True)
-        ]
+        kinds = [_item_dtype(body, op, *pair) for pair in zip(items, written, strict=True)]
         attrs[name] = attrs.get(name) or tuple(kinds)
         found += kinds
     return found
@@ -134,31 +130,28 @@ def _item_dtype(body: BodyState, op: registry.Op, item: Given, written: DType | 
 def _match_handle(
     body: BodyState, op: registry.Op, handle: Operand, attrs: Attrs, sources: dict[str, Given]
 ) -> list[DiagnosticError]:
-    """TensorFlow compares a variable's or table's dtypes with its users' only at run time."""
-    held: Attrs = {}
+    """Checks dtypes against a variable's or a table's, which TensorFlow does only at run time."""
+    stored: Attrs = {}
     if isinstance(handle, VariableValue):
-        held = {"dtype": handle.dtype}
+        stored = {"dtype": handle.dtype}
     elif isinstance(handle, Value):
         producer = body.producer(handle.tensor)
-        held = producer.attrs if producer.op == "VarHandleOp" or producer.op in TABLE_OPS else {}
+        stored = producer.attrs if producer.op == "VarHandleOp" or producer.op in TABLE_OPS else {}
     mistakes = []
-    for key, names in _HELD_DTYPES.items():
+    for key, names in _RESOURCE_DTYPES.items():
         name = next((n for n in names if n in op.attrs and op.attrs[n].kind == "type"), None)
-        if key not in held or name is None or (key == "dtype" and not _uses_variable(op)):
+        if key not in stored or name is None or (key == "dtype" and not _uses_variable(op)):
             continue
-        if attrs.setdefault(name, held[key]) is not held[key]:
+        if attrs.setdefault(name, stored[key]) is not stored[key]:
             what = "variable holds" if key == "dtype" else f"table's {key} is"
-            message = f"this is {attrs[name]}, but the {what} {held[key]}"
-            mistakes.append(
-                DiagnosticError(
-                    "dtype-mismatch", message, at=sources[name].at if name in sources else (name,)
-                )
-            )
+            message = f"this is {attrs[name]}, but the {what} {stored[key]}"
+            at = sources[name].at if name in sources else (name,)
+            mistakes.append(DiagnosticError("dtype-mismatch", message, at=at))
     return mistakes
 
 
 def _uses_variable(op: registry.Op) -> bool:
-    """A generator's `dtype` is that of its draws, not of the variable that holds its state."""
+    """True if the op's `dtype` is its variable's. A random generator's is that of its draws."""
     return op.inputs[0].name in ("resource", "var", "ref") and op.name not in ops_with(Trait.RANDOM)
 
 
@@ -178,14 +171,12 @@ def _mismatch(
         return DiagnosticError("dtype-mismatch", message, cast, at=item.at, see=see)
     if name := item.arg.type_attr:
         message = f"{name} of {op.name} is {needed}, but {field} is {found}"
-        return DiagnosticError(
-            "dtype-mismatch", message, f"leave {name} out: it follows from the inputs", at=(name,)
-        )
+        advice = f"leave {name} out: it follows from the inputs"
+        return DiagnosticError("dtype-mismatch", message, advice, at=(name,))
     wanted = "a variable or another resource" if needed is dtypes.RESOURCE else needed
+    message = f"{field} of {op.name} must be {wanted}, not {found}"
     hint = cast if "handle" not in (needed.kind, found and found.kind) else None
-    return DiagnosticError(
-        "dtype-mismatch", f"{field} of {op.name} must be {wanted}, not {found}", hint, at=item.at
-    )
+    return DiagnosticError("dtype-mismatch", message, hint, at=item.at)
 
 
 def _not_allowed(op: registry.Op, item: Given, allowed: tuple[DType, ...]) -> DiagnosticError:

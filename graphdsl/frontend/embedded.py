@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,19 +15,20 @@ from graphdsl.engine.rejections import report_rejections
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.frontend import operands
 from graphdsl.frontend.program import (
-    FAILURES,
     AlreadyReported,
     Definition,
-    Operand,
+    Located,
     OperandSite,
     Value,
+    under,
 )
 from graphdsl.frontend.scope import Scope
 from graphdsl.ir.devices import merge_devices
+from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Function, Graph, Node, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.ir.names import free_name, with_function_names, with_node_names
-from graphdsl.ir.traversal import upstream
+from graphdsl.ir.traversal import reachable, upstream
 from graphdsl.registry.traits import MUTABLE_TABLE_OPS, PLACEHOLDER_OPS, VARIABLE_OPS
 from graphdsl.schema import scalars
 from graphdsl.schema.existing import GraphFile
@@ -44,61 +45,55 @@ class Embedded(NamedTuple):
     initializers: list[str]
     functions: dict[str, Function]
 
+    def dtype(self, tensor: TensorId) -> DType:
+        return registry.tensor_type(self.model.graph, tensor)
 
-def define(scope: Scope, name: str, written: GraphFile, holder: Definition) -> Definition:
-    """Its spec only declares the inputs and outputs; `fill` makes the nodes."""
-    origin, known = holder.origin.at("subgraphs", name), scope.program.library.graph_files
-    try:
-        entry = scope.params.resolve(written, name)
-        key = (id(written), repr(entry))
-        if key not in known:
-            part = _read(scope, entry, holder, origin)
-            inputs = {
-                alias: _input_type(part.model, tensor) for alias, tensor in part.inputs.items()
-            }
-            spec = Spec(inputs=inputs, outputs=list(part.outputs))
-            known[key] = Definition(name, spec, origin, holder.folder, embedded=part)
-    except SpecError as error:
-        scope.program.report.extend(error.diagnostics)
-        scope.program.broken = True
-        raise AlreadyReported from None
-    except FAILURES as error:
-        scope.program.fail(error, origin)
-        raise AlreadyReported from None
+
+def define(scope: Scope, name: str, written: GraphFile, parent: Definition) -> Definition:
+    """Defines a subgraph whose spec only declares inputs and outputs; `fill` makes the nodes."""
+    origin, known = parent.origin.at("subgraphs", name), scope.program.library.graph_files
+    with scope.program.reporting(origin):
+        try:
+            entry = scope.params.resolve(written, name)
+            key = (id(written), repr(entry))
+            if key not in known:
+                part = _read(scope, entry, parent, origin)
+                inputs = {alias: _input_type(part, tensor) for alias, tensor in part.inputs.items()}
+                spec = Spec(inputs=inputs, outputs=list(part.outputs))
+                known[key] = Definition(name, spec, origin, parent.folder, embedded=part)
+        except SpecError as error:
+            scope.program.report.extend(error.diagnostics)
+            raise AlreadyReported from None
     return known[key]
 
 
-def _read(scope: Scope, entry: Any, holder: Definition, origin: Origin) -> Embedded:
-    path = holder.folder / entry.file
+def _read(scope: Scope, entry: Any, parent: Definition, origin: Origin) -> Embedded:
+    path = parent.folder / entry.file
     if "\0" in entry.file or not path.exists():
         message = f"{quoted(entry.file, 300)} is not a file"
-        raise DiagnosticError("cannot-read", message, f"looked in {holder.folder}", at=("file",))
+        raise DiagnosticError("cannot-read", message, f"looked in {parent.folder}", at=("file",))
     if formats.is_spec(path):
         message = f"{quoted(entry.file)} is a spec, not a GraphDef"
-        raise DiagnosticError(
-            "wrong-kind-of-file", message, "give its path alone, with no mapping", at=("file",)
-        )
+        hint: str | None = "give its path alone, with no mapping"
+        raise DiagnosticError("wrong-kind-of-file", message, hint, at=("file",))
     model = formats.read_model(path)
-    required = {name: item.tensor for name, item in model.inputs.items() if not item.optional}
-    outputs = (
-        model.outputs
-        if entry.outputs is None
-        else _tensors(model, entry.outputs, "outputs", model.outputs)
-    )
-    every_input = {name: item.tensor for name, item in model.inputs.items()}
-    inputs = (
-        required if entry.inputs is None else _tensors(model, entry.inputs, "inputs", every_input)
-    )
+    outputs = model.outputs
+    if entry.outputs is not None:
+        outputs = _tensors(model, entry.outputs, "outputs", model.outputs)
+    inputs = {name: item.tensor for name, item in model.inputs.items() if not item.optional}
+    if entry.inputs is not None:
+        every_input = {name: item.tensor for name, item in model.inputs.items()}
+        inputs = _tensors(model, entry.inputs, "inputs", every_input)
     initializers = [*model.initializers, *(entry.init or ())]
     for name in initializers:
         if name not in model.graph.nodes:
             message = f"the file has no node called {quoted(name)}"
-            raise DiagnosticError(
-                "unknown-name", message, suggest(name, model.graph.nodes), at=("init",)
-            )
-    nodes, read = _between(model.graph, set(inputs.values()), list(outputs.values()), initializers)
+            hint = suggest(name, model.graph.nodes)
+            raise DiagnosticError("unknown-name", message, hint, at=("init",))
+    nodes = _between(model.graph, set(inputs.values()), list(outputs.values()), initializers)
     if entry.inputs is None:
-        inputs = {name: tensor for name, tensor in inputs.items() if tensor in read}
+        used = {*outputs.values(), *(tensor for node in nodes.values() for tensor in node.inputs)}
+        inputs = {name: tensor for name, tensor in inputs.items() if tensor in used}
     called = called_functions(model.graph, nodes.values(), gradients=True)
     functions = {name: model.graph.functions[name] for name in called}
     part = Embedded(model, nodes, inputs, outputs, initializers, functions)
@@ -109,15 +104,14 @@ def _read(scope: Scope, entry: Any, holder: Definition, origin: Origin) -> Embed
 def _tensors(
     model: Model, written: Any, field: str, own: Mapping[str, TensorId]
 ) -> dict[str, TensorId]:
-    """By the name that the subgraph gives each."""
+    """Returns the tensors that `inputs` or `outputs` lists, by their names in the subgraph."""
 
     def find(text: str) -> TensorId:
         try:
             found = own.get(text) or find_tensor(model, text)
         except (LookupError, TypeError):
-            raise DiagnosticError(
-                "invalid-graph", f"{quoted(text)} has an unknown op or bad attributes"
-            ) from None
+            message = f"{quoted(text)} has an unknown op or bad attributes"
+            raise DiagnosticError("invalid-graph", message) from None
         except DiagnosticError as mistake:
             mistake.hint = mistake.hint or suggest("", own, field)
             raise
@@ -127,28 +121,25 @@ def _tensors(
 
     is_list = isinstance(written, list)
     names = [text.removesuffix(":0").replace(":", "_") for text in written] if is_list else written
-    try:
+    with under(field):
         found = scalars.read_each(find, enumerate(written) if is_list else written.items())
-    except scalars.DiagnosticErrors as error:
-        raise scalars.DiagnosticErrors(scalars.mistakes_in(error, field)) from None
     return dict(zip(names, found, strict=True))
 
 
 def _between(
     graph: Graph, fed: set[TensorId], outputs: list[TensorId], targets: list[str]
-) -> tuple[dict[str, Node], set[TensorId]]:
-    """The nodes needed beyond the fed tensors, and the fed tensors that are read."""
-    fed_nodes, read, needed = {tensor.node for tensor in fed}, fed.intersection(outputs), set()
-    pending = [*(tensor.node for tensor in outputs if tensor not in fed), *targets]
-    while pending:
-        name = pending.pop()
-        if name not in needed and name in graph.nodes:
-            needed.add(name)
-            node = graph.nodes[name]
-            read |= fed.intersection(node.inputs)
-            pending += (tensor.node for tensor in node.inputs if tensor not in fed)
-            pending += (other for other in node.control_inputs if other not in fed_nodes)
-    return {name: node for name, node in graph.nodes.items() if name in needed}, read
+) -> dict[str, Node]:
+    """Returns the nodes that the outputs and targets need, stopping at the fed tensors."""
+    fed_nodes = {tensor.node for tensor in fed}
+
+    def predecessors(name: str) -> Iterator[str]:
+        if node := graph.nodes.get(name):
+            yield from (tensor.node for tensor in node.inputs if tensor not in fed)
+            yield from (other for other in node.control_inputs if other not in fed_nodes)
+
+    roots = [tensor.node for tensor in outputs if tensor not in fed]
+    needed = set(reachable(roots + targets, predecessors))
+    return {name: node for name, node in graph.nodes.items() if name in needed}
 
 
 def _check(scope: Scope, part: Embedded) -> None:
@@ -158,9 +149,8 @@ def _check(scope: Scope, part: Embedded) -> None:
     for node in part.nodes.values():
         if node.op in PLACEHOLDER_OPS and not node.inputs:
             message = f"these outputs also need {quoted(node.name)}"
-            raise DiagnosticError(
-                "missing-field", message, "add it to inputs", at=("inputs",), key=True
-            )
+            hint = "add it to inputs"
+            raise DiagnosticError("missing-field", message, hint, at=("inputs",), key=True)
         if node.name in restored and node.op in VARIABLE_OPS | MUTABLE_TABLE_OPS:
             message = f"this graph is not frozen: a checkpoint fills {quoted(node.name)}"
             hint = "turn it into a spec with `graphdsl import`, and use that"
@@ -177,35 +167,29 @@ def _check(scope: Scope, part: Embedded) -> None:
 
 
 def _verified(scope: Scope, part: Embedded, origin: Origin) -> Embedded:
-    """A file's nodes cannot be given waivers, so what our rules find in it alone is waived."""
-    model = part.model
-    alone = Graph(model.graph.versions, functions=part.functions)
+    """Has TensorFlow check the part. Our rules' findings are waived: a file has no `allow`."""
+    alone = Graph(part.model.graph.versions, functions=part.functions)
     assembler = Assembler(alone, "", origin)
-    substitutes = {
-        tensor: assembler.placeholder(
-            registry.tensor_type(model.graph, tensor), None, f"input/{index}"
-        )
-        for index, tensor in enumerate(part.inputs.values())
-    }
+    substitutes = {}
+    for index, tensor in enumerate(part.inputs.values()):
+        substitutes[tensor] = assembler.placeholder(part.dtype(tensor), None, f"input/{index}")
     alone.nodes |= _copies(part, "file/", substitutes)
     inference = ShapeInference(alone)
     if report_rejections(inference, scope.program.report):
-        scope.program.broken = True
         raise AlreadyReported
-    owns = {alone.nodes[f"file/{name}"]: node for name, node in part.nodes.items()}
+    originals = {alone.nodes[f"file/{name}"]: node for name, node in part.nodes.items()}
     waived: dict[Node, Node] = {}
     will_rewrite = scope.program.choices.will_rewrite
     for node, _, code, *_ in rules.findings(Model(alone, ""), inference, None, will_rewrite):
-        own = owns.get(node, node)
+        own = originals.get(node, node)
         waived[own] = replace(own, allow=(*waived.get(own, own).allow, code))
     graph = replace(alone, nodes=part.nodes).map_nodes(lambda node: waived.get(node, node))
     return part._replace(nodes=graph.nodes, functions=graph.functions)
 
 
-def _input_type(model: Model, tensor: TensorId) -> dict[str, Any]:
-    dims = next((item.dims for item in model.inputs.values() if item.tensor == tensor), None)
-    dtype = registry.tensor_type(model.graph, tensor)
-    return {"dtype": dtype.name, "shape": None if dims is None else list(dims)}
+def _input_type(part: Embedded, tensor: TensorId) -> dict[str, Any]:
+    dims = next((item.dims for item in part.model.inputs.values() if item.tensor == tensor), None)
+    return {"dtype": part.dtype(tensor).name, "shape": None if dims is None else list(dims)}
 
 
 def _copies(part: Embedded, prefix: str, given: Mapping[TensorId, TensorId]) -> dict[str, Node]:
@@ -214,61 +198,48 @@ def _copies(part: Embedded, prefix: str, given: Mapping[TensorId, TensorId]) -> 
     copies = {}
     for node in part.nodes.values():
         copy = copies[names[node.name]] = with_node_names(node, names)
-        copy.inputs = tuple(
-            given.get(old, new) for old, new in zip(node.inputs, copy.inputs, strict=True)
-        )
+        renamed = zip(node.inputs, copy.inputs, strict=True)
+        copy.inputs = tuple(given.get(old, new) for old, new in renamed)
         copy.control_inputs = tuple(substitutes.get(name, name) for name in node.control_inputs)
     return copies
 
 
-def fill(scope: Scope, part: Embedded) -> dict[str, tuple[Operand, OperandSite]]:
+def fill(scope: Scope, part: Embedded) -> dict[str, Located]:
     """Copies the nodes in, once the inputs are bound, and returns the outputs."""
     body, model, (device, after) = scope.body, scope.program.model, scope.context
     prefix = scope.prefix or free_name("graph", part.inputs) + "/"
     if (part.initializers or part.model.assets.keys() & part.nodes.keys()) and not body.is_root:
-        raise DiagnosticError(
-            "unsupported", "a graph with an init op or assets cannot be used in a function"
-        )
+        message = "a graph with an init op or assets cannot be used in a function"
+        raise DiagnosticError("unsupported", message)
 
     def site(name: str) -> OperandSite:
         return OperandSite(f"{prefix}inputs/{name}", scope.origin, scope.context)
 
-    given = {
-        tensor: operands.materialize(
-            body,
-            scope.bindings[name].tensors[0],
-            site(name),
-            registry.tensor_type(part.model.graph, tensor),
-        ).tensor
-        for name, tensor in part.inputs.items()
-    }
+    given = {}
+    for name, tensor in part.inputs.items():
+        operand = scope.bindings[name].tensors[0]
+        given[tensor] = operands.materialize(body, operand, site(name), part.dtype(tensor)).tensor
     functions, copies = _add_functions(scope, part), _copies(part, prefix, given)
-    in_functions = {
-        n.attrs.get("shared_name") for f in part.functions.values() for n in f.nodes.values()
-    }
+    function_nodes = (node for f in part.functions.values() for node in f.nodes.values())
+    in_functions = {node.attrs.get("shared_name") for node in function_nodes}
     for copy in copies.values():
         node = with_function_names(copy, functions)
         # Two copies, or two files, must not share a loop's frame or a table.
         for key in ("frame_name", "shared_name"):
             if isinstance(text := node.attrs.get(key), str) and text and text not in in_functions:
                 node.attrs[key] = scope.path + text
-        if not any(need in copies for need in node.predecessors()):
+        if not any(other in copies for other in node.predecessors()):
             node.control_inputs = tuple(dict.fromkeys((*node.control_inputs, *after)))
         node.device = merge_devices(device, node.device)
         node.origin = scope.origin.at("file")
         body.add(node)
     model.initializers += (prefix + name for name in part.initializers)
     model.assets |= {prefix + n: path for n, path in part.model.assets.items() if n in part.nodes}
-    return {
-        name: (
-            Value(
-                given.get(tensor, TensorId(prefix + tensor.node, tensor.port)),
-                registry.tensor_type(part.model.graph, tensor),
-            ),
-            site(name),
-        )
-        for name, tensor in part.outputs.items()
-    }
+    outputs: dict[str, Located] = {}
+    for name, tensor in part.outputs.items():
+        copied = given.get(tensor, TensorId(prefix + tensor.node, tensor.port))
+        outputs[name] = (Value(copied, part.dtype(tensor)), site(name))
+    return outputs
 
 
 def _add_functions(scope: Scope, part: Embedded) -> dict[str, str]:

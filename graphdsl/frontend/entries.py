@@ -1,28 +1,14 @@
-"""Compiling a scope's entries, each after those it reads, in an order that their names decide."""
+"""Compiling a scope's entries, each after its dependencies, and otherwise in order of name."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, Path, quoted
-from graphdsl.frontend import (
-    inputs,
-    literals,
-    node_cache,
-    op_nodes,
-    training,
-    uses,
-    variables,
-)
-from graphdsl.frontend.program import (
-    FAILURES,
-    AlreadyReported,
-    Binding,
-    OperandSite,
-)
+from graphdsl.frontend import inputs, literals, node_cache, op_nodes, training, uses, variables
+from graphdsl.frontend.program import FAILURES, AlreadyReported, Binding, OperandSite
 from graphdsl.frontend.scope import BROKEN, Scope, check_name
 from graphdsl.registry import fields as op_fields
 from graphdsl.registry.traits import MERGE_OPS
@@ -33,15 +19,14 @@ _LONGEST_CYCLE_SHOWN = 8
 
 
 def compile_entries(scope: Scope, names: Iterable[str] | None = None) -> None:
-    """Without recursion, so that a chain of any length works."""
+    """Compiles the entries (by default, all). It does not recurse, so any chain length works."""
     done = scope.bindings
     waiting: dict[str, Iterator[str]] = {}  # the path being followed, as an ordered mapping
     for root in sorted(scope.sections if names is None else names):
         name: str | None = None if root in done else root
         while name is not None:
-            needs = waiting.get(name) or iter(
-                entries_read(scope, scope.entry(name), scope.path + name)
-            )
+            owner = scope.path + name
+            needs = waiting.get(name) or iter(dependencies(scope, scope.entry(name), owner))
             for need in needs:
                 if need not in done:
                     waiting[name] = needs
@@ -68,42 +53,39 @@ def _compile(scope: Scope, name: str) -> None:
         # In a function, TensorFlow also allows the names that it keeps for itself.
         check_name(full if scope.spec.function is None else full.lstrip("_"))
         site = OperandSite(full, origin, scope.context)
-        scope.bind(name, _compiler_of(section)(scope, entry, site))
+        scope.bind(name, _COMPILERS[section](scope, entry, site))
     except FAILURES as error:
         scope.program.fail(error, origin)
         scope.bindings[name] = BROKEN
 
 
 def _add_constant(scope: Scope, entry: Any, site: OperandSite) -> Binding:
-    return literals.bind_literal(
-        scope, literals.read_literal(scope, entry, scope.full_path(site.name)), site
-    )
+    literal = literals.read_literal(scope, entry, scope.full_path(site.name))
+    return literals.bind_literal(scope, literal, site)
 
 
-@cache
-def _compiler_of(section: str) -> Any:
-    return {
-        "inputs": inputs.add_input,
-        "constants": _add_constant,
-        "variables": variables.add_variable,
-        "nodes": op_nodes.add_node,
-        "gradients": training.add_gradients,
-        "training": training.add_step,
-    }[section]
+_COMPILERS: dict[str, Callable[[Scope, Any, OperandSite], Binding]] = {
+    "inputs": inputs.add_input,
+    "constants": _add_constant,
+    "variables": variables.add_variable,
+    "nodes": op_nodes.add_node,
+    "gradients": training.add_gradients,
+    "training": training.add_step,
+}
 
 
-def entries_read(scope: Scope, written: Any, owner: str) -> list[str]:
-    """Notes and returns the entries that something reads. Its mistakes are left for later."""
+def dependencies(scope: Scope, written: Any, owner: str) -> list[str]:
+    """Returns the entries that `written` refers to, and marks them used. Errors come later."""
     found = _plain_names(scope, written)
     if not found:
         for _, text in _references(scope, written, owner, ()):
             found += (text,) if text in scope.sections and "." not in text else scope.owners(text)
-    scope.read.update(found)
+    scope.used.update(found)
     return found
 
 
 def _plain_names(scope: Scope, node: Any) -> list[str]:
-    """The inputs of the commonest kind of node, which reads entries by name and nothing else."""
+    """Returns the inputs of a node that only names entries, the commonest kind; otherwise []."""
     values = getattr(node, "__dict__", {})
     if not isinstance(node, nodes.Op) or values["when"] is not None or values["after"] is not None:
         return []
@@ -115,7 +97,7 @@ def _plain_names(scope: Scope, node: Any) -> list[str]:
 
 
 def _references(scope: Scope, value: Any, owner: str, at: Path) -> list[tuple[Path, str]]:
-    """Each reference in an entry or an input, and the path to it."""
+    """Returns each reference in an entry or an input, with the path to it."""
     fields: Any
     try:
         if isinstance(value, nodes.Node):
@@ -152,7 +134,7 @@ def _node_fields(scope: Scope, written: nodes.Node, owner: str) -> list[tuple[st
         fields = [(field, values[field]) for field, _, _ in op_nodes.plan_of(node.op).inputs]
         if node.op in MERGE_OPS and isinstance(items := fields[0][1], list):
             back = [item for item in items if op_nodes.back_edge(scope, item)]
-            scope.read.update(item.removesuffix(":0") for item in back)
+            scope.used.update(item.removesuffix(":0") for item in back)
             fields = [(fields[0][0], [None if item in back else item for item in items])]
     elif isinstance(node, nodes.Call):
         fields = [("args", node.args)]
@@ -164,27 +146,23 @@ def _node_fields(scope: Scope, written: nodes.Node, owner: str) -> list[tuple[st
 
 def _report_cycle(scope: Scope, path: list[str], closing: str) -> None:
     names = path[path.index(closing) :]
-    reader = names[-1]
-    references = _references(scope, scope.entry(reader), scope.path + reader, ())
+    consumer = names[-1]
+    references = _references(scope, scope.entry(consumer), scope.path + consumer, ())
     at = next((at for at, text in references if closing in scope.owners(text)), ())
     shown = names if len(names) <= _LONGEST_CYCLE_SHOWN else [*names[:3], "...", *names[-3:]]
-    message = f"{quoted(reader)} depends on itself: {' -> '.join([reader, *shown])}"
-    scope.program.fail(
-        DiagnosticError("cycle", message, "for a loop, use the op While", at=at),
-        scope.origin_of(reader),
-    )
-    scope.bindings[reader] = BROKEN
+    message = f"{quoted(consumer)} depends on itself: {' -> '.join([consumer, *shown])}"
+    mistake = DiagnosticError("cycle", message, "for a loop, use the op While", at=at)
+    scope.program.fail(mistake, scope.origin_of(consumer))
+    scope.bindings[consumer] = BROKEN
 
 
 def _check_references(scope: Scope, name: str, data: Any) -> None:
-    """A node with a bad field may have a bad reference as well, which is a mistake of its own."""
+    """Reports the bad references of a node that has a bad field: they are independent errors."""
     if scope.sections[name] != "nodes" or not isinstance(data, dict) or "when" in data:
         return
     op = registry.find_any_case(data["op"]) if isinstance(data.get("op"), str) else None
     for field in (f for f in op_fields.fields(op) if f.arg) if op else ():
         text = data.get(field.name)
         if type(text) is str and not scalars.is_expression(text) and not scope.owners(text):
-            try:
+            with scope.program.reporting(scope.origin_of(name).at(field.name), go_on=True):
                 scope.tensor(text)
-            except FAILURES as error:
-                scope.program.fail(error, scope.origin_of(name).at(field.name))

@@ -1,4 +1,4 @@
-"""Working out `$(...)`. Python's parser reads it, and only the forms listed here are evaluated."""
+"""Evaluating `$(...)`. Python's parser reads it, and only the forms listed here are allowed."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "len": len}
 _WORDS = {"true": True, "false": False, "null": None}
+_CONSTANT_TYPES = (int, float, str, bool, type(None))
 _FORMS = (
     ast.Constant, ast.Name, ast.List, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp,
     ast.Call, ast.Subscript, ast.Slice, ast.Load, ast.And, ast.Or, *_OPERATORS,
@@ -45,7 +46,7 @@ _WHAT_IS_ALLOWED = (
 
 
 def evaluate(text: str, look_up: Callable[[str], Any]) -> Any:
-    """The value of `$name` or `$(...)`."""
+    """Returns the value of `$name` or `$(...)`."""
     if text[1:].isidentifier():
         return look_up(text[1:])
     try:
@@ -56,22 +57,19 @@ def evaluate(text: str, look_up: Callable[[str], Any]) -> Any:
         raise DiagnosticError("limit", "this expression is nested too deeply") from None
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         reason = f"there is no key {error}" if isinstance(error, KeyError) else str(error.args[-1])
-        raise DiagnosticError(
-            "invalid-expression", f"cannot work out {quoted(text)}: {reason}"
-        ) from None
+        message = f"cannot work out {quoted(text)}: {reason}"
+        raise DiagnosticError("invalid-expression", message) from None
 
 
 @lru_cache(maxsize=1024)
 def _parse(text: str) -> ast.expr:
     def invalid(why: str, hint: str | None) -> DiagnosticError:
-        return DiagnosticError(
-            "invalid-expression", f"{quoted(text)} {why}", typing_hint(text) or hint
-        )
+        message = f"{quoted(text)} {why}"
+        return DiagnosticError("invalid-expression", message, typing_hint(text) or hint)
 
     if len(text) > limits.EXPRESSION_LENGTH:
-        raise DiagnosticError(
-            "limit", f"an expression has more than {limits.EXPRESSION_LENGTH} characters"
-        )
+        message = f"an expression has more than {limits.EXPRESSION_LENGTH} characters"
+        raise DiagnosticError("limit", message)
     if text.count("(") > text.count(")"):
         raise invalid("lacks a closing parenthesis", FLOW_HINT)
     if not (text.startswith("$(") and text.endswith(")")):
@@ -84,18 +82,10 @@ def _parse(text: str) -> ast.expr:
         hint = "inside $(...), a param has no $" if "$" in text[1:] else _WHAT_IS_ALLOWED
         raise invalid("cannot be read as an expression", hint) from None
     for node in ast.walk(tree):
-        is_other_call = (
-            isinstance(node, ast.Call) and getattr(node.func, "id", "") not in _FUNCTIONS
-        )
-        if is_other_call or not isinstance(node, _FORMS):
+        is_unknown = isinstance(node, ast.Call) and getattr(node.func, "id", "") not in _FUNCTIONS
+        if is_unknown or not isinstance(node, _FORMS):
             raise invalid("is more than an expression may be", _WHAT_IS_ALLOWED)
-        if isinstance(node, ast.Constant) and type(node.value) not in (
-            int,
-            float,
-            str,
-            bool,
-            type(None),
-        ):
+        if isinstance(node, ast.Constant) and type(node.value) not in _CONSTANT_TYPES:
             raise invalid("holds a value that a spec cannot", _WHAT_IS_ALLOWED)
     return tree
 
@@ -134,14 +124,13 @@ class _Evaluator:
             case ast.Call(func=ast.Name(id=name)):
                 return _FUNCTIONS[name](*map(value, node.args))
             case ast.Slice():
-                return slice(
-                    *(part and value(part) for part in (node.lower, node.upper, node.step))
-                )
+                parts = (node.lower, node.upper, node.step)
+                return slice(*(part and value(part) for part in parts))
         return value(node.value)[value(node.slice)]
 
 
 def _as_bool(value: Any) -> Any:
-    """A param has no type, so `no` or `off` is text until it is used as a truth value."""
+    """Reads `no` or `off` as a bool. A param has no type, so until now such a word is text."""
     return BOOL_WORDS.get(value.lower(), value) if isinstance(value, str) else value
 
 
@@ -152,7 +141,7 @@ def _equal(left: Any, right: Any) -> Any:
 
 
 def _arithmetic(kind: type, left: Any, right: Any) -> Any:
-    """Refuses a result that would be huge before making it."""
+    """Applies a binary operator. A result that would be huge is refused before it is made."""
     if kind is ast.Mod and isinstance(left, str):
         raise TypeError("text has no remainder")
     if kind is ast.Pow and isinstance(left, int) and isinstance(right, int) and abs(left) > 1:
@@ -189,13 +178,11 @@ def _size(value: Any, depth: int = 0) -> int:
 
 def _check_bits(bits: int) -> None:
     if bits > limits.EXPRESSION_NUMBER_BITS:
-        raise DiagnosticError(
-            "limit", f"a number here has more than {limits.EXPRESSION_NUMBER_BITS} bits"
-        )
+        message = f"a number here has more than {limits.EXPRESSION_NUMBER_BITS} bits"
+        raise DiagnosticError("limit", message)
 
 
 def _check_items(count: int) -> None:
     if count > limits.EXPRESSION_ITEMS:
-        raise DiagnosticError(
-            "limit", f"a value here has more than {limits.EXPRESSION_ITEMS:,} items"
-        )
+        message = f"a value here has more than {limits.EXPRESSION_ITEMS:,} items"
+        raise DiagnosticError("limit", message)

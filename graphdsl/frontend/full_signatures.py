@@ -6,7 +6,7 @@ from graphdsl import registry
 from graphdsl.analysis.tensor_names import find_tensor
 from graphdsl.diagnostics import DiagnosticError, Origin, quoted
 from graphdsl.formats.meta_graph import main_signature
-from graphdsl.frontend.program import FAILURES, AlreadyReported
+from graphdsl.frontend.program import AlreadyReported
 from graphdsl.frontend.scope import Scope
 from graphdsl.ir.graph import TensorId
 from graphdsl.ir.model import Input, Signature
@@ -15,29 +15,23 @@ from graphdsl.schema import existing
 
 
 def add_signature(scope: Scope, name: str, written: existing.Signature) -> None:
-    """If it is the main one, `run` takes its names too."""
+    """Adds a signature to the model. If it is the main one, `run` takes its names too."""
     model, origin = scope.program.model, scope.origin.at("signatures", name)
-    try:
-        entry = scope.params.resolve(written, name)
-    except FAILURES as error:
-        scope.program.fail(error, origin)
-        return
+    entry = scope.params.resolve(written, name)
     fed = _tensors(scope, entry.inputs, origin.at("inputs"))
     outputs = _tensors(scope, entry.outputs, origin.at("outputs"))
     inputs = {key: _input(scope, tensor) for key, tensor in fed.items()}
     model.signatures[name] = Signature(inputs, outputs)
     if name == main_signature(scope.spec.signatures):
         tensors = set(fed.values())
-        others = {
-            n: i for n, i in model.inputs.items() if i.tensor not in tensors and n not in inputs
-        }
-        model.inputs = inputs | others
+        others = {n: i for n, i in model.inputs.items() if i.tensor not in tensors}
+        model.inputs = inputs | {n: i for n, i in others.items() if n not in inputs}
         if scope.spec.outputs is None:
             model.outputs = dict(outputs)
 
 
 def use_signature_names(scope: Scope) -> None:
-    """An output such as `init_` stands in for a name that no node can have; `run` gives that."""
+    """Renames an output such as `init_` to its key in the signature, which no node could have."""
     spec, model = scope.spec, scope.program.model
     main = spec.signatures[main_signature(spec.signatures)] if spec.signatures else None
     if not isinstance(main, existing.Signature) or not isinstance(spec.outputs, dict):
@@ -56,7 +50,7 @@ def _tensors(scope: Scope, written: dict[str, str], origin: Origin) -> dict[str,
     for key, text in written.items():
         with scope.program.reporting(origin.at(key), go_on=True):
             owners = scope.owners(text)
-            scope.read.update(owners)
+            scope.used.update(owners)
             if owners and scope.program.broken:
                 raise AlreadyReported
             tensor = find_tensor(scope.program.model, text)

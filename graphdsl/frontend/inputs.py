@@ -17,6 +17,7 @@ from graphdsl.frontend.program import (
     AlreadyReported,
     Binding,
     Literal,
+    Located,
     Operand,
     OperandSite,
     Value,
@@ -32,7 +33,7 @@ from graphdsl.schema.tensors import ANY_DIMS, Dim
 
 
 def sizes(scope: Scope, shape: list[Dim]) -> list[Dim]:
-    """A main input's dimensions. One that has a param's name has that param's value."""
+    """Returns a main input's dimensions. One that has a param's name has that param's value."""
 
     def size(dim: Dim) -> Dim:
         if isinstance(dim, str) and dim.startswith(ANY_DIMS):
@@ -46,12 +47,11 @@ def sizes(scope: Scope, shape: list[Dim]) -> list[Dim]:
 
 
 def add_input(scope: Scope, written: sections.Input, site: OperandSite) -> Binding:
-    """Only for the main graph: a subgraph's inputs are bound before its entries are compiled."""
+    """Compiles an input of the main graph. A subgraph's are bound earlier, by `bind_inputs`."""
     entry = scope.params.resolve(_with_bare_dimensions(scope, written), site.name, ("attrs",))
     if entry.dtype is None:
-        raise DiagnosticError(
-            "missing-field", "an input needs a dtype", "write float32[batch, 3]", key=True
-        )
+        hint = "write float32[batch, 3]"
+        raise DiagnosticError("missing-field", "an input needs a dtype", hint, key=True)
     dtype, body = dtypes.BY_NAME[entry.dtype], scope.body
     dims = None if entry.shape is None else tuple(sizes(scope, list(entry.shape)))
     static = None if dims is None else tuple(None if isinstance(d, str) else d for d in dims)
@@ -62,32 +62,26 @@ def add_input(scope: Scope, written: sections.Input, site: OperandSite) -> Bindi
     else:
         place = site.inner("default")
         default = operands.materialize(body, _default(scope, entry, static, place), place, dtype)
-        _check(scope, default, dtype, static, place)
+        _check_default(scope, default, dtype, static)
         tensor = assembler.add(
             "PlaceholderWithDefault", default.tensor, name=site.name, shape=Shape(static)
         )
     if written.attrs:
         node = body.graph.nodes[site.name]
-        node.attrs |= attributes.extra_attrs(scope, written, registry.get(node.op), site.name)
+        node.attrs |= attributes.extra_attrs(scope, written, site.name, registry.get(node.op))
     scope.program.model.inputs[site.name] = Input(tensor, dtype, dims, entry.default is not None)
     return Binding([Value(tensor, dtype)], (site.name,))
 
 
 def _with_bare_dimensions(scope: Scope, entry: sections.Input) -> sections.Input:
-    """`$batch` in an input's shape is the dimension that another input calls `batch`."""
+    """Rewrites `$batch` in an input's shape to `batch`, if some input names that dimension."""
     if not isinstance(entry.shape, list) or not has_expression(entry.shape):
         return entry
     shapes = (getattr(other, "shape", None) for other in scope.spec.inputs.values())
-    named = {
-        f"${dim}"
-        for shape in shapes
-        if isinstance(shape, list)
-        for dim in shape
-        if isinstance(dim, str)
-    }
-    return entry.model_copy(
-        update={"shape": [str(dim)[1:] if dim in named else dim for dim in entry.shape]}
-    )
+    dims = (dim for shape in shapes if isinstance(shape, list) for dim in shape)
+    named = {f"${dim}" for dim in dims if isinstance(dim, str)}
+    bare = [str(dim)[1:] if dim in named else dim for dim in entry.shape]
+    return entry.model_copy(update={"shape": bare})
 
 
 def _default(scope: Scope, entry: sections.Input, dims: Any, site: OperandSite) -> Operand:
@@ -99,57 +93,57 @@ def _default(scope: Scope, entry: sections.Input, dims: Any, site: OperandSite) 
     return literal
 
 
-def _check(scope: Scope, value: Value, dtype: DType, dims: Dims, site: OperandSite) -> None:
+def _check_default(scope: Scope, value: Value, dtype: DType, dims: Dims) -> None:
     found = scope.body.graph.nodes[value.tensor.node].attrs["value"].shape
-    if value.dtype is not dtype or not compatible(dims, found):
-        given = f"{value.dtype}{show_dims(found)}"
-        message = f"the default is {given}, but the input is {dtype}{show_dims(dims)}"
-        raise DiagnosticError(
-            "invalid-shape" if value.dtype is dtype else "dtype-mismatch", message, at=("default",)
-        )
+    given = f"{value.dtype}{show_dims(found)}"
+    message = f"the default is {given}, but the input is {dtype}{show_dims(dims)}"
+    if value.dtype is not dtype:
+        raise DiagnosticError("dtype-mismatch", message, at=("default",))
+    if not _compatible(dims, found):
+        raise DiagnosticError("invalid-shape", message, at=("default",))
 
 
-def compatible(one: Dims, other: Dims) -> bool:
+def _compatible(one: Dims, other: Dims) -> bool:
     if one is None or other is None:
         return True
-    return len(one) == len(other) and all(
-        None in pair or pair[0] == pair[1] for pair in zip(one, other, strict=True)
-    )
+    pairs = zip(one, other, strict=True)
+    return len(one) == len(other) and all(a == b or None in (a, b) for a, b in pairs)
+
+
+def declared_dtype(entry: Any) -> DType | None:
+    """Returns the dtype that an input declares by name, and not through an expression."""
+    return dtypes.BY_NAME.get(getattr(entry, "dtype", None) or "")
 
 
 def note_placeholder(scope: Scope, name: str, written: nodes.Op, owner: str) -> None:
-    """A Placeholder under `nodes` is an input like any other."""
-    node = scope.body.graph.nodes[name]
+    """Records a Placeholder under `nodes` as an input of the model."""
+    node, model = scope.body.graph.nodes[name], scope.program.model
     optional, static = node.op == "PlaceholderWithDefault", node.attrs["shape"].dims
-    dims = (
-        None if static is None else tuple(sizes(scope, scope.params.field(written, "shape", owner)))
-    )
+    dims = None
+    if static is not None:
+        dims = tuple(sizes(scope, scope.params.field(written, "shape", owner)))
     if node.op == "Placeholder" and declared_dims(static, scope.body.graph) is None:
         dims = None
-    scope.program.model.inputs[name] = Input(
-        TensorId(name), node.attrs["dtype"].base, dims, optional
-    )
+    model.inputs[name] = Input(TensorId(name), node.attrs["dtype"].base, dims, optional)
 
 
 def name_dimensions(scope: Scope) -> dict[str, list[str]]:
     """Makes the main inputs' dimensions known as `$name`. Returns the inputs that have each."""
     inputs = scope.program.model.inputs
-    holders: dict[str, list[str]] = {}
+    inputs_by_dim: dict[str, list[str]] = {}
     ranked = sorted(inputs, key=lambda n: (inputs[n].optional, -len(inputs[n].dims or ()), n))
     for name in ranked:
         for dim in dict.fromkeys(inputs[name].dims or ()):
             if isinstance(dim, str):
-                holders.setdefault(dim, []).append(name)
-    for dim, names in holders.items():
+                inputs_by_dim.setdefault(dim, []).append(name)
+    for dim, names in inputs_by_dim.items():
         name = scope.program.choices.size_sources.get(dim, names[0])
         item = inputs[name]
         site = OperandSite(name, scope.origin_of(name))
-        axis = (item.dims or ()).index(dim)
-        scope.params.values[dim] = _runtime_size(
-            scope, dim, Value(item.tensor, item.dtype), axis, site
-        )
+        source, axis = Value(item.tensor, item.dtype), (item.dims or ()).index(dim)
+        scope.params.values[dim] = _runtime_size(scope, dim, source, axis, site)
     scope.params.incomplete = any(scope.bindings[name] is BROKEN for name in scope.spec.inputs)
-    return holders
+    return inputs_by_dim
 
 
 def _runtime_size(
@@ -162,16 +156,15 @@ def _runtime_size(
             shape = assembler.add("VariableShape", source.handle, name=f"{name}/shape")
         else:
             shape = assembler.add("Shape", source.tensor, name=f"{name}/shape")
-        size = assembler.add(
-            "StridedSlice", shape, [axis], [axis + 1], [1], name=name, shrink_axis_mask=1
-        )
+        bounds = ([axis], [axis + 1], [1])
+        size = assembler.add("StridedSlice", shape, *bounds, name=name, shrink_axis_mask=1)
         scope.program.size_reads[dim, scope.path] = shape.node
         return Value(size, dtypes.INT32)
 
     return RuntimeSize(dim, cache(read), scope.body)
 
 
-def bind_inputs(scope: Scope, given: Mapping[str, tuple[Operand, OperandSite]]) -> None:
+def bind_inputs(scope: Scope, given: Mapping[str, Located]) -> None:
     """Gives a subgraph its inputs. Their types bind `$T` and the dimensions, and are checked."""
     declared: dict[str, Any] = scope.spec.inputs
     if any(not isinstance(entry, sections.Input) for entry in declared.values()):
@@ -179,27 +172,23 @@ def bind_inputs(scope: Scope, given: Mapping[str, tuple[Operand, OperandSite]]) 
     given = _with_borrowed_defaults(scope, given)
     values: dict[str, Any] = {}
     # Typed inputs first, so that a literal can take the dtype which one of them binds.
-    order = sorted(
-        declared,
-        key=lambda name: (name not in given, name in given and given[name][0].dtype is None, name),
-    )
+    untyped = {name for name, (operand, _) in given.items() if operand.dtype is None}
+    order = sorted(declared, key=lambda name: (name not in given, name in untyped, name))
     failed = False
     for step in (partial(_bind_dtype, given=given), _bind_dimensions, _check_dimensions):
         for name in order:
-            place = given[name][1] if name in given else _own_site(scope, name)
             try:
-                step(scope, name, place, values)
+                step(scope, name, values)
             except FAILURES as error:
-                scope.program.fail(error, place.origin)
+                site = given[name][1] if name in given else _own_site(scope, name)
+                scope.program.fail(error, site.origin)
                 failed = True
         if failed:
             raise AlreadyReported
 
 
-def _with_borrowed_defaults(
-    scope: Scope, given: Mapping[str, tuple[Operand, OperandSite]]
-) -> dict[str, tuple[Operand, OperandSite]]:
-    """A default may be the name of another input, unless it could be meant as text."""
+def _with_borrowed_defaults(scope: Scope, given: Mapping[str, Located]) -> dict[str, Located]:
+    """Fills in each input whose default names another input, unless it could be meant as text."""
     found, declared = dict(given), scope.spec.inputs
     for _ in declared:
         for name in declared.keys() - found.keys():
@@ -213,76 +202,61 @@ def _own_site(scope: Scope, name: str) -> OperandSite:
     return OperandSite(scope.prefix + name, scope.origin_of(name).at("default"), scope.context)
 
 
-def _bind_dtype(
-    scope: Scope,
-    name: str,
-    site: OperandSite,
-    values: dict[str, Any],
-    given: Mapping[str, tuple[Operand, OperandSite]],
-) -> None:
+def _bind_dtype(scope: Scope, name: str, values: dict[str, Any], given: dict[str, Located]) -> None:
     entry, params = scope.spec.inputs[name], scope.params
+    site = given[name][1] if name in given else _own_site(scope, name)
     operand = given[name][0] if name in given else _default(scope, entry, entry.shape, site)
-    variable = (
-        entry.dtype[1:]
-        if entry.dtype and entry.dtype[1:].isidentifier() and entry.dtype[0] == "$"
-        else None
-    )
-    if variable and not params.knows(variable):
+    variable = entry.dtype[1:] if entry.dtype and entry.dtype[0] == "$" else ""
+    if variable.isidentifier() and not params.knows(variable):
         params.values[variable] = operands.own_dtype(scope.body, operand).name
     written = _own_field(scope, name, "dtype")
     dtype = written and dtypes.BY_NAME[written]
     if isinstance(operand, Literal) and dtype is None and entry.shape is None and not operand.asset:
-        binding = (
-            Binding([operand], (), {})
-            if operand.declared
-            else literals.bind_literal(scope, replace(operand), site)
-        )
-        scope.bind(name, binding)
+        if operand.declared:
+            scope.bind(name, Binding([operand], (), {}))
+        else:
+            scope.bind(name, literals.bind_literal(scope, replace(operand), site))
         return
     value = operands.settle(scope.body, operand, site, dtype)
     is_handle = dtype is dtypes.RESOURCE and isinstance(value, VariableValue)
     if dtype and value.dtype.base is not dtype.base and not is_handle:
         message = f"{name} of {quoted(scope.definition.name)} must be {dtype}, not {value.dtype}"
-        raise DiagnosticError(
-            "dtype-mismatch", message, see=(("declared at", scope.origin_of(name)),)
-        )
+        see = (("declared at", scope.origin_of(name)),)
+        raise DiagnosticError("dtype-mismatch", message, see=see)
     values[name] = value
     scope.bind(name, Binding([value], (value[0].node,), {}))
 
 
 def _own_field(scope: Scope, name: str, field: str) -> Any:
-    """A mistake in the declaration is the subgraph's, and not its caller's."""
+    """Evaluates a field of an input. An error in it is the subgraph's, and not its caller's."""
     with scope.program.reporting(scope.origin_of(name)):
         return scope.params.field(scope.spec.inputs[name], field, scope.path + name)
 
 
 def _axes(scope: Scope, name: str, shape: list[Dim], found: Dims) -> list[Any]:
-    """For each declared dimension, its axis; or for `...`, its axes if the rank is known."""
+    """Returns each declared dimension's axis; for `...`, its axes if the rank is known."""
     gaps = [i for i, dim in enumerate(shape) if isinstance(dim, str) and dim.startswith(ANY_DIMS)]
     if len(gaps) > 1:
-        scope.program.fail(
-            DiagnosticError("invalid-shape", "a shape can have only one ..."), scope.origin_of(name)
-        )
-        raise AlreadyReported
+        mistake = DiagnosticError("invalid-shape", "a shape can have only one ...")
+        raise scope.program.reported(mistake, scope.origin_of(name))
     if found is not None and (len(found) < len(shape) - 1 if gaps else len(found) != len(shape)):
-        raise _misfit(scope, name, shape, found)
+        raise _shape_mismatch(scope, name, shape, found)
     if not gaps:
         return list(range(len(shape)))
     gap, last = gaps[0], len(shape) - gaps[0] - 1
     return [*range(gap), None if found is None else range(gap, len(found) - last), *range(-last, 0)]
 
 
-def _misfit(
+def _shape_mismatch(
     scope: Scope, name: str, shape: list[Any], found: Dims, hint: str | None = None
 ) -> DiagnosticError:
     subject = f"{name} of {quoted(scope.definition.name)}"
     message = f"{subject} must have the shape {show_dims(shape)}, not {show_dims(found)}"
-    return DiagnosticError(
-        "shape-mismatch", message, hint, see=(("declared at", scope.origin_of(name)),)
-    )
+    see = (("declared at", scope.origin_of(name)),)
+    return DiagnosticError("shape-mismatch", message, hint, see=see)
 
 
-def _bind_dimensions(scope: Scope, name: str, site: OperandSite, values: dict[str, Any]) -> None:
+def _bind_dimensions(scope: Scope, name: str, values: dict[str, Any]) -> None:
     shape, known = scope.spec.inputs[name].shape, scope.params.values
     if not isinstance(shape, list):
         return
@@ -296,34 +270,30 @@ def _bind_dimensions(scope: Scope, name: str, site: OperandSite, values: dict[st
         if not isinstance(dim, str) or scalars.is_expression(dim) or dim == ANY_DIMS:
             continue
         if label := dim.startswith(ANY_DIMS) and dim.removeprefix(ANY_DIMS):
-            unknown = DiagnosticError(
-                "runtime-size", f"the rank of {name} is not known at build time"
-            )
-            known.setdefault(
-                label, unknown if axis is None else [size(f"{label}{i}", i) for i in axis]
-            )
+            if axis is None:
+                message = f"the rank of {name} is not known at build time"
+                known.setdefault(label, DiagnosticError("runtime-size", message))
+            else:
+                known.setdefault(label, [size(f"{label}{i}", i) for i in axis])
         elif dim not in scope.spec.params and type(known.get(dim)) is not int:
             new = size(dim, axis)
             known[dim] = new if type(new) is int else known.get(dim, new)
 
 
-def _check_dimensions(scope: Scope, name: str, site: OperandSite, values: dict[str, Any]) -> None:
-    written = scope.spec.inputs[name].shape
+def _check_dimensions(scope: Scope, name: str, values: dict[str, Any]) -> None:
+    written, params = scope.spec.inputs[name].shape, scope.params
     if written is None:
         return
     found, owner = scope.body.shape(values[name]), scope.path + name
     with scope.program.reporting(scope.origin_of(name).at("shape")):
         shape = _own_field(scope, name, "shape") if isinstance(written, str) else written
-        wanted = [
-            scope.params.peek(dim)
-            if isinstance(dim, str) and dim.isidentifier()
-            else scope.params.substitute(dim, owner)
-            for dim in shape or ()
-        ]
+        wanted = []
+        for dim in shape or ():
+            label = dim if isinstance(dim, str) and dim.isidentifier() else None
+            wanted.append(params.peek(label) if label else params.substitute(dim, owner))
     if found is None or shape is None:
         return
     for dim, size, axis in zip(shape, wanted, _axes(scope, name, shape, found), strict=True):
         if type(size) is int and size >= 0 and found[axis] not in (None, size):
-            raise _misfit(
-                scope, name, shape, found, f"{dim} is {size} here" if isinstance(dim, str) else None
-            )
+            hint = f"{dim} is {size} here" if isinstance(dim, str) else None
+            raise _shape_mismatch(scope, name, shape, found, hint)

@@ -26,32 +26,31 @@ _FALLBACKS = {
     "float": _WIDER,
     "complex": _WIDER[-2:],
 }
+_KIND_RANKS = {"int": 1, "float": 2, "complex": 3}
 
 
 def read_literal(scope: Scope, written: tensors.Tensor, owner: str) -> Literal:
-    """`owner` is the full path of the node that it belongs to."""
+    """Reads a constant, from its file if it has one. `owner` is the full path of its node."""
     tensor = scope.params.resolve(written, owner)
     if isinstance(tensor.value, dict) and isinstance(written.value, str):
         return read_literal(scope, tensors.read_tensor(tensor.value), owner)
     dtype = None if tensor.dtype is None else dtypes.BY_NAME[tensor.dtype]
     shape = None if tensor.shape is None else known_shape(tensor.shape)
     if tensor.asset is not None:
-        path = (scope.definition.folder / tensor.asset).absolute()
+        folder = scope.definition.folder
+        path = (folder / tensor.asset).absolute()
         if "\0" in tensor.asset or not path.is_file():
             message = f"the asset {quoted(tensor.asset)} is not a file"
-            raise DiagnosticError(
-                "cannot-read", message, f"looked in {scope.definition.folder}", at=("asset",)
-            )
+            raise DiagnosticError("cannot-read", message, f"looked in {folder}", at=("asset",))
         return Literal(str(path), dtypes.STRING, shape, asset=path)
     value = tensor.value if tensor.file is None else _file_value(scope, tensor.file, tensor.key)
     return Literal(value, dtype, shape, bool(tensor.compact))
 
 
 def _file_value(scope: Scope, file: str, key: str | None) -> Any:
+    path = scope.definition.folder / file
     try:
-        return array_files.read_array(
-            scope.definition.folder / file, key, scope.program.choices.arrays
-        )
+        return array_files.read_array(path, key, scope.program.choices.arrays)
     except DiagnosticError as mistake:
         mistake.at = mistake.at or ("file",)
         raise
@@ -60,9 +59,8 @@ def _file_value(scope: Scope, file: str, key: str | None) -> Any:
 def known_shape(shape: Any) -> tuple[int, ...]:
     for axis, size in enumerate(shape):
         if not isinstance(size, int):
-            hint = (
-                f"to use a param or a dimension, write ${size}" if size and size[0] != "." else None
-            )
+            is_name = size and size[0] != "."
+            hint = f"to use a param or a dimension, write ${size}" if is_name else None
             message = f"every size must be known here, but this one is {quoted(size)}"
             raise DiagnosticError("invalid-shape", message, hint, at=("shape", axis))
     if math.prod(size or 1 for size in shape) >= 2**63:
@@ -76,56 +74,42 @@ def choose_dtype(
     allowed: tuple[DType, ...] = (),
     default: DType | None = None,
 ) -> DType:
-    """The dtype for constants that must agree, when nothing else decides it."""
-    found = []
+    """Returns the dtype for constants that must agree, when nothing else decides it."""
+    best, best_rank = default or dtypes.FLOAT32, (-1, False, 0)
     for literal in literals:
-        if (settled := _settled_dtype(body, literal)) and (not allowed or settled in allowed):
-            found.append((True, settled))
-        else:
-            found.append((False, arrays.natural_dtype(literal.value)))
-            if default and _suits(literal.value, found[-1][1], default):
-                found[-1] = (False, default)
-    kinds = ["int", "float", "complex"]
-    _, best = max(
-        found,
-        key=lambda pair: (
-            kinds.index(pair[1].kind) if pair[1].kind in kinds else -1,
-            pair[0],
-            pair[1].size,
-        ),
-        default=(False, default or dtypes.FLOAT32),
-    )
+        dtype = _settled_dtype(body, literal)
+        is_settled = dtype is not None and (not allowed or dtype in allowed)
+        if dtype is None or not is_settled:
+            dtype = _unsettled_dtype(literal.value, default)
+        if (rank := (_KIND_RANKS.get(dtype.kind, 0), is_settled, dtype.size)) > best_rank:
+            best, best_rank = dtype, rank
     if not allowed or best in allowed:
         return best
     options = (dtypes.BY_NAME[name] for name in _FALLBACKS.get(best.kind, ()))
     return next((dtype for dtype in options if dtype in allowed), allowed[0])
 
 
-def _suits(value: Any, natural: DType, default: DType) -> bool:
-    """An op's default dtype is taken, as in TensorFlow, if the value is of its kind."""
-    if isinstance(value, np.ndarray):
-        return False
-    is_empty = isinstance(value, list) and not value
-    return (
-        is_empty or natural.kind == default.kind or (natural.kind, default.kind) == ("int", "float")
-    )
+def _unsettled_dtype(value: Any, default: DType | None) -> DType:
+    """Returns the op's default if the value is of its kind, as in TensorFlow; else its own."""
+    natural = arrays.natural_dtype(value)
+    if default is None or isinstance(value, np.ndarray):
+        return natural
+    suits = natural.kind == default.kind or (natural.kind, default.kind) == ("int", "float")
+    return default if suits or (isinstance(value, list) and not value) else natural
 
 
 def _settled_dtype(body: BodyState, literal: Literal) -> DType | None:
     if literal.declared is None:
         return None
     chosen = body.program.choices.constant_dtypes.get(literal.declared.path)
-    return chosen[0] if chosen else literal.declared.made
+    return chosen[0] if chosen else literal.declared.node_dtype
 
 
 def to_tensor(literal: Literal, dtype: DType) -> Tensor:
     value, shape = literal.value, literal.shape
-    if (
-        isinstance(value, np.ndarray)
-        and not literal.compact
-        and value.size * dtype.size > limits.GRAPH_BYTES
-    ):
-        size = files.human_size(value.size * dtype.size)
+    nbytes = value.size * dtype.size if isinstance(value, np.ndarray) else 0
+    if nbytes > limits.GRAPH_BYTES and not literal.compact:
+        size = files.human_size(nbytes)
         message = f"this constant would take {size}, but a GraphDef holds under 2 GiB"
         raise DiagnosticError("graph-too-large", message, emit.TOO_LARGE_HINT)
     if dtype.kind == "handle" and isinstance(value, list) and not value:
@@ -148,27 +132,25 @@ def to_tensor(literal: Literal, dtype: DType) -> Tensor:
 def materialize(
     body: BodyState, literal: Literal, dtype: DType, name: str, origin: Origin
 ) -> Value:
-    """The Const node of a literal, with the dtype that its reader needs."""
+    """Returns the Const of a literal, with the dtype that its consumer needs."""
     if literal.declared is None:
         return _add(body, literal, dtype, name, origin)
     declared, chosen = literal.declared, body.program.choices.constant_dtypes
     if declared.path in chosen and chosen[declared.path][0] is not dtype:
-        other, reader = chosen[declared.path]
-        raise DiagnosticError(
-            "dtype-mismatch",
-            f"{quoted(declared.name)} is needed as {dtype} here, and as {other} elsewhere",
-            "a constant has one dtype: write its `dtype`, and Cast it or add a second constant",
-            see=((f"needed as {other} at", reader), ("declared at", declared.origin)),
-        )
-    if declared.made is None:
+        other, consumer = chosen[declared.path]
+        message = f"{quoted(declared.name)} is needed as {dtype} here, and as {other} elsewhere"
+        hint = "a constant has one dtype: write its `dtype`, and Cast it or add a second constant"
+        see = ((f"needed as {other} at", consumer), ("declared at", declared.origin))
+        raise DiagnosticError("dtype-mismatch", message, hint, see=see)
+    if declared.node_dtype is None:
         try:
             _add(body, literal, dtype, declared.name, declared.origin)
         except DiagnosticError as mistake:
             if origin != declared.origin:
                 mistake.at, mistake.see = (), (*mistake.see, ("declared at", declared.origin))
             raise
-        declared.made = dtype
-    elif declared.made is not dtype:
+        declared.node_dtype = dtype
+    elif declared.node_dtype is not dtype:
         chosen[declared.path] = (dtype, origin)
         body.program.stale = True
     return Value(TensorId(declared.name), dtype)
@@ -197,7 +179,7 @@ def note_asset(body: BodyState, name: str, literal: Literal) -> None:
 
 
 def bind_literal(scope: Scope, literal: Literal, site: OperandSite) -> Binding:
-    """A typed constant becomes a node at once; an untyped one waits for its readers."""
+    """Binds a constant. A typed one becomes a node at once; an untyped one waits for a consumer."""
     if literal.dtype is not None:
         value = materialize(scope.body, literal, literal.dtype, site.name, site.origin)
         return Binding([value], (site.name,))

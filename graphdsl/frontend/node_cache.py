@@ -20,7 +20,7 @@ _PLAIN_KINDS = ("int", "float", "bool", "string", "type", "list(int)")
 
 @cache
 def input_fields(name: str) -> tuple[str, ...]:
-    """Empty for an op whose attributes can follow from more than the dtypes of its inputs."""
+    """Returns an op's input fields, or () if its attributes depend on more than their dtypes."""
     op = registry.get(name)
     is_plain = (
         op.removed_in is None
@@ -34,7 +34,7 @@ def input_fields(name: str) -> tuple[str, ...]:
 
 
 def describe(scope: Scope, node: nodes.Op) -> tuple[Any, tuple[TensorId, ...]] | None:
-    """What the node shares with its lookalikes, and its inputs; or None if it is not plain."""
+    """Returns the node's cache key and its inputs, or None if the node is not plain."""
     values, plain, fields = node.__dict__, scope.plain, input_fields(node.op)
     if not fields or node.attrs or node.allow:
         return None
@@ -58,7 +58,7 @@ def describe(scope: Scope, node: nodes.Op) -> tuple[Any, tuple[TensorId, ...]] |
 def copy(
     scope: Scope, earlier: tuple[Node, Binding], tensors: tuple[TensorId, ...], site: OperandSite
 ) -> Binding:
-    (model, binding), (name, origin, (device, after)) = earlier, site
-    scope.body.add(Node(name, model.op, tensors, model.attrs.copy(), after, device, origin))
+    (cached, binding), (name, origin, (device, after)) = earlier, site
+    scope.body.add(Node(name, cached.op, tensors, cached.attrs.copy(), after, device, origin))
     kinds: Any = binding.tensors
     return Binding([Value(TensorId(name, tensor.port), dtype) for tensor, dtype in kinds], (name,))

@@ -6,27 +6,12 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from graphdsl import registry
-from graphdsl.diagnostics import DiagnosticError, SpecError
-from graphdsl.frontend import (
-    attributes,
-    dtype_inference,
-    inputs,
-    literals,
-    node_cache,
-    operands,
-    uses,
-)
-from graphdsl.frontend.dtype_inference import Given
+from graphdsl.diagnostics import DiagnosticError, Origin, SpecError
+from graphdsl.frontend import attributes, inputs, literals, node_cache, operands, uses
+from graphdsl.frontend.dtype_inference import Given, infer_dtypes
 from graphdsl.frontend.functions import dispatch, library_calls
 from graphdsl.frontend.params import has_expression
-from graphdsl.frontend.program import (
-    FAILURES,
-    AlreadyReported,
-    Binding,
-    Context,
-    OperandSite,
-    Value,
-)
+from graphdsl.frontend.program import FAILURES, AlreadyReported, Binding, OperandSite, Value
 from graphdsl.frontend.scope import LEFT_OUT, Scope
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Attrs, Node, TensorId
@@ -41,7 +26,7 @@ _OUTPUTS_OF_ONE_NODE = 100  # with more, each counts as a node, since it takes a
 
 
 class Plan(NamedTuple):
-    """What is the same for every node of one op."""
+    """An op's fields, sorted into inputs and attributes once for all its nodes."""
 
     op: registry.Op
     inputs: list[tuple[str, registry.Arg, tuple[tuple[str, str]]]]  # field, argument, path
@@ -53,23 +38,20 @@ class Plan(NamedTuple):
 def plan_of(name: str) -> Plan:
     op = registry.get(name)
     fields = op_fields.fields(op)
-    return Plan(
-        op,
-        [(f.name, f.arg, ((f.name, f.own_name),)) for f in fields if f.arg],
-        {f.name: f for f in fields if f.attr and "func" not in f.attr.kind},
-        op_fields.has_functions(op),
-    )
+    args = [(f.name, f.arg, ((f.name, f.own_name),)) for f in fields if f.arg]
+    attrs = {f.name: f for f in fields if f.attr and "func" not in f.attr.kind}
+    return Plan(op, args, attrs, op_fields.has_functions(op))
 
 
 def chosen(scope: Scope, node: nodes.Node, owner: str) -> nodes.Node | None:
-    """The node with its op decided, or None if its `when` is false."""
+    """Returns the node with its op evaluated, or None if its `when` is false."""
     if node.when is not None and not scope.params.is_wanted(node, owner):
         return None
     if type(node) is not nodes.ChosenOp:
         return node
     fields = {name: getattr(node, name) for name in node.model_fields_set}
     try:
-        name = scope.params.fixed(scope.params.substitute(node.op, owner))
+        name = scope.params.static(node.op, owner)
     except DiagnosticError as mistake:
         raise mistake.under("op") from None
     found: nodes.Node = nodes.read_node(fields | {"op": name})
@@ -85,15 +67,15 @@ def add_node(scope: Scope, written: nodes.Node, site: OperandSite) -> Binding:
     if node is None:
         return LEFT_OUT
     program = scope.program
-    program.room -= isinstance(node, nodes.Op)
-    if program.room < 0:
+    program.nodes_left -= isinstance(node, nodes.Op)
+    if program.nodes_left < 0:
         message = f"the graph has more than {limits.NODES:,} nodes"
         program.report.error("limit", site.origin, message, key=True)
         raise SpecError(program.report.diagnostics)
     broken = False
     if node.device is not None or node.after is not None:
         try:
-            site = site._replace(context=_context(scope, node, site, owner))
+            site = site._replace(context=operands.node_context(scope, node, site, owner))
         except FAILURES as error:
             program.fail(error, site.origin)
             broken = True
@@ -107,11 +89,6 @@ def add_node(scope: Scope, written: nodes.Node, site: OperandSite) -> Binding:
     if broken:
         raise AlreadyReported
     return binding
-
-
-def _context(scope: Scope, node: nodes.Node, site: OperandSite, owner: str) -> Context:
-    device = operands.requested_device(scope, node, site, owner)
-    return Context(device, operands.control_inputs(scope, node, "after", owner, site.context.after))
 
 
 def _add_cached(scope: Scope, node: nodes.Op, site: OperandSite, owner: str) -> Binding:
@@ -133,11 +110,13 @@ def _add_op(scope: Scope, node: nodes.Op, site: OperandSite, owner: str) -> Bind
         raise AlreadyReported
     call = None
     if plan.has_functions:
-        exact = library_calls.exact_call(scope, node, op, site, attrs)
-        call = exact or dispatch.add_functions(scope, node, op, site, attrs, given)
+        passed = library_calls.exact_call(scope, node, op, site, attrs)
+        if passed is None:
+            call = dispatch.add_functions(scope, node, site, attrs, given)
+            passed = call.given
         order = {arg.name: index for index, arg in enumerate(op.inputs)}
-        given = sorted(given + call.given, key=lambda item: order[item.arg.name])
-    kinds = dtype_inference.infer(body, op, given, attrs, origin)
+        given = sorted(given + passed, key=lambda item: order[item.arg.name])
+    kinds = infer_dtypes(body, op, given, attrs, origin)
     tensors: list[TensorId] = []
     for (arg, operand, at), dtype in zip(given, kinds, strict=True):
         if type(operand) is not Value:
@@ -149,15 +128,15 @@ def _add_op(scope: Scope, node: nodes.Op, site: OperandSite, owner: str) -> Bind
         tensors.append(operand.tensor)
     attrs = _completed(op, attrs, owner)
     if node.attrs:
-        attrs |= attributes.extra_attrs(scope, node, op, owner)
+        attrs |= attributes.extra_attrs(scope, node, owner, op)
     if scope.prefix:
         attrs = _within_copy(scope, node, attrs)
     allow = tuple(scope.params.field(node, "allow", owner) or ()) if node.allow else ()
     if op.removed_in is not None:
-        _check_version(scope, op, site, allow)
+        _check_version(scope, op, origin, allow)
     outputs = _outputs(op, name, attrs)
     if len(outputs) > _OUTPUTS_OF_ONE_NODE:
-        scope.program.room -= len(outputs)
+        scope.program.nodes_left -= len(outputs)
     device, after = site.context
     body.add(Node(name, op.name, tuple(tensors), attrs, after, device, origin, allow))
     if op.name in PLACEHOLDER_OPS and body.is_root:
@@ -166,7 +145,7 @@ def _add_op(scope: Scope, node: nodes.Op, site: OperandSite, owner: str) -> Bind
 
 
 def _within_copy(scope: Scope, node: nodes.Op, attrs: Attrs) -> Attrs:
-    """The names that a subgraph's attributes hold are those of this copy."""
+    """Prefixes the frame and node names in a subgraph's attributes, to make them this copy's."""
 
     def node_name(name: str) -> str | None:
         entry = scope.entry_for(name)
@@ -185,7 +164,7 @@ def _within_copy(scope: Scope, node: nodes.Op, attrs: Attrs) -> Attrs:
 def _written_attrs(
     scope: Scope, node: nodes.Op, plan: Plan, site: OperandSite, owner: str
 ) -> tuple[Attrs, bool]:
-    """The attributes that the node gives, and whether any had a mistake."""
+    """Returns the attributes that the node gives, and whether any had an error."""
     attrs: Attrs = {}
     broken, values = False, node.__dict__
     # In order, so that a Const has its dtype before its value.
@@ -201,7 +180,7 @@ def _written_attrs(
             continue
         try:
             if value is not None or field.attr.kind == "shape":
-                attrs[field.own_name] = _attr(scope, node.op, field, value, attrs, site, owner)
+                attrs[field.own_name] = _attr(scope, plan.op, field, value, attrs, site.name)
         except FAILURES as error:
             scope.program.fail(error, site.origin.at((key, field.own_name)))
             broken = True
@@ -209,36 +188,26 @@ def _written_attrs(
 
 
 def _attr(
-    scope: Scope,
-    op: str,
-    field: op_fields.Field,
-    value: Any,
-    attrs: Attrs,
-    site: OperandSite,
-    owner: str,
+    scope: Scope, op: registry.Op, field: op_fields.Field, value: Any, attrs: Attrs, name: str
 ) -> Any:
     assert field.attr is not None
-    kind = field.attr.kind
-    if kind == "shape" and value and op in PLACEHOLDER_OPS:
+    kind, owner = field.attr.kind, scope.full_path(name)
+    if kind == "shape" and value and op.name in PLACEHOLDER_OPS:
         value = [None if isinstance(dim, str) else dim for dim in inputs.sizes(scope, value)]
     if kind != "tensor":
         return attributes.attr_value(scope, kind, value, owner)
     dtype = attrs.get("dtype") or getattr(field.attr.default, "dtype", None)
     tensor = attributes.attr_value(scope, kind, value, owner, dtype)
-    if (
-        "dtype" in plan_of(op).op.attrs
-        and attrs.setdefault("dtype", tensor.dtype) is not tensor.dtype
-    ):
-        raise DiagnosticError(
-            "dtype-mismatch", f"the value is {tensor.dtype}, but dtype is {dtype}"
-        )
+    if "dtype" in op.attrs and attrs.setdefault("dtype", tensor.dtype) is not tensor.dtype:
+        message = f"the value is {tensor.dtype}, but dtype is {dtype}"
+        raise DiagnosticError("dtype-mismatch", message)
     if value.asset is not None:
-        literals.note_asset(scope.body, site.name, literals.read_literal(scope, value, owner))
+        literals.note_asset(scope.body, name, literals.read_literal(scope, value, owner))
     return tensor
 
 
 def _read_inputs(scope: Scope, node: nodes.Op, plan: Plan, site: OperandSite) -> list[Given] | None:
-    """None if any is broken. The arguments of functions are left to `calls`."""
+    """Reads the inputs, less its functions' arguments. Returns None if any has an error."""
     given, broken, make = [], False, Given
     values, plain = node.__dict__, scope.plain
     for field, arg, at in plan.inputs:
@@ -261,7 +230,7 @@ def _read_inputs(scope: Scope, node: nodes.Op, plan: Plan, site: OperandSite) ->
 
 
 def back_edge(scope: Scope, value: Any) -> Value | None:
-    """A Merge may read a NextIteration that comes after it, whose dtype is not yet known."""
+    """Returns a Merge's input from a NextIteration, which comes later and so has no dtype yet."""
     name = value.removesuffix(":0") if isinstance(value, str) else None
     if name in scope.sections and getattr(scope.entry(name), "op", None) in BACK_EDGE_OPS:
         return Value(TensorId(scope.prefix + name), None)  # type: ignore[arg-type]
@@ -291,9 +260,7 @@ def _outputs(op: registry.Op, name: str, attrs: Attrs) -> list[Value]:
     return [Value(TensorId(name, port), dtype) for port, dtype in enumerate(kinds)]
 
 
-def _check_version(
-    scope: Scope, op: registry.Op, site: OperandSite, allow: tuple[str, ...]
-) -> None:
+def _check_version(scope: Scope, op: registry.Op, origin: Origin, allow: tuple[str, ...]) -> None:
     assert op.removed_in is not None
     stem = op.name.rstrip("V23").removeprefix("Batch")
     others = (registry.find(n) for n in (f"{stem}V3", f"{stem}V2", stem) if registry.in_snapshot(n))
@@ -301,8 +268,7 @@ def _check_version(
     message = f"TensorFlow removed {op.name} in graph version {op.removed_in}"
     if scope.body.graph.versions.producer >= op.removed_in:
         keep = f"keep an old graph's version with versions: {{producer: {op.removed_in - 1}}}"
-        raise DiagnosticError(
-            "removed-op", message, f"{hint}, or {keep}" if hint else keep, at=("op",)
-        )
+        hint = f"{hint}, or {keep}" if hint else keep
+        raise DiagnosticError("removed-op", message, hint, at=("op",))
     if "deprecated-op" not in allow:
-        scope.program.report.warning("deprecated-op", site.origin.at("op"), message, hint)
+        scope.program.report.warning("deprecated-op", origin.at("op"), message, hint)

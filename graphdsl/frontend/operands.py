@@ -1,4 +1,4 @@
-"""What an input takes, in two steps: reading it as written, then making it a tensor."""
+"""A node's inputs, in two steps: reading each as an operand, then making it a tensor."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from graphdsl.frontend.program import (
     FAILURES,
     AlreadyReported,
     BodyState,
+    Context,
     Literal,
+    Located,
     Operand,
     OperandSite,
     Stack,
@@ -26,9 +28,11 @@ from graphdsl.ir.dtypes import DType
 from graphdsl.schema import nodes, scalars, tensors
 from graphdsl.schema.scalars import is_expression
 
+_NUMBER_TYPES = (int, float, bool)
+
 
 def read_one(scope: Scope, value: Any, site: OperandSite) -> Operand:
-    """DiagnosticErrors are reported at the site, and AlreadyReported is raised."""
+    """Reads an input that is one tensor. Errors are reported at the site, as AlreadyReported."""
     try:
         found = _read(scope, value, site)
         if not isinstance(found, list):
@@ -40,12 +44,15 @@ def read_one(scope: Scope, value: Any, site: OperandSite) -> Operand:
         message = f"this is a list of {len(found)} tensors, but one is needed"
         raise DiagnosticError("wrong-type", message, f"pick one, as in {value}:0")
     except FAILURES as error:
-        scope.program.fail(error, site.origin)
-        raise AlreadyReported from None
+        raise scope.program.reported(error, site.origin) from None
 
 
-def read_list(scope: Scope, value: Any, site: OperandSite) -> list[tuple[Operand, OperandSite]]:
-    """The items of a list input. A reference to a list stands for all its items."""
+def read_tensor(scope: Scope, value: Any, site: OperandSite, dtype: DType | None = None) -> Value:
+    return materialize(scope.body, read_one(scope, value, site), site, dtype)
+
+
+def read_list(scope: Scope, value: Any, site: OperandSite) -> list[Located]:
+    """Reads the items of a list input. A reference to a list stands for all its items."""
     try:
         if is_expression(value):
             value = scope.params.substitute(value, scope.full_path(site.name))
@@ -53,9 +60,8 @@ def read_list(scope: Scope, value: Any, site: OperandSite) -> list[tuple[Operand
             found = _read(scope, value, site)
             return [(item, site.inner(i)) for i, item in enumerate(_listed(found))]
     except FAILURES as error:
-        scope.program.fail(error, site.origin)
-        raise AlreadyReported from None
-    items: list[tuple[Operand, OperandSite]] = []
+        raise scope.program.reported(error, site.origin) from None
+    items: list[Located] = []
     broken = False
     for index, written in enumerate(value):
         try:
@@ -74,7 +80,7 @@ def _listed(found: Operand | list[Operand]) -> list[Operand]:
 
 
 def _read(scope: Scope, value: Any, site: OperandSite) -> Operand | list[Operand]:
-    if type(value) in (int, float, bool):
+    if type(value) in _NUMBER_TYPES:
         return Literal(value)
     if is_expression(value):
         value = scope.params.substitute(value, scope.full_path(site.name))
@@ -93,43 +99,32 @@ def _read(scope: Scope, value: Any, site: OperandSite) -> Operand | list[Operand
         if binding is LEFT_OUT:
             return []
         if not binding.tensors or binding.main is None:
-            message = "a node written in place must have " + (
-                "one main" if binding.tensors else "an"
-            )
-            raise DiagnosticError(
-                "unknown-output", f"{message} output", "give it a name under `nodes`"
-            )
+            wanted = "one main output" if binding.tensors else "an output"
+            message = f"a node written in place must have {wanted}"
+            raise DiagnosticError("unknown-output", message, "give it a name under `nodes`")
         return binding.tensors[binding.main]
     return _read(scope, nodes.read_input(value), site)
 
 
 def _is_numbers(value: Any) -> bool:
-    return type(value) in (int, float, bool) or (
-        type(value) is list and all(map(_is_numbers, value))
-    )
+    return all(map(_is_numbers, value)) if type(value) is list else type(value) in _NUMBER_TYPES
 
 
 def _read_nested(scope: Scope, value: list[Any], site: OperandSite) -> Operand:
-    """A list where one tensor is wanted: a constant, or else its items stacked."""
+    """Reads a list where one tensor is wanted: as a constant, or else as its items stacked."""
     if _is_numbers(value):
         return Literal(value)
     items = read_list(scope, value, site)
-    plain = [
-        item.value
-        for item, _ in items
-        if type(item) is Literal
-        and not (item.dtype or item.shape or item.declared)
-        and _is_numbers(item.value)
-    ]
-    if len(plain) == len(items):
+    constants = [item for item, _ in items if type(item) is Literal]
+    plain = [item.value for item in constants if not (item.dtype or item.shape or item.declared)]
+    if len(plain) == len(items) and _is_numbers(plain):
         return Literal(plain)
     typed = [(item.dtype.base, place) for item, place in items if item.dtype]
     for dtype, place in typed:
         if dtype is not typed[0][0]:
             message = f"this item is {dtype}, but an earlier one is {typed[0][0]}"
-            raise DiagnosticError(
-                "dtype-mismatch", message, "Cast one of them", at=place.origin.path[-1:]
-            )
+            at = place.origin.path[-1:]
+            raise DiagnosticError("dtype-mismatch", message, "Cast one of them", at=at)
     return Stack([item for item, _ in items], typed[0][0] if typed else None)
 
 
@@ -142,7 +137,7 @@ def untyped_literals(operand: Operand) -> Iterator[Literal]:
 
 
 def own_dtype(body: BodyState, operand: Operand) -> DType:
-    """The operand's dtype, when its reader will take any."""
+    """Returns the dtype that the operand has when its consumer takes any."""
     if operand.dtype:
         return operand.dtype.base
     return literals.choose_dtype(body, untyped_literals(operand))
@@ -151,7 +146,7 @@ def own_dtype(body: BodyState, operand: Operand) -> DType:
 def materialize(
     body: BodyState, operand: Operand, site: OperandSite, dtype: DType | None = None
 ) -> Value:
-    """The operand as a tensor. An untyped one takes `dtype`; the caller checks a typed one's."""
+    """Makes the operand a tensor. An untyped one takes `dtype`; the caller checks the others."""
     if type(operand) is Value:
         return operand
     try:
@@ -161,23 +156,20 @@ def materialize(
         if isinstance(operand, Literal):
             return literals.materialize(body, operand, dtype, site.name, site.origin)
         assert isinstance(operand, Stack)
-        items = [
-            materialize(body, item, site.inner(i), dtype).tensor
-            for i, item in enumerate(operand.items)
-        ]
-        return Value(body.assembler("", site.origin).add("Pack", items, name=site.name), dtype)
+        items = enumerate(operand.items)
+        stacked = [materialize(body, item, site.inner(i), dtype).tensor for i, item in items]
+        return Value(body.assembler("", site.origin).add("Pack", stacked, name=site.name), dtype)
     except FAILURES as error:
-        body.program.fail(error, site.origin)
-        raise AlreadyReported from None
+        raise body.program.reported(error, site.origin) from None
 
 
 def settle(
     body: BodyState, operand: Operand, site: OperandSite, dtype: DType | None = None
 ) -> Value | VariableValue:
     """Like `materialize`, but a variable stays that variable."""
-    return (
-        operand if isinstance(operand, VariableValue) else materialize(body, operand, site, dtype)
-    )
+    if isinstance(operand, VariableValue):
+        return operand
+    return materialize(body, operand, site, dtype)
 
 
 def _read_variable(
@@ -185,7 +177,7 @@ def _read_variable(
 ) -> Value:
     if dtype is dtypes.RESOURCE:
         return Value(operand.handle, dtypes.RESOURCE)
-    # A shared read may run before the reader's control inputs do, and give a stale value.
+    # A shared read may run before the consumer's control inputs do, and give a stale value.
     after = site.context.after
     if operand.shared_read and not after:
         return Value(operand.shared_read, operand.dtype)
@@ -198,7 +190,7 @@ def _read_variable(
 def control_inputs(
     scope: Scope, part: Any, field: str, owner: str, outer: tuple[str, ...] = ()
 ) -> tuple[str, ...]:
-    """The nodes that a list of names stands for."""
+    """Returns the nodes that the names in a field stand for, with `outer`, sorted."""
     names = scope.params.field(part, field, owner) or ()
     try:
         groups = scalars.read_each(scope.control, enumerate(names))
@@ -208,11 +200,19 @@ def control_inputs(
 
 
 def requested_device(scope: Scope, part: Any, site: OperandSite, owner: str) -> str:
-    """Returns a node's or a variable's device within those around it, once it is well formed."""
+    """Returns a node's or variable's device merged into the outer one. A bad one is reported."""
     written = scope.params.field(part, "device", owner) or ""
-    if DeviceSpec.parse(written) is None and "invalid-device" not in (
-        getattr(part, "allow", None) or ()
-    ):
+    if DeviceSpec.parse(written) is None and not waives(part, "invalid-device"):
         scope.program.report.add(malformed(written), site.origin)
         written = ""
     return merge_devices(site.context.device, written)
+
+
+def node_context(scope: Scope, node: nodes.Node, site: OperandSite, owner: str) -> Context:
+    """Returns the site's context with the node's own `device` and `after` merged in."""
+    device = requested_device(scope, node, site, owner)
+    return Context(device, control_inputs(scope, node, "after", owner, site.context.after))
+
+
+def waives(part: Any, code: str) -> bool:
+    return code in (getattr(part, "allow", None) or ())

@@ -13,9 +13,9 @@ from graphdsl.analysis.tensor_names import resolve_feed, resolve_fetch
 from graphdsl.diagnostics import DiagnosticError, Origin, quoted, suggest
 from graphdsl.frontend import full_signatures, literals, operands
 from graphdsl.frontend.program import (
-    FAILURES,
     AlreadyReported,
     Binding,
+    Located,
     Operand,
     OperandSite,
     Value,
@@ -35,7 +35,7 @@ DEFAULT_TOLERANCE = 1e-5
 
 
 def by_name(scope: Scope, owner: str, results: Mapping[str, Operand]) -> Binding:
-    """What a node yields whose outputs have names but no order. Its bare name means `x`."""
+    """Binds a node whose outputs have names but no order. Its bare name means the output `x`."""
     names = {name: port for port, name in enumerate(sorted(results))}
     tensors = [results[name] for name in names]
     main = 0 if len(names) <= 1 else names.get("x")
@@ -47,7 +47,7 @@ def by_name(scope: Scope, owner: str, results: Mapping[str, Operand]) -> Binding
 def note_aliases(
     scope: Scope, owner: str, tensors: Any, names: Mapping[str, Any], main: int | None
 ) -> None:
-    """So that `--fetch` takes the references that a spec does."""
+    """Records `owner.name` for each output, so that `--fetch` takes a spec's references."""
     if scope.body.is_root:
         for name, port in names.items():
             item = tensors[port] if isinstance(port, int) else None
@@ -58,60 +58,47 @@ def note_aliases(
                     scope.program.model.aliases[owner] = tensor
 
 
-def read_outputs(scope: Scope, keep_going: bool = False) -> dict[str, tuple[Operand, OperandSite]]:
-    """Raises AlreadyReported if one is, unless told to go on without it."""
+def read_outputs(scope: Scope, keep_going: bool = False) -> dict[str, Located]:
+    """Reads the scope's outputs. If one fails, raises AlreadyReported unless `keep_going`."""
     origin, is_main = scope.origin.at("outputs"), len(scope.callers) == 1
     with scope.program.reporting(scope.origin):
         written = _written(scope)
     found = {}
     for name, (value, step) in written.items():
         full = name if is_main else f"{scope.prefix}outputs/{name}"
-        site = OperandSite(
-            full,
-            origin.at(step) if step is not None else scope.origin_of(scope.owners(value)[0]),
-            scope.context,
-        )
+        place = scope.origin_of(scope.owners(value)[0]) if step is None else origin.at(step)
+        site = OperandSite(full, place, scope.context)
         if not isinstance(value, Unreadable):
-            scope.compiler.entries_read(scope, value, scope.path + name)
-            try:
+            scope.compiler.dependencies(scope, value, scope.path + name)
+            with suppress(AlreadyReported):
                 found[name] = (operands.read_one(scope, value, site), site)
-            except AlreadyReported:
-                continue
     if len(found) < len(written) and not keep_going:
         raise AlreadyReported
     return found
 
 
 def _written(scope: Scope) -> dict[str, tuple[Any, Any]]:
-    """Each output as it is written, and its step under `outputs`."""
-    written = scope.spec.outputs
-    if isinstance(written, dict):
-        return {name: (value, name) for name, value in written.items()}
+    """Returns each output as it is written, with its step under `outputs` (None if implicit)."""
+    spec, written = scope.spec, scope.spec.outputs
     if written is not None:
-        names = scope.params.field(scope.spec, "outputs", scope.path)
-        if isinstance(names, dict):
-            return {name: (value, name) for name, value in names.items()}
-        return {name: (name, index) for index, name in enumerate(names or ())}
+        if not isinstance(written, dict):
+            written = scope.params.field(spec, "outputs", scope.path)
+        if isinstance(written, dict):
+            return {name: (value, name) for name, value in written.items()}
+        return {name: (name, index) for index, name in enumerate(written or ())}
     if any(binding is BROKEN for binding in scope.bindings.values()) and len(scope.callers) > 1:
         raise AlreadyReported
-    names = [
-        text
-        for name in (*scope.spec.nodes, *scope.spec.gradients)
-        for text in _yielded(scope, name)
-    ]
-    if not scope.spec.nodes:
-        names += [
-            name
-            for name in scope.spec.constants
-            if name not in scope.read and scope.bindings[name] is not BROKEN
-        ]
+    names = [text for name in (*spec.nodes, *spec.gradients) for text in _implicit(scope, name)]
+    if not spec.nodes:
+        unused = (name for name in spec.constants if name not in scope.used)
+        names += [name for name in unused if scope.bindings[name] is not BROKEN]
     return {name: (name, None) for name in names}
 
 
-def _yielded(scope: Scope, name: str) -> list[str]:
-    """The references to an entry's tensors, if nothing reads it and it changes no state."""
+def _implicit(scope: Scope, name: str) -> list[str]:
+    """Returns references to an entry's tensors, if it has no consumer and changes no state."""
     binding, graph = scope.bindings[name], scope.body.graph
-    if name in scope.read or binding is BROKEN or binding is LEFT_OUT:
+    if name in scope.used or binding is BROKEN or binding is LEFT_OUT:
         return []
     if binding.names is None:
         node = graph.nodes[binding.control[0]]
@@ -123,7 +110,7 @@ def _yielded(scope: Scope, name: str) -> list[str]:
 
 
 def add_outputs(scope: Scope) -> None:
-    """Each output of the main graph is fetchable as `NAME:0`."""
+    """Adds the main graph's outputs, each under its own name so that `NAME:0` fetches it."""
     body, model = scope.body, scope.program.model
     try:
         found = read_outputs(scope, keep_going=True)
@@ -142,82 +129,73 @@ def add_outputs(scope: Scope) -> None:
 
 
 def _check_free(scope: Scope, name: str) -> None:
-    other = scope.body.graph.nodes.get(name)
-    declared = next(
-        (lit.declared for lit in scope.body.untyped if lit.declared and lit.declared.name == name),
-        None,
-    )
-    if other or declared:
+    declared = (lit.declared for lit in scope.body.untyped if lit.declared)
+    constant = next((item for item in declared if item.name == name), None)
+    if other := scope.body.graph.nodes.get(name) or constant:
         message = f"the output {quoted(name)} needs a node of its name, and another tensor has it"
         hint = f"give the output another name, as in {name}_value: ..."
-        see = (("the other is at", other.origin if other else declared.origin),)  # type: ignore[union-attr]
+        see = (("the other is at", other.origin),)
         raise DiagnosticError("name-clash", message, hint, key=True, see=see)
 
 
 def add_signatures(scope: Scope) -> None:
     model, known = scope.program.model, list(scope.spec.outputs or scope.program.model.outputs)
     for name, written in scope.spec.signatures.items():
-        origin = scope.origin.at("signatures", name)
-        if isinstance(written, Unreadable):
-            continue
-        if isinstance(written, existing.Signature):
-            full_signatures.add_signature(scope, name, written)
-            continue
-        try:
-            names = read_signature(scope.params.fixed(scope.params.substitute(written, name)))
-        except FAILURES as error:
-            scope.program.fail(error, origin)
-            continue
-        for index, output in enumerate(names):
-            if output not in model.outputs and (output not in known or not scope.program.broken):
-                hint = suggest(output, model.outputs, "outputs")
-                scope.program.fail(
-                    DiagnosticError(
-                        "unknown-output", f"there is no output called {quoted(output)}", hint
-                    ),
-                    origin.at(index),
-                )
-        model.signatures[name] = model.signature(
-            {n: model.outputs[n] for n in names if n in model.outputs}
-        )
+        with scope.program.reporting(scope.origin.at("signatures", name), go_on=True):
+            if isinstance(written, existing.Signature):
+                full_signatures.add_signature(scope, name, written)
+            elif not isinstance(written, Unreadable):
+                _add_signature(scope, name, written, known)
     if not scope.spec.signatures and model.outputs:
         model.signatures[DEFAULT_SIGNATURE] = model.signature(dict(model.outputs))
     full_signatures.use_signature_names(scope)
 
 
+def _add_signature(scope: Scope, name: str, written: Any, known: list[str]) -> None:
+    """Adds a signature that lists outputs. `known` also has the outputs that failed."""
+    program, model = scope.program, scope.program.model
+    names = read_signature(scope.params.static(written, name))
+    for index, output in enumerate(names):
+        if output not in model.outputs and (output not in known or not program.broken):
+            message = f"there is no output called {quoted(output)}"
+            hint = suggest(output, model.outputs, "outputs")
+            origin = scope.origin.at("signatures", name, index)
+            program.fail(DiagnosticError("unknown-output", message, hint), origin)
+    outputs = {output: model.outputs[output] for output in names if output in model.outputs}
+    model.signatures[name] = model.signature(outputs)
+
+
 def add_tests(scope: Scope) -> None:
     for name, written in scope.spec.tests.items():
+        if isinstance(written, Unreadable):
+            continue
         origin = scope.origin.at("tests", name)
         with scope.program.reporting(origin, go_on=True):
-            if not isinstance(written, Unreadable):
-                tolerance = scope.params.field(written, "tolerance", name)
-                feed, fed = _test_values(scope, written.feed, origin.at("feed"), is_feed=True)
-                expect, fetched = _test_values(
-                    scope, written.expect, origin.at("expect"), is_feed=False
-                )
-                tolerance = DEFAULT_TOLERANCE if tolerance is None else tolerance
-                test = Test(name, feed, expect, fed, fetched, tolerance, origin)
-                scope.program.model.tests.append(test)
+            tolerance = scope.params.field(written, "tolerance", name)
+            tolerance = DEFAULT_TOLERANCE if tolerance is None else tolerance
+            feed, fed = _test_values(scope, written.feed, origin.at("feed"), is_feed=True)
+            expect, wanted = _test_values(scope, written.expect, origin.at("expect"), is_feed=False)
+            test = Test(name, feed, expect, fed, wanted, tolerance, origin)
+            scope.program.model.tests.append(test)
 
 
 def _test_values(
     scope: Scope, written: Mapping[str, Any], origin: Origin, is_feed: bool
 ) -> tuple[dict[str, Any], dict[str, TensorId]]:
     model, values, tensors = scope.program.model, {}, {}
-    for name, tensor in written.items():
+    for name, value in written.items():
         with scope.program.reporting(origin.at(name), go_on=True):
-            tensor_id = _test_tensor(scope, name, is_feed)
-            literal = literals.read_literal(scope, tensor, name)
-            dtype = registry.tensor_type(model.graph, tensor_id)
+            tensor = _test_tensor(scope, name, is_feed)
+            literal = literals.read_literal(scope, value, name)
+            dtype = registry.tensor_type(model.graph, tensor)
             if not is_feed and dtype.kind == "float":
                 dtype = dtypes.FLOAT64
             full = literals.to_tensor(replace(literal, compact=True), dtype)
             if full.nbytes > limits.GRAPH_BYTES:
                 size = files.human_size(full.nbytes)
-                raise DiagnosticError(
-                    "limit", f"this would take {size}, but a test's value is under 2 GiB"
-                )
-            values[name], tensors[name] = full.array(), tensor_id
+                message = f"this would take {size}, but a test's value is under 2 GiB"
+                raise DiagnosticError("limit", message)
+            values[name], tensors[name] = full.array(), tensor
     return values, tensors
 
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 from graphdsl.diagnostics import DiagnosticError, Origin, quoted, suggest
 from graphdsl.frontend import expressions
-from graphdsl.frontend.program import AlreadyReported, Program, Value
+from graphdsl.frontend.program import FAILURES, AlreadyReported, Program, Value
 from graphdsl.schema import scalars
 from graphdsl.schema.base import Part, reader_of
 from graphdsl.schema.scalars import DiagnosticErrors, Verbatim, is_expression
@@ -42,7 +42,7 @@ class RuntimeSize:
 
 
 def seed_for(name: str) -> int:
-    """Never 0, which many ops take as a request for a random seed."""
+    """Returns the seed for a node's name: never 0, which many ops take to mean a random seed."""
     return zlib.crc32(name.encode()) % (2**31 - 1) + 1
 
 
@@ -61,26 +61,25 @@ class Params:
         self._depth = 0
         self.values: dict[str, Any] = dict(given)
         self.used: set[str] = set()
-        self.incomplete = False  # an input is broken, so its dimensions are missing
+        self.incomplete = False  # an input has an error, so its dimensions are missing
 
     def knows(self, name: str) -> bool:
         return name in self.values or name in self._declared
 
     def check_all(self) -> None:
-        """Reports the mistakes in params that nothing has used."""
+        """Evaluates the params that nothing has used, to report their errors."""
         for name in self._declared:
             if name not in self.values:
-                self._work_out(name)
+                self._evaluate_param(name)
 
     def training(self) -> bool:
-        value = self.look_up("training", "")
-        return bool(scalars.read_bool(self.fixed(value)))
+        return bool(scalars.read_bool(self.fixed(self.look_up("training", ""))))
 
     def look_up(self, name: str, owner: str) -> Any:
-        """`owner` is the full name of the node that asks, from which `$seed` follows."""
+        """Returns the value of `$name`. `$seed` follows from `owner`, the asking node's name."""
         self.used.add(name)
         if name not in self.values and name in self._declared:
-            self._work_out(name)
+            self._evaluate_param(name)
         if name in self.values:
             value = self.values[name]
             if value is _FAILED:
@@ -88,9 +87,8 @@ class Params:
             if value is _PENDING:
                 pending = [key for key, other in self.values.items() if other is _PENDING]
                 chain = " -> ".join([*pending[pending.index(name) :], name])
-                raise DiagnosticError(
-                    "cycle", f"the param {quoted(name)} depends on itself: {chain}"
-                )
+                message = f"the param {quoted(name)} depends on itself: {chain}"
+                raise DiagnosticError("cycle", message)
             if isinstance(value, DiagnosticError):
                 raise DiagnosticError(value.code, value.message, value.hint)
             return value
@@ -106,35 +104,33 @@ class Params:
         raise DiagnosticError("unknown-param", message, hint or "declare it under `params`")
 
     def peek(self, name: str) -> Any:
-        """A dimension's size, without counting that as a use of the input that has it."""
+        """Returns a dimension's size, without counting that as a use of the input that has it."""
         return self.look_up(name, self._owner) if name in self._declared else self.values[name]
 
-    def _work_out(self, name: str) -> None:
+    def _evaluate_param(self, name: str) -> None:
         written, self.values[name] = self._declared[name], _PENDING
         self._depth += 1
         try:
             if self._depth > limits.NESTING:
-                raise DiagnosticError(
-                    "limit", f"params refer to later ones more than {limits.NESTING} deep"
-                )
+                message = f"params refer to later ones more than {limits.NESTING} deep"
+                raise DiagnosticError("limit", message)
             if isinstance(written, Unreadable):
                 raise AlreadyReported
             if written is None:
                 message = f"the param {quoted(name)} has no value"
-                raise DiagnosticError(
-                    "missing-param", message, f"give one with --set {name}=VALUE", key=True
-                )
+                hint = f"give one with --set {name}=VALUE"
+                raise DiagnosticError("missing-param", message, hint, key=True)
             value = self.substitute(written, self._owner)
             # Lists of params that are lists of params could otherwise double at every step.
             self.values[name] = value if value is written else expressions.bounded(value)
-        except (DiagnosticError, DiagnosticErrors, AlreadyReported) as error:
+        except FAILURES as error:
             self.values[name] = _FAILED
             self._program.fail(error, self._origin.at("params", name))
         finally:
             self._depth -= 1
 
     def substitute(self, value: Any, owner: str) -> Any:
-        """The value with every expression in it worked out: the same object if there is none."""
+        """Returns the value with its expressions evaluated: the same object if it has none."""
         if isinstance(value, str):
             if not is_expression(value):
                 return value
@@ -148,37 +144,39 @@ class Params:
         return dict(zip(value, items, strict=True)) if isinstance(value, dict) else items
 
     def fixed(self, value: Any) -> Any:
-        """Refuses a value that holds a size known only at run time."""
+        """Returns the value, unless it holds a size that is known only at run time."""
         if isinstance(value, RuntimeSize):
             value.refuse()
         if isinstance(value, list | dict):
-            scalars.read_each(
-                self.fixed, value.items() if isinstance(value, dict) else enumerate(value)
-            )
+            steps = value.items() if isinstance(value, dict) else enumerate(value)
+            scalars.read_each(self.fixed, steps)
         return value
 
+    def static(self, value: Any, owner: str) -> Any:
+        """Evaluates a value that must be known at build time."""
+        return self.fixed(self.substitute(value, owner))
+
     def is_wanted(self, part: Any, owner: str) -> bool:
-        """Reads the `when` of a node or a variable."""
+        """True if a node or a variable has no `when`, or one that holds."""
         try:
-            return part.when is None or holds(self.fixed(self.substitute(part.when, owner)))
+            return part.when is None or holds(self.static(part.when, owner))
         except DiagnosticError as mistake:
             raise mistake.under("when") from None
 
     def field(self, part: Part, name: str, owner: str) -> Any:
-        """A field's value with its expressions worked out, and checked as if written so."""
+        """Returns a field's value with its expressions evaluated, validated as if written so."""
         value = getattr(part, name)
         if not has_expression(value):
             return value
         try:
-            return reader_of(type(part), name)(self.fixed(self.substitute(value, owner)))
+            return reader_of(type(part), name)(self.static(value, owner))
         except (DiagnosticError, DiagnosticErrors) as error:
             alias = type(part).__pydantic_fields__[name].validation_alias
-            raise DiagnosticErrors(
-                scalars.mistakes_in(error, tuple(getattr(alias, "choices", [name])))
-            ) from None
+            spellings = tuple(getattr(alias, "choices", [name]))
+            raise DiagnosticErrors(scalars.mistakes_in(error, spellings)) from None
 
     def resolve(self, part: P, owner: str, skip: tuple[str, ...] = ()) -> P:
-        """The part with the expressions in its own fields worked out."""
+        """Returns the part with the expressions in its own fields evaluated."""
         names = [n for n, value in part.__dict__.items() if n not in skip and has_expression(value)]
         values, mistakes = {}, []
         for name in names:
@@ -192,7 +190,7 @@ class Params:
 
 
 def holds(condition: Any) -> bool:
-    """Text must be a word for true or false. Any other value counts as it does in Python."""
+    """True if a condition holds. Text must be a word for true or false; the rest is as Python."""
     return bool(scalars.read_condition(condition) if isinstance(condition, str) else condition)
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from graphdsl import registry
 from graphdsl.analysis.defaults import is_default_output
@@ -19,21 +19,43 @@ from graphdsl.ir.graph import Dims, Graph, Node, Shape, Tensor, TensorId
 from graphdsl.ir.model import Model, Variable
 from graphdsl.registry.traits import PLACEHOLDER_OPS, source_of
 from graphdsl.rules.context import WillRewrite
-from graphdsl.schema import scalars
-from graphdsl.schema.scalars import DiagnosticErrors
+from graphdsl.schema.scalars import DiagnosticErrors, mistakes_in
 from graphdsl.schema.spec import Spec
 from graphdsl.support import limits
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 
 class AlreadyReported(Exception):
-    """Something that this needs has a mistake, which is reported where it is and not again."""
+    """A dependency has an error, which is reported where it is and not again."""
 
 
 FAILURES = (DiagnosticError, DiagnosticErrors, AlreadyReported)
 
 
+@contextmanager
+def under(field: str) -> Iterator[None]:
+    """Raises the block's errors as DiagnosticErrors, with `field` in front of each path."""
+    try:
+        yield
+    except (DiagnosticError, DiagnosticErrors) as error:
+        raise DiagnosticErrors(mistakes_in(error, field)) from None
+
+
+def try_each(function: Callable[[T], R], items: Collection[T]) -> list[R]:
+    """Maps `function` over the items. AlreadyReported waits until each has reported its errors."""
+    results = []
+    for item in items:
+        with suppress(AlreadyReported):
+            results.append(function(item))
+    if len(results) < len(items):
+        raise AlreadyReported
+    return results
+
+
 class Value(NamedTuple):
-    """A tensor."""
+    """A tensor with its dtype."""
 
     tensor: TensorId
     dtype: DType
@@ -53,7 +75,7 @@ class VariableValue(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Literal:
-    """A constant that is not yet a node. Without a `dtype`, it takes the one its reader needs."""
+    """A constant that is not yet a node. Without a `dtype`, it takes its consumer's."""
 
     value: Any
     dtype: DType | None = None
@@ -65,16 +87,16 @@ class Literal:
 
 @dataclass(slots=True, eq=False)
 class Declared:
-    """An untyped constant with a name of its own: one node, however many read it."""
+    """An untyped constant with a name of its own: one node, however many consumers it has."""
 
     name: str
     path: str
     origin: Origin
-    made: DType | None = None
+    node_dtype: DType | None = None  # set once its Const node exists
 
 
 class Stack(NamedTuple):
-    """A list that holds tensors, where one tensor is wanted."""
+    """A list of tensors where one tensor is wanted. It becomes a Pack node."""
 
     items: list[Operand]
     dtype: DType | None
@@ -84,16 +106,16 @@ Operand = Value | VariableValue | Literal | Stack
 
 
 class Binding(NamedTuple):
-    """What an entry of a spec yields."""
+    """The tensors and nodes that the name of a spec's entry stands for."""
 
     tensors: Sequence[Operand]
-    control: tuple[str, ...]  # the nodes to wait for, to run after it
+    control: tuple[str, ...]  # the control inputs of a node that runs after it
     names: Mapping[str, int | range] | None = None  # None: those of the op of `control[0]`
     main: int | None = 0  # the tensor that its bare name means
 
 
 class Context(NamedTuple):
-    """What passes down from a node to those written inside it."""
+    """The requested device and control inputs that a node passes to those written inside it."""
 
     device: str = ""
     after: tuple[str, ...] = ()
@@ -111,6 +133,9 @@ class OperandSite(NamedTuple):
         return OperandSite(f"{self.name}/{label}", self.origin.at(step), self.context)  # type: ignore[arg-type]
 
 
+Located = tuple[Operand, OperandSite]
+
+
 class Definition(NamedTuple):
     """A spec or subgraph, where it is written, and the spec whose subgraphs it also sees."""
 
@@ -119,7 +144,11 @@ class Definition(NamedTuple):
     origin: Origin
     folder: Path
     outer: Definition | None = None
-    embedded: Any = None  # for a GraphDef, the nodes that stand in for those of `spec`
+    embedded: Any = None  # for a GraphDef, the nodes to copy in, since `spec` has none
+
+    def declaring(self, name: str) -> Definition | None:
+        """Returns the innermost definition, from this one out, that has the subgraph `name`."""
+        return self if name in self.spec.subgraphs else self.outer and self.outer.declaring(name)
 
 
 @dataclass
@@ -136,7 +165,7 @@ class Library:
 
 @dataclass(eq=False)
 class Choices:
-    """What one pass learnt too late, so that the next can know it from the start."""
+    """What one attempt to compile learnt too late, so that the next knows it from the start."""
 
     will_rewrite: WillRewrite  # for checking an embedded graph
     constant_dtypes: dict[str, tuple[DType, Origin]] = field(default_factory=dict)
@@ -150,9 +179,9 @@ class Program:
         self.model, self.choices = model, choices
         self.report, self.library = Report(), Library()
         self.root = BodyState(self, model.graph)
-        self.stale = False  # a choice has changed, so this pass will be thrown away
-        self.broken = False
-        self.room = limits.NODES
+        self.stale = False  # a choice has changed, so this attempt will be thrown away
+        self.broken = False  # an error has been reported
+        self.nodes_left = limits.NODES
         self.searches_left = 1000  # for a similar name, each of which reads every name
         self.function_names: dict[str, str] = {}
         self.tensors: dict[tuple[type, Any, DType], Tensor] = {}
@@ -163,8 +192,13 @@ class Program:
     def fail(self, error: Exception, origin: Origin) -> None:
         self.broken = True
         if isinstance(error, DiagnosticError | DiagnosticErrors):
-            for mistake in scalars.mistakes_in(error):
+            for mistake in mistakes_in(error):
                 self.report.add(mistake, origin)
+
+    def reported(self, error: Exception, origin: Origin) -> AlreadyReported:
+        """Reports the error, and returns the exception to raise in its place."""
+        self.fail(error, origin)
+        return AlreadyReported()
 
     @contextmanager
     def reporting(self, origin: Origin, *, go_on: bool = False) -> Iterator[None]:
@@ -199,12 +233,12 @@ class BodyState:
         return Assembler(self.graph, owner, origin, device)
 
     def producer(self, tensor: TensorId) -> Node:
-        """The node that a table or a dataset comes from, whose attributes say what it holds."""
+        """Returns the node that makes a table or a dataset, whose attributes give its dtypes."""
         node = self.graph.nodes[source_of(self.graph.nodes, tensor).node]
         return self.producers.get(node.name, node)
 
     def changes_state(self, node: Node) -> bool:
-        """Whether the node may be there to be run, and not to be read."""
+        """True if the node may be there for its side effects, and not for its outputs."""
         if any(node.functions()):
             return registry.is_stateful(node, self.graph)
         return node.op not in PLACEHOLDER_OPS and not is_default_output(node, self.graph)
@@ -217,7 +251,7 @@ class BodyState:
         return self.inference.shape(operand.tensor)
 
     def variable(self, variable: Variable, origin: Origin) -> VariableValue:
-        """Variables live in the main graph, so a function takes its own as further arguments."""
+        """Returns the variable. It lives in the main graph, so a function gains an argument."""
         if self.is_root:
             return VariableValue(TensorId(variable.name), variable, variable.value)
         if variable.name not in self.captured:
@@ -228,6 +262,6 @@ class BodyState:
 
 
 def handle_argument(name: str, variable: Variable, origin: Origin) -> Node:
-    held = {"_handle_dtypes": (variable.dtype,), "_handle_shapes": (Shape(variable.dims),)}
-    attrs = {"dtype": dtypes.RESOURCE, "shape": Shape(()), **held}
+    handle_data = {"_handle_dtypes": (variable.dtype,), "_handle_shapes": (Shape(variable.dims),)}
+    attrs = {"dtype": dtypes.RESOURCE, "shape": Shape(()), **handle_data}
     return Node(name, "Placeholder", (), attrs, origin=origin)

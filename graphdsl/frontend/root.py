@@ -26,7 +26,7 @@ from graphdsl.syntax.document import Document
 
 
 class Compiled(NamedTuple):
-    """Where there were mistakes, the model holds the nodes that they did not touch."""
+    """The result of compiling. After errors, the model holds the nodes that they did not touch."""
 
     model: Model
     inference: ShapeInference
@@ -35,7 +35,7 @@ class Compiled(NamedTuple):
 class _Compiler:
     add_node = staticmethod(op_nodes.add_node)
     compile_entries = staticmethod(entries.compile_entries)
-    entries_read = staticmethod(entries.entries_read)
+    dependencies = staticmethod(entries.dependencies)
     function_ref = staticmethod(library_calls.function_ref)
 
 
@@ -61,9 +61,8 @@ def _attempt(
     definition: Definition, given: Mapping[str, Any], choices: Choices, failed: bool
 ) -> Program:
     spec, origin = definition.spec, definition.origin
-    model = Model(
-        Graph(Versions(registry.GRAPH_VERSION)), definition.name, origin, declares_variables=True
-    )
+    graph = Graph(Versions(registry.GRAPH_VERSION))
+    model = Model(graph, definition.name, origin, declares_variables=True)
     program = Program(model, choices)
     program.broken = failed
     params = Params(program, spec.params, _overrides(program, spec, given), origin, "", False)
@@ -77,11 +76,9 @@ def _attempt(
     size.check(scope)
     _set_versions(scope)
     library.start(scope)
-    placeholders = [
-        name for name, node in spec.nodes.items() if getattr(node, "op", "") == "Placeholder"
-    ]
+    placeholders = [n for n, node in spec.nodes.items() if getattr(node, "op", "") == "Placeholder"]
     entries.compile_entries(scope, [*spec.inputs, *placeholders])
-    holders = inputs.name_dimensions(scope)
+    inputs_by_dim = inputs.name_dimensions(scope)
     params.check_all()
     entries.compile_entries(scope)
     subgraphs.add_initializers(scope)
@@ -90,10 +87,9 @@ def _attempt(
     subgraphs.finish_body(program.root)
     with program.reporting(origin.at("variables"), go_on=True):
         variables.add_state_nodes(program, origin.at("variables"), spec.init is not None)
-    model.inputs = {
-        name: model.inputs[name] for name in (*spec.inputs, *model.inputs) if name in model.inputs
-    }
-    _choose_size_sources(program, holders)
+    in_order = (*spec.inputs, *model.inputs)
+    model.inputs = {name: model.inputs[name] for name in in_order if name in model.inputs}
+    _choose_size_sources(program, inputs_by_dim)
     outputs.add_signatures(scope)
     outputs.add_tests(scope)
     if not program.broken and not program.report.failed:
@@ -103,38 +99,27 @@ def _attempt(
 
 
 def _overrides(program: Program, spec: Spec, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The values from `--set`. One for a param that is text stays text."""
-    values = {}
+    values, origin = {}, program.model.origin
     for name, value in given.items():
         try:
-            if name not in spec.params and name != "training":
-                hint = suggest(str(name), spec.params, "params") or "this spec has no params"
-                raise DiagnosticError(
-                    "unknown-param",
-                    f"there is no param called {quoted(name)} to set",
-                    hint,
-                    key=True,
-                )
-            default = spec.params.get(name, False)
-            is_text = (
-                type(default) is str
-                and not scalars.is_expression(default)
-                and isinstance(value, str)
-            )
-            read = (
-                scalars.read_bool
-                if type(default) is bool
-                else scalars.read_text
-                if is_text
-                else scalars.read_data
-            )
-            values[name] = read(value)
+            values[name] = _read_override(spec, name, value)
         except FAILURES as error:
-            origin = program.model.origin
-            program.fail(
-                error, origin.at("params", name) if spec.params else file_origin(origin.span().file)
-            )
+            place = origin.at("params", name) if spec.params else file_origin(origin.span().file)
+            program.fail(error, place)
     return values
+
+
+def _read_override(spec: Spec, name: str, value: Any) -> Any:
+    """Reads a value from `--set`. One for a param whose default is text stays text."""
+    if name not in spec.params and name != "training":
+        message = f"there is no param called {quoted(name)} to set"
+        hint = suggest(str(name), spec.params, "params") or "this spec has no params"
+        raise DiagnosticError("unknown-param", message, hint, key=True)
+    default = spec.params.get(name, False)
+    if type(default) is bool:
+        return scalars.read_bool(value)
+    is_text = type(default) is str and not scalars.is_expression(default) and isinstance(value, str)
+    return scalars.read_text(value) if is_text else scalars.read_data(value)
 
 
 def _set_versions(scope: Scope) -> None:
@@ -143,28 +128,20 @@ def _set_versions(scope: Scope) -> None:
     with scope.program.reporting(scope.origin.at("versions"), go_on=True):
         found: Any = scope.params.resolve(scope.spec.versions, "")
         producer = registry.GRAPH_VERSION if found.producer is None else found.producer
-        scope.body.graph.versions = Versions(
-            producer, found.min_consumer or 0, tuple(found.bad_consumers or ())
-        )
+        bad_consumers = tuple(found.bad_consumers or ())
+        scope.body.graph.versions = Versions(producer, found.min_consumer or 0, bad_consumers)
 
 
-def _choose_size_sources(program: Program, holders: Mapping[str, list[str]]) -> None:
+def _choose_size_sources(program: Program, inputs_by_dim: Mapping[str, list[str]]) -> None:
     """Reads `$batch` from an input that the outputs need anyway, not from the labels, say."""
-    model = program.model
+    model, chosen = program.model, program.choices.size_sources
     reads = {dim: node for (dim, path), node in program.size_reads.items() if not path}
-    open_dims = [
-        dim
-        for dim in reads
-        if len(holders.get(dim, ())) > 1 and dim not in program.choices.size_sources
-    ]
+    open_dims = [dim for dim in reads if len(inputs_by_dim.get(dim, ())) > 1 and dim not in chosen]
     if not open_dims or program.broken:
         return
-    needs = [
-        upstream(model.graph.nodes, [tensor.node], reads.values())
-        for tensor in model.outputs.values()
-    ]
+    roots = [tensor.node for tensor in model.outputs.values()]
+    needs = [upstream(model.graph.nodes, [root], reads.values()) for root in roots]
     for dim in open_dims:
-        users = [needed for needed in needs if reads[dim] in needed]
-        best = max(holders[dim], key=lambda name: sum(name in needed for needed in users))
-        program.choices.size_sources[dim] = best
-        program.stale |= best != holders[dim][0]
+        uses = [needed for needed in needs if reads[dim] in needed]
+        chosen[dim] = max(inputs_by_dim[dim], key=lambda name: sum(name in use for use in uses))
+        program.stale |= chosen[dim] != inputs_by_dim[dim][0]

@@ -25,7 +25,7 @@ from graphdsl.schema.spec import NAMED_SECTIONS
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9.][\w./-]*(?:>[A-Za-z0-9.][\w./-]*)*", re.ASCII)
 
-# What `Scope.bound` holds for an entry with a mistake, and for one that `when` leaves out.
+# What `Scope.bindings` holds for an entry with an error, and for one that `when` leaves out.
 BROKEN, LEFT_OUT = Binding((), ()), Binding((), (), {})
 
 
@@ -37,7 +37,7 @@ class Compiler(Protocol):
 
     def add_node(self, scope: Scope, written: nodes.Node, site: OperandSite) -> Binding: ...
     def compile_entries(self, scope: Scope) -> None: ...
-    def entries_read(self, scope: Scope, written: Any, owner: str) -> list[str]: ...
+    def dependencies(self, scope: Scope, written: Any, owner: str) -> list[str]: ...
     def function_ref(self, scope: Scope, written: Any, owner: str) -> FunctionRef: ...
 
 
@@ -57,13 +57,13 @@ class Scope:
         self.compiler, self.definition = compiler, definition
         self.body, self.program = body, body.program
         self.spec, self.origin, self.params = definition.spec, origin, params
-        self.prefix = prefix  # of its nodes' names, within the unit
+        self.prefix = prefix  # of its nodes' names, within the body
         self.path = path  # of the names of its variables, and for seeds: unique in the program
         self.context, self.callers = context, (*callers, definition)
         self.sections: dict[str, str] = {}  # each name's section
         self.bindings: dict[str, Binding] = {}
         self.plain: dict[str, Value] = {}  # the names that can only mean one tensor
-        self.read: set[str] = set()
+        self.used: set[str] = set()  # the entries that have a consumer
         self._collect_names()
 
     def _collect_names(self) -> None:
@@ -98,7 +98,7 @@ class Scope:
                 self.plain[name] = first
 
     def entry_for(self, name: str) -> str | None:
-        """The entry called `name`, or else the one under which such a node would be made."""
+        """Returns the entry called `name`, or else the one that would make a node of that name."""
         while name not in self.sections:
             name, slash, _ = name[: tensor_names.LONGEST_OWNER].rpartition("/")
             if not slash:
@@ -106,17 +106,17 @@ class Scope:
         return name
 
     def owners(self, text: str) -> list[str]:
-        """The entries that must be compiled before the reference can be read."""
+        """Returns the entries that must be compiled before the reference can be resolved."""
         found = [reading.owner for reading in tensor_names.parse(text, self.sections.__contains__)]
         if not found and (outer := self.entry_for(text)) is not None:
             return [outer]
         return found
 
     def tensor(self, text: str) -> Operand | list[Operand]:
-        """What a reference means as an input."""
+        """Resolves a reference that is written as an input."""
         if text in self.plain:
             return self.plain[text]
-        reference, binding = self._reading(text)
+        reference, binding = self._resolve(text)
         if binding is LEFT_OUT:
             message = f"{quoted(reference.owner)} is left out, since its `when` is false"
             hint = "choose the input with an expression, as in $('a' if condition else 'b')"
@@ -131,12 +131,12 @@ class Scope:
         return tensor_names.select(reference, binding.tensors, names)
 
     def control(self, text: str) -> tuple[str, ...]:
-        """The nodes that a reference means under `after` or `init`."""
+        """Returns the control inputs that a reference means under `after` or `init`."""
         if text in self.sections:
             return self._binding(text).control
-        return self._reading(text)[1].control
+        return self._resolve(text)[1].control
 
-    def _reading(self, text: str) -> tuple[tensor_names.Reference, Binding]:
+    def _resolve(self, text: str) -> tuple[tensor_names.Reference, Binding]:
         readings = tensor_names.parse(text, self.sections.__contains__)
         if not readings and (outer := self.entry_for(text)) is not None:
             if self._binding(outer) is LEFT_OUT:
@@ -163,7 +163,7 @@ class Scope:
         return binding
 
     def _inner(self, name: str) -> Binding | None:
-        """An entry of a subgraph, such as `first/w`, or a node that graphdsl has added."""
+        """Looks up an entry of a subgraph, such as `first/w`, or a node that graphdsl added."""
         full, graph = self.prefix + name, self.body.graph
         if full in self.body.bindings:
             return self.body.bindings[full]
@@ -173,9 +173,8 @@ class Scope:
         if full not in graph.nodes:
             return None
         kinds = registry.output_types(graph.nodes[full], graph)
-        return Binding(
-            [Value(TensorId(full, port), kind) for port, kind in enumerate(kinds)], (full,)
-        )
+        values = [Value(TensorId(full, port), kind) for port, kind in enumerate(kinds)]
+        return Binding(values, (full,))
 
     def _output_names(self, binding: Binding) -> Any:
         if binding.names is not None:

@@ -28,7 +28,7 @@ _UNKNOWN = object()
 
 
 def check(scope: Scope) -> None:
-    """Raises SpecError, on the innermost line that is too much by itself."""
+    """Raises SpecError if there are too many nodes, on the innermost line that alone makes them."""
     spec = scope.spec
     if spec.subgraphs or nodes.Use in set(map(type, spec.nodes.values())):
         _Counter(scope).count(scope.definition, dict(scope.params.values), 0)
@@ -49,7 +49,7 @@ class _Values:
             return _UNKNOWN
 
     def is_wanted(self, part: Any) -> bool:
-        """False if `when` is, and if it cannot be worked out here."""
+        """True if `when` is absent or holds. False if it cannot be evaluated here."""
         with suppress(*FAILURES):
             written = getattr(part, "when", False)
             return written is None or ((value := self.of(written)) is not _UNKNOWN and holds(value))
@@ -86,7 +86,7 @@ class _Counter:
                 for part, count in self._parts(definition, entry, values, depth):
                     total += count
                     if total > limits.NODES:
-                        at = ("repeat",) * (getattr(part, "repeat", None) is not None)
+                        at = () if getattr(part, "repeat", None) is None else ("repeat",)
                         self._refuse(definition.origin.at(section, name, *at), total)
         self._counts[key] = max(1, total)
         return self._counts[key]
@@ -94,7 +94,7 @@ class _Counter:
     def _parts(
         self, definition: Definition, entry: Any, values: _Values, depth: int
     ) -> Iterator[tuple[Any, int]]:
-        """The entry, the nodes written inside it and its functions, each with its count."""
+        """Yields the entry, the nodes written inside it and its functions, each with its count."""
         pending = [entry]
         while pending:
             part = pending.pop()
@@ -128,11 +128,11 @@ class _Counter:
         return copies * min(counts)
 
     def _find(self, caller: Definition, name: Any) -> Definition | None:
-        """None for a function that is made only once, and for an existing graph."""
-        holder: Definition | None = caller
-        while isinstance(name, str) and holder and name not in holder.spec.subgraphs:
-            holder = holder.outer
-        entry = isinstance(name, str) and (holder.spec.subgraphs[name] if holder else "")
+        """Finds a subgraph. Returns None for a function, which is made once, or a GraphDef."""
+        if not isinstance(name, str):
+            return None
+        parent = caller.declaring(name)
+        entry = parent.spec.subgraphs[name] if parent else ""
         if isinstance(entry, Spec | str) and not scalars.is_expression(entry):
             scope = copy.copy(self._root)
             scope.definition = caller

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,7 @@ from typing import Any
 from graphdsl.diagnostics import SHIPPED, DiagnosticError, Origin, Report, quoted, suggest
 from graphdsl.frontend import embedded, inputs, operands, outputs, unused
 from graphdsl.frontend.params import Params
-from graphdsl.frontend.program import (
-    AlreadyReported,
-    BodyState,
-    Context,
-    Definition,
-    Operand,
-    OperandSite,
-)
+from graphdsl.frontend.program import AlreadyReported, BodyState, Definition, Located, OperandSite
 from graphdsl.frontend.scope import Scope
 from graphdsl.schema import nodes, scalars, tensors
 from graphdsl.schema.base import PartSource
@@ -28,20 +22,17 @@ from graphdsl.syntax.reader import read_file
 
 _STD = Path(__file__).parent.parent / "std"
 
-Given = Mapping[str, tuple[Operand, OperandSite]]
-
 
 def find(scope: Scope, name: str) -> Definition:
-    holder: Definition | None = scope.definition
+    parent: Definition | None = scope.definition
     known: list[str] = []
-    while holder is not None:
-        if name in holder.spec.subgraphs:
-            return _defined(scope, name, holder)
-        known += holder.spec.subgraphs
-        holder = holder.outer
+    while parent is not None:
+        if name in parent.spec.subgraphs:
+            return _defined(scope, name, parent)
+        known += parent.spec.subgraphs
+        parent = parent.outer
     shipped = _shipped()
-    if name in shipped:
-        path = shipped[name]
+    if path := shipped.get(name):
         return _from_file(scope, name, path, f"{SHIPPED}/{path.name}", scope.origin)
     hint = suggest(name, [*known, *shipped]) or suggest(f"std.{name}", shipped)
     if name.endswith((".yaml", ".yml", ".json", ".pb")):
@@ -49,29 +40,34 @@ def find(scope: Scope, name: str) -> Definition:
     raise DiagnosticError("unknown-subgraph", f"there is no subgraph called {quoted(name)}", hint)
 
 
+def name_of(scope: Scope, written: Any, owner: str) -> Any:
+    """Returns the subgraph's name in a function attribute, which is text or has a `use`."""
+    return written if isinstance(written, str) else scope.params.field(written, "use", owner)
+
+
 @cache
 def _shipped() -> dict[str, Path]:
     return {f"std.{path.stem}": path for path in sorted(_STD.glob("*.yaml"))}
 
 
-def _defined(scope: Scope, name: str, holder: Definition) -> Definition:
-    entry, origin = holder.spec.subgraphs[name], holder.origin.at("subgraphs", name)
+def _defined(scope: Scope, name: str, parent: Definition) -> Definition:
+    entry, origin = parent.spec.subgraphs[name], parent.origin.at("subgraphs", name)
     if isinstance(entry, Unreadable):
         raise AlreadyReported
     if isinstance(entry, Spec):
-        return Definition(name, entry, origin, holder.folder, holder)
+        return Definition(name, entry, origin, parent.folder, parent)
     if isinstance(entry, GraphFile):
-        return embedded.define(scope, name, entry, holder)
+        return embedded.define(scope, name, entry, parent)
     with scope.program.reporting(origin):
-        file = scalars.read_text(scope.params.fixed(scope.params.substitute(entry, name)))
-    return _from_file(scope, name, holder.folder / file, files.shown(holder.folder / file), origin)
+        file = scalars.read_text(scope.params.static(entry, name))
+    return _from_file(scope, name, parent.folder / file, files.shown(parent.folder / file), origin)
 
 
 def _from_file(scope: Scope, name: str, path: Path, shown: str, origin: Origin) -> Definition:
     program = scope.program
     if "\0" in str(path) or not path.is_file():
-        program.fail(DiagnosticError("cannot-read", f"{quoted(shown, 300)} is not a file"), origin)
-        raise AlreadyReported
+        message = f"{quoted(shown, 300)} is not a file"
+        raise program.reported(DiagnosticError("cannot-read", message), origin)
     key = path.resolve()
     if key not in program.choices.files:
         report = Report()
@@ -86,19 +82,13 @@ def _from_file(scope: Scope, name: str, path: Path, shown: str, origin: Origin) 
 def split_fields(
     definition: Definition, fields: Mapping[str, Any], also_given: Any = ()
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The inputs and the params among a caller's fields. Inputs may be `also_given`."""
+    """Splits a caller's fields into inputs and params. Inputs in `also_given` are not missing."""
     spec, subject = definition.spec, quoted(definition.name)
-    given_inputs = {name: value for name, value in fields.items() if name in spec.inputs}
-    params = {
-        n: v
-        for n, v in fields.items()
-        if n not in spec.inputs and (n in spec.params or n == "training")
-    }
     required = [name for name, entry in spec.inputs.items() if getattr(entry, "default", 0) is None]
     required += [name for name, value in spec.params.items() if value is None]
     missing = [name for name in required if fields.get(name) is None and name not in also_given]
     mistakes = []
-    for name in fields.keys() - given_inputs.keys() - params.keys():
+    for name in fields.keys() - spec.inputs.keys() - spec.params.keys() - {"training"}:
         hint = suggest(name, [*spec.inputs, *spec.params], "inputs and params")
         if fields[name] is None:
             hint = scalars.FLOW_HINT
@@ -106,31 +96,25 @@ def split_fields(
         message = f"{subject} has no input or param called {quoted(name)}"
         mistakes.append(DiagnosticError("unknown-field", message, hint, at=(name,), key=True))
     if missing:
-        mistakes.append(
-            DiagnosticError("missing-field", f"{subject} needs {', '.join(missing)}", key=True)
-        )
+        message = f"{subject} needs {', '.join(missing)}"
+        mistakes.append(DiagnosticError("missing-field", message, key=True))
     if mistakes:
         raise scalars.DiagnosticErrors(mistakes)
-    return {n: v for n, v in given_inputs.items() if v is not None}, {
-        n: v for n, v in params.items() if v is not None
-    }
+    given = {name: value for name, value in fields.items() if value is not None}
+    params = {name: value for name, value in given.items() if name not in spec.inputs}
+    return {name: value for name, value in given.items() if name in spec.inputs}, params
 
 
-def param_values(scope: Scope, written: Mapping[str, Any], owner: str) -> dict[str, Any]:
-    """The params that a caller gives, worked out with the caller's own."""
+def _param_values(scope: Scope, written: Mapping[str, Any], owner: str) -> dict[str, Any]:
+    """Evaluates the params that a caller gives, in the caller's scope."""
 
     def read(value: Any) -> Any:
         if isinstance(value, nodes.Node):
-            raise DiagnosticError(
-                "wrong-type", "a param is fixed at build time, so it cannot be a node"
-            )
+            message = "a param is fixed at build time, so it cannot be a node"
+            raise DiagnosticError("wrong-type", message)
         if isinstance(value, tensors.Tensor):
-            value = scope.params.resolve(value, owner)
-            paths = {
-                k: str(scope.definition.folder / v)
-                for k in ("file", "asset")
-                if (v := getattr(value, k))
-            }
+            value, folder = scope.params.resolve(value, owner), scope.definition.folder
+            paths = {k: str(folder / v) for k in ("file", "asset") if (v := getattr(value, k))}
             return value.model_copy(update=paths)
         return scope.params.substitute(value, owner)
 
@@ -140,42 +124,32 @@ def param_values(scope: Scope, written: Mapping[str, Any], owner: str) -> dict[s
 def open_copy(
     caller: Scope,
     definition: Definition,
-    params: Mapping[str, Any],
+    written_params: Mapping[str, Any],
     site: OperandSite,
-    body: BodyState | None = None,
+    function_body: BodyState | None = None,
 ) -> Scope:
-    """A scope for one copy: under the site's name, or with a unit of its own as a function."""
-    chain = [outer.name for outer in caller.callers[1:]]
-    if any(outer.spec is definition.spec for outer in caller.callers):
-        message = f"the subgraph {quoted(definition.name)} uses itself"
-        raise DiagnosticError(
-            "cycle",
-            f"{message}: {' -> '.join([*chain, definition.name])}",
-            "to loop, use `repeat` or While",
-        )
-    if len(caller.callers) > limits.SUBGRAPH_DEPTH:
-        raise DiagnosticError(
-            "limit", f"subgraphs are nested more than {limits.SUBGRAPH_DEPTH} deep"
-        )
-    origin, path = definition.origin._replace(via=site.origin), caller.full_path(site.name)
+    """Returns the scope of one copy: under the site's name, or in a function's own body."""
+    callers, path = caller.callers, caller.full_path(site.name)
+    given = _param_values(caller, written_params, path)
+    if any(outer.spec is definition.spec for outer in callers):
+        chain = " -> ".join(outer.name for outer in (*callers[1:], definition))
+        message = f"the subgraph {quoted(definition.name)} uses itself: {chain}"
+        raise DiagnosticError("cycle", message, "to loop, use `repeat` or While")
+    if len(callers) > limits.SUBGRAPH_DEPTH:
+        message = f"subgraphs are nested more than {limits.SUBGRAPH_DEPTH} deep"
+        raise DiagnosticError("limit", message)
+    origin = definition.origin._replace(via=site.origin)
     _check_reserved(caller, definition, origin)
-    training = params.get("training", caller.params.training())
-    values = Params(caller.program, definition.spec.params, params, origin, path, training)
-    if "index" in caller.params.values and not values.knows("index"):
-        values.values["index"] = caller.params.values["index"]
-    prefix, context = (
-        ("", Context(site.context.device)) if body else (f"{site.name}/", site.context)
-    )
+    training = given.get("training", caller.params.training())
+    params = Params(caller.program, definition.spec.params, given, origin, path, training)
+    if "index" in caller.params.values and not params.knows("index"):
+        params.values["index"] = caller.params.values["index"]
+    if function_body:
+        body, prefix, context = function_body, "", site.context._replace(after=())
+    else:
+        body, prefix, context = caller.body, f"{site.name}/", site.context
     return Scope(
-        caller.compiler,
-        body or caller.body,
-        definition,
-        origin,
-        values,
-        prefix,
-        f"{path}/",
-        context,
-        caller.callers,
+        caller.compiler, body, definition, origin, params, prefix, f"{path}/", context, callers
     )
 
 
@@ -185,17 +159,12 @@ def _check_reserved(caller: Scope, definition: Definition, origin: Origin) -> No
         for name in getattr(spec, section):
             if name in nodes.RESERVED or (section == "params" and name in spec.inputs):
                 why = "is a key of every node" if name in nodes.RESERVED else "is also an input"
-                mistake = DiagnosticError(
-                    "name-clash",
-                    f"{quoted(name)} {why}, so a caller could not give it",
-                    "rename it",
-                    key=True,
-                )
-                caller.program.fail(mistake, origin.at(section, name))
-                raise AlreadyReported
+                message = f"{quoted(name)} {why}, so a caller could not give it"
+                mistake = DiagnosticError("name-clash", message, "rename it", key=True)
+                raise caller.program.reported(mistake, origin.at(section, name))
 
 
-def fill(scope: Scope, given: Given) -> dict[str, tuple[Operand, OperandSite]]:
+def fill(scope: Scope, given: Mapping[str, Located]) -> dict[str, Located]:
     """Compiles a copy, and returns its outputs."""
     inputs.bind_inputs(scope, given)
     if scope.definition.embedded is not None:
@@ -213,27 +182,19 @@ def add_initializers(scope: Scope) -> None:
         return
     with scope.program.reporting(scope.origin, go_on=True):
         if not scope.body.is_root:
+            message = "a function cannot have an init section"
             hint = "make the table outside, and pass it in as an argument"
-            raise DiagnosticError(
-                "unsupported",
-                "a function cannot have an init section",
-                hint,
-                at=("init",),
-                key=True,
-            )
-        scope.program.model.initializers += operands.control_inputs(
-            scope, scope.spec, "init", scope.path
-        )
+            raise DiagnosticError("unsupported", message, hint, at=("init",), key=True)
+        initializers = operands.control_inputs(scope, scope.spec, "init", scope.path)
+        scope.program.model.initializers += initializers
         for text in scope.params.field(scope.spec, "init", scope.path) or ():
-            scope.read.update(scope.owners(text))
+            scope.used.update(scope.owners(text))
 
 
 def finish_body(body: BodyState) -> None:
-    """Makes the untyped constants that nothing has read."""
+    """Adds the Const nodes of the untyped constants that have no consumer."""
     for literal in body.untyped:
         declared = literal.declared
-        if declared is not None and declared.made is None and not body.program.broken:
-            try:
+        if declared is not None and declared.node_dtype is None and not body.program.broken:
+            with suppress(AlreadyReported):
                 operands.materialize(body, literal, OperandSite(declared.name, declared.origin))
-            except AlreadyReported:
-                continue

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphdsl.diagnostics import DiagnosticError, quoted
@@ -27,35 +27,27 @@ def add_gradients(scope: Scope, entry: sections.Gradients, site: OperandSite) ->
     targets = _targets(scope, entry, site)
     seed = None
     if entry.upstream is not None:
-        place = site.inner("upstream")
-        seed = operands.materialize(
-            scope.body, operands.read_one(scope, entry.upstream, place), place, of.dtype
-        )
+        seed = operands.read_tensor(scope, entry.upstream, site.inner("upstream"), of.dtype)
         if seed.dtype.base is not of.dtype.base:
-            raise DiagnosticError(
-                "dtype-mismatch",
-                f"upstream is {seed.dtype}, but `of` is {of.dtype}",
-                at=("upstream",),
-            )
-    results = _request(scope, of, targets, site, seed)
+            message = f"upstream is {seed.dtype}, but `of` is {of.dtype}"
+            raise DiagnosticError("dtype-mismatch", message, at=("upstream",))
+    results = _request(scope, of, targets, site, seed.tensor if seed else None)
     return outputs.by_name(scope, site.name, results)
 
 
 def _differentiable(scope: Scope, written: Any, site: OperandSite) -> Value:
     if not scope.body.is_root:
-        raise DiagnosticError(
-            "unsupported", "gradients cannot be taken inside a function", key=True
-        )
-    value = operands.materialize(scope.body, operands.read_one(scope, written, site), site)
+        message = "gradients cannot be taken inside a function"
+        raise DiagnosticError("unsupported", message, key=True)
+    value = operands.read_tensor(scope, written, site)
     _check_dtype(value.dtype, site)
     return value
 
 
 def _check_dtype(dtype: DType, site: OperandSite, depth: int = 1) -> None:
     if dtype.kind not in ("float", "complex"):
-        raise DiagnosticError(
-            "no-gradient", f"{dtype} values have no gradient", at=site.origin.path[-depth:]
-        )
+        message = f"{dtype} values have no gradient"
+        raise DiagnosticError("no-gradient", message, at=site.origin.path[-depth:])
 
 
 def _targets(scope: Scope, entry: Any, site: OperandSite) -> dict[str, Value | VariableValue]:
@@ -70,27 +62,22 @@ def _targets(scope: Scope, entry: Any, site: OperandSite) -> dict[str, Value | V
 def _request(
     scope: Scope,
     of: Value,
-    targets: dict[str, Value | VariableValue],
+    targets: Mapping[str, Value | VariableValue],
     site: OperandSite,
-    seed: Value | None = None,
+    seed: TensorId | None = None,
     optional: bool = False,
 ) -> dict[str, Value]:
-    """Stand-ins of the right shapes, so that the rest can be checked before autodiff."""
+    """Requests gradients. Zeros substitute for them, so the rest can be checked before autodiff."""
     assembler, results = scope.body.assembler(site.name, site.origin), {}
-    after = sorted({of.tensor.node, *([seed.tensor.node] if seed else [])})
+    after = sorted({of.tensor.node, seed.node} if seed else {of.tensor.node})
     for text, target in targets.items():
         like = target.tensor if isinstance(target, Value) else target.variable.value
-        tensor = assembler.add(
-            "ZerosLike", like, name=f"{site.name}/{text.replace(':', '_')}", after=after
-        )
-        results[text] = Value(tensor, target.dtype.base)
-    wrt, names = (
-        tuple(target[0] for target in targets.values()),
-        tuple(v.tensor.node for v in results.values()),
-    )
-    request = Gradient(
-        site.name, of.tensor, wrt, names, seed.tensor if seed else None, site.origin, optional
-    )
+        name = f"{site.name}/{text.replace(':', '_')}"
+        zeros = assembler.add("ZerosLike", like, name=name, after=after)
+        results[text] = Value(zeros, target.dtype.base)
+    wrt = tuple(target[0] for target in targets.values())
+    names = tuple(value.tensor.node for value in results.values())
+    request = Gradient(site.name, of.tensor, wrt, names, seed, site.origin, optional)
     scope.program.model.gradients.append(request)
     return results
 
@@ -101,40 +88,28 @@ def add_step(scope: Scope, written: sections.Training, site: OperandSite) -> Bin
     loss = _differentiable(scope, entry.minimize, site.inner("minimize"))
     if dims := body.shape(loss):
         message = f"the loss must be a scalar, but has the shape {show_dims(dims)}"
-        raise DiagnosticError(
-            "shape-mismatch", message, "reduce it with Mean or Sum", at=("minimize",)
-        )
+        hint = "reduce it with Mean or Sum"
+        raise DiagnosticError("shape-mismatch", message, hint, at=("minimize",))
     trained = _trained(scope, entry, loss, site)
     after = operands.control_inputs(scope, entry, "after", name, site.context.after)
-    place = site.inner("learning_rate")
     rate = _LEARNING_RATES[entry.optimizer] if entry.learning_rate is None else entry.learning_rate
-    first = next(iter(trained.values())).dtype
-    rate = operands.materialize(body, operands.read_one(scope, rate, place), place, first)
+    dtype = next(iter(trained.values())).dtype
+    rate = operands.read_tensor(scope, rate, site.inner("learning_rate"), dtype)
     if rate.dtype.kind != "float" or body.shape(rate):
-        raise DiagnosticError(
-            "wrong-type", "learning_rate must be a float scalar", at=("learning_rate",)
-        )
-    requested = _request(
-        scope,
-        loss,
-        dict(trained),
-        site._replace(name=f"{name}/gradients"),
-        optional=entry.wrt is None,
-    )
-    assembler, gradients = (
-        body.assembler(name, site.origin),
-        [value.tensor for value in requested.values()],
-    )
+        message = "learning_rate must be a float scalar"
+        raise DiagnosticError("wrong-type", message, at=("learning_rate",))
+    place = site._replace(name=f"{name}/gradients")
+    requested = _request(scope, loss, trained, place, optional=entry.wrt is None)
+    gradients = [value.tensor for value in requested.values()]
+    assembler = body.assembler(name, site.origin)
     if entry.clip_norm is not None:
         gradients = _clipped(assembler, gradients, entry.clip_norm)
     # No variable may change while the loss or another's gradient still has to read it.
     needs = {loss.tensor.node, rate.tensor.node, *after, *(tensor.node for tensor in gradients)}
     ready = assembler.add("NoOp", name=f"{name}/ready", after=sorted(needs))
     optimizer = _Optimizer(scope, assembler, entry.optimizer, rate.tensor, ready.node)
-    applied = [
-        optimizer.apply(v.variable, g).node
-        for v, g in zip(trained.values(), gradients, strict=True)
-    ]
+    pairs = zip(trained.values(), gradients, strict=True)
+    applied = [optimizer.apply(value.variable, gradient).node for value, gradient in pairs]
     assembler.add("NoOp", name=name, after=applied)
     scope.program.model.steps[name] = TrainingStep(name, loss.tensor, site.origin)
     return Binding((), (name,))
@@ -149,21 +124,15 @@ def _trained(
         found = [known[name] for name in sorted(needed & known.keys())]
         found = [v for v in found if v.trainable and v.dtype.kind in ("float", "complex")]
     else:
-        targets = _targets(scope, entry, site)
-        for text, target in targets.items():
+        found = []
+        for text, target in _targets(scope, entry, site).items():
             if not isinstance(target, VariableValue):
-                raise DiagnosticError(
-                    "wrong-type",
-                    f"{quoted(text)} is not a variable, so it cannot be trained",
-                    at=("wrt",),
-                )
-        found = [
-            target.variable for target in targets.values() if isinstance(target, VariableValue)
-        ]
+                message = f"{quoted(text)} is not a variable, so it cannot be trained"
+                raise DiagnosticError("wrong-type", message, at=("wrt",))
+            found.append(target.variable)
     if not found:
-        raise DiagnosticError(
-            "no-gradient", "the loss depends on no trainable variable", at=("minimize",)
-        )
+        message = "the loss depends on no trainable variable"
+        raise DiagnosticError("no-gradient", message, at=("minimize",))
     return {variable.name: scope.body.variable(variable, site.origin) for variable in found}
 
 
@@ -172,20 +141,15 @@ def _cast(assembler: Assembler, tensor: TensorId, dtype: DType) -> TensorId:
 
 
 def _clipped(assembler: Assembler, gradients: Sequence[TensorId], limit: Any) -> list[TensorId]:
-    """Scaled together, so that their joint norm is at most the limit."""
+    """Scales the gradients together, so that their global norm is at most `limit`."""
     if not limit > 0:
-        raise DiagnosticError(
-            "too-small", f"clip_norm must be above 0, not {limit}", at=("clip_norm",)
-        )
-    halves = [
-        assembler.add("L2Loss", _cast(assembler, tensor, dtypes.FLOAT32)) for tensor in gradients
-    ]
-    norm = assembler.add("Sqrt", assembler.add("Mul", assembler.add("AddN", halves), 2.0))
-    scale = assembler.add("RealDiv", limit, assembler.add("Maximum", norm, limit))
-    return [
-        assembler.add("Mul", tensor, _cast(assembler, scale, assembler.dtype(tensor)))
-        for tensor in gradients
-    ]
+        message = f"clip_norm must be above 0, not {limit}"
+        raise DiagnosticError("too-small", message, at=("clip_norm",))
+    add = assembler.add
+    halves = [add("L2Loss", _cast(assembler, tensor, dtypes.FLOAT32)) for tensor in gradients]
+    norm = add("Sqrt", add("Mul", add("AddN", halves), 2.0))
+    scale = add("RealDiv", limit, add("Maximum", norm, limit))
+    return [add("Mul", g, _cast(assembler, scale, assembler.dtype(g))) for g in gradients]
 
 
 class _Optimizer:
@@ -209,33 +173,24 @@ class _Optimizer:
         elif self._kind == "momentum":
             op, inputs = "ResourceApplyKerasMomentum", [slot("momentum"), rate, gradient, _MOMENTUM]
         elif self._kind == "rmsprop":
-            op, inputs = (
-                "ResourceApplyRMSProp",
-                [slot("square"), slot("momentum"), rate, _RHO, 0.0, _EPSILON, gradient],
-            )
+            op = "ResourceApplyRMSProp"
+            inputs = [slot("square"), slot("momentum"), rate, _RHO, 0.0, _EPSILON, gradient]
         else:
+            op = "ResourceApplyAdam"
             powers = [_cast(assembler, power, dtype) for power in self._powers]
-            op, inputs = (
-                "ResourceApplyAdam",
-                [slot("m"), slot("v"), *powers, rate, _BETA1, _BETA2, _EPSILON, gradient],
-            )
+            inputs = [slot("m"), slot("v"), *powers, rate, _BETA1, _BETA2, _EPSILON, gradient]
         name = f"{assembler.prefix}/apply/{variable.name}"
         return assembler.add(op, handle, *inputs, name=name, after=self._after)
 
     def _adam_powers(self) -> list[TensorId]:
-        assembler = self._assembler
-        counter = self._state("iterations", dtypes.INT64, ())
-        counted = assembler.add(
-            "AssignAddVariableOp", counter, 1, after=self._after, dtype=dtypes.INT64
-        )
-        count = assembler.add("ReadVariableOp", counter, after=[counted.node], dtype=dtypes.INT64)
-        steps = _cast(assembler, count, dtypes.FLOAT64)
-        return [assembler.add("Pow", beta, steps) for beta in (_BETA1, _BETA2)]
+        add, counter = self._assembler.add, self._state("iterations", dtypes.INT64, ())
+        counted = add("AssignAddVariableOp", counter, 1, after=self._after, dtype=dtypes.INT64)
+        count = add("ReadVariableOp", counter, after=[counted.node], dtype=dtypes.INT64)
+        steps = _cast(self._assembler, count, dtypes.FLOAT64)
+        return [add("Pow", beta, steps) for beta in (_BETA1, _BETA2)]
 
     def _state(self, label: str, dtype: DType, dims: Any) -> TensorId:
-        assembler = self._assembler
-        variable = Variable(
-            f"{assembler.prefix}/{label}", dtype, dims, trainable=False, optimizer_state=True
-        )
-        variables.create(self._scope.program, variable, assembler.origin, "", variables.filled(0))
-        return TensorId(variable.name)
+        name, zeros = f"{self._assembler.prefix}/{label}", variables.fill_initializer(0)
+        variable = Variable(name, dtype, dims, trainable=False, optimizer_state=True)
+        variables.create(self._scope.program, variable, self._assembler.origin, "", zeros)
+        return TensorId(name)

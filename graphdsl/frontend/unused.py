@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from graphdsl.diagnostics import SHIPPED, quoted
+from graphdsl.frontend.operands import waives
 from graphdsl.frontend.program import Program
 from graphdsl.frontend.scope import LEFT_OUT, Scope
 from graphdsl.schema.base import Part
@@ -16,14 +17,11 @@ _WORD = re.compile(r"[\w/-]+")
 
 
 def note(scope: Scope) -> None:
-    """Keeps what this copy leaves unused, if every earlier copy did too."""
+    """Records the names that this copy of a spec, and every earlier copy, leaves unused."""
     spec, program = scope.spec, scope.program
     names = {("params", name) for name in spec.params.keys() - scope.params.used - {"training"}}
-    names |= {
-        (scope.sections[name], name)
-        for name in scope.sections.keys() - scope.read
-        if _is_idle(scope, name)
-    }
+    unread = scope.sections.keys() - scope.used
+    names |= {(scope.sections[name], name) for name in unread if _is_idle(scope, name)}
     _, earlier = program.unused.get(id(spec), (scope, names))
     program.unused[id(spec)] = (scope, names & earlier)
 
@@ -36,11 +34,7 @@ def _is_idle(scope: Scope, name: str) -> bool:
         return not is_function and scope.params.used.isdisjoint(scope.entry(name).shape or ())
     if section != "nodes":
         return section in ("constants", "variables") and binding is not LEFT_OUT
-    if (
-        binding is LEFT_OUT
-        or not binding.tensors
-        or "unused-node" in (getattr(scope.entry(name), "allow", None) or ())
-    ):
+    if binding is LEFT_OUT or not binding.tensors or waives(scope.entry(name), "unused-node"):
         return False
     nodes = scope.body.graph.nodes
     found = [nodes[node] for node in binding.control if node in nodes]
@@ -54,28 +48,21 @@ def warn(program: Program) -> None:
         # What only a branch not taken would use is not a mistake.
         mentioned: set[str] = set()
         _mentions(scope.spec, False, mentioned)
-        origin = scope.origin._replace(via=None)
-        for section, name in sorted(item for item in names if item[1] not in mentioned)[
-            :_MOST_WARNINGS
-        ]:
-            place, report = origin.at(section, name), program.report
+        unmentioned = sorted(item for item in names if item[1] not in mentioned)
+        origin, report = scope.origin._replace(via=None), program.report
+        for section, name in unmentioned[:_MOST_WARNINGS]:
+            place, shown = origin.at(section, name), quoted(name)
             if section == "params":
-                report.warning(
-                    "unused-param", place, f"the param {quoted(name)} is never used", key=True
-                )
+                report.warning("unused-param", place, f"the param {shown} is never used", key=True)
             elif section == "inputs":
-                report.warning(
-                    "unused-input", place, f"the input {quoted(name)} is never read", key=True
-                )
+                report.warning("unused-input", place, f"the input {shown} is never read", key=True)
             else:
                 hint = "remove it, or list it under `outputs`"
-                report.warning(
-                    "unused-node", place, f"nothing reads {quoted(name)}", hint, key=True
-                )
+                report.warning("unused-node", place, f"nothing reads {shown}", hint, key=True)
 
 
 def _mentions(value: Any, conditional: bool, found: set[str]) -> None:
-    """The words in expressions, in nodes with a `when`, and in tests."""
+    """Adds to `found` the words in expressions, in nodes with a `when`, and in tests."""
     if isinstance(value, str):
         if conditional or value.startswith("$"):
             found.update(_WORD.findall(value), re.findall(r"\w+", value))

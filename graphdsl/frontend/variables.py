@@ -13,18 +13,20 @@ from graphdsl.diagnostics import DiagnosticError, Origin, quoted
 from graphdsl.edit.assembler import Assembler
 from graphdsl.frontend import literals, operands
 from graphdsl.frontend.params import seed_for
-from graphdsl.frontend.program import Binding, OperandSite, Program, Value
+from graphdsl.frontend.program import Binding, OperandSite, Program, Value, under
 from graphdsl.frontend.scope import LEFT_OUT, Scope
 from graphdsl.ir import arrays, dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Shape, Tensor, TensorId, show_dims
 from graphdsl.ir.model import Variable
-from graphdsl.schema import scalars, sections, tensors
+from graphdsl.schema import sections, tensors
+from graphdsl.schema.sections import RandomInit
 
 # The standard deviation of a unit normal that is cut off at two deviations.
 _TRUNCATED_STDDEV = 0.87962566103423978
+_NORMAL_OPS = {"he_normal": "StatelessTruncatedNormal", "normal": "StatelessRandomNormal"}
 
-Initial = Callable[[Assembler, Variable], TensorId]
+Initializer = Callable[[Assembler, Variable], TensorId]
 
 
 def add_variable(scope: Scope, written: sections.Variable, site: OperandSite) -> Binding:
@@ -33,14 +35,11 @@ def add_variable(scope: Scope, written: sections.Variable, site: OperandSite) ->
         return LEFT_OUT
     entry = scope.params.resolve(written, name)
     shape = None if entry.shape is None else literals.known_shape(entry.shape)
-    try:
+    with under("init"):
         dtype, shape, initial, random = _initial_value(scope, entry, shape, name)
-    except (DiagnosticError, scalars.DiagnosticErrors) as error:
-        raise scalars.DiagnosticErrors(scalars.mistakes_in(error, "init")) from None
     if shape is None:
-        raise DiagnosticError(
-            "missing-field", "a variable needs a shape", "for a scalar, write shape: []", key=True
-        )
+        hint = "for a scalar, write shape: []"
+        raise DiagnosticError("missing-field", "a variable needs a shape", hint, key=True)
     if dtype.kind == "handle" or dtype.is_reference:
         raise DiagnosticError("dtype-not-allowed", f"a variable cannot hold {dtype}", at=("dtype",))
     variable = Variable(name, dtype, shape, entry.trainable is not False, random)
@@ -53,23 +52,22 @@ def add_variable(scope: Scope, written: sections.Variable, site: OperandSite) ->
     return Binding([handle, value], (handle.tensor.node,), {"resource": 0}, main=1)
 
 
-def filled(value: Any) -> Initial:
-    """An op and not a constant, so that a variable can be larger than a GraphDef."""
+def fill_initializer(value: Any) -> Initializer:
+    """Fills with a scalar. It uses Fill, so that a variable can be larger than a GraphDef."""
 
     def initial(assembler: Assembler, variable: Variable) -> TensorId:
         scalar, name = Tensor.of(value, variable.dtype), variable.initial.node
         if not variable.dims:
             return assembler.constant(scalar, name=name)
         dims = Tensor.of(variable.dims, _index_dtype(variable))
-        return assembler.add(
-            "Fill", dims, assembler.constant(scalar, name=f"{name}/value"), name=name
-        )
+        constant = assembler.constant(scalar, name=f"{name}/value")
+        return assembler.add("Fill", dims, constant, name=name)
 
     return initial
 
 
 def create(
-    program: Program, variable: Variable, origin: Origin, device: str, initial: Initial
+    program: Program, variable: Variable, origin: Origin, device: str, initial: Initializer
 ) -> None:
     name, dtype = variable.name, variable.dtype
     handle = program.root.assembler(name, origin, device).add(
@@ -82,53 +80,43 @@ def create(
 
 
 def _index_dtype(variable: Variable) -> DType:
-    return (
-        dtypes.INT32
-        if math.prod(size or 1 for size in variable.dims or ()) < 2**31
-        else dtypes.INT64
-    )
+    count = math.prod(size or 1 for size in variable.dims or ())
+    return dtypes.INT32 if count < 2**31 else dtypes.INT64
 
 
 def _initial_value(
     scope: Scope, entry: sections.Variable, shape: tuple[int, ...] | None, name: str
-) -> tuple[DType, tuple[int, ...] | None, Initial, bool]:
-    """The variable's dtype and shape, how its value is made, and whether that is at random."""
+) -> tuple[DType, tuple[int, ...] | None, Initializer, bool]:
+    """Returns the variable's dtype, shape and initializer, and whether that is random."""
     init, dtype = entry.init or "zeros", dtypes.BY_NAME[entry.dtype or "float32"]
     if isinstance(init, tensors.Tensor):
         literal = literals.read_literal(scope, init, name)
         dtype = dtype if entry.dtype else literal.dtype or dtype
-        if (
-            shape is not None
-            and literal.shape is None
-            and not isinstance(literal.value, list)
-            and not np.ndim(literal.value)
-        ):
-            return dtype, shape, filled(arrays.convert(literal.value, dtype)), False
+        may_fill = shape is not None and literal.shape is None
+        if may_fill and not isinstance(literal.value, list) and not np.ndim(literal.value):
+            return dtype, shape, fill_initializer(arrays.convert(literal.value, dtype)), False
         tensor = literals.to_tensor(replace(literal, shape=literal.shape or shape), dtype)
         if shape not in (None, tensor.shape):
-            raise DiagnosticError(
-                "invalid-shape",
-                f"init has the shape {show_dims(tensor.shape)}, not {show_dims(shape)}",
-            )
+            message = f"init has the shape {show_dims(tensor.shape)}, not {show_dims(shape)}"
+            raise DiagnosticError("invalid-shape", message)
         return dtype, tensor.shape, lambda a, v: a.constant(tensor, name=v.initial.node), False
     if init in ("zeros", "ones"):
         if dtype is dtypes.STRING and init == "ones":
             raise DiagnosticError("value-does-not-fit", "a string variable cannot start as ones")
-        return dtype, shape, filled(b"" if dtype is dtypes.STRING else int(init == "ones")), False
-    random = (
-        sections.read_init({init: True})
-        if isinstance(init, str)
-        else scope.params.resolve(init, name)
-    )
+        value = b"" if dtype is dtypes.STRING else int(init == "ones")
+        return dtype, shape, fill_initializer(value), False
+    if isinstance(init, str):
+        random = sections.read_init({init: True})
+    else:
+        random = scope.params.resolve(init, name)
     return dtype, shape, _random(random, dtype, shape or (), name), True
 
 
-def _random(init: sections.RandomInit, dtype: DType, shape: Sequence[int], name: str) -> Initial:
+def _random(init: RandomInit, dtype: DType, shape: Sequence[int], name: str) -> Initializer:
     kinds = init.distributions()
     if len(kinds) != 1:
-        raise DiagnosticError(
-            "conflicting-fields", f"init needs one distribution, not {len(kinds)}"
-        )
+        message = f"init needs one distribution, not {len(kinds)}"
+        raise DiagnosticError("conflicting-fields", message)
     kind, (fan_in, fan_out) = kinds[0], _fans(shape)
     low, high = (0.0, 0.0)
     if kind == "glorot_uniform":
@@ -141,15 +129,13 @@ def _random(init: sections.RandomInit, dtype: DType, shape: Sequence[int], name:
     is_uniform = kind.endswith("uniform")
     if not (low < high if is_uniform else high >= 0) or not math.isfinite(high - low):
         needs = "low below high" if is_uniform else "a stddev of 0 or more"
-        raise DiagnosticError(
-            "invalid-value", f"{kind} needs {needs}, not [{low}, {high}]", at=(kind,)
-        )
+        message = f"{kind} needs {needs}, not [{low}, {high}]"
+        raise DiagnosticError("invalid-value", message, at=(kind,))
     is_integer = kind == "uniform" and dtype in (dtypes.INT32, dtypes.INT64)
     if not is_integer and (dtype.kind != "float" or dtype.size < 2):
         raise DiagnosticError("dtype-not-allowed", f"{kind} cannot make {dtype} values")
-    bounds = arrays.convert(
-        [low, high, high - low if is_uniform and not is_integer else high], dtype
-    )
+    spread = high - low if is_uniform and not is_integer else high
+    bounds = arrays.convert([low, high, spread], dtype)
     seed = Tensor.of([seed_for(name) if init.seed is None else init.seed, 0], dtypes.INT64)
 
     def initial(assembler: Assembler, variable: Variable) -> TensorId:
@@ -158,9 +144,7 @@ def _random(init: sections.RandomInit, dtype: DType, shape: Sequence[int], name:
         low, high, scale = map(Tensor.of, bounds)
         if is_integer:
             return assembler.add("StatelessRandomUniformInt", dims, seed, low, high, name=result)
-        op = {"he_normal": "StatelessTruncatedNormal", "normal": "StatelessRandomNormal"}.get(
-            kind, "StatelessRandomUniform"
-        )
+        op = _NORMAL_OPS.get(kind, "StatelessRandomUniform")
         drawn = assembler.add(op, dims, seed, name=f"{result}/random", dtype=dtype)
         scaled = assembler.add("Mul", drawn, scale, name=f"{result}/scaled")
         return assembler.add("AddV2", scaled, low, name=result)
@@ -169,7 +153,7 @@ def _random(init: sections.RandomInit, dtype: DType, shape: Sequence[int], name:
 
 
 def _fans(shape: Sequence[int]) -> tuple[int, int]:
-    """The last two axes are inputs and outputs; those before them are a convolution's window."""
+    """Returns fan-in and fan-out: the last two axes, each times a convolution's window."""
     if len(shape) < 2:
         return math.prod(shape), math.prod(shape)
     window = math.prod(shape[:-2])
@@ -179,39 +163,29 @@ def _fans(shape: Sequence[int]) -> tuple[int, int]:
 def add_state_nodes(program: Program, origin: Origin, has_init: bool) -> None:
     model, assembler = program.model, program.root.assembler("", origin)
     variables = [model.variables[name] for name in sorted(model.variables)]
-    reserved = ["init"] * (has_init or bool(variables or model.initializers))
-    reserved += ["save", "restore", "save/path"] * bool(variables)
-    for name in reserved:
-        if name in model.graph.nodes:
+    if not (has_init or variables or model.initializers):
+        return
+    for name in ("init", "save", "restore", "save/path") if variables else ("init",):
+        if node := model.graph.nodes.get(name):
             message = f"{quoted(name)} is the name of a node that graphdsl adds"
             hint = "rename it. A spec with variables or an init section gets init, save and restore"
-            program.fail(
-                DiagnosticError("name-clash", message, hint, key=True),
-                model.graph.nodes[name].origin,
-            )
-    if program.broken or not reserved:
+            program.fail(DiagnosticError("name-clash", message, hint, key=True), node.origin)
+    if program.broken:
         return
-    assembler.add(
-        "NoOp", name="init", after=sorted({*(v.assign for v in variables), *model.initializers})
-    )
+    initializers = {*(variable.assign for variable in variables), *model.initializers}
+    assembler.add("NoOp", name="init", after=sorted(initializers))
     model.init_ops.append("init")
-    if not variables:
-        return
-    path = assembler.placeholder(dtypes.STRING, (), "save/path")
+    if variables:
+        _add_save_and_restore(assembler, variables)
+
+
+def _add_save_and_restore(assembler: Assembler, variables: Sequence[Variable]) -> None:
+    add, path = assembler.add, assembler.placeholder(dtypes.STRING, (), "save/path")
     names, slices = [variable.name for variable in variables], [""] * len(variables)
-    assembler.add(
-        "SaveV2", path, names, slices, [variable.value for variable in variables], name="save"
-    )
+    add("SaveV2", path, names, slices, [variable.value for variable in variables], name="save")
     kinds = [variable.dtype for variable in variables]
-    stored = assembler.add("RestoreV2", path, names, slices, name="restore/tensors", dtypes=kinds)
-    assigns = [
-        assembler.add(
-            "AssignVariableOp",
-            TensorId(name),
-            value,
-            name=f"restore/assign/{name}",
-            validate_shape=True,
-        )
-        for name, value in zip(names, assembler.outputs(stored), strict=True)
-    ]
-    assembler.add("NoOp", name="restore", after=[tensor.node for tensor in assigns])
+    stored = add("RestoreV2", path, names, slices, name="restore/tensors", dtypes=kinds)
+    assigns = [f"restore/assign/{name}" for name in names]
+    for name, value, assign in zip(names, assembler.outputs(stored), assigns, strict=True):
+        add("AssignVariableOp", TensorId(name), value, name=assign, validate_shape=True)
+    add("NoOp", name="restore", after=assigns)

@@ -15,6 +15,7 @@ from graphdsl.frontend.program import (
     AlreadyReported,
     BodyState,
     Definition,
+    Located,
     Operand,
     OperandSite,
     Value,
@@ -31,7 +32,7 @@ from graphdsl.registry.lookup import snapshot_ops
 
 
 class Parameter(NamedTuple):
-    """What a function is passed. One without a name binds by position."""
+    """One argument that a function is passed. One without a name binds by position."""
 
     name: str | None
     dtype: DType
@@ -50,15 +51,14 @@ class Callee(NamedTuple):
 
 
 def read_callee(scope: Scope, written: Any, site: OperandSite) -> Callee:
-    owner = scope.full_path(site.name)
     with scope.program.reporting(site.origin):
-        name = written if isinstance(written, str) else scope.params.field(written, "use", owner)
+        name = subgraphs.name_of(scope, written, scope.full_path(site.name))
         fields = {} if isinstance(written, str) else written.model_extra
         return Callee(subgraphs.find(scope, name), fields, site)
 
 
 class Body:
-    """A function being built. DiagnosticErrors are reported, and AlreadyReported is raised."""
+    """A function being built. Errors are reported here, and raised as AlreadyReported."""
 
     def __init__(self, caller: Scope, target: Callee, parameters: Sequence[Parameter]) -> None:
         self.caller, self.target, self.site = caller, target, target.site
@@ -68,21 +68,15 @@ class Body:
         with caller.program.reporting(self.site.origin):
             self.outputs = self._compile(parameters)
 
-    def _compile(self, parameters: Sequence[Parameter]) -> dict[str, tuple[Operand, OperandSite]]:
+    def _compile(self, parameters: Sequence[Parameter]) -> dict[str, Located]:
         definition = self.target.definition
-        names = self._bound_names(parameters)
+        names = self._input_names(parameters)
         stray, params = subgraphs.split_fields(definition, self.target.fields, set(names))
         for key in stray:
+            message = f"{quoted(key)} is an input, not a param"
             hint = "pass it in the node's own arguments"
-            raise DiagnosticError(
-                "unknown-field",
-                f"{quoted(key)} is an input, not a param",
-                hint,
-                at=(key,),
-                key=True,
-            )
-        values = subgraphs.param_values(self.caller, params, self.caller.full_path(self.site.name))
-        scope = subgraphs.open_copy(self.caller, definition, values, self.site, self.state)
+            raise DiagnosticError("unknown-field", message, hint, at=(key,), key=True)
+        scope = subgraphs.open_copy(self.caller, definition, params, self.site, self.state)
         given = {}
         for index, (name, parameter) in enumerate(zip(names, parameters, strict=True)):
             label = name or free_name(f"argument_{index}", scope.sections)
@@ -92,8 +86,8 @@ class Body:
                 given[name] = (self.args[-1], parameter.site)
         return subgraphs.fill(scope, given)
 
-    def _bound_names(self, parameters: Sequence[Parameter]) -> list[str | None]:
-        """The input that each parameter gives, if the function declares one for it."""
+    def _input_names(self, parameters: Sequence[Parameter]) -> list[str | None]:
+        """Returns the input that each parameter binds to, or None if the function has none."""
         declared = self.target.definition.spec.inputs
         named = {parameter.name for parameter in parameters}
         free = [name for name in declared if name not in named]
@@ -102,10 +96,8 @@ class Body:
             message = f"{subject} gets {count} arguments by position, but takes {len(free)}"
             raise DiagnosticError("wrong-count", message)
         positional = iter(free)
-        return [
-            next(positional) if p.name is None else p.name if p.name in declared else None
-            for p in parameters
-        ]
+        names = [next(positional) if p.name is None else p.name for p in parameters]
+        return [name if name in declared else None for name in names]
 
     def _argument(self, name: str, parameter: Parameter) -> Value | VariableValue:
         if parameter.variable is not None:
@@ -135,42 +127,34 @@ class Body:
         self, captured: Sequence[Variable], labels: Sequence[str], returns_captured: bool = False
     ) -> FunctionRef:
         """Adds the function to the library. It takes the captured variables after the rest."""
-        state, program = self.state, self.state.program
-        handles = [state.variable(variable, self.site.origin).handle for variable in captured]
+        graph, values = self.state.graph, list(self.results)
+        handles = [self.state.variable(variable, self.site.origin).handle for variable in captured]
         args = [value[0].node for value in self.args] + [handle.node for handle in handles]
-        results = self.results + [
-            Value(handle, dtypes.RESOURCE) for handle in handles if returns_captured
-        ]
-        names: list[str] = []
-        for label in (*labels, *["variable"] * (len(results) - len(labels))):
-            names.append(free_name(re.sub(r"[^a-z0-9]", "_", f"out_{label}".lower()), args, names))
-        stateful = [
-            name
-            for name, node in state.graph.nodes.items()
-            if registry.is_stateful(node, state.graph)
-        ]
-        path = self.caller.full_path(self.site.name)
-        if path not in program.function_names:
-            stem = re.sub(r"[^A-Za-z0-9]", "_", path)
-            stem = stem if stem[0].isalpha() else f"f_{stem}"
-            program.function_names[path] = free_name(stem, state.graph.functions, snapshot_ops())
-        name = program.function_names[path]
-        state.graph.functions[name] = Function(
-            name,
-            args,
-            state.graph.nodes,
-            [
-                Result(label, value.dtype.base, value.tensor)
-                for label, value in zip(names, results, strict=True)
-            ],
-            # TensorFlow skips a stateful node in a function unless it is listed here.
-            {node: node for node in stateful},
-            stateful=bool(stateful),
+        if returns_captured:
+            values += [Value(handle, dtypes.RESOURCE) for handle in handles]
+        results: dict[str, Result] = {}
+        padding = ["variable"] * (len(values) - len(labels))
+        for label, value in zip([*labels, *padding], values, strict=True):
+            key = free_name(re.sub(r"[^a-z0-9]", "_", f"out_{label}".lower()), args, results)
+            results[key] = Result(key, value.dtype.base, value.tensor)
+        # TensorFlow skips a stateful node in a function unless it is a control output.
+        control = {n: n for n, node in graph.nodes.items() if registry.is_stateful(node, graph)}
+        name = self._function_name()
+        graph.functions[name] = Function(
+            name, args, graph.nodes, list(results.values()), control, stateful=bool(control)
         )
         return FunctionRef(name)
 
+    def _function_name(self) -> str:
+        names, path = self.state.program.function_names, self.caller.full_path(self.site.name)
+        if path not in names:
+            stem = re.sub(r"[^A-Za-z0-9]", "_", path)
+            stem = stem if stem[0].isalpha() else f"f_{stem}"
+            names[path] = free_name(stem, self.state.graph.functions, snapshot_ops())
+        return names[path]
+
 
 def captured_by(bodies: Sequence[Body]) -> list[Variable]:
-    """The variables that are declared inside any of the functions."""
+    """Returns the variables that are declared inside any of the functions."""
     names = sorted({name for body in bodies for name in body.state.captured})
     return [bodies[0].state.program.model.variables[name] for name in names]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from graphdsl import registry
-from graphdsl.diagnostics import DiagnosticError, Path, quoted
-from graphdsl.frontend import operands, outputs
+from graphdsl.diagnostics import DiagnosticError, quoted
+from graphdsl.frontend import inputs, operands, outputs
 from graphdsl.frontend.dtype_inference import Given
 from graphdsl.frontend.functions.bodies import Callee, Parameter, read_callee
 from graphdsl.frontend.program import (
@@ -30,33 +31,27 @@ Argument = tuple[str | None, Operand, OperandSite]
 
 
 class Call:
-    """One such node while its functions are compiled."""
+    """A node with function attributes, while its functions are compiled."""
 
-    def __init__(
-        self, scope: Scope, node: nodes.Op, op: registry.Op, site: OperandSite, attrs: Attrs
-    ) -> None:
-        self.scope, self.node, self.op, self.site, self.attrs = scope, node, op, site, attrs
-        self.inputs: dict[str, TensorId] = {}  # those that are not passed on
+    def __init__(self, scope: Scope, node: nodes.Op, site: OperandSite, attrs: Attrs) -> None:
+        self.scope, self.node, self.site, self.attrs = scope, node, site, attrs
+        self.op = op = registry.get(node.op)
+        self.inputs: dict[str, TensorId] = {}  # the node's inputs that are not arguments
         self.given: list[Given] = []
         self.names: dict[str, int] = {}  # of the node's outputs
         self.variables: dict[int, Variable] = {}  # the outputs that are variables' handles
         self.ordered = True
         self.callees: dict[str, list[Callee]] = {}
         self.arguments: dict[str, list[Argument]] = {}
-        broken = False
-        for name, attr in op.attrs.items():
-            try:
-                if "func" in attr.kind:
-                    self.callees[name] = self._read_callees(name)
-            except AlreadyReported:
-                broken = True
-        for arg in op.inputs:
-            try:
-                if arg.types_attr:
-                    self.arguments[arg.name] = self._read_arguments(arg.name)
-            except AlreadyReported:
-                broken = True
-        if broken:
+        functions = [name for name, attr in op.attrs.items() if "func" in attr.kind]
+        for name in functions:
+            with suppress(AlreadyReported):
+                self.callees[name] = self._read_callees(name)
+        lists = [arg.name for arg in op.inputs if arg.types_attr]
+        for name in lists:
+            with suppress(AlreadyReported):
+                self.arguments[name] = self._read_arguments(name)
+        if len(self.callees) < len(functions) or len(self.arguments) < len(lists):
             raise AlreadyReported
 
     def _read_callees(self, name: str) -> list[Callee]:
@@ -73,14 +68,12 @@ class Call:
             return [(None, operand, place) for operand, place in items]
         found: list[Argument] = []
         for key in sorted(written):
-            with scope.program.reporting(site.origin.at(key), go_on=True):
+            place = site.inner(key)
+            with scope.program.reporting(place.origin, go_on=True):
                 if not key.isascii() or not key.replace("-", "_").replace("/", "_").isidentifier():
-                    raise DiagnosticError(
-                        "invalid-name", f"an argument cannot be called {quoted(key)}", key=True
-                    )
-                found.append(
-                    (key, operands.read_one(scope, written[key], site.inner(key)), site.inner(key))
-                )
+                    message = f"an argument cannot be called {quoted(key)}"
+                    raise DiagnosticError("invalid-name", message, key=True)
+                found.append((key, operands.read_one(scope, written[key], place), place))
         if len(found) < len(written):
             raise AlreadyReported
         return found
@@ -96,22 +89,17 @@ class Call:
         arg = next(arg for arg in self.op.inputs if arg.name == field)
         written = self.attrs.get(arg.types_attr, ())
         for index, (name, operand, site) in enumerate(self.arguments[field]):
-            dtype = (
-                written[index]
-                if index < len(written)
-                else _declared_dtype(callees, name, first + index)
-            )
-            if (
-                isinstance(operand, VariableValue)
-                and (index if name is None else name) not in by_value
-            ):
+            is_written = index < len(written)
+            dtype = written[index] if is_written else _declared_dtype(callees, name, first + index)
+            key = index if name is None else name
+            if isinstance(operand, VariableValue) and key not in by_value:
                 value, variable = Value(operand.handle, dtypes.RESOURCE), operand.variable
             else:
                 value, variable = operands.materialize(body, operand, site, dtype), None
             dims = body.shape(value)
             producer = body.producer(value.tensor) if value.dtype.kind == "handle" else None
             parameters.append(Parameter(name, value.dtype.base, dims, site, variable, producer))
-            self._give(arg, value, site.origin.path[len(self.site.origin.path) :])
+            self.given.append(Given(arg, value, site.origin.path[len(self.site.origin.path) :]))
         self.ordered &= all(parameter.name is None for parameter in parameters)
         return parameters
 
@@ -120,21 +108,17 @@ class Call:
         arg = next((arg for arg in self.op.inputs if arg.name == field), None)
         for variable in variables:
             if arg is None:
-                raise DiagnosticError(
-                    "unsupported", f"this function of {self.op.name} cannot have variables"
-                )
+                message = f"this function of {self.op.name} cannot have variables"
+                raise DiagnosticError("unsupported", message)
             handle = self.scope.body.variable(variable, self.site.origin).handle
-            self._give(arg, Value(handle, dtypes.RESOURCE), ())
-
-    def _give(self, arg: registry.Arg, value: Value, at: Path) -> None:
-        self.given.append(Given(arg, value, at))
+            self.given.append(Given(arg, Value(handle, dtypes.RESOURCE), ()))
 
     def set_functions(self, name: str, refs: Sequence[FunctionRef]) -> None:
         if refs:
             self.attrs[name] = tuple(refs) if self.op.attrs[name].kind != "func" else refs[0]
 
     def set_dtypes(self, name: str, kinds: Sequence[DType]) -> None:
-        """An attribute that follows from the functions' results, and is checked if written."""
+        """Sets an attribute that follows from the functions' results, or checks a written one."""
         if name in self.op.attrs and self.attrs.setdefault(name, tuple(kinds)) != tuple(kinds):
             message = f"{name} is {list(self.attrs[name])}, but the function gives {list(kinds)}"
             raise DiagnosticError("dtype-mismatch", message, f"leave {name} out", at=(name,))
@@ -149,10 +133,9 @@ class Call:
     def binding(self, name: str, values: Sequence[Value]) -> Binding:
         if not self.names:
             return Binding(values, (name,))
-        tensors: list[Operand] = [
-            VariableValue(value.tensor, self.variables[port]) if port in self.variables else value
-            for port, value in enumerate(values)
-        ]
+        tensors: list[Operand] = list(values)
+        for port, variable in self.variables.items():
+            tensors[port] = VariableValue(values[port].tensor, variable)
         names: dict[str, int | range] = {**self.op.output_ports(self.attrs), **self.names}
         main = 0 if self.ordered or len(self.names) == 1 else self.names.get("x")
         outputs.note_aliases(self.scope, name, tensors, self.names, None)
@@ -160,10 +143,10 @@ class Call:
 
 
 def _declared_dtype(callees: Sequence[Callee], name: str | None, position: int) -> DType | None:
-    """The dtype that a function declares for an argument, which a literal then takes."""
+    """Returns the dtype that a function declares for an argument, which a literal then takes."""
     for callee in callees:
         declared = callee.definition.spec.inputs
         entry = declared.get(name) if name else next(iter(list(declared.values())[position:]), None)
-        if dtype := dtypes.BY_NAME.get(getattr(entry, "dtype", None) or ""):
+        if dtype := inputs.declared_dtype(entry):
             return dtype
     return None

@@ -8,14 +8,14 @@ from graphdsl.diagnostics import DiagnosticError, quoted, suggest
 from graphdsl.frontend import operands
 from graphdsl.frontend.functions.bodies import Body, Callee, Parameter, captured_by
 from graphdsl.frontend.functions.calls import Call
-from graphdsl.frontend.program import AlreadyReported, Operand, OperandSite
+from graphdsl.frontend.program import AlreadyReported, Located, OperandSite, try_each
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Dims
 
 
 def widened(one: Dims, other: Dims) -> Dims:
-    """The narrowest shape that covers both."""
+    """Returns the narrowest shape that covers both."""
     if one is None or other is None or len(one) != len(other):
         return None
     return tuple(a if a == b else None for a, b in zip(one, other, strict=True))
@@ -24,25 +24,16 @@ def widened(one: Dims, other: Dims) -> Dims:
 def compile_bodies(
     call: Call, callees: Sequence[Callee], parameters: Sequence[Parameter]
 ) -> list[Body]:
-    """Each function's mistakes are its own, so all are compiled before giving up."""
-    bodies = []
-    for callee in callees:
-        try:
-            bodies.append(Body(call.scope, callee, parameters))
-        except AlreadyReported:
-            continue
-    if len(bodies) < len(callees):
-        raise AlreadyReported
-    return bodies
+    """Compiles every function before giving up, since their errors are independent."""
+    return try_each(lambda callee: Body(call.scope, callee, parameters), callees)
 
 
 def _fail(body: Body, mistake: DiagnosticError, site: OperandSite | None = None) -> AlreadyReported:
-    body.state.program.fail(mistake, (site or body.site).origin)
-    return AlreadyReported()
+    return body.state.program.reported(mistake, (site or body.site).origin)
 
 
 def loop(call: Call) -> None:
-    """TensorFlow assumes that a loop keeps its shapes, so they are widened here until it does."""
+    """Compiles a loop. TensorFlow assumes that it keeps its shapes, so they widen until it does."""
     (step,), tests = call.callees["body"], call.callees.get("cond", [])
     counter = [Parameter(None, dtypes.INT32, (), call.site)] if call.op.name == "For" else []
     state = call.pass_on("input", [step, *tests], len(counter), _changed_by(step, len(counter)))
@@ -55,10 +46,8 @@ def loop(call: Call) -> None:
                 raise _fail(condition, DiagnosticError("wrong-count", message))
             condition.add_result(*next(iter(condition.outputs.values())))
             condition.check()
-        wider = [
-            item._replace(dims=widened(item.dims, dims))
-            for item, dims in zip(state, body.check(), strict=True)
-        ]
+        results = zip(state, body.check(), strict=True)
+        wider = [item._replace(dims=widened(item.dims, dims)) for item, dims in results]
         if all(new.dims == old.dims for new, old in zip(wider, state, strict=True)):
             break
         state = wider
@@ -72,19 +61,15 @@ def loop(call: Call) -> None:
 
 
 def _changed_by(step: Callee, first: int) -> set[str | int]:
-    """The names and positions of the loop variables for which the body gives a new value."""
+    """Returns the names and positions of the loop variables that the body gives a new value."""
     spec = step.definition.spec
-    written = (
-        spec.outputs
-        if isinstance(spec.outputs, dict)
-        else {name: name for name in spec.outputs or spec.nodes}
-    )
+    written = spec.outputs
+    if not isinstance(written, dict):
+        written = {name: name for name in written or spec.nodes}
     inputs = list(spec.inputs)[first:]
-    by_name = {name for name, value in written.items() if value != name or name not in inputs}
-    return {
-        *by_name,
-        *(i for i, value in enumerate(written.values()) if inputs[i : i + 1] != [value]),
-    }
+    names = [name for name, value in written.items() if value != name or name not in inputs]
+    positions = [i for i, value in enumerate(written.values()) if inputs[i : i + 1] != [value]]
+    return {*names, *positions}
 
 
 def add_next_state(
@@ -99,17 +84,15 @@ def add_next_state(
     if len(labels) < len(state):
         labels = list(outputs)[: len(state) if with_others else None]
         if len(labels) != len(state):
-            message = (
-                f"the loop has {len(state)} variables, but {subject} has {len(labels)} outputs"
-            )
-            hint = "give the arguments by name to pass the rest through"
+            found = f"{subject} has {len(labels)} outputs"
+            message = f"the loop has {len(state)} variables, but {found}"
+            hint: str | None = "give the arguments by name to pass the rest through"
             raise _fail(body, DiagnosticError("wrong-count", message, hint))
         _warn_of_swap(body, list(body.target.definition.spec.inputs)[first:][: len(state)], labels)
     for name in [] if with_others else sorted(outputs.keys() - set(labels)):
         message = f"{subject} gives {quoted(name)}, which is not one of the loop's variables"
-        mistake = DiagnosticError(
-            "unknown-name", message, suggest(name, labels, "variables"), key=True
-        )
+        hint = suggest(name, labels, "variables")
+        mistake = DiagnosticError("unknown-name", message, hint, key=True)
         raise _fail(body, mistake, outputs[name][1])
     for label, item, arg in zip(labels, state, body.args[first:], strict=False):
         operand, site = outputs.get(label, (arg, item.site))
@@ -129,7 +112,7 @@ def _warn_of_swap(body: Body, inputs: list[str], outputs: list[str]) -> None:
 
 
 def branches(call: Call) -> None:
-    """Functions that all take the node's arguments, and whose results are its outputs."""
+    """Compiles functions that all take the node's arguments, and whose results are its outputs."""
     callees = [callee for group in call.callees.values() for callee in group]
     (field,) = call.arguments
     bodies = compile_bodies(call, callees, call.pass_on(field, callees))
@@ -143,13 +126,10 @@ def branches(call: Call) -> None:
             wanted, found = (", ".join(names) or "nothing" for names in (labels, body.outputs))
             message = f"every branch must give {wanted}, but this gives {found}"
             raise _fail(body, DiagnosticError("wrong-count", message))
-    rows = [
-        [b.outputs[n] for n in labels] if by_name and same_names else list(b.outputs.values())
-        for b in bodies
-    ]
-    kinds = [
-        _add_column(bodies, [row[port] for row in rows], label) for port, label in enumerate(labels)
-    ]
+    order = labels if by_name and same_names else None
+    rows = [[body.outputs[name] for name in order or body.outputs] for body in bodies]
+    columns = zip(*rows, strict=True)
+    kinds = [_add_column(bodies, *pair) for pair in zip(columns, labels, strict=True)]
     shapes = bodies[0].check()
     for body in bodies[1:]:
         shapes = list(map(widened, shapes, body.check()))
@@ -163,20 +143,13 @@ def branches(call: Call) -> None:
     call.names = {label: port for port, label in enumerate(labels)}
 
 
-def _add_column(
-    bodies: Sequence[Body], column: Sequence[tuple[Operand, OperandSite]], label: str
-) -> DType:
+def _add_column(bodies: Sequence[Body], column: Sequence[Located], label: str) -> DType:
     """Adds one result to every branch. A literal takes the dtype that another branch gives."""
     first, place = next((item for item in column if item[0].dtype), column[0])
     dtype = operands.own_dtype(bodies[0].state, first)
     for body, (operand, site) in zip(bodies, column, strict=True):
         if (found := body.add_result(operand, site, dtype).dtype.base) is not dtype:
             message = f"{quoted(label)} is {found} in this branch, but {dtype} in another"
-            raise _fail(
-                body,
-                DiagnosticError(
-                    "dtype-mismatch", message, see=(("the other is at", place.origin),)
-                ),
-                site,
-            )
+            see = (("the other is at", place.origin),)
+            raise _fail(body, DiagnosticError("dtype-mismatch", message, see=see), site)
     return dtype

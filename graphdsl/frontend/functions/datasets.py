@@ -5,23 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphdsl.diagnostics import DiagnosticError, quoted
+from graphdsl.frontend import inputs
 from graphdsl.frontend.functions import control_flow
 from graphdsl.frontend.functions.bodies import Callee, Parameter, captured_by
 from graphdsl.frontend.functions.calls import Call
-from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Dims, FunctionRef
-from graphdsl.schema import sections
 
 # The inputs that are passed before an element, and those passed after it.
 _LEADING = ("initial_state", "in_tensors", "arguments")
-_TRAILING = (
-    "other_arguments",
-    "{}_other_arguments",
-    "{}_other_args",
-    "captured_inputs",
-    "captured_tensors",
-)
+_CAPTURED = ("captured_inputs", "captured_tensors")
+_TRAILING = ("other_arguments", "{}_other_arguments", "{}_other_args", *_CAPTURED)
 
 _TAKING_ELEMENTS = ("f", "predicate", "key_func", "shard_func", "map_func")
 _DESCRIBED_BY_RESULTS = (
@@ -31,7 +25,7 @@ _DESCRIBED_BY_RESULTS = (
 
 
 def add(call: Call) -> None:
-    """A function takes what the op gives it, then its own extra arguments."""
+    """Compiles the node's functions. Each takes what the op gives it, then its extra arguments."""
     for name, callees in call.callees.items():
         spellings = (spelling.format(name) for spelling in _TRAILING)
         field = next((arg for arg in spellings if arg in call.arguments), None)
@@ -60,7 +54,7 @@ def _add_function(call: Call, name: str, callee: Callee, field: str | None) -> F
     for label in [label for label in body.outputs if label not in labels]:
         body.add_result(*body.outputs[label])
         labels.append(label)
-    skipped = len(state) * is_scan
+    skipped = len(state) if is_scan else 0
     kinds, shapes = [result.dtype.base for result in body.results[skipped:]], body.check()[skipped:]
     if call.op.name in _DESCRIBED_BY_RESULTS:
         _describe(call, kinds, shapes)
@@ -81,7 +75,7 @@ def _describe(call: Call, kinds: Sequence[DType], shapes: Sequence[Dims]) -> Non
 
 
 def _elements(call: Call) -> list[Parameter]:
-    """The components of the input dataset's elements, where the node that makes it lists them."""
+    """Returns the components of the input dataset's elements, if its producer lists them."""
     source = call.inputs.get("input_dataset")
     attrs = call.scope.body.producer(source).attrs if source else {}
     kinds = attrs.get("output_types") or attrs.get("Toutput_types", ())
@@ -93,13 +87,13 @@ def _elements(call: Call) -> list[Parameter]:
 def _declared(
     call: Call, name: str, callee: Callee, field: str | None, leading: Sequence[Parameter]
 ) -> list[Parameter]:
-    """The function's inputs that no argument gives, with the types that it declares for them."""
+    """Returns the function's inputs that no argument gives, with their declared types."""
     keys = [key for key, _, _ in call.arguments.get(field or "", [])]
     named = {*keys, *(item.name for item in leading)}
     free = [entry for key, entry in callee.definition.spec.inputs.items() if key not in named]
     found = []
     for entry in free[sum(item.name is None for item in leading) : len(free) - keys.count(None)]:
-        dtype = dtypes.BY_NAME.get(entry.dtype or "") if isinstance(entry, sections.Input) else None
+        dtype = inputs.declared_dtype(entry)
         if dtype is None:
             message = f"the inputs of {quoted(callee.definition.name)} need dtypes here"
             hint = f"they do not follow from {call.op.name}'s inputs"

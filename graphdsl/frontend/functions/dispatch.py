@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphdsl import registry
 from graphdsl.frontend.dtype_inference import Given
 from graphdsl.frontend.functions import control_flow, datasets
 from graphdsl.frontend.functions.calls import Call
@@ -16,17 +15,12 @@ from graphdsl.schema import nodes
 
 
 def add_functions(
-    scope: Scope,
-    node: nodes.Op,
-    op: registry.Op,
-    site: OperandSite,
-    attrs: Attrs,
-    given: Sequence[Given],
+    scope: Scope, node: nodes.Op, site: OperandSite, attrs: Attrs, given: Sequence[Given]
 ) -> Call:
     """Compiles the node's functions, and adds what follows from them to `attrs`."""
-    call = Call(scope, node, op, site, attrs)
+    call = Call(scope, node, site, attrs)
     call.inputs = {arg.name: item.tensor for arg, item, _ in given if isinstance(item, Value)}
-    name = op.name
+    name = call.op.name
     if name in LOOP_OPS or name == "For":
         control_flow.loop(call)
     elif name in RESULT_ATTRS or name in ("RemoteCall", "TPUPartitionedCall"):

@@ -1,4 +1,4 @@
-"""A generic function is compiled for one example of each attribute, which is then taken out."""
+"""Generic functions: each is compiled for example values, which variables then replace."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _EXAMPLES = {"type": "float32", "int": 1, "float": 0.0, "bool": False, "string":
 
 
 def declare(scope: Scope) -> dict[str, AttrDeclaration]:
-    """Also makes each known as a param."""
+    """Returns the function's generic attributes, and binds an example of each as a param."""
     assert scope.spec.function is not None
     found = {}
     for name, generic in scope.spec.function.generics.items():
@@ -34,20 +34,18 @@ def _declaration(scope: Scope, name: str, generic: Generic) -> AttrDeclaration:
     def value(kind: str, written: Any) -> Any:
         if written is None:
             return None
-        written = scope.params.fixed(scope.params.substitute(written, name))
-        return attributes.attr_value(
-            scope, kind, attr_reader(name, AttrDeclaration(kind))(written), name
-        )
+        written = scope.params.static(written, name)
+        checked = attr_reader(name, AttrDeclaration(kind))(written)
+        return attributes.attr_value(scope, kind, checked, name)
 
     listed = generic.kind if "list" in generic.kind else f"list({generic.kind})"
     allowed = value(listed, generic.allowed) or ()
-    return AttrDeclaration(
-        generic.kind, value(generic.kind, generic.default), allowed, generic.minimum
-    )
+    default = value(generic.kind, generic.default)
+    return AttrDeclaration(generic.kind, default, allowed, generic.minimum)
 
 
 def generalize(scope: Scope, function: Function) -> None:
-    """An attribute is generic where it is written as `$T`, or follows from an input that is."""
+    """Makes each attribute generic that is written as `$T`, or follows from an input that is."""
     variables = {f"${name}": AttrVariable(name) for name in function.generics}
     graph = scope.body.graph
 
@@ -69,12 +67,9 @@ def generalize(scope: Scope, function: Function) -> None:
             written = _written_attrs(scope.entry(name), node, op)
             attrs = {key: _generic(written.get(key), v, variables) for key, v in attrs.items()}
         graph.nodes[name] = replace(node, attrs=attrs)
-    function.results = [
-        result._replace(dtype=kind)
-        if isinstance(kind := dtype(result.tensor), AttrVariable)
-        else result
-        for result in function.results
-    ]
+    for index, result in enumerate(function.results):
+        if isinstance(kind := dtype(result.tensor), AttrVariable):
+            function.results[index] = result._replace(dtype=kind)
 
 
 def _written_attrs(entry: Any, node: Node, op: registry.Op | None) -> dict[str, Any]:

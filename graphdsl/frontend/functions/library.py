@@ -18,6 +18,7 @@ from graphdsl.frontend.program import (
     BodyState,
     Definition,
     Value,
+    under,
 )
 from graphdsl.frontend.scope import BROKEN, Scope
 from graphdsl.ir import dtypes
@@ -37,7 +38,7 @@ def is_function(spec: object) -> bool:
 
 
 def start(scope: Scope) -> None:
-    """The main spec's functions keep their names, and are emitted even if nothing calls them."""
+    """Compiles the main spec's functions, which keep their names and are emitted even if unused."""
     for name, entry in scope.spec.subgraphs.items():
         if is_function(entry):
             _name_of(scope, subgraphs.find(scope, name))
@@ -54,7 +55,7 @@ def finish(scope: Scope) -> None:
 
 
 def mention(scope: Scope, definition: Definition) -> str:
-    """The name of a function, for a node that need not know its results."""
+    """Returns the name of a function, for a node that need not know its results."""
     name, library = _name_of(scope, definition), scope.program.library
     if id(definition.spec) in library.waiting and len(library.open) < MOST_NESTED:
         _compile(scope, definition)
@@ -65,9 +66,8 @@ def compiled(scope: Scope, definition: Definition) -> Function:
     name, library = _name_of(scope, definition), scope.program.library
     if name in library.open:
         message = f"the results of {quoted(name)} are needed inside that function itself"
-        raise DiagnosticError(
-            "cycle", message, "call it through PartitionedCall or If, and write Tout"
-        )
+        hint = "call it through PartitionedCall or If, and write Tout"
+        raise DiagnosticError("cycle", message, hint)
     if id(definition.spec) in library.waiting:
         if len(library.open) > limits.SUBGRAPH_DEPTH:
             message = f"functions are nested more than {limits.SUBGRAPH_DEPTH} deep"
@@ -102,16 +102,8 @@ def _compile(caller: Scope, definition: Definition) -> None:
                 raise DiagnosticError("unsupported", message, hint, at=(section,), key=True)
         body = BodyState(program, replace(program.model.graph, nodes={}))
         params = Params(program, spec.params, {}, origin, name, caller.params.training())
-        scope = Scope(
-            caller.compiler,
-            body,
-            definition,
-            origin,
-            params,
-            "",
-            f"{name}/",
-            callers=caller.callers[:1],
-        )
+        path, callers = f"{name}/", caller.callers[:1]
+        scope = Scope(caller.compiler, body, definition, origin, params, "", path, callers=callers)
         body.graph.functions[name] = _function(scope, name)
     except FAILURES as error:
         program.fail(error, origin)
@@ -130,9 +122,8 @@ def _function(scope: Scope, name: str) -> Function:
             scope.bindings[arg] = BROKEN
     scope.params.check_all()
     scope.compiler.compile_entries(scope)
-    values = {
-        key: operands.materialize(body, *item) for key, item in outputs.read_outputs(scope).items()
-    }
+    found = outputs.read_outputs(scope)
+    values = {key: operands.materialize(body, *item) for key, item in found.items()}
     subgraphs.finish_body(body)
     if any(binding is BROKEN for binding in scope.bindings.values()):
         raise AlreadyReported
@@ -156,15 +147,14 @@ def _add_argument(scope: Scope, name: str) -> None:
         raise DiagnosticError("missing-field", "an input of this function needs a dtype", key=True)
     for key in ("default", "device"):
         if getattr(entry, key) is not None:
-            raise DiagnosticError(
-                "unsupported", f"a function's input has no {key}", at=(key,), key=True
-            )
+            message = f"a function's input has no {key}"
+            raise DiagnosticError("unsupported", message, at=(key,), key=True)
     dtype = dtypes.BY_NAME[entry.dtype]
     attrs: dict[str, Any] = {"dtype": dtype, "shape": Shape(None)}
     if entry.shape is not None:
         sizes = tuple(size if isinstance(size, int) else None for size in entry.shape)
         attrs["_output_shapes"] = (Shape(sizes),)
-    attrs |= attributes.extra_attrs(scope, written, registry.get("Placeholder"), scope.path + name)
+    attrs |= attributes.extra_attrs(scope, written, scope.path + name, registry.get("Placeholder"))
     scope.body.add(Node(name, "Placeholder", (), attrs, origin=scope.origin_of(name)))
     scope.bind(name, Binding([Value(TensorId(name), dtype)], (name,)))
 
@@ -187,12 +177,10 @@ def _apply_section(scope: Scope, function: Function) -> None:
                 raise DiagnosticError("unknown-name", message, suggest(name, known), at=(key,))
     function.control, function.resource_ids = control, section.resource_ids
     function.undeclared_results = section.undeclared_outputs
-    function.attrs = attributes.extra_attrs(scope, written, registry.Op(""), function.name)
+    function.attrs = attributes.extra_attrs(scope, written, function.name)
     if section.gradient is not None:
-        try:
+        with under("gradient"):
             gradient = mention(scope, find_function(scope, section.gradient))
-        except DiagnosticError as mistake:
-            raise mistake.under("gradient") from None
         graph.gradient_functions[function.name] = gradient
     if section.gradient_of is not None:
         graph.registered_gradients[function.name] = section.gradient_of
@@ -207,7 +195,7 @@ def find_function(scope: Scope, name: str) -> Definition:
 
 
 def _check_body(body: BodyState) -> None:
-    """TensorFlow loads a function without looking inside, so here a refusal can be waived."""
+    """Reports what TensorFlow rejects. It loads a function unchecked, so `allow` can waive it."""
     for node, code, report in body_rejections(body.graph):
         if code not in node.allow:
             body.program.report.extend(report.diagnostics)

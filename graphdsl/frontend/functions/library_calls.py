@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, quoted, suggest
-from graphdsl.frontend import attributes, operands, outputs, subgraphs
+from graphdsl.frontend import attributes, inputs, operands, outputs, subgraphs
 from graphdsl.frontend.dtype_inference import Given
 from graphdsl.frontend.functions import library
 from graphdsl.frontend.program import (
     Binding,
     Definition,
+    Located,
     Operand,
     OperandSite,
     Value,
     VariableValue,
+    under,
 )
 from graphdsl.frontend.scope import Scope
 from graphdsl.ir import dtypes
@@ -26,43 +28,29 @@ from graphdsl.registry.traits import RESULT_ATTRS
 from graphdsl.schema import nodes
 
 
-class ExactCall(NamedTuple):
-    given: list[Given]
-
-    def binding(self, name: str, values: Sequence[Value]) -> Binding:
-        return Binding(values, (name,))
-
-
 def function_ref(scope: Scope, written: Any, owner: str) -> FunctionRef:
-    """A function attribute. One that names no subgraph stays a bare name, as `_implements` is."""
-    name = written if isinstance(written, str) else scope.params.field(written, "use", owner)
+    """Reads a function attribute. A name of no subgraph stays a bare name, as in `_implements`."""
+    name = subgraphs.name_of(scope, written, owner)
     if definition := _function_called(scope, name):
         name = library.mention(scope, definition)
-    attrs = (
-        {}
-        if isinstance(written, str)
-        else attributes.extra_attrs(scope, written, registry.Op(""), owner)
-    )
+    attrs = {} if isinstance(written, str) else attributes.extra_attrs(scope, written, owner)
     return FunctionRef(str.__str__(name), tuple(attrs.items()))
 
 
 def _function_called(scope: Scope, name: str) -> Definition | None:
-    holder: Definition | None = scope.definition
-    while holder is not None and name not in holder.spec.subgraphs:
-        holder = holder.outer
-    definition = subgraphs.find(scope, name) if holder else None
+    definition = subgraphs.find(scope, name) if scope.definition.declaring(name) else None
     return definition if definition and library.is_function(definition.spec) else None
 
 
 def exact_call(
     scope: Scope, node: nodes.Op, op: registry.Op, site: OperandSite, attrs: Attrs
-) -> ExactCall | None:
-    """None where the node's functions are plain subgraphs."""
+) -> list[Given] | None:
+    """Sets the function attributes and returns the arguments, or None for plain subgraphs."""
     owner = scope.full_path(site.name)
     kinds = {name: attr.kind for name, attr in op.attrs.items() if "func" in attr.kind}
     written = {name: scope.params.field(node, name, owner) for name in kinds}
     names = [
-        (key, item if isinstance(item, str) else scope.params.field(item, "use", owner))
+        (key, subgraphs.name_of(scope, item, owner))
         for key, value in written.items()
         for item in (value if isinstance(value, list) else [] if value is None else [value])
     ]
@@ -75,11 +63,9 @@ def exact_call(
         return None
     callees: list[tuple[str, Definition]] = []
     for key, name in names:
-        try:
+        with under(key):
             if "unknown-subgraph" not in waived or _function_called(scope, name):
                 callees.append((key, library.find_function(scope, name)))
-        except DiagnosticError as mistake:
-            raise mistake.under(key) from None
     for key, value in written.items():
         if value is not None:
             attrs[key] = attributes.attr_value(scope, kinds[key], value, owner)
@@ -87,9 +73,9 @@ def exact_call(
     for arg in (arg for arg in op.inputs if arg.types_attr):
         # With several functions, a dataset op has a list of arguments named after each.
         own = [d for key, d in callees if arg.name.startswith(key)] or [d for _, d in callees]
-        place = site.inner(arg.name)
-        items = _arguments(scope, getattr(node, arg.name), own[0] if own else None, place)
-        wanted = attrs.get(arg.types_attr) or _declared_dtypes(own[0] if own else None, len(items))
+        callee = own[0] if own else None
+        items = _arguments(scope, getattr(node, arg.name), callee, site.inner(arg.name))
+        wanted = attrs.get(arg.types_attr) or _declared_dtypes(callee, len(items))
         for index, (operand, where) in enumerate(items):
             value = _passed(scope, operand, where, wanted[index] if index < len(wanted) else None)
             given.append(Given(arg, value, where.origin.path[len(site.origin.path) :]))
@@ -102,31 +88,28 @@ def exact_call(
             results = library.compiled(scope, producer).results
             if not any(isinstance(result.dtype, AttrVariable) for result in results):
                 attrs["Tout"] = tuple(result.dtype for result in results)
-    return ExactCall(given)
+    return given
 
 
 def _arguments(
     scope: Scope, written: Any, callee: Definition | None, site: OperandSite
-) -> list[tuple[Operand, OperandSite]]:
-    """In the order of the function's inputs."""
+) -> list[Located]:
+    """Reads a call's arguments, in the order of the function's inputs."""
     if not isinstance(written, dict):
         return [] if written is None else operands.read_list(scope, written, site)
     declared = list(callee.spec.inputs) if callee else []
     for name in written:
         if name not in declared:
             message = f"the function has no input called {quoted(name)}"
-            at = (site.origin.path[-1], name)
-            raise DiagnosticError(
-                "unknown-field", message, suggest(name, declared, "inputs"), at=at, key=True
-            )
+            hint, at = suggest(name, declared, "inputs"), (site.origin.path[-1], name)
+            raise DiagnosticError("unknown-field", message, hint, at=at, key=True)
     places = [(name, site.inner(name)) for name in declared if name in written]
     return [(operands.read_one(scope, written[name], place), place) for name, place in places]
 
 
 def _declared_dtypes(callee: Definition | None, count: int) -> list[DType | None]:
-    """Those of the last `count` inputs: what an op itself passes comes before its arguments."""
-    entries = list(callee.spec.inputs.values()) if callee else []
-    found = [dtypes.BY_NAME.get(getattr(entry, "dtype", None) or "") for entry in entries]
+    """Returns the dtypes of the last `count` inputs, since what an op itself passes comes first."""
+    found = list(map(inputs.declared_dtype, callee.spec.inputs.values())) if callee else []
     return found[max(0, len(found) - count) :]
 
 
@@ -141,30 +124,26 @@ def _check_arguments(callee: Definition, given: Sequence[DType | None], key: str
     if len(given) != len(declared):
         message = f"{subject} has {len(declared)} inputs, but is passed {len(given)} arguments"
         raise DiagnosticError("wrong-count", message, at=(key,))
-    for name, dtype, found in zip(
-        declared, _declared_dtypes(callee, len(given)), given, strict=True
-    ):
+    for (name, entry), found in zip(declared.items(), given, strict=True):
+        dtype = inputs.declared_dtype(entry)
         if dtype and found and found.base is not dtype.base:
             message = f"{name} of {subject} must be {dtype}, not {found}"
             raise DiagnosticError("dtype-mismatch", message, at=(key,))
 
 
 def add_call(scope: Scope, node: nodes.Call, site: OperandSite, owner: str) -> Binding:
-    """A node whose op is a function."""
-    try:
-        definition = library.find_function(scope, scope.params.field(node, "call", owner))
+    """Compiles a node whose op is a function."""
+    name = scope.params.field(node, "call", owner)
+    with under("call"):
+        definition = library.find_function(scope, name)
         function = library.compiled(scope, definition)
-    except DiagnosticError as mistake:
-        raise mistake.under("call") from None
     items = _arguments(scope, node.args, definition, site.inner("args"))
     wanted = [*_declared_dtypes(definition, len(definition.spec.inputs)), *[None] * len(items)]
     values = [_passed(scope, *item, dtype) for item, dtype in zip(items, wanted, strict=False)]
     allow = tuple(scope.params.field(node, "allow", owner) or ())
     if "wrong-count" not in allow:
         _check_arguments(definition, [value.dtype for value in values], "args")
-    attrs = _generic_attrs(
-        function, values, attributes.extra_attrs(scope, node, registry.Op(""), owner)
-    )
+    attrs = _generic_attrs(function, values, attributes.extra_attrs(scope, node, owner))
     device, after = site.context
     tensors = tuple(value.tensor for value in values)
     made = Node(site.name, function.name, tensors, attrs, after, device, site.origin, allow)
@@ -177,7 +156,7 @@ def add_call(scope: Scope, node: nodes.Call, site: OperandSite, owner: str) -> B
 
 
 def _generic_attrs(function: Function, values: Sequence[Value], written: Attrs) -> Attrs:
-    """The written attributes, and the generic ones that follow from arguments or defaults."""
+    """Returns the written attributes, plus generic ones from the arguments or the defaults."""
     attrs = dict(written)
     for name, value in zip(function.args, values, strict=False):
         if isinstance(dtype := function.nodes[name].attrs["dtype"], AttrVariable):
