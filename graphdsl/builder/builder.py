@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from graphdsl.builder.handles import Input
 
 H = TypeVar("H")
+Dims = Sequence[Any]
+Values = Mapping[str, Any]
 Names = str | Output | Sequence[str | Output]
 
 
@@ -54,21 +56,18 @@ class Builder:
         self._names = NameGenerator(self._taken)
 
     def spec(self) -> Spec:
-        """The spec so far. Later calls do not change it."""
+        """Returns the spec so far. Later calls do not change it."""
         fields: dict[str, Any] = {k: v for k, v in self._about.items() if v is not None}
         fields |= {k: list(v.values()) if k == "init" else v for k, v in self._sections.items()}
-        spec: Spec = traced(Spec(**fields), _Calls(self._calls.first, dict(self._calls.entries)))
-        return spec
+        return traced(Spec(**fields), _Calls(self._calls.first, dict(self._calls.entries)))
 
     @contextmanager
     def scope(self, name: str = "", *, device: str = "", after: Names = ()) -> Iterator[None]:
-        """Inside, names get the prefix `name/`, and nodes the device and the control inputs."""
+        """Prefixes the names inside with `name/`, and gives nodes the device and control inputs."""
         outer = self._scope
-        self._scope = _Scope(
-            outer.prefix + (name and f"{name.removesuffix('/')}/"),
-            merge_devices(outer.device, device),
-            (*outer.after, *_references(after)),
-        )
+        prefix = outer.prefix + (f"{name.removesuffix('/')}/" if name else "")
+        control_inputs = (*outer.after, *_references(after))
+        self._scope = _Scope(prefix, merge_devices(outer.device, device), control_inputs)
         try:
             yield
         finally:
@@ -79,14 +78,9 @@ class Builder:
         return Expr(f"${name}")
 
     def input(
-        self,
-        name: str,
-        dtype: Any = None,
-        shape: Sequence[Any] | None = None,
-        *,
-        default: Any = None,
+        self, name: str, dtype: Any = None, shape: Dims | None = None, *, default: Any = None
     ) -> Output:
-        """`dtype` may be the short form, `float32[batch, 3]`."""
+        """Adds an input. `dtype` may be the short form, `float32[batch, 3]`."""
         return self._put_named("inputs", name, _typed(dtype, shape, default=default))
 
     def constant(
@@ -94,32 +88,30 @@ class Builder:
         name: str,
         value: Any = None,
         dtype: Any = None,
-        shape: Sequence[Any] | None = None,
+        shape: Dims | None = None,
         *,
         file: StrPath | None = None,
         key: str | None = None,
         asset: StrPath | None = None,
     ) -> Output:
         written = value if isinstance(value, Mapping) else {"value": value}
-        return self._put_named(
-            "constants", name, _typed(dtype, shape, **written, file=file, key=key, asset=asset)
-        )
+        fields = _typed(dtype, shape, **written, file=file, key=key, asset=asset)
+        return self._put_named("constants", name, fields)
 
     def variable(
         self,
         name: str,
-        shape: Sequence[Any] | str | None = None,
+        shape: Dims | str | None = None,
         dtype: Any = None,
         *,
         init: Any = None,
         trainable: bool | None = None,
     ) -> Output:
-        """`shape` may be the short form, `float32[3, 4]`."""
+        """Adds a variable. `shape` may be the short form, `float32[3, 4]`."""
         if isinstance(shape, str) and not scalars.is_expression(shape):
             dtype, shape = shape, None
-        fields = _typed(
-            dtype, shape, init=init, trainable=trainable, device=self._scope.device or None
-        )
+        device = self._scope.device or None
+        fields = _typed(dtype, shape, init=init, trainable=trainable, device=device)
         return self._put_named("variables", name, fields)
 
     @overload
@@ -134,7 +126,7 @@ class Builder:
         return handles.added(full, node)
 
     def subgraph(self, name: str, spec: Spec | Builder | StrPath | Mapping[str, Any]) -> str:
-        """Defines a subgraph. The result is its name, for `use` or a function attribute."""
+        """Defines a subgraph and returns its name, for `use` or a function attribute."""
         self._put("subgraphs", name, spec.spec() if isinstance(spec, Builder) else spec)
         return name
 
@@ -146,9 +138,8 @@ class Builder:
     def gradients(
         self, name: str, of: Input, wrt: Names, *, upstream: Input | None = None
     ) -> Named:
-        return Named(
-            self._put_named("gradients", name, _given(of=of, wrt=wrt, upstream=upstream)).name
-        )
+        fields = _given(of=of, wrt=wrt, upstream=upstream)
+        return Named(self._put_named("gradients", name, fields).name)
 
     def training(
         self,
@@ -161,37 +152,27 @@ class Builder:
         clip_norm: float | Expr | None = None,
         after: Names = (),
     ) -> Output:
-        waits = [*self._scope.after, *_references(after)] or None
-        fields = _given(
-            optimizer=optimizer,
-            learning_rate=learning_rate,
-            wrt=wrt,
-            clip_norm=clip_norm,
-            after=waits,
-        )
+        control_inputs = [*self._scope.after, *_references(after)] or None
+        fields = _given(optimizer=optimizer, learning_rate=learning_rate, wrt=wrt)
+        fields |= _given(clip_norm=clip_norm, after=control_inputs)
         return self._put_named("training", name, {"minimize": minimize, **fields})
 
     def init(self, *names: str | Output) -> None:
-        """Has these nodes run at start-up, as those that fill a table must."""
+        """Runs these nodes at start-up, as a table's initializer must be."""
         found = self._sections.setdefault("init", {})
         for name in _references(names):
             self._calls.entries["init", len(found)] = call_site()
             found[len(found)] = name
 
     def output(self, name: str, value: Input | None = None) -> None:
-        """Without a value, the output is the node of that name."""
+        """Adds an output. Without a value, it is the node of that name."""
         self._put("outputs", name, name if value is None else value)
 
     def signature(self, name: str, outputs: Sequence[str]) -> None:
         self._put("signatures", name, outputs)
 
     def test(
-        self,
-        name: str,
-        feed: Mapping[str, Any],
-        expect: Mapping[str, Any],
-        *,
-        tolerance: float | None = None,
+        self, name: str, feed: Values, expect: Values, *, tolerance: float | None = None
     ) -> None:
         self._put("tests", name, _given(feed=feed, expect=expect, tolerance=tolerance))
 
@@ -200,32 +181,24 @@ class Builder:
         if self._scope.device:
             changes["device"] = merge_devices(self._scope.device, node.device or "")
         if self._scope.after:
-            changes["after"] = list(
-                dict.fromkeys([*self._scope.after, *_references(node.after or ())])
-            )
+            control_inputs = [*self._scope.after, *_references(node.after or ())]
+            changes["after"] = list(dict.fromkeys(control_inputs))
         return node.model_copy(update=changes) if changes else node
 
     def _fresh(self, stem: str) -> str:
         stem, prefix = "node" if scalars.is_expression(stem) else stem, self._scope.prefix
         return self._names.fresh(prefix + stem).removeprefix(prefix)
 
-    def _section_of(self, name: str, sections: Sequence[str]) -> str | None:
-        return next(
-            (section for section in sections if name in self._sections.get(section, ())), None
-        )
-
     def _put_named(self, section: str, name: str, value: Any) -> Output:
         self._put(section, self._scope.prefix + name, value)
         return Output(self._scope.prefix + name)
 
     def _put(self, section: str, name: str, value: Any) -> None:
-        if other := self._section_of(
-            name, NAMED_SECTIONS if section in NAMED_SECTIONS else [section]
-        ):
-            see = (("the other is at", Origin(self._calls.entries[other, name])),)
-            raise _error(
-                [DiagnosticError("name-clash", f"{quoted(name)} is already in {other}", see=see)]
-            )
+        for other in NAMED_SECTIONS if section in NAMED_SECTIONS else [section]:
+            if name in self._sections.get(other, ()):
+                message = f"{quoted(name)} is already in {other}"
+                see = (("the other is at", Origin(self._calls.entries[other, name])),)
+                raise _error([DiagnosticError("name-clash", message, see=see)])
         value = self._read(section, value)
         self._sections.setdefault(section, {})[name] = value
         self._calls.entries[section, name] = call_site()

@@ -1,4 +1,4 @@
-"""What `Builder` returns: things that stand for a reference, with outputs and inputs by name."""
+"""What `Builder` returns: handles that act as references, with outputs and inputs by name."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ class Named(Output):
 
 
 def added(name: str, node: nodes.Node) -> Output:
-    """The handle of a node."""
+    """Returns the handle of a node, with its inputs and outputs as attributes."""
     if not isinstance(node, nodes.Op):
         return Named(name)
     op = registry.get(node.op)
@@ -82,18 +82,15 @@ def added(name: str, node: nodes.Node) -> Output:
     vars(handle).update(inputs=SimpleNamespace(**given))
     for arg in op.outputs:
         reference = f"{name}.{arg.name}"
-        vars(handle)[arg.name] = (
-            OutputList(reference, _length(op, arg, node)) if arg.is_list else Output(reference)
-        )
+        output = OutputList(reference, _length(op, arg, node)) if arg.is_list else Output(reference)
+        vars(handle)[arg.name] = output
     return handle
 
 
 class _Added(Output):
     def __getattr__(self, output: str) -> Any:
-        known = vars(self).keys() - {"name", "inputs"}
-        raise AttributeError(
-            f"there is no output called {output!r}: {suggest(output, sorted(known), 'outputs')}"
-        )
+        hint = suggest(output, sorted(vars(self).keys() - {"name", "inputs"}), "outputs")
+        raise AttributeError(f"there is no output called {output!r}: {hint}")
 
 
 def _handles(value: Any) -> Any:
@@ -105,12 +102,9 @@ def _handles(value: Any) -> Any:
 def _length(op: registry.Op, arg: registry.Arg, node: nodes.Op) -> int | None:
     attr = arg.count_attr or arg.types_attr
     value = getattr(node, op.spelling(attr))
-    sources = (a for a in op.inputs if attr in (a.count_attr, a.types_attr))
-    value = (
-        next((getattr(node, op.spelling(a.name)) for a in sources), value)
-        if value is None
-        else value
-    )
+    if value is None:
+        sources = (a for a in op.inputs if attr in (a.count_attr, a.types_attr))
+        value = next((getattr(node, op.spelling(a.name)) for a in sources), None)
     return value if isinstance(value, int) else len(value) if isinstance(value, list) else None
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol, Self
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from graphdsl.diagnostics.rendering import Note, Span, as_text
 
@@ -16,8 +16,14 @@ Step = str | int | tuple[str, ...]
 Path = tuple[Step, ...]
 
 
+def follow_step(children: Mapping[Any, Any], step: Step) -> Any:
+    """Returns the child under the step, or under its first spelling that is there, or None."""
+    spellings = step if isinstance(step, tuple) else (step,)
+    return next((children[key] for key in spellings if key in children), None)
+
+
 class Source(Protocol):
-    """Something that was read. Positions are worked out only when a diagnostic needs one."""
+    """Something that was read. Positions are computed only when a diagnostic needs one."""
 
     def locate(self, path: Path, key: bool) -> Span: ...
 
@@ -103,7 +109,7 @@ def file_origin(path: object) -> Origin:
 
 
 class DiagnosticError(ValueError):
-    """Raised by code that knows what is wrong but not where; `at` leads on from the catcher."""
+    """An error without an origin, which the catcher supplies. `at` is a path from that origin."""
 
     def __init__(
         self,
@@ -153,21 +159,17 @@ class Report:
             spans.append(use.span(key=True))
             use = use.via
         notes = [Note(text, other.span(key=True)) for text, other in mistake.see]
-        # Nobody can mend a line of a shipped subgraph, so the user's own `use` is blamed.
+        # Users cannot edit a shipped subgraph, so the diagnostic points at their own `use`.
         own = next((i for i, s in enumerate(spans) if not s.file.startswith(SHIPPED)), 0)
         if own:
             notes.append(Note("found inside", spans[0]))
         notes += [Note("in the subgraph used at", span) for span in spans[own + 1 :]]
         span = spans[own]
         place = (span.file, span.line or 1, span.column or 1)
+        code, message, hint = mistake.code, mistake.message, mistake.hint
+        diagnostic = Diagnostic(*place, severity, code, message, hint, span, tuple(notes))
         is_copy = origin.via is not None and span.line
-        identity = (span, spans[0], mistake.code, None if is_copy else mistake.message)
-        self._found.setdefault(
-            identity,
-            Diagnostic(
-                *place, severity, mistake.code, mistake.message, mistake.hint, span, tuple(notes)
-            ),
-        )
+        self._found.setdefault((span, spans[0], code, None if is_copy else message), diagnostic)
 
     def extend(self, diagnostics: Iterable[Diagnostic]) -> None:
         known = set(self._found.values())
@@ -186,7 +188,7 @@ SHIPPED = "<std>"
 
 
 def quoted(value: object, limit: int = 80) -> str:
-    """A user's value as it may safely stand in a message."""
+    """Returns a user's value quoted and shortened, so that it is safe to put in a message."""
     if isinstance(value, str):
         text = json.dumps(value[: limit + 1], ensure_ascii=False)
     elif isinstance(value, bool) or value is None:
@@ -210,7 +212,7 @@ def listed(items: Sequence[str], most: int = 8) -> str:
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:
-    """The choice that `word` is most likely a slip for."""
+    """Returns the choice that `word` is most likely a misspelling of, if any."""
     import difflib
     import itertools
 
@@ -226,13 +228,13 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def _short_forms(name: str) -> tuple[str, str]:
-    """Its first word and its initials, as `lr` is for `learning_rate`."""
+    """Returns the name's first word and its initials, such as `lr` for `learning_rate`."""
     words = name.split("_")
     return words[0], "".join(word[:1] for word in words)
 
 
 def suggest(word: str, choices: Iterable[str], plural: str | None = None) -> str | None:
-    """A hint with the closest choice and, if `plural` names them and they are few, all of them."""
+    """Returns a hint with the closest choice and, if `plural` names them, all of a short list."""
     choices = list(choices)
     match = closest(word, choices)
     parts = [] if match is None else [f"did you mean {quoted(match)}?"]

@@ -30,7 +30,7 @@ class Note(NamedTuple):
 
 
 def printable(text: str) -> str:
-    """Text that cannot steer a terminal: control characters are spelled out."""
+    """Escapes control characters, so that the text cannot send commands to a terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
@@ -58,9 +58,8 @@ def as_text(
         if span.text:
             text, offset, width = _visible_part(span)
             lines.append(f"{paint(f'{span.line:>{margin}} |', 'margin')} {text}")
-            lines.append(
-                f"{blank} {paint('|', 'margin')} {' ' * offset}{paint(mark * width, role)}"
-            )
+            underline = " " * offset + paint(mark * width, role)
+            lines.append(f"{blank} {paint('|', 'margin')} {underline}")
 
     excerpt(span, "^", severity)
     for note in notes:
@@ -72,7 +71,7 @@ def as_text(
 
 
 def _visible_part(span: Span) -> tuple[str, int, int]:
-    """The line, cut to a readable length round the span, with the span's offset and width."""
+    """Returns the line, cut to a readable length round the span, and its offset and width."""
     from rich.cells import cell_len
 
     start = span.column - 1

@@ -8,20 +8,9 @@ from typing import Any
 import numpy as np
 
 from graphdsl.diagnostics import DiagnosticError
-from graphdsl.ir import dtypes
+from graphdsl.ir import dtypes, graph
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import (
-    Array,
-    AttrDeclaration,
-    AttrVariable,
-    Dims,
-    FunctionRef,
-    Shape,
-    Tensor,
-    as_bytes,
-    as_text,
-    show_dims,
-)
+from graphdsl.ir.graph import Array, AttrDeclaration, AttrVariable, Dims, FunctionRef, Shape, Tensor
 
 # The field of TensorProto that lists values, and the NumPy type of one entry.
 _VALUE_FIELDS = {
@@ -71,7 +60,7 @@ def _scalar_field(value: Any) -> tuple[str, Any]:
     if isinstance(value, DType):
         return "type", value.number
     if isinstance(value, str):
-        return "s", as_bytes(value)
+        return "s", graph.as_bytes(value)
     return {bool: "b", int: "i", float: "f"}[type(value)], value
 
 
@@ -91,7 +80,7 @@ def write_shape(proto: Any, dims: Dims) -> None:
 
 
 def is_packed(tensor: Tensor) -> bool:
-    """Whether the tensor is written as `tensor_content`, as TensorFlow's Python API would."""
+    """True if the tensor is written as `tensor_content`, as TensorFlow's Python API would."""
     listed = tensor.dtype.kind in ("string", "bool", "complex", "handle")
     return tensor.size > 1 and not listed and not tensor.compact
 
@@ -129,12 +118,9 @@ def read_attrs(protos: Any) -> dict[str, Any]:
 
 
 def read_declaration(proto: Any) -> AttrDeclaration:
-    return AttrDeclaration(
-        proto.type,
-        read_attr(proto.default_value),
-        read_attr(proto.allowed_values) or (),
-        proto.minimum if proto.has_minimum else None,
-    )
+    default, allowed = read_attr(proto.default_value), read_attr(proto.allowed_values)
+    minimum = proto.minimum if proto.has_minimum else None
+    return AttrDeclaration(proto.type, default, allowed or (), minimum)
 
 
 def write_declaration(proto: Any, name: str, declaration: AttrDeclaration) -> None:
@@ -161,12 +147,12 @@ def read_tensor(proto: Any) -> Tensor:
     shape = tuple(dim.size for dim in proto.tensor_shape.dim)
     size, content = math.prod(shape), proto.tensor_content
     if any(dim < 0 for dim in shape):
-        raise DiagnosticError("invalid-graph", f"a tensor has the shape {show_dims(shape)}")
+        raise DiagnosticError("invalid-graph", f"a tensor has the shape {graph.show_dims(shape)}")
     if content and dtype is dtypes.STRING:
         values = _packed_strings(content, size)
     elif content and dtype.size:
         if len(content) != size * dtype.size:
-            message = f"a {dtype}{show_dims(shape)} tensor holds {len(content)} bytes"
+            message = f"a {dtype}{graph.show_dims(shape)} tensor holds {len(content)} bytes"
             raise DiagnosticError("invalid-graph", message)
         values = np.frombuffer(content, dtype.numpy)
     else:
@@ -177,9 +163,8 @@ def read_tensor(proto: Any) -> Tensor:
 def _listed_values(proto: Any, dtype: DType) -> Array:
     if dtype.kind == "handle":
         if proto.variant_val or proto.resource_handle_val or proto.tensor_content:
-            raise DiagnosticError(
-                "invalid-graph", f"a constant {dtype} with a value cannot be read"
-            )
+            message = f"a constant {dtype} with a value cannot be read"
+            raise DiagnosticError("invalid-graph", message)
         return np.empty(0, object)
     if dtype is dtypes.STRING:
         return np.array(list(proto.string_val), object)
@@ -194,7 +179,7 @@ def _listed_values(proto: Any, dtype: DType) -> Array:
 
 
 def _packed_strings(content: bytes, count: int) -> Array:
-    """`tensor_content` for strings: each length as a varint, then the strings end to end."""
+    """Decodes `tensor_content` for strings: each length as a varint, then all the strings."""
     lengths: list[int] = []
     length = shift = position = 0
     while len(lengths) < count and position < len(content):
@@ -213,12 +198,12 @@ def _packed_strings(content: bytes, count: int) -> Array:
 
 
 def _shortest_float(value: float) -> float:
-    """0.1 rather than 0.10000000149: the attribute holds only 32 bits."""
+    """Returns 0.1 rather than 0.10000000149, since the attribute holds only 32 bits."""
     return float(str(np.float32(value)))
 
 
 _READERS: dict[str, Any] = {
-    "s": as_text,
+    "s": graph.as_text,
     "i": int,
     "f": _shortest_float,
     "b": bool,

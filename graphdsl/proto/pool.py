@@ -24,7 +24,7 @@ def _pool() -> Any:
 
 @cache
 def message(name: str) -> Any:
-    """The class of the message `tensorflow.<name>`."""
+    """Returns the class of the message `tensorflow.<name>`."""
     from google.protobuf import message_factory
 
     return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"tensorflow.{name}"))

@@ -20,13 +20,12 @@ from graphdsl.registry.nodes import (
     output_types,
     tensor_type,
 )
-from graphdsl.registry.signature import Arg, Kernel, Op
+from graphdsl.registry.signature import Arg, Op
 
 __all__ = [
     "GRAPH_VERSION",
     "TENSORFLOW_VERSION",
     "Arg",
-    "Kernel",
     "Op",
     "add_ops",
     "field_origin",

@@ -15,7 +15,7 @@ _WIDTH = 100
 
 
 def look_up(word: str) -> str:
-    """The op of that name in any letter case, and the names that hold the word."""
+    """Describes the op of that name, in any letter case, and lists the names that contain it."""
     names = registry.names()
     matches = [name for name in names if word.replace("_", "").lower() in name.lower()]
     exact = next((name for name in matches if name.lower() == word.lower()), None)
@@ -23,10 +23,8 @@ def look_up(word: str) -> str:
         exact = word
     if exact is not None:
         others = [name for name in matches if name != exact]
-        shown = listed(others, 12)
-        return describe(registry.get(exact)) + (
-            f"\n\n{_wrapped('see also: ', shown)}" if others else ""
-        )
+        see_also = f"\n\n{_wrapped('see also: ', listed(others, 12))}" if others else ""
+        return describe(registry.get(exact)) + see_also
     if not matches:
         mistake = unknown_op(word)
         raise spec_error(mistake.code, mistake.message, mistake.hint)
@@ -35,9 +33,9 @@ def look_up(word: str) -> str:
 
 def describe(op: Op) -> str:
     own = fields(op)
-    notes = ["stateful"] * op.stateful + [f"removed in graph version {op.removed_in}"] * bool(
-        op.removed_in
-    )
+    notes = ["stateful"] if op.stateful else []
+    if op.removed_in:
+        notes.append(f"removed in graph version {op.removed_in}")
     tables = {
         "inputs": [(_names(field), arg_type(field.arg)) for field in own if field.arg],
         "attributes": [(_names(field), attr_type(op, field)) for field in own if field.attr],
@@ -48,11 +46,8 @@ def describe(op: Op) -> str:
     lines = [op.name + (f" ({', '.join(notes)})" if notes else "")]
     for title, rows in tables.items():
         if rows:
-            lines += [
-                "",
-                f"{title}:",
-                *(_wrapped(f"  {name:<{width}}  ", text) for name, text in rows),
-            ]
+            lines += ["", f"{title}:"]
+            lines += [_wrapped(f"  {name:<{width}}  ", text) for name, text in rows]
     return "\n".join(lines)
 
 
@@ -67,7 +62,7 @@ def _names(field: Field) -> str:
 def arg_type(arg: Arg) -> str:
     if arg.types_attr:
         return f"a list, of the dtypes {arg.types_attr}"
-    dtype = f"{arg.dtype or arg.type_attr}{' by reference' * arg.by_reference}"
+    dtype = f"{arg.dtype or arg.type_attr}{' by reference' if arg.by_reference else ''}"
     return f"a list of {arg.count_attr}, each {dtype}" if arg.count_attr else dtype
 
 
@@ -80,18 +75,15 @@ def attr_type(op: Op, field: Field) -> str:
     else:
         parts.append("required" if field.required else f"default {json.dumps(field.default)}")
     if attr.minimum is not None:
-        parts.append(f"at least {attr.minimum}{' long' * attr.kind.startswith('list')}")
+        parts.append(f"at least {attr.minimum}{' long' if attr.kind.startswith('list') else ''}")
     choices = ", ".join(dict.fromkeys(str(item) or '""' for item in attr.allowed))
     return ", ".join(parts) + (f"; one of {choices}" if choices else "")
 
 
 def _kernels(op: Op, device: str) -> str:
-    found = [
-        " and ".join(
-            f"{name} = {' | '.join(map(str, values))}"
-            for name, values in kernel.constraints.items()
-        )
-        for kernel in registry.kernels(op.name)
-        if kernel.device in (device, "DEFAULT")
-    ]
+    found = []
+    for kernel in registry.kernels(op.name):
+        if kernel.device in (device, "DEFAULT"):
+            allowed = (f"{k} = {' | '.join(map(str, v))}" for k, v in kernel.constraints.items())
+            found.append(" and ".join(allowed))
     return "any dtype" if "" in found else "; ".join(dict.fromkeys(found)) or "none"

@@ -1,4 +1,4 @@
-"""What to say of an op that does not exist, given the names that people bring from elsewhere."""
+"""The error for an unknown op, with hints for the names that other frameworks use."""
 
 from __future__ import annotations
 

@@ -16,6 +16,8 @@ RESULT_ATTRS = ("Tout", "output_types", "output_shapes")
 # Attributes that follow from the variable or table that a handle belongs to.
 HANDLE_ATTRS = ("dtype",)
 
+_FILLED_IN = (("Const", "dtype"), ("VarHandleOp", "shared_name"))
+
 
 class Field(NamedTuple):
     name: str  # as `tf.raw_ops` spells it
@@ -50,15 +52,12 @@ def has_functions(op: Op) -> bool:
 
 
 def takes_arguments(op: Op, arg: Arg) -> bool:
-    """Whether the input is passed on to the op's functions, and so may be given by name."""
+    """True if the input is passed on to the op's functions, and so may be given by name."""
     return bool(arg.types_attr) and has_functions(op)
 
 
 def is_inferred(op: Op, name: str) -> bool:
-    if name in op.inferred or (op.name, name) in (
-        ("Const", "dtype"),
-        ("VarHandleOp", "shared_name"),
-    ):
+    if name in op.inferred or (op.name, name) in _FILLED_IN:
         return True
     if name in RESULT_ATTRS and has_functions(op):
         return True
@@ -67,7 +66,7 @@ def is_inferred(op: Op, name: str) -> bool:
 
 
 def written(value: Any) -> Any:
-    """An attribute's default value as plain data."""
+    """Returns an attribute's default value as plain data."""
     if isinstance(value, tuple):
         return [written(item) for item in value]
     if isinstance(value, DType):

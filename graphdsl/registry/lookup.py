@@ -34,7 +34,7 @@ def _known(name: str) -> Op | None:
 
 
 def find(name: str) -> Op | None:
-    """The op of exactly this name, from the snapshot or else from the installed TensorFlow."""
+    """Returns the op of exactly this name, from the snapshot or else the installed TensorFlow."""
     op = _ops.get(name) or _known(name)
     while op is None and _fallbacks:
         _fallbacks.pop()()
@@ -43,7 +43,7 @@ def find(name: str) -> Op | None:
 
 
 def get(name: str) -> Op:
-    """For an op that is known to exist."""
+    """Returns an op that is known to exist, or raises KeyError."""
     op = find(name)
     if op is None:
         raise KeyError(name)
@@ -63,7 +63,7 @@ def _by_lower_case(_known_count: int) -> dict[str, str]:
 
 
 def names(public: bool = True) -> list[str]:
-    """The ops of `tf.raw_ops` and of loaded op libraries, and internal ones unless `public`."""
+    """Lists the ops of `tf.raw_ops` and of loaded libraries, and internal ones unless `public`."""
     found = {n for n, line in _lines("ops.tsv").items() if not public or '"public":true' in line}
     return sorted(found | {name for name, op in _ops.items() if op.public})
 
@@ -84,12 +84,12 @@ def kernels(name: str) -> list[Kernel]:
 
 
 def has_kernel(name: str, attrs: Attrs, device: str) -> bool:
-    """Whether the op can be placed, with these attributes, on `CPU` or on `GPU`."""
+    """True if the op can be placed, with these attributes, on `device`: `CPU` or `GPU`."""
     return any(k.device in (device, "DEFAULT") and k.accepts(attrs) for k in kernels(name))
 
 
 def add_ops(ops: Iterable[Op], their_kernels: Mapping[str, list[Kernel]]) -> None:
-    """Makes known the ops that the snapshot lacks."""
+    """Registers the ops that the snapshot lacks, with their kernels."""
     for op in ops:
         if not in_snapshot(op.name):
             _ops.setdefault(op.name, op).public |= op.public
@@ -97,5 +97,5 @@ def add_ops(ops: Iterable[Op], their_kernels: Mapping[str, list[Kernel]]) -> Non
 
 
 def on_unknown_op(load_more: Callable[[], None]) -> None:
-    """Has `load_more` called, once, before any op is declared unknown."""
+    """Registers `load_more`, to be called once before any op is declared unknown."""
     _fallbacks.append(load_more)

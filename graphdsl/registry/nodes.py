@@ -9,7 +9,7 @@ from graphdsl.registry.lookup import find, get
 
 
 def output_types(node: Node, graph: Graph | None = None) -> tuple[DType, ...]:
-    """The dtype of each output. `graph` is needed where the op is one of its functions."""
+    """Returns the dtype of each output. `graph` is needed if the op is one of its functions."""
     if graph is not None and node.op in graph.functions:
         found = (result.dtype for result in graph.functions[node.op].results)
         return tuple(node.attrs[d.name] if isinstance(d, AttrVariable) else d for d in found)
@@ -21,19 +21,19 @@ def tensor_type(graph: Graph, tensor: TensorId) -> DType:
 
 
 def named_inputs(node: Node) -> dict[str, tuple[TensorId, ...]]:
-    """A node's inputs under the OpDef's names. An input that is not a list has one item."""
+    """Returns a node's inputs by the OpDef's names. An input that is not a list has one item."""
     ports = get(node.op).input_ports(node.attrs)
     return {name: node.inputs[span.start : span.stop] for name, span in ports.items()}
 
 
 def field_origin(node: Node, name: str) -> Origin:
-    """Where the input or attribute that the OpDef calls `name` was written, or else the node."""
+    """Returns where the input or attribute that the OpDef calls `name` is, or else the node."""
     op = find(node.op)
     return node.origin.at((op.spelling(name) if op else name, name))
 
 
 def is_stateful(node: Node, graph: Graph) -> bool:
-    """Whether TensorFlow marks the op stateful, it writes to a reference, or its functions do."""
+    """True if the op is marked stateful, takes a reference, or calls a stateful function."""
     if node.op in graph.functions:
         return graph.functions[node.op].stateful
     op = find(node.op)

@@ -1,4 +1,4 @@
-"""Ops and kernels as JSON records, the snapshot's form, and from TensorFlow's own messages."""
+"""Ops and kernels to and from the snapshot's JSON records, and from TensorFlow's own messages."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from graphdsl.ir.graph import AttrDeclaration, FunctionRef, Shape, Tensor
 from graphdsl.registry.signature import Arg, Kernel, Op
 
 DEVICES = ("CPU", "GPU", "DEFAULT")
+_PLAIN_FIELDS = ("stateful", "removed_in", "public", "is_compiled", "renamed")  # of an Op
 
 
 def op_from_proto(proto: Any) -> Op:
@@ -31,7 +32,7 @@ def op_from_proto(proto: Any) -> Op:
 
 
 def kernels_from_proto(proto: Any) -> dict[str, list[Kernel]]:
-    """The kernels of a KernelList, by op. A labelled one runs only for a node that asks for it."""
+    """Returns a KernelList's kernels by op, less labelled ones, which run only on request."""
     from graphdsl.proto.attr_protos import read_attr
 
     found: dict[str, list[Kernel]] = {}
@@ -53,26 +54,15 @@ def op_to_record(op: Op) -> dict[str, Any]:
         name: [attr.kind, _to_json(attr.default), _to_json(attr.allowed), attr.minimum]
         for name, attr in op.attrs.items()
     }
-    return pruned(
-        {
-            "inputs": [arg(item) for item in op.inputs],
-            "outputs": [arg(item) for item in op.outputs],
-            "attrs": attrs,
-            "stateful": op.stateful,
-            "removed_in": op.removed_in,
-            "public": op.public,
-            "is_compiled": op.is_compiled,
-            "renamed": op.renamed,
-        }
-    )
+    inputs, outputs = list(map(arg, op.inputs)), list(map(arg, op.outputs))
+    facts = {name: getattr(op, name) for name in _PLAIN_FIELDS}
+    return pruned({"inputs": inputs, "outputs": outputs, "attrs": attrs} | facts)
 
 
 def op_from_record(name: str, record: dict[str, Any]) -> Op:
     def args(key: str) -> tuple[Arg, ...]:
-        return tuple(
-            Arg(**{**item, "dtype": dtypes.BY_NAME.get(item.get("dtype"))})
-            for item in record.pop(key, ())
-        )
+        items = record.pop(key, ())
+        return tuple(Arg(**i | {"dtype": dtypes.BY_NAME.get(i.get("dtype"))}) for i in items)
 
     attrs = {
         key: AttrDeclaration(kind, _from_json(default), _from_json(allowed), minimum)

@@ -65,7 +65,7 @@ class Op:
     renamed: dict[str, str] = field(default_factory=dict)  # the OpDef's name -> `tf.raw_ops`'s
 
     def spelling(self, name: str) -> str:
-        """The name under which an input or attribute is usually written."""
+        """Returns the name under which an input or attribute is usually written."""
         return self.renamed.get(name, name)
 
     @cached_property
@@ -74,7 +74,7 @@ class Op:
 
     @cached_property
     def inferred(self) -> frozenset[str]:
-        """The attributes that follow from the inputs."""
+        """Returns the attributes that are inferred from the inputs."""
         names = (name for a in self.inputs for name in (a.type_attr, a.count_attr, a.types_attr))
         return frozenset(names) - {""}
 

@@ -88,7 +88,7 @@ def attr_reader(subject: str, attr: AttrDeclaration) -> Reader:
 
 
 def read_extra_attrs(value: Any) -> Any:
-    """Each is a bare value, or `{kind: value}` where the value alone does not tell."""
+    """Reads `attrs`. Each is a bare value, or `{kind: value}` where the value is ambiguous."""
     found = scalars.mapping_of(lambda item: item)(value)
     readers = ((name, (name, item)) for name, item in found.items())
     values = scalars.read_each(lambda pair: _read_extra_attr(*pair), readers)
@@ -110,7 +110,7 @@ def _read_extra_attr(name: str, value: Any) -> Any:
 
 
 def kind_of(name: str, value: Any) -> str:
-    """The kind of an undeclared attribute that was written as a bare value."""
+    """Returns the kind of an undeclared attribute that was written as a bare value."""
     if name in KNOWN_KINDS:
         return KNOWN_KINDS[name]
     names = {bool: "bool", int: "int", float: "float", bytes: "string"}
@@ -119,7 +119,6 @@ def kind_of(name: str, value: Any) -> str:
     kind = "float" if kinds == {"int", "float"} else kinds.pop() if len(kinds) == 1 else None
     if kind is None:
         hint = "write its kind, as in {shape: [2, 3]} or {list(shape): [[2, 3]]}"
-        raise DiagnosticError(
-            "wrong-type", f"cannot tell the kind of the attribute {quoted(name)}", hint
-        )
+        message = f"cannot tell the kind of the attribute {quoted(name)}"
+        raise DiagnosticError("wrong-type", message, hint)
     return f"list({kind})" if isinstance(value, list) else kind

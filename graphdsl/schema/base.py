@@ -1,14 +1,22 @@
-"""The base of a spec's models: how it is read, compared and traced to where it was written."""
+"""The base class of a spec's models: reading, comparing and tracing them to their source."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import core_schema
 
-from graphdsl.diagnostics import DiagnosticError, Path, Source, closest, quoted, suggest
+from graphdsl.diagnostics import (
+    DiagnosticError,
+    Path,
+    Source,
+    closest,
+    follow_step,
+    quoted,
+    suggest,
+)
 from graphdsl.diagnostics.rendering import Span
 from graphdsl.ir import arrays
 from graphdsl.schema import scalars
@@ -16,10 +24,11 @@ from graphdsl.schema.scalars import DiagnosticErrors, Reader
 from graphdsl.schema.sites import call_site
 
 P = TypeVar("P", bound="Part")
+_Data = dict[Any, Any]
 
 
 class Read:
-    """Marks a field as read by a function of ours, so that its errors are in our words."""
+    """Marks a field as read by `reader`, so that its errors are graphdsl's and not pydantic's."""
 
     def __init__(self, reader: Reader, json_schema: Mapping[str, Any] | None = None) -> None:
         self.reader, self.json_schema = reader, json_schema or {}
@@ -29,6 +38,11 @@ class Read:
 
     def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Any:
         return dict(self.json_schema)
+
+
+def empty() -> Any:
+    """Declares that a field defaults to an empty mapping."""
+    return Field(default_factory=dict)
 
 
 if TYPE_CHECKING:
@@ -85,7 +99,7 @@ def same(one: Any, other: Any) -> bool:
 
 
 def plain_lists(array: Any) -> Any:
-    """An array as nested lists, each float32 as the shortest decimal that gives it back."""
+    """Returns nested lists, with each float32 as the shortest decimal that round-trips."""
     if array.dtype.name in ("float16", "float32"):
         shortest = array.astype(str).astype(float)
         # Rounding twice, to float64 and then to float32, can land on the neighbour.
@@ -100,7 +114,7 @@ def reader_of(kind: type[Part], field: str) -> Reader:
 
 
 def read_part(kind: type[Part], value: Any) -> Any:
-    """A model from a mapping. Raises DiagnosticError(s), never pydantic's own error."""
+    """Validates a mapping as a model. Raises DiagnosticError(s), never pydantic's own error."""
     if type(value) is not dict:
         if isinstance(value, kind):
             return value
@@ -113,9 +127,7 @@ def read_part(kind: type[Part], value: Any) -> Any:
         raise DiagnosticErrors(_reworded(kind, value, error)) from None
 
 
-def _reworded(
-    kind: type[Part], data: dict[Any, Any], error: ValidationError
-) -> list[DiagnosticError]:
+def _reworded(kind: type[Part], data: _Data, error: ValidationError) -> list[DiagnosticError]:
     details = error.errors(include_url=False, include_input=False)
     missing = [str(item["loc"][0]) for item in details if item["type"] == "missing"]
     unset = [name for name in kind.__pydantic_fields__ if name not in data]
@@ -135,20 +147,15 @@ def _reworded(
             missing = [field for field in missing if field != meant]
             mistakes.append(_unknown_field(kind, data, name, meant))
         elif item["type"] != "missing":
-            mistakes.append(
-                DiagnosticError(
-                    "invalid-value", f"this is not valid in {kind.noun}", at=item["loc"]
-                )
-            )
+            message = f"this is not valid in {kind.noun}"
+            mistakes.append(DiagnosticError("invalid-value", message, at=item["loc"]))
     if missing:
-        names = ", ".join(missing[:-1]) + " and " * (len(missing) > 1) + missing[-1]
+        names = f"{', '.join(missing[:-1])} and {missing[-1]}" if missing[1:] else missing[0]
         mistakes.append(DiagnosticError("missing-field", f"{kind.noun} needs {names}", key=True))
     return mistakes
 
 
-def _unknown_field(
-    kind: type[Part], data: dict[Any, Any], name: str, meant: str | None
-) -> DiagnosticError:
+def _unknown_field(kind: type[Part], data: _Data, name: str, meant: str | None) -> DiagnosticError:
     fields = kind.__pydantic_fields__
     for field, info in fields.items():
         if name in getattr(info.validation_alias, "choices", ()):
@@ -174,7 +181,7 @@ def _unknown_field(
 
 
 class PartSource(NamedTuple):
-    """Finds a place in a spec, each part of which may come from a file or from a Python call."""
+    """Locates a path in a spec, each part of which may come from a file or a Python call."""
 
     root: Part
 
@@ -192,7 +199,5 @@ def _child(value: Any, step: Any) -> Any:
     if isinstance(value, Part):
         value = value.__dict__ | (value.model_extra or {})
     if isinstance(value, dict):
-        return next(
-            (value[s] for s in (step if type(step) is tuple else (step,)) if s in value), None
-        )
+        return follow_step(value, step)
     return value[step] if type(value) is list and type(step) is int and step < len(value) else None

@@ -1,4 +1,4 @@
-"""The spellings that graphs made elsewhere need: exact functions, graph files, full signatures."""
+"""The models that imported graphs need: exact functions, graph files and full signatures."""
 
 from __future__ import annotations
 
@@ -6,20 +6,18 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field
-
 from graphdsl.schema import attributes, scalars
-from graphdsl.schema.base import Part, Read, read_part
-from graphdsl.schema.nodes import Names, read_reference
+from graphdsl.schema.base import Part, Read, empty, read_part
+from graphdsl.schema.nodes import Names, read_names, read_reference
 from graphdsl.schema.scalars import optional
 from graphdsl.schema.tensors import BoolField, TextField, read_path
 
 
 def _read_named(value: Any) -> Any:
-    """References under names of their own, or a list of those that keep theirs."""
+    """Reads a mapping of new names to references, or a list of references that keep theirs."""
     if isinstance(value, Mapping):
         return scalars.mapping_of(read_reference)(value)
-    return None if value is None else scalars.list_of(read_reference, or_one=True)(value)
+    return read_names(value)
 
 
 _Named = Annotated[dict[str, str] | list[str] | str | None, Read(_read_named)]
@@ -41,6 +39,10 @@ class Generic(Part):
     minimum: Annotated[int | None, Read(optional(scalars.read_int))] = None
 
 
+_Generics = Annotated[dict[str, Generic], Read(scalars.mapping_of(partial(read_part, Generic)))]
+_Ids = Annotated[dict[str, int], Read(scalars.mapping_of(scalars.at_least("an id", 0)))]
+
+
 class FunctionSection(Part):
     """Makes a subgraph one FunctionDef, under its own name and with its own inputs and outputs."""
 
@@ -49,15 +51,11 @@ class FunctionSection(Part):
     control: _Named = None
     stateful: BoolField = None
     attrs: Annotated[dict[str, Any] | None, Read(attributes.read_extra_attrs)] = None
-    generics: Annotated[
-        dict[str, Generic], Read(scalars.mapping_of(partial(read_part, Generic)))
-    ] = Field(default_factory=dict)
+    generics: _Generics = empty()
     gradient: TextField = None
     gradient_of: TextField = None
-    resource_ids: Annotated[
-        dict[str, int], Read(scalars.mapping_of(scalars.at_least("an id", 0)))
-    ] = Field(default_factory=dict)
-    undeclared_outputs: _References = Field(default_factory=dict)
+    resource_ids: _Ids = empty()
+    undeclared_outputs: _References = empty()
 
 
 class GraphFile(Part):
@@ -76,5 +74,5 @@ class Signature(Part):
 
     noun: ClassVar[str] = "a signature"
 
-    inputs: _References = Field(default_factory=dict)
+    inputs: _References = empty()
     outputs: _References

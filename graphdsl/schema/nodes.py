@@ -21,7 +21,7 @@ _TENSOR_KEYS = ("value", "file", "asset")
 
 
 class Referable:
-    """Something that stands for a reference, such as what `Builder.add` returns."""
+    """An object that can be used as a reference, such as what `Builder.add` returns."""
 
     __slots__ = ()
 
@@ -38,7 +38,7 @@ def read_reference(value: Any) -> Any:
 
 
 def read_input(value: Any) -> Any:
-    """A reference, a number, a list of inputs, a constant in full, or a node written in place."""
+    """Reads a reference, a number, a list of inputs, a constant, or a node written in place."""
     kind = type(value)
     if kind is str and value.isascii():
         return value
@@ -59,20 +59,23 @@ def read_input(value: Any) -> Any:
     return read_tensor(value)
 
 
+def _is_data(value: Any) -> bool:
+    """True for a mapping that is not a node written in place."""
+    return isinstance(value, Mapping) and "op" not in value and "use" not in value
+
+
 def _is_constant(value: Mapping[str, Any]) -> bool:
-    return "op" not in value and "use" not in value and any(k in Tensor.model_fields for k in value)
+    return _is_data(value) and any(key in Tensor.model_fields for key in value)
 
 
 def read_arguments(value: Any) -> Any:
-    """A function's arguments: by name, or by position."""
-    if isinstance(value, Mapping) and "op" not in value and "use" not in value:
-        return scalars.mapping_of(read_input)(value)
-    return read_input(value)
+    """Reads a function's arguments, given by name or by position."""
+    return scalars.mapping_of(read_input)(value) if _is_data(value) else read_input(value)
 
 
 def _read_argument(value: Any) -> Any:
-    """An input or a param of a subgraph: only the subgraph can say which."""
-    if isinstance(value, Mapping) and "op" not in value and "use" not in value:
+    """Reads a value that is an input or a param of a subgraph: only the subgraph knows which."""
+    if _is_data(value):
         if any(key in value for key in _TENSOR_KEYS):
             return read_tensor(value)
         return scalars.mapping_of(_read_argument)(value)
@@ -83,9 +86,9 @@ def _read_argument(value: Any) -> Any:
     return read_input(value)
 
 
-Names = Annotated[
-    list[str] | str | None, Read(optional(scalars.list_of(read_reference, or_one=True)))
-]
+read_names = optional(scalars.list_of(read_reference, or_one=True))
+
+Names = Annotated[list[str] | str | None, Read(read_names)]
 InputField = Annotated[Any, Read(read_input)]
 Arguments = Annotated[Any, Read(optional(read_arguments))]
 OptionalInput = Annotated[Any, Read(optional(read_input))]
@@ -149,11 +152,9 @@ class ChosenOp(_Open):
 
 
 def read_node(value: Any) -> Any:
-    from_document = type(value) is dict
-    if from_document and (
-        model := _models.get(name) if type(name := value.get("op")) is str else None
-    ):
-        return read_part(model, value)
+    name = value.get("op") if type(value) is dict else None
+    if type(name) is str and name in _models:  # the fast path, for a node from a document
+        return read_part(_models[name], value)
     if isinstance(value, Node):
         return value
     if not isinstance(value, Mapping):
@@ -189,7 +190,7 @@ _models: dict[str, type[Op]] = {}
 
 
 def op_model(name: str) -> type[Op]:
-    """The pydantic model of a known op, made on first use."""
+    """Returns the pydantic model of a known op, which is created on first use."""
     if name not in _models:
         from graphdsl.schema.op_models import make_model
 

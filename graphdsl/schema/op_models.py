@@ -27,33 +27,24 @@ _PYTHON_TYPES: dict[str, Any] = {
     "tensor": Tensor,
     "func": str | attributes.Function,
 }
-_JSON_TYPES = {
-    "string": "string",
-    "type": "string",
-    "int": "integer",
-    "float": "number",
-    "bool": "boolean",
-}
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 def make_model(op: registry.Op, base: type[P], input_type: Any, arguments_type: Any) -> type[P]:
     def read_own_name(value: Any) -> str:
         if value != op.name and str(value).lower() != op.name.lower():
-            raise DiagnosticError(
-                "invalid-choice", f"the op of {op.name} cannot be {quoted(value)}"
-            )
+            message = f"the op of {op.name} cannot be {quoted(value)}"
+            raise DiagnosticError("invalid-choice", message)
         return op.name
 
     own_name = Annotated[Literal[op.name], Read(read_own_name, {"const": op.name})]  # type: ignore[name-defined]
     definitions: dict[str, Any] = {"op": (own_name, op.name)}
     for field in op_fields.fields(op):
-        kind = (
-            arguments_type if field.arg and op_fields.takes_arguments(op, field.arg) else input_type
-        )
-        definitions[field.name] = (
-            kind if field.arg else _annotation(op, field),
-            _field_info(field),
-        )
+        if field.arg is None:
+            annotation = _annotation(op, field)
+        else:
+            annotation = arguments_type if op_fields.takes_arguments(op, field.arg) else input_type
+        definitions[field.name] = (annotation, _field_info(field))
     model: type[P] = create_model(op.name, __base__=base, __module__="graphdsl.ops", **definitions)
     model.noun = op.name
     return model
@@ -79,13 +70,13 @@ def _field_info(field: op_fields.Field) -> Any:
 
 
 def json_schema(attr: AttrDeclaration) -> dict[str, Any]:
-    """The JSON Schema of an attribute's usual spelling."""
+    """Returns the JSON Schema of an attribute's usual spelling."""
     kind = attributes.item_kind(attr.kind)
-    item: dict[str, Any] = {"type": _JSON_TYPES[kind]} if kind in _JSON_TYPES else {}
+    json_type = _JSON_TYPES.get(_PYTHON_TYPES[kind])
+    item: dict[str, Any] = {"type": json_type} if json_type else {}
     if attr.allowed:
         item["enum"] = attributes.choices(attr)
     if kind != attr.kind:
-        return {"type": "array", "items": item} | (
-            {"minItems": attr.minimum} if attr.minimum else {}
-        )
+        bounds = {"minItems": attr.minimum} if attr.minimum else {}
+        return {"type": "array", "items": item} | bounds
     return item | ({} if attr.minimum is None else {"minimum": attr.minimum})

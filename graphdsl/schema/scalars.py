@@ -17,9 +17,7 @@ Reader = Callable[[Any], Any]
 _INTEGER = r"[-+]?[0-9]+|0o[0-7]+|0x[0-9a-fA-F]+"
 _FLOAT = r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?"
 _NON_FINITE = r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)"
-_BOOLS = dict.fromkeys(("true", "True", "TRUE"), True) | dict.fromkeys(
-    ("false", "False", "FALSE"), False
-)
+_BOOLS = {"true": True, "True": True, "TRUE": True, "false": False, "False": False, "FALSE": False}
 NOT_TEXT = re.compile(f"({_INTEGER})|({_FLOAT})|({_NON_FINITE})|{'|'.join(_BOOLS)}")
 NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 
@@ -49,7 +47,7 @@ class Plain(str):
 
 
 class Verbatim(str):
-    """Text that an expression gave. It is not worked out again, even if it starts with `$`."""
+    """Text that an expression produced. It is not evaluated again, even if it starts with `$`."""
 
     __slots__ = ()
 
@@ -61,7 +59,7 @@ class Expr(str):
 
 
 class DiagnosticErrors(ValueError):
-    """Several independent mistakes in one value."""
+    """Several independent errors in one value."""
 
     def __init__(self, mistakes: list[DiagnosticError]) -> None:
         self.mistakes = mistakes
@@ -79,21 +77,18 @@ def is_expression(value: object) -> bool:
 
 
 def escaped(text: str) -> str:
-    """Text as a spec must hold it if it is to stay text."""
+    """Doubles a leading `$`, so that a spec reads the text as text and not as an expression."""
     return "$" + text if text.startswith("$") else text
 
 
 def wrong(expected: str, value: Any, hint: str | None = None) -> DiagnosticError:
-    shown = (
-        str(value)[:80] if type(value) is Plain else "nothing" if value is None else quoted(value)
-    )
-    return DiagnosticError(
-        "wrong-type", f"expected {expected}, found {shown}", typing_hint(value) or hint
-    )
+    shown = str(value)[:80] if type(value) is Plain else quoted(value)
+    message = f"expected {expected}, found {'nothing' if value is None else shown}"
+    return DiagnosticError("wrong-type", message, typing_hint(value) or hint)
 
 
 def typing_hint(value: Any) -> str | None:
-    """What a word processor or a habit of typing may have done to a value."""
+    """Returns a hint if a word processor or a typing habit seems to have changed the value."""
     if not isinstance(value, str):
         return None
     if any(mark in value for mark in CURLY_QUOTES):
@@ -179,7 +174,7 @@ def read_text_or_bytes(value: Any) -> Any:
 
 
 def read_dtype(value: Any) -> Any:
-    """Also takes a dtype of NumPy's or of TensorFlow's."""
+    """Returns the name of a dtype that is given as text, or as NumPy's or TensorFlow's object."""
     if is_expression(value):
         return str(value)
     name = value if isinstance(value, str) else getattr(value, "name", None)
@@ -196,7 +191,7 @@ def read_dtype(value: Any) -> Any:
 
 
 def choice(subject: str, choices: Sequence[str], read: Reader = read_text) -> Reader:
-    """One of the choices, in any letter case."""
+    """Returns a reader that accepts one of the choices, in any letter case."""
     by_lower = {item.lower(): item for item in choices}
 
     def read_choice(value: Any) -> Any:
@@ -212,22 +207,18 @@ def choice(subject: str, choices: Sequence[str], read: Reader = read_text) -> Re
 
 
 def choices_hint(word: str, choices: Sequence[str]) -> str:
-    match = closest(word, choices)
     listed = ", ".join(item or '""' for item in choices)
-    return (
-        f"did you mean {quoted(match)}? The choices are {listed}."
-        if match
-        else f"the choices are {listed}."
-    )
+    if match := closest(word, choices):
+        return f"did you mean {quoted(match)}? The choices are {listed}."
+    return f"the choices are {listed}."
 
 
 def at_least(subject: str, minimum: float, read: Reader = read_int) -> Reader:
     def read_bounded(value: Any) -> Any:
         number = read(value)
         if not is_expression(number) and not number >= minimum:
-            raise DiagnosticError(
-                "too-small", f"{subject} must be at least {minimum}, not {number}"
-            )
+            message = f"{subject} must be at least {minimum}, not {number}"
+            raise DiagnosticError("too-small", message)
         return number
 
     return read_bounded
@@ -238,7 +229,7 @@ def optional(read: Reader) -> Reader:
 
 
 def read_each(read: Reader, items: Iterable[tuple[Any, Any]]) -> list[Any]:
-    """Reads every (step, value), and raises all the mistakes together."""
+    """Reads the value of every (step, value) pair, and raises all the errors together."""
     values, mistakes = [], []
     for step, item in items:
         try:
@@ -261,7 +252,7 @@ def list_of(read: Reader, subject: str = "", minimum: int = 0, or_one: bool = Fa
                 return [read(value)]
             raise wrong("a list", value, "write a list in brackets, as in [1, 2]")
         if len(value) < minimum:
-            message = f"{subject} needs at least {minimum} item{'s' * (minimum > 1)}"
+            message = f"{subject} needs at least {minimum} item{'s' if minimum > 1 else ''}"
             raise DiagnosticError("too-small", f"{message}, not {len(value)}")
         return read_each(read, enumerate(value))
 
@@ -287,7 +278,7 @@ def text_keys(mapping: Mapping[Any, Any]) -> Iterable[str]:
 
 
 def read_data(value: Any) -> Any:
-    """Any value that a document can hold, by YAML 1.2's rules."""
+    """Reads any value that a document can hold, typing scalars by YAML 1.2's rules."""
     kind = type(value)
     if kind is Plain:
         return value.value()

@@ -5,24 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from graphdsl.diagnostics import DiagnosticError
-from graphdsl.schema import scalars
+from graphdsl.schema import scalars, tensors
 from graphdsl.schema.attributes import read_extra_attrs
-from graphdsl.schema.base import Part, Read, read_part
+from graphdsl.schema.base import Part, Read, empty, read_part
 from graphdsl.schema.nodes import InputField, Names, OptionalInput, read_reference
 from graphdsl.schema.scalars import DiagnosticErrors, Plain, optional
-from graphdsl.schema.tensors import (
-    BoolField,
-    DTypeField,
-    ShapeField,
-    Tensor,
-    TextField,
-    WhenField,
-    read_tensor,
-    split_type,
-)
+from graphdsl.schema.tensors import BoolField, DTypeField, ShapeField, Tensor, TextField, WhenField
 
 INITIALIZERS = ("zeros", "ones", "glorot_uniform", "he_normal")
 OPTIMIZERS = ("sgd", "momentum", "adam", "rmsprop")
@@ -31,10 +22,10 @@ IntField = Annotated[int | str | None, Read(optional(scalars.read_int))]
 
 
 def read_typed(kind: type[Part], value: Any) -> Any:
-    """An input or a variable: a mapping, or the short form `float32[batch, 3]`."""
+    """Reads an input or a variable from a mapping, or the short form `float32[batch, 3]`."""
     if isinstance(value, str):
         try:
-            return read_part(kind, split_type(value))
+            return read_part(kind, tensors.split_type(value))
         except DiagnosticErrors as error:
             for mistake in error.mistakes:
                 mistake.at = ()
@@ -49,7 +40,7 @@ class Input(Part):
 
     dtype: DTypeField = None
     shape: ShapeField = None
-    default: Annotated[Tensor | None, Read(optional(read_tensor))] = None
+    default: Annotated[Tensor | None, Read(optional(tensors.read_tensor))] = None
     attrs: Annotated[dict[str, Any] | None, Read(read_extra_attrs)] = None
     device: TextField = None
 
@@ -89,7 +80,7 @@ def read_init(value: Any) -> Any:
     is_mapping = isinstance(value, Mapping)
     if isinstance(value, RandomInit) or (is_mapping and not value.keys() & Tensor.model_fields):
         return read_part(RandomInit, value)
-    return read_tensor(value)
+    return tensors.read_tensor(value)
 
 
 class Variable(Part):
@@ -128,7 +119,8 @@ class Training(Part):
     after: Names = None
 
 
-_Tensors = Annotated[dict[str, Tensor], Read(scalars.mapping_of(read_tensor))]
+_Tensors = Annotated[dict[str, Tensor], Read(scalars.mapping_of(tensors.read_tensor))]
+_read_tolerance = scalars.at_least("tolerance", 0, scalars.read_float)
 
 
 class Test(Part):
@@ -136,11 +128,9 @@ class Test(Part):
 
     noun: ClassVar[str] = "a test"
 
-    feed: _Tensors = Field(default_factory=dict)
+    feed: _Tensors = empty()
     expect: _Tensors
-    tolerance: Annotated[
-        float | str | None, Read(optional(scalars.at_least("tolerance", 0, scalars.read_float)))
-    ] = None
+    tolerance: Annotated[float | str | None, Read(optional(_read_tolerance))] = None
 
 
 def _read_version(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Where in a Python program a model was made."""
+"""Finding the line of a Python program that created a part of a spec."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path as FilePath
 from types import CodeType
 from typing import Any, NamedTuple
 
-from graphdsl.diagnostics import Path
+from graphdsl.diagnostics import Path, follow_step
 from graphdsl.diagnostics.rendering import Span
 
 _PACKAGE = str(FilePath(__file__).parent.parent / "_")[:-1]
@@ -20,31 +20,24 @@ class CallSite(NamedTuple):
     instruction: int
 
     def locate(self, path: Path, key: bool) -> Span:
-        """The call, or the argument that the path leads to if it is written there."""
+        """Returns the span of the call, or of the argument at `path` if it is written there."""
         file = self.code.co_filename
         line, end_line, start, end = list(self.code.co_positions())[self.instruction // 2]
         line, start = line or self.code.co_firstlineno, start or 0
         call = _calls(file, "".join(linecache.getlines(file))).get((end_line, end))
         if call is not None:
             found = _follow(call, path, key)
-            line, end_line, start, end = (
-                found.lineno,
-                found.end_lineno,
-                found.col_offset,
-                found.end_col_offset,
-            )
+            line, end_line = found.lineno, found.end_lineno
+            start, end = found.col_offset, found.end_col_offset
         text = linecache.getline(file, line).rstrip("\r\n")
-        # Python counts columns in bytes.
-        before, marked = (
-            text.encode()[:start],
-            text.encode()[start : end if end_line == line else None],
-        )
+        encoded = text.encode()  # Python counts columns in bytes
+        before, marked = encoded[:start], encoded[start : end if end_line == line else None]
         column = len(before.decode(errors="ignore")) + 1 if text else start + 1
         return Span(file, line, column, len(marked.decode(errors="ignore")), text)
 
 
 def call_site() -> CallSite:
-    """The nearest call from outside graphdsl."""
+    """Returns the innermost call from outside graphdsl."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
@@ -53,7 +46,7 @@ def call_site() -> CallSite:
 
 @lru_cache(maxsize=8)
 def _calls(file: str, text: str) -> dict[tuple[int | None, int | None], Any]:
-    """The calls in a file, by where they end."""
+    """Returns the calls in a file, keyed by the line and column where each ends."""
     import ast
 
     try:
@@ -76,10 +69,8 @@ def _follow(node: Any, path: Path, key: bool) -> Any:
             children = {k.value: (k, v) for k, v in pairs if isinstance(k, ast.Constant)}
         elif isinstance(node, ast.List | ast.Tuple):
             children = {index: (item, item) for index, item in enumerate(node.elts)}
-        found = [
-            children[s] for s in (step if isinstance(step, tuple) else (step,)) if s in children
-        ]
-        if not found:
+        found = follow_step(children, step)
+        if found is None:
             return node
-        name, node = found[0]
+        name, node = found
     return name if key and name is not None else node

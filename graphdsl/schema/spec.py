@@ -8,12 +8,11 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
-from pydantic import Field
-
 from graphdsl.diagnostics import DiagnosticError, Path
-from graphdsl.schema import existing, scalars, sections
-from graphdsl.schema.base import Part, Read, read_part
-from graphdsl.schema.nodes import Names, Node, read_input, read_node, read_reference
+from graphdsl.schema import scalars, sections
+from graphdsl.schema.base import Part, Read, empty, read_part
+from graphdsl.schema.existing import FunctionSection, GraphFile, Signature
+from graphdsl.schema.nodes import Names, Node, read_input, read_names, read_node, read_reference
 from graphdsl.schema.scalars import DiagnosticErrors, Reader, optional
 from graphdsl.schema.tensors import Tensor, TextField, read_path, read_tensor
 from graphdsl.version import SPEC_FORMAT
@@ -26,7 +25,7 @@ _keep_going: ContextVar[bool] = ContextVar("keep_going", default=False)
 
 
 class Unreadable(NamedTuple):
-    """Stands for an entry with mistakes, so that the rest of the spec can still be checked."""
+    """Replaces an entry that has errors, so that the rest of the spec can still be checked."""
 
     mistakes: list[DiagnosticError]
     data: Any
@@ -53,7 +52,7 @@ def _read_format(value: Any) -> Any:
 
 
 def _read_inputs(value: Any) -> Any:
-    """A function's inputs need no types, so they may be a list of names."""
+    """Reads `inputs`, which may be a list of names, since a function's inputs need no types."""
     if isinstance(value, list | tuple):
         names = scalars.list_of(scalars.read_text)(value)
         if len(set(names)) < len(names):
@@ -65,29 +64,26 @@ def _read_inputs(value: Any) -> Any:
 def _read_nodes(value: Any) -> Any:
     if isinstance(value, Mapping) and isinstance(value.get("op"), str):
         hint = "give the node a name, and indent its fields under that"
-        raise DiagnosticError(
-            "wrong-type", "this op belongs to no node", hint, at=("op",), key=True
-        )
+        message = "this op belongs to no node"
+        raise DiagnosticError("wrong-type", message, hint, at=("op",), key=True)
     return _section(read_node)(value)
 
 
 def _read_outputs(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return _section(read_input)(value)
-    return None if value is None else scalars.list_of(read_reference, or_one=True)(value)
+    return _section(read_input)(value) if isinstance(value, Mapping) else read_names(value)
 
 
 read_signature = scalars.list_of(read_reference, "a signature", 1, or_one=True)
 
 
 def _read_any_signature(value: Any) -> Any:
-    is_full = isinstance(value, Mapping | existing.Signature)
-    return read_part(existing.Signature, value) if is_full else read_signature(value)
+    is_full = isinstance(value, Mapping | Signature)
+    return read_part(Signature, value) if is_full else read_signature(value)
 
 
 def _read_subgraph(value: Any) -> Any:
-    if isinstance(value, existing.GraphFile) or (isinstance(value, Mapping) and "file" in value):
-        return read_part(existing.GraphFile, value)
+    if isinstance(value, GraphFile) or (isinstance(value, Mapping) and "file" in value):
+        return read_part(GraphFile, value)
     return read_path(value) if isinstance(value, str | os.PathLike) else read_part(Spec, value)
 
 
@@ -99,6 +95,13 @@ def _parts(kind: type[Part]) -> Read:
     return _entries(partial(read_part, kind))
 
 
+def _optional_part(kind: type[Part]) -> Read:
+    return Read(optional(partial(read_part, kind)))
+
+
+_read_variable = partial(sections.read_typed, sections.Variable)
+
+
 class Spec(Part):
     """A graph as it is written. An entry is a model, or the data that YAML would hold."""
 
@@ -107,35 +110,20 @@ class Spec(Part):
     graphdsl: Annotated[int | None, Read(optional(_read_format))] = None
     name: TextField = None
     description: TextField = None
-    versions: Annotated[
-        sections.Versions | None, Read(optional(partial(read_part, sections.Versions)))
-    ] = None
-    function: Annotated[
-        existing.FunctionSection | None,
-        Read(optional(partial(read_part, existing.FunctionSection))),
-    ] = None
-    params: Annotated[dict[str, Any], _entries(scalars.read_data)] = Field(default_factory=dict)
-    subgraphs: Annotated[dict[str, Any], _entries(_read_subgraph)] = Field(default_factory=dict)
-    inputs: Annotated[dict[str, sections.Input], Read(_read_inputs)] = Field(default_factory=dict)
-    constants: Annotated[dict[str, Tensor], _entries(read_tensor)] = Field(default_factory=dict)
-    variables: Annotated[
-        dict[str, sections.Variable], _entries(partial(sections.read_typed, sections.Variable))
-    ] = Field(default_factory=dict)
-    nodes: Annotated[dict[str, Node], Read(_read_nodes, {"type": "object"})] = Field(
-        default_factory=dict
-    )
-    gradients: Annotated[dict[str, sections.Gradients], _parts(sections.Gradients)] = Field(
-        default_factory=dict
-    )
-    training: Annotated[dict[str, sections.Training], _parts(sections.Training)] = Field(
-        default_factory=dict
-    )
+    versions: Annotated[sections.Versions | None, _optional_part(sections.Versions)] = None
+    function: Annotated[FunctionSection | None, _optional_part(FunctionSection)] = None
+    params: Annotated[dict[str, Any], _entries(scalars.read_data)] = empty()
+    subgraphs: Annotated[dict[str, Any], _entries(_read_subgraph)] = empty()
+    inputs: Annotated[dict[str, sections.Input], Read(_read_inputs)] = empty()
+    constants: Annotated[dict[str, Tensor], _entries(read_tensor)] = empty()
+    variables: Annotated[dict[str, sections.Variable], _entries(_read_variable)] = empty()
+    nodes: Annotated[dict[str, Node], Read(_read_nodes, {"type": "object"})] = empty()
+    gradients: Annotated[dict[str, sections.Gradients], _parts(sections.Gradients)] = empty()
+    training: Annotated[dict[str, sections.Training], _parts(sections.Training)] = empty()
     init: Names = None
     outputs: Annotated[dict[str, Any] | list[str] | str | None, Read(_read_outputs)] = None
-    signatures: Annotated[dict[str, Any], _entries(_read_any_signature)] = Field(
-        default_factory=dict
-    )
-    tests: Annotated[dict[str, sections.Test], _parts(sections.Test)] = Field(default_factory=dict)
+    signatures: Annotated[dict[str, Any], _entries(_read_any_signature)] = empty()
+    tests: Annotated[dict[str, sections.Test], _parts(sections.Test)] = empty()
 
     if TYPE_CHECKING:
 
@@ -163,9 +151,9 @@ class Spec(Part):
 
 
 def read_spec(data: Any) -> tuple[Spec | None, list[DiagnosticError]]:
-    """As much of a spec as can be read, and all its mistakes.
+    """Returns as much of a spec as can be read, and all its errors.
 
-    An entry with mistakes becomes Unreadable. There is no spec if whole sections are lost, since
+    An entry with errors becomes Unreadable. There is no spec if whole sections are lost, since
     every name in them would then be reported as unknown.
     """
     if not isinstance(data, dict):

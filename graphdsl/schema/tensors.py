@@ -25,7 +25,7 @@ _UNKNOWN = ("?", "None", "none", "null", "~")
 
 
 def read_dim(value: Any) -> Dim:
-    """A size, None, a name, an expression, or `...` (perhaps with a name) for any sizes."""
+    """Returns a size, None, a name, an expression, or `...` (perhaps named) for any sizes."""
     if value is None or (isinstance(value, str) and value in _UNKNOWN):
         return None
     if value is Ellipsis:
@@ -38,14 +38,13 @@ def read_dim(value: Any) -> Dim:
         raise scalars.wrong("a size, a name or ?", value, hint)
     size: int = scalars.read_int(value)
     if size < -1:
-        raise DiagnosticError(
-            "too-small", f"a dimension cannot be {size}", "-1 or null means unknown"
-        )
+        hint = "-1 or null means unknown"
+        raise DiagnosticError("too-small", f"a dimension cannot be {size}", hint)
     return None if size == -1 else size
 
 
 def read_shape(value: Any) -> Any:
-    """A list of dimensions, or None for an unknown rank."""
+    """Returns a list of dimensions, or None for an unknown rank."""
     if hasattr(value, "as_list"):  # a tf.TensorShape
         value = value.as_list() if value.rank is not None else None
     if isinstance(value, list | tuple) and len(value) > limits.RANK:
@@ -54,14 +53,13 @@ def read_shape(value: Any) -> Any:
 
 
 def split_type(text: str) -> dict[str, Any]:
-    """`float32[batch, 3]` as a mapping."""
+    """Parses the short form `float32[batch, 3]` into a mapping with `dtype` and `shape`."""
     match = _SHORT_FORM.fullmatch(text) if len(text) < 10_000 else None
     if match is None:
         if "[" in text and not text.startswith("$("):
             message = f"{quoted(text)} is not a type such as float32[batch, 3]"
-            raise DiagnosticError(
-                "wrong-type", message, scalars.typing_hint(text) or scalars.FLOW_HINT
-            )
+            hint = scalars.typing_hint(text) or scalars.FLOW_HINT
+            raise DiagnosticError("wrong-type", message, hint)
         return {"dtype": text}
     items, depth = [""], 0
     for character in match[2]:
@@ -126,9 +124,8 @@ class Tensor(Part):
     def _has_one_source(self) -> Self:
         given = [name for name in ("value", "file", "asset") if getattr(self, name) is not None]
         if not given:
-            raise DiagnosticError(
-                "missing-field", "a constant needs a value, a file or an asset", key=True
-            )
+            message = "a constant needs a value, a file or an asset"
+            raise DiagnosticError("missing-field", message, key=True)
         if len(given) > 1:
             message = f"a constant cannot have both {given[0]} and {given[1]}"
             raise DiagnosticError("conflicting-fields", message, at=(given[1],), key=True)
@@ -138,7 +135,7 @@ class Tensor(Part):
 
 
 def _with_array(data: dict[str, Any]) -> dict[str, Any]:
-    """An array brings its dtype. Text is listed instead, since a leading `$` must be escaped."""
+    """Fills in an array's dtype. Strings become lists, since a leading `$` must be escaped."""
     import numpy as np
 
     array = np.asarray(data["value"])
@@ -159,16 +156,16 @@ def _as_written(item: str | bytes) -> str | bytes:
 
 
 def by_kind(value: Any, kind: str) -> Any:
-    """With the dtype known, `010` may be text, `1+2j` or `nan` a number, and `yes` a bool."""
+    """Reads strings by the dtype's kind: `010` as text, `1+2j` or `nan` a number, `yes` a bool."""
     if isinstance(value, list | tuple):
         return [by_kind(item, kind) for item in value]
     if not isinstance(value, str) or is_expression(value):
         return value
     if kind == "string":
         return str.__str__(value) if type(value) is Plain else value
+    if type(value) is Plain:
+        return value
     try:
-        if type(value) is Plain:
-            return value
         if kind == "complex":
             return complex(value)
         return scalars.read_bool(value) if kind == "bool" else scalars.read_float(value)
@@ -177,7 +174,7 @@ def by_kind(value: Any, kind: str) -> Any:
 
 
 def read_tensor(value: Any) -> Tensor:
-    """A constant in full, or its bare value."""
+    """Reads a constant that is written as a mapping or as a bare value."""
     if value is None:
         raise scalars.wrong("a value", value)
     if not isinstance(value, Mapping | Tensor):

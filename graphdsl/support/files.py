@@ -33,7 +33,7 @@ def read_bytes(path: StrPath, limit: int) -> bytes:
 
 @contextmanager
 def replacing(path: StrPath) -> Iterator[BinaryIO]:
-    """A stream that becomes `path` when the block ends well; otherwise `path` is untouched."""
+    """Yields a stream that replaces `path` if the block succeeds, and else leaves it untouched."""
     target = Path(path)
     try:
         if target.exists() and not target.is_file():
@@ -68,7 +68,7 @@ def decode(data: bytes, errors: str = "strict") -> str:
 
 
 def shown(path: Path) -> str:
-    """A path as the user would type it here."""
+    """Returns the path relative to the working directory, if it lies inside it."""
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def paused() -> Iterator[None]:
-    """Nodes all stay alive, and the collector would walk each of them many times."""
+    """Disables the collector: nodes all stay alive, and it would walk each of them many times."""
     was_running = gc.isenabled()
     gc.disable()
     try:

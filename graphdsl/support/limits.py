@@ -27,7 +27,7 @@ _CALLS_FOR_A_LEVEL = 10
 
 @contextmanager
 def room_to_nest() -> Iterator[None]:
-    """Python's own limit is too low for the deepest nodes in each of the deepest subgraphs."""
+    """Raises Python's recursion limit, which is too low for deep nodes in deep subgraphs."""
     before = sys.getrecursionlimit()
     needed = SUBGRAPH_DEPTH * NESTING * _CALLS_FOR_A_LEVEL
     sys.setrecursionlimit(max(before, needed))

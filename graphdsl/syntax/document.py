@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from graphdsl.diagnostics import Origin, Path, spec_error
+from graphdsl.diagnostics import Origin, Path, follow_step, spec_error
 from graphdsl.diagnostics.rendering import Span
 from graphdsl.support import files
 
@@ -24,7 +24,7 @@ class _Fixed(NamedTuple):
 
 
 class Document:
-    """Keeping positions would double the cost of reading, so they are found on demand."""
+    """A spec's text. Positions are found on demand: keeping them doubles the cost of reading."""
 
     def __init__(self, name: str, text: str, folder: FilePath) -> None:
         self.name, self.text, self.folder = name, text, folder
@@ -46,7 +46,7 @@ class Document:
         return _LINE_BREAK.split(self.text)
 
     def span(self, line: int, column: int, width: int = 1) -> Span:
-        """From libyaml's positions, which count from 0 and may lie past the last line."""
+        """Converts libyaml's position, which counts from 0 and may lie past the last line."""
         last = len(self.lines) - 1 - (len(self.lines) > 1 and not self.lines[-1])
         if line > last:
             line, column = last, len(self.lines[last])
@@ -65,17 +65,16 @@ class Document:
         return self.origin(self.span(len(before) - 1, len(before[-1])))
 
     def locate(self, path: Path, key: bool) -> Span:
-        """The value at the path, or its key. Where the path leads nowhere, the last that it met."""
+        """Returns the span of the value or key at `path`, or of the last step that exists."""
         name, value = None, self._tree
         if value is None:
             return self.span(0, 0)
         for step in path:
-            entries = self._children(value)
-            found = [entries[s] for s in (step if type(step) is tuple else (step,)) if s in entries]
-            if not found:
+            found = follow_step(self._children(value), step)
+            if found is None:
                 key = False
                 break
-            name, value = found[0]
+            name, value = found
         is_block = isinstance(value, yaml.CollectionNode) and not value.flow_style
         is_empty = value.start_mark.index == value.end_mark.index
         prefer_key = key or is_block or is_empty or isinstance(value, yaml.MappingNode)
@@ -99,9 +98,8 @@ class Document:
                     found[name.value] = (name, value)
                 for name, value in node.value:
                     if name.tag.endswith(":merge"):
-                        for other in (
-                            value.value if isinstance(value, yaml.SequenceNode) else [value]
-                        ):
+                        is_list = isinstance(value, yaml.SequenceNode)
+                        for other in value.value if is_list else [value]:
                             found = self._children(other) | found
             self._entries[id(node)] = found
         return self._entries[id(node)]

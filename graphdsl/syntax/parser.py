@@ -34,7 +34,7 @@ class _Anchored(NamedTuple):
 
 
 def parse(document: Document, report: Report) -> Any:
-    """The data, or None. Faults that it can read past go to the report; others raise SpecError."""
+    """Returns the data, or None. Recoverable errors go to the report; others raise SpecError."""
     if _JSON_START.match(document.text):
         document.text = _json_as_yaml(document.text)
     parser = _Parser(document)
@@ -54,7 +54,7 @@ def parse(document: Document, report: Report) -> Any:
 
 
 def _json_as_yaml(text: str) -> str:
-    """libyaml refuses or changes a few things that a JSON string may hold."""
+    """Rewrites the few things in a JSON string that libyaml would refuse or change."""
     if "\\u" in text:
         text = _SURROGATE_PAIR.sub(_one_escape, text)
     if _RAW_ONLY_IN_JSON.search(text):
@@ -79,14 +79,11 @@ class _Parser:
         self._expanded = 0
 
     def run(self) -> Any:
-        """One loop with few calls: this is the hottest code in a large build."""
+        """Returns the data. It is one loop with few calls, being the hottest code in a build."""
         next_event: Any = yaml.CSafeLoader(self._document.text).get_event
-        scalar, mapping, sequence = (
-            events.ScalarEvent,
-            events.MappingStartEvent,
-            events.SequenceStartEvent,
-        )
-        mapping_end, sequence_end = events.MappingEndEvent, events.SequenceEndEvent
+        scalar = events.ScalarEvent
+        mapping, mapping_end = events.MappingStartEvent, events.MappingEndEvent
+        sequence, sequence_end = events.SequenceStartEvent, events.SequenceEndEvent
         shared: dict[str, Any] = {}  # one object for each distinct text
         stack: list[tuple[Any, Any, Any]] = []
         documents: list[Any] = []
@@ -106,15 +103,12 @@ class _Parser:
                 if event.tag:
                     value = self._tagged(event)
                 elif not event.style and (not value or value[0] in _MAY_NOT_BE_TEXT):
-                    value = (
-                        None
-                        if value in NULLS
-                        else Plain(value)
-                        if NOT_TEXT.fullmatch(value)
-                        else value
-                        if value.isascii() or key == "description"
-                        else self._without_curly_quotes(event)
-                    )
+                    if value in NULLS:
+                        value = None
+                    elif NOT_TEXT.fullmatch(value):
+                        value = Plain(value)
+                    elif not value.isascii() and key != "description":
+                        value = self._without_curly_quotes(event)
                 if event.anchor:
                     self._anchor(event, value)
             elif kind is mapping or kind is sequence:
@@ -124,9 +118,8 @@ class _Parser:
                 top, key = ({}, _NO_KEY) if kind is mapping else ([], None)
                 continue
             elif kind is mapping_end or kind is sequence_end:
-                value = (
-                    self._merged(top, stack[-1][2]) if key is not None and _MERGE in top else top
-                )
+                has_merge = key is not None and _MERGE in top
+                value = self._merged(top, stack[-1][2]) if has_merge else top
                 top, key, start = stack.pop()
                 if start.anchor:
                     self._anchors[start.anchor] = _measured(value)
@@ -161,12 +154,11 @@ class _Parser:
         first = ("the first is at", Origin(self._document, (*path, event.value)))
         message = f"{quoted(event.value)} is given twice"
         hint = "remove or rename one; YAML tools would silently keep the last"
-        mistake = DiagnosticError("duplicate-key", message, hint, see=(first,))
-        self._note(mistake, event)
+        self._note(DiagnosticError("duplicate-key", message, hint, see=(first,)), event)
         return _DROPPED
 
     def _without_curly_quotes(self, event: Any) -> Any:
-        """To YAML they are part of the text, which is hardly ever meant."""
+        """Reports and strips curly quotes. To YAML they are text, which is hardly ever meant."""
         text = event.value
         if len(text) < 2 or text[0] not in CURLY_QUOTES or text[-1] not in CURLY_QUOTES:
             return text
@@ -202,9 +194,8 @@ class _Parser:
 
     def _check_depth(self, depth: int, event: Any) -> None:
         if depth > limits.NESTING:
-            raise self._error(
-                "limit", f"this is nested more than {limits.NESTING} deep", None, event
-            )
+            message = f"this is nested more than {limits.NESTING} deep"
+            raise self._error("limit", message, None, event)
 
     def _anchor(self, event: Any, value: Any) -> None:
         if event.anchor in self._anchors:
@@ -230,9 +221,8 @@ class _Parser:
         others = mapping.pop(_MERGE)
         for other in others if isinstance(others, list) else [others]:
             if not isinstance(other, dict):
-                raise self._error(
-                    "yaml-syntax", "<< takes a mapping, or a list of them", None, start
-                )
+                message = "<< takes a mapping, or a list of them"
+                raise self._error("yaml-syntax", message, None, start)
             mapping = other | mapping
         return mapping
 
@@ -245,12 +235,11 @@ class _Parser:
 
 
 def _measured(value: Any) -> _Anchored:
-    """How much an alias of the value adds. A long text counts as many values."""
+    """Measures how much an alias of the value adds. A long text counts as many values."""
     size, depth, level = 0, 0, [value]
     while level:
         size += sum(1 + len(item) // 100 if isinstance(item, str | bytes) else 1 for item in level)
-        lists = [
-            i.values() if isinstance(i, dict) else i for i in level if isinstance(i, dict | list)
-        ]
-        depth, level = depth + bool(lists), [item for items in lists for item in items]
+        nested = [item for item in level if isinstance(item, dict | list)]
+        depth += 1 if nested else 0
+        level = [item for c in nested for item in (c.values() if isinstance(c, dict) else c)]
     return _Anchored(value, size, depth)

@@ -14,7 +14,7 @@ from graphdsl.syntax.parser import parse
 
 
 def read_file(path: files.StrPath, report: Report, name: str | None = None) -> Spec | None:
-    """As much of the spec as can be read. Its mistakes go to the report."""
+    """Returns as much of the spec as can be read. Its errors go to the report."""
     try:
         data = files.read_bytes(path, limits.FILE_BYTES)
         document = Document.decode(name or str(path), data, Path(path).absolute().parent)
@@ -31,7 +31,7 @@ def read_file(path: files.StrPath, report: Report, name: str | None = None) -> S
 
 
 def read_value(text: str) -> Any:
-    """A scalar, list or mapping in YAML's one-line form. Anything else is the text itself."""
+    """Parses a scalar, list or mapping in YAML's one-line form. Other text is returned as is."""
     is_collection = text.lstrip()[:1] in ("[", "{", '"', "'")
     report = Report()
     try:
@@ -41,8 +41,5 @@ def read_value(text: str) -> Any:
             raise
         return text
     report.raise_errors()
-    return (
-        value
-        if is_collection or value == text or (value is None and text in ("null", "~"))
-        else text
-    )
+    is_null = value is None and text in ("null", "~")
+    return value if is_collection or is_null or value == text else text

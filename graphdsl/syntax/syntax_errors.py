@@ -1,4 +1,4 @@
-"""libyaml's complaints, reworded to name the likely cause."""
+"""libyaml's errors, reworded to name the likely cause."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from graphdsl.schema.scalars import FLOW_HINT, typing_hint
 from graphdsl.support import limits
 from graphdsl.syntax.document import Document
 
-# By a part of libyaml's message: ours, and the hint.
+_PATH_HINT = "put a path with \\ in 'single quotes'"
+# Maps a part of libyaml's message to graphdsl's message and hint.
 _CAUSES = {
     "expected ',' or '}'": ("expected , or } here", "is a comma or a closing brace missing?"),
     "expected ',' or ']'": ("expected , or ] here", "is a comma or a closing bracket missing?"),
@@ -25,27 +26,22 @@ _CAUSES = {
     ),
     "expected '-'": ("this does not line up with the items above it", "check the indentation"),
     "unexpected end of stream": ("this quoted text never ends", "add the closing quote"),
-    "unknown escape": (
-        "this is not an escape that YAML knows",
-        "put a path with \\ in 'single quotes'",
-    ),
-    "hexdecimal": ("this escape needs hexadecimal digits", "put a path with \\ in 'single quotes'"),
+    "unknown escape": ("this is not an escape that YAML knows", _PATH_HINT),
+    "hexdecimal": ("this escape needs hexadecimal digits", _PATH_HINT),
     "cannot start any token": ("a value cannot start with this character", "put it in quotes"),
     "expected node content": ("a value is missing here", None),
 }
+_CONTROL = "[^\t\n\r\x20-\x7e\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]"
 _NEEDS_QUOTES = re.compile(r"[\w$)]\[|[\[,]\s*\?")
 
 
 def explain(document: Document, error: Any) -> SpecError:
     mark = getattr(error, "problem_mark", None)
     if mark is None:
-        found = re.search(
-            "[^\t\n\r\x20-\x7e\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]", document.text
-        )
+        found = re.search(_CONTROL, document.text)
         origin = document.origin_of_offset(found.start() if found else 0)
-        return spec_error(
-            "encoding", "the file holds a control character", "is it a text file?", origin
-        )
+        message = "the file holds a control character"
+        return spec_error("encoding", message, "is it a text file?", origin)
     problem = error.problem or "this is not YAML"
     if "nesting depth" in problem:  # libyaml looks ahead, so it may be the first to notice
         origin = document.origin(document.span(mark.line, mark.column))
@@ -53,19 +49,16 @@ def explain(document: Document, error: Any) -> SpecError:
     message, hint = next((v for part, v in _CAUSES.items() if part in problem), (problem, None))
     span = document.span(mark.line, mark.column)
     start = error.context_mark or mark
-    indent = re.match(r"\s*", span.text)
-    if "tab character" in problem or (
-        indent and "\t" in indent[0] and "flow" not in str(error.context)
-    ):
+    in_flow = "flow" in str(error.context)
+    if "tab character" in problem or (re.match(r"\s*\t", span.text) and not in_flow):
         span = document.span(span.line - 1, max(0, span.text.find("\t")))
         message, hint = "YAML does not allow a tab here", "indent with spaces"
-    elif "flow" in str(error.context) and _NEEDS_QUOTES.search(span.text[: span.column + 1]):
+    elif in_flow and _NEEDS_QUOTES.search(span.text[: span.column + 1]):
         hint = FLOW_HINT
     elif start.line < mark.line and _was_left_open(error, document.lines[start.line]):
         span = document.span(start.line, start.column)
-        message = message.replace("expected , or", "this is never closed with").removesuffix(
-            " here"
-        )
+        message = message.replace("expected , or", "this is never closed with")
+        message = message.removesuffix(" here")
     # A key whose colon has no plain space after it runs on into the next line.
     above = document.lines[span.line - 2] if span.line > 1 else ""
     if found := re.search(r":[\u00a0\u202f\u3000]|\w\uff1a", above):
@@ -81,7 +74,7 @@ def explain(document: Document, error: Any) -> SpecError:
 
 
 def _was_left_open(error: Any, first_line: str) -> bool:
-    """libyaml notices only on a later line that a bracket, a quote or a key was not finished."""
+    """True if a bracket, a quote or a key was not finished, which libyaml notices only later."""
     if "flow" in str(error.context):
         return not first_line.rstrip().endswith(("{", "["))
     return "':'" in error.problem or "stream" in error.problem

@@ -19,6 +19,8 @@ from graphdsl.schema.tensors import Tensor
 
 WIDTH = 120
 _LONGEST_KEY = 1000  # YAML looks no further than 1,024 characters for a key's colon
+_FIRST_FIELDS = ("op", "use", "call")
+_LAST_FIELDS = ("attrs", "device", "after", "when", "allow")
 
 _PLAIN_ANYWHERE = re.compile(r"[\w$/.(][\w$/.()+*<>=-]*(?::[\w$/.()+*<>=@-]+)*")
 _PLAIN_IN_BLOCK = re.compile(r"[\w$/.(][\w$/.()+*<>=,?;'\[\] -]*(?<! )")
@@ -33,10 +35,10 @@ class _Sections(dict[str, Any]):
 
 
 def dump(spec: Spec) -> str:
-    sections = [_block({key: value}, "") for key, value in _data(spec).items()]
-    texts = ["\n".join(lines) + "\n" for lines in sections]
-    gaps = ["\n" * (index > 0 and text.count("\n") > 1) for index, text in enumerate(texts)]
-    return "".join(gap + text for gap, text in zip(gaps, texts, strict=True)) or "{}\n"
+    texts = ["\n".join(_block({key: value}, "")) + "\n" for key, value in _data(spec).items()]
+    # A blank line goes before each section of several lines, other than the first.
+    spaced = ("\n" + text if text.count("\n") > 1 else text for text in texts[1:])
+    return "".join([*texts[:1], *spaced]) or "{}\n"
 
 
 def _data(value: Any) -> Any:
@@ -59,29 +61,25 @@ def _part(part: Part) -> Any:
     }
     fields |= part.model_extra or {}
     if isinstance(part, nodes.Node):
-        last = [name for name in ("attrs", "device", "after", "when", "allow") if name in fields]
-        first = [name for name in ("op", "use", "call") if name in fields]
-        fields = {
-            name: fields[name] for name in (*first, *(n for n in fields if n not in last), *last)
-        }
-        if isinstance(fields.get("after"), list) and len(fields["after"]) == 1:
-            fields["after"] = (
-                fields["after"][0] if fields["after"][0][:1] != "$" else fields["after"]
-            )
-    elif isinstance(part, sections.Input | sections.Variable) and (short := _short_type(fields)):
-        return short
-    elif isinstance(part, Spec):
+        return _node(fields)
+    if isinstance(part, Spec):
         return _spec(fields)
-    for name in ("default", "value"):
-        if name in fields:
-            fields[name] = _bare(fields[name]) if not isinstance(part, nodes.Node) else fields[name]
+    if isinstance(part, sections.Input | sections.Variable) and (short := _short_type(fields)):
+        return short
+    for name in fields.keys() & {"default", "value"}:
+        fields[name] = _bare(fields[name])
     if isinstance(part, sections.Test):
-        fields |= {
-            k: {n: _bare(v) for n, v in fields[k].items()}
-            for k in ("feed", "expect")
-            if k in fields
-        }
+        for name in fields.keys() & {"feed", "expect"}:
+            fields[name] = {key: _bare(item) for key, item in fields[name].items()}
     return _data(fields)
+
+
+def _node(fields: dict[str, Any]) -> Any:
+    after = fields.get("after")
+    if isinstance(after, list) and len(after) == 1 and after[0][:1] != "$":
+        fields["after"] = after[0]
+    order = (*_FIRST_FIELDS, *(name for name in fields if name not in _LAST_FIELDS), *_LAST_FIELDS)
+    return _data({name: fields[name] for name in order if name in fields})
 
 
 def _spec(fields: dict[str, Any]) -> _Sections:
@@ -97,7 +95,7 @@ def _spec(fields: dict[str, Any]) -> _Sections:
 
 
 def _bare(value: Any) -> Any:
-    """A constant's value alone, where it has nothing else."""
+    """Returns just the value of a constant that has no other field, and anything else as it is."""
     if isinstance(value, Tensor) and not isinstance(value.value, dict):
         others = (item for name, item in value.__dict__.items() if name != "value")
         if all(item is None for item in others):
@@ -125,9 +123,8 @@ def _block(mapping: dict[str, Any], indent: str) -> Iterator[str]:
             yield f"{head} {_text(value, _PLAIN_IN_BLOCK)}"
             continue
         line = None if type(value) is _Sections and value else _flow(value)
-        if line is not None and (
-            len(head) + len(line) < WIDTH or not isinstance(value, dict) or not value
-        ):
+        can_break = isinstance(value, dict) and value
+        if line is not None and (len(head) + len(line) < WIDTH or not can_break):
             yield f"{head} {line}"
         else:
             yield head
@@ -153,22 +150,15 @@ def _flow(value: Any) -> str:
 
 def _text(text: str, also_plain: re.Pattern[str] = _PLAIN_ANYWHERE) -> str:
     is_plain = _PLAIN_ANYWHERE.fullmatch(text) or also_plain.fullmatch(text)
-    if is_plain and not (
-        text in NULLS or NOT_TEXT.fullmatch(text) or _NOT_TEXT_ELSEWHERE.fullmatch(text)
-    ):
-        return text
-    return f'"{_TO_ESCAPE.sub(_escape, text)}"'
+    is_other = text in NULLS or NOT_TEXT.fullmatch(text) or _NOT_TEXT_ELSEWHERE.fullmatch(text)
+    return text if is_plain and not is_other else f'"{_TO_ESCAPE.sub(_escape, text)}"'
 
 
 def _escape(match: re.Match[str]) -> str:
     character = match[0]
     if character in _ESCAPES:
         return _ESCAPES[character]
+    if character.isprintable():
+        return character
     code = ord(character)
-    return (
-        character
-        if character.isprintable()
-        else f"\\u{code:04x}"
-        if code < 0x10000
-        else f"\\U{code:08x}"
-    )
+    return f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}"

@@ -1,4 +1,4 @@
-"""Choosing a schema by the text of one field, in a dozen steps and not one for each name."""
+"""Choosing a schema by the text of one field, with a binary search rather than a test per name."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _TRIED_IN_TURN = 6
 
 
 def dispatch(field: str, schemas: Mapping[str, Schema], otherwise: Schema) -> Schema:
-    """The schema named by the field, in any letter case. The field must be there, and be text."""
+    """Returns a schema that picks one by `field`, in any letter case. The field must hold text."""
 
     def branch(pattern: str, then: Schema, rest: Schema) -> Schema:
         return {"if": {"properties": {field: {"pattern": pattern}}}, "then": then, "else": rest}
@@ -35,7 +35,7 @@ def dispatch(field: str, schemas: Mapping[str, Schema], otherwise: Schema) -> Sc
 
 
 def _halving(names: Sequence[str]) -> tuple[int, list[str]]:
-    """The position, and the letters there, that come nearest to picking half of the names."""
+    """Returns the position, and the letters there, that best pick out half of the names."""
     best: tuple[int, int, list[str]] = (0, 0, [])
     for position in range(max(map(len, names))):
         picked, letters = 0, []

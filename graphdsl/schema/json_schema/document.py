@@ -11,13 +11,13 @@ import yaml
 from graphdsl import registry
 from graphdsl.schema import nodes
 from graphdsl.schema.json_schema import ops, parts, values
-from graphdsl.schema.json_schema.values import Schema, by_shape, having, mapping_of, ref
+from graphdsl.schema.json_schema.values import Schema, by_keys, by_shape, mapping_of, ref
 from graphdsl.schema.spec import Spec
 from graphdsl.version import __version__
 
 
 def json_schema() -> Schema:
-    """In draft 7, which editors support best. It covers any op libraries that are loaded."""
+    """Returns the schema, with loaded op libraries, in draft 7, which editors support best."""
     definitions = values.definitions() | parts.definitions() | _inputs()
     definitions |= _nodes(definitions["Use"]) | ops.definitions()
     return {
@@ -32,14 +32,11 @@ def json_schema() -> Schema:
 
 def _inputs() -> dict[str, Schema]:
     def node_or(otherwise: Schema) -> Schema:
-        return {"if": having("op", "use"), "then": ref("node"), "else": otherwise}
+        return by_keys(("op", "use"), ref("node"), otherwise)
 
     listed = {"not": {"type": "null"}, "items": ref("input")}
-    data = {
-        "if": having("value", "file", "asset"),
-        "then": ref("Tensor"),
-        "else": {"items": ref("argument"), "additionalProperties": ref("argument")},
-    }
+    nested = {"items": ref("argument"), "additionalProperties": ref("argument")}
+    data = by_keys(("value", "file", "asset"), ref("Tensor"), nested)
     return {
         "input": by_shape(node_or({"anyOf": [ref("node"), ref("Tensor")]}), listed),
         "arguments": by_shape(node_or(mapping_of(ref("input"))), listed),
@@ -60,26 +57,18 @@ def _nodes(use: Schema) -> dict[str, Schema]:
         "else": {"not": {"type": "null", "not": ref("op_fields")}},
     }
     is_named = {"properties": {"op": {"type": "string"}}}
+    op_node = {"properties": op["properties"], "if": is_named, "then": op_fields, "else": is_named}
     layers = [
         {"if": {"properties": {"use": {"enum": [name]}}}, "then": {"title": name} | _layer(spec)}
         for name, spec in shipped.items()
     ]
-    node: Schema = {
-        "title": "node",
-        "properties": heads,
-        "required": ["op"],
-        "errorMessage": "Expected op or use.",
-    }
+    node: Schema = {"title": "node", "properties": heads, "required": ["op"]}
+    node["errorMessage"] = "Expected op or use."
     for key, schema in (("call", ref("Call")), ("use", ref("use_node")), ("op", ref("op_node"))):
         node = {"if": {"required": [key]}, "then": schema, "else": node}
     return {
         "node": {"type": "object", "if": {"type": "object"}, "then": node},
-        "op_node": {
-            "properties": op["properties"],
-            "if": is_named,
-            "then": op_fields,
-            "else": is_named,
-        },
+        "op_node": op_node,
         "use_node": {
             "properties": use["properties"],
             "additionalProperties": ref("argument"),
@@ -99,10 +88,10 @@ def _shipped() -> dict[str, Spec]:
 
 
 def _layer(spec: Spec) -> Schema:
-    """What a caller may give to a shipped subgraph."""
+    """Returns the schema of the inputs and params of a shipped subgraph."""
     given: dict[str, Any] = {"training": {"description": "Overrides $training inside."}}
     for name, entry in spec.inputs.items():
-        given[name] = {"description": "Input" + ", optional" * (entry.default is not None)}
+        given[name] = {"description": "Input" if entry.default is None else "Input, optional"}
     for name, default in spec.params.items():
         note = "required" if default is None else f"default {json.dumps(default)}"
         given[name] = {"description": f"Param, {note}"}
@@ -118,7 +107,7 @@ def _layer(spec: Spec) -> Schema:
 
 
 def _choices(spec: Spec, param: str) -> list[Any]:
-    """Those of an attribute that takes the param as it is."""
+    """Returns the allowed values of the first string attribute that is set to the param."""
     for node in (node for node in spec.nodes.values() if isinstance(node, nodes.Op)):
         for name, attr in registry.get(node.op).attrs.items():
             if attr.kind == "string" and getattr(node, name, None) == f"${param}":

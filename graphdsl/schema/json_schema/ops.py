@@ -30,7 +30,7 @@ class _Shared:
 
 
 def definitions() -> dict[str, Schema]:
-    """`op_fields` is for a node that has an `op`."""
+    """Returns the definitions for ops. `op_fields` applies to a node that has an `op`."""
     shared, public = _Shared(), registry.names()
     ops = {name: _op_schema(registry.get(name), shared) for name in public}
     internal = sorted({*registry.names(public=False)} - {*public})

@@ -11,7 +11,7 @@ from graphdsl.schema import attributes, existing, nodes, sections, tensors
 from graphdsl.schema.base import Part, reader_of
 from graphdsl.schema.json_schema import values
 from graphdsl.schema.json_schema.descriptions import DESCRIPTIONS
-from graphdsl.schema.json_schema.values import Schema, by_shape, having, mapping_of, ref
+from graphdsl.schema.json_schema.values import Schema, by_keys, by_shape, having, mapping_of, ref
 from graphdsl.schema.scalars import DiagnosticErrors
 from graphdsl.schema.spec import Spec
 
@@ -29,7 +29,7 @@ MODELS: tuple[type[Part], ...] = (
     ),
 )
 
-# Where what may be written is more than the model that it is read into.
+# The types that can be written in more forms than their model shows.
 _WRITTEN_AS: dict[Any, Schema] = {
     bool: ref("bool"),
     int: ref("int"),
@@ -94,7 +94,7 @@ def _field_schema(model: type[Part], name: str) -> Schema:
 
 
 def _type_schema(annotation: Any) -> Schema:
-    """A type that is not understood here takes anything, so that no valid spec is refused."""
+    """Returns a type's schema. An unknown type takes anything, so no valid spec is refused."""
     if annotation in _WRITTEN_AS:
         return _WRITTEN_AS[annotation]
     if annotation in MODELS:
@@ -121,23 +121,13 @@ def _typed_entry(model: type[Part]) -> Schema:
 def definitions() -> dict[str, Schema]:
     found = {model.__name__: model_schema(model) for model in MODELS}
     found["Tensor"] |= having("value", "file", "asset")
-    drawn_or_given = {
-        "if": having(*tensors.Tensor.model_fields),
-        "then": ref("Tensor"),
-        "else": ref("RandomInit"),
-    }
-    named_or_given = {
-        "if": {"type": "string"},
-        "then": {"anyOf": [values.choice(sections.INITIALIZERS), ref("float")]},
-    }
+    drawn_or_given = by_keys(tensors.Tensor.model_fields, ref("Tensor"), ref("RandomInit"))
+    named = {"anyOf": [values.choice(sections.INITIALIZERS), ref("float")]}
+    named_or_given = {"if": {"type": "string"}, "then": named}
     return found | {
         "input_entry": _typed_entry(sections.Input),
         "variable_entry": _typed_entry(sections.Variable),
         "constant": by_shape(ref("Tensor"), {"not": {"type": "null"}}),
         "init": by_shape(drawn_or_given, named_or_given) | values.suggesting(sections.INITIALIZERS),
-        "subgraph": {
-            "if": having("file"),
-            "then": ref("GraphFile"),
-            "else": by_shape(ref("Spec"), ref("text")),
-        },
+        "subgraph": by_keys(["file"], ref("GraphFile"), by_shape(ref("Spec"), ref("text"))),
     }

@@ -23,7 +23,7 @@ def ref(name: str) -> Schema:
 
 
 def any_case(words: Iterable[str]) -> str:
-    """A pattern for any of the words. JSON Schema's patterns have no flag for letter case."""
+    """Returns a pattern for any of the words in any letter case: JSON Schema has no such flag."""
 
     def spell(character: str) -> str:
         if character.isascii() and character.isalpha():
@@ -34,7 +34,7 @@ def any_case(words: Iterable[str]) -> str:
 
 
 def _refusing(types: list[str], expected: str) -> Schema:
-    """Bytes and dates have no JSON type, so a list of the allowed types would refuse them."""
+    """Refuses these types. Listing the others would refuse bytes and dates, which have none."""
     return {"if": {"type": types}, "then": {"type": "string", "errorMessage": expected}}
 
 
@@ -59,24 +59,28 @@ def by_shape(mapping: Schema, otherwise: Schema) -> Schema:
 
 
 def having(*keys: str) -> Schema:
-    """Matches a mapping with any of these keys."""
+    """Returns a schema that matches a mapping with any of these keys."""
     return {"type": "object", "anyOf": [{"required": [key]} for key in keys]}
 
 
+def by_keys(keys: Iterable[str], with_any: Schema, otherwise: Schema) -> Schema:
+    return {"if": having(*keys), "then": with_any, "else": otherwise}
+
+
 def suggesting(words: Sequence[Any]) -> Schema:
-    """Accepts anything, and has an editor offer the words."""
+    """Returns a schema that accepts anything, and makes an editor offer the words."""
     return {"anyOf": [{}, {"enum": list(words)}]}
 
 
 def _offered(words: Sequence[str], pattern: str, also: Sequence[str] = ()) -> Schema:
-    """An editor offers the words, and accepts an expression or text that fits the pattern."""
+    """Returns a schema that offers the words, and accepts an expression or matching text."""
     spelled = {"type": ["string", *also], "pattern": rf"^(?:\$|{pattern})"}
     return {"anyOf": [{"enum": list(words)}, spelled]}
 
 
 def choice(words: Sequence[str]) -> Schema:
-    numbers = ["number"] * any(scalars.NOT_TEXT.fullmatch(word) for word in words)
-    bools = ["boolean"] * any(word.lower() in scalars.BOOL_WORDS for word in words)
+    numbers = ["number"] if any(map(scalars.NOT_TEXT.fullmatch, words)) else []
+    bools = ["boolean"] if any(word.lower() in scalars.BOOL_WORDS for word in words) else []
     return _offered(words, f"{any_case(words)}$", numbers + bools)
 
 
@@ -93,6 +97,7 @@ def dtype(names: Sequence[str]) -> Schema:
 def definitions() -> dict[str, Schema]:
     every_dtype = _dtype_pattern([*dtypes.NAMES, dtypes.INVALID.name])
     non_finite = f"^[-+]*{any_case(['inf', 'infinity', 'nan'])}$"
+    dim = _refusing(["array", "object"], "Expected a size or a name.") | {"minimum": -1}
     return {
         # Spelled so, an editor does not offer `null` as a value.
         "nothing": {"not": {"not": {"type": "null"}}},
@@ -104,7 +109,5 @@ def definitions() -> dict[str, Schema]:
         "bool": _scalar("boolean", rf"^(?:\$|{any_case(scalars.BOOL_WORDS)}$)", "true or false"),
         "dtype": _offered(dtypes.NAMES, f"{every_dtype}$"),
         "short_form": _offered(dtypes.NAMES, rf"\s*[$\[]|{every_dtype}(?:\[|$)"),
-        "shape": optional(
-            list_of(_refusing(["array", "object"], "Expected a size or a name.") | {"minimum": -1})
-        ),
+        "shape": optional(list_of(dim)),
     }
