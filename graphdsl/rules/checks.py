@@ -1,4 +1,4 @@
-"""What the families' rules are made of.
+"""The building blocks of the families' rules.
 
 The first half tests one fact about a node. The second half makes a whole rule from field names,
 given as one string; a name that the op lacks is passed over, so one rule serves a family.
@@ -46,9 +46,8 @@ def broadcasts_to(dims: Sizes, target: Sizes) -> bool:
 
 
 def wrong_shape(n: RuleContext, field: str, demand: str, hint: str | None = None) -> RuleViolation:
-    message = (
-        f"{n.subject(field)} must {demand}, but has the shape {show_dims(n.known_dims(field))}"
-    )
+    shape = show_dims(n.known_dims(field))
+    message = f"{n.subject(field)} must {demand}, but has the shape {shape}"
     return n.error("wrong-shape", field, message, hint)
 
 
@@ -59,7 +58,7 @@ def expect(n: RuleContext, field: str, dims: Sizes, meaning: str, hint: str | No
 
 
 def expect_rank(n: RuleContext, field: str, rank: int) -> Sizes:
-    """The shape, with every size unknown if the rank is."""
+    """Checks the rank and returns the shape, with every size unknown if the rank is."""
     dims = n.known_dims(field)
     if dims is not None and len(dims) != rank:
         raise wrong_shape(n, field, f"have rank {rank}" if rank else "be a scalar")
@@ -75,16 +74,16 @@ def expect_count(n: RuleContext, field: str, count: int, meaning: str) -> Sizes:
 
 
 def expect_indices(n: RuleContext, field: str, indices: Array, limit: int | None, of: str) -> None:
-    """`of` says what is counted, as in `axis 0 of params`."""
+    """Checks that the indices lie below `limit`. `of` names it, as in `axis 0 of params`."""
+    hint: str | None
     if not indices.size:
         return
     low, high = int(indices.min()), int(indices.max())
     if low < 0:
         example = f": for {low}, write {limit + low}" if limit and limit + low >= 0 else ""
         message = f"{n.subject(field)} holds {low}, but cannot be negative"
-        raise n.error(
-            "index-out-of-range", field, message, f"it does not count from the end{example}"
-        )
+        hint = f"it does not count from the end{example}"
+        raise n.error("index-out-of-range", field, message, hint)
     if limit is not None and high >= limit:
         message = f"{n.subject(field)} holds {high}, but {of} has only {limit}"
         hint = f"counting from zero, the last is {limit - 1}" if limit else None
@@ -92,24 +91,22 @@ def expect_indices(n: RuleContext, field: str, indices: Array, limit: int | None
 
 
 def expect_coordinates(n: RuleContext, field: str, dims: Sizes, of: str) -> None:
-    """The last axis of the field holds positions in a tensor of the shape `dims`."""
+    """Checks that the last axis of the field holds positions in a tensor of the shape `dims`."""
     indices = n.value(field)
     for axis, size in enumerate(dims[: indices.shape[-1]] if indices.ndim else ()):
         expect_indices(n, field, indices[..., axis], size, f"axis {axis} of {of}")
 
 
 def expect_ascending(n: RuleContext, field: str, rows: Array) -> None:
-    """The rows are the indices of a sparse tensor."""
+    """Checks that the rows, which are a sparse tensor's indices, ascend without repeats."""
     for before, after in pairwise(rows.tolist()):
         if after <= before:
-            message = (
-                f"{n.subject(field)} must ascend without repeats, but {after} follows {before}"
-            )
-            raise n.error("not-sorted", field, message)
+            fault = f"must ascend without repeats, but {after} follows {before}"
+            raise n.error("not-sorted", field, f"{n.subject(field)} {fault}")
 
 
 def expect_axes(n: RuleContext, field: str, rank: int, of: str, repeats: bool = False) -> list[int]:
-    """The axes, counted from the front."""
+    """Checks the field's axes against the rank, and returns them counted from the front."""
     written: dict[int, int] = {}
     for axis in n.numbers(field):
         if not -rank <= axis < rank:
@@ -126,12 +123,12 @@ def expect_axes(n: RuleContext, field: str, rank: int, of: str, repeats: bool = 
 
 
 def is_empty(n: RuleContext, *fields: str) -> bool:
-    """Most kernels return early, before their checks, when there is nothing to compute."""
+    """True if any of the inputs is empty. Most kernels then return before their checks."""
     return any(0 in (n.known_dims(field) or ()) for field in fields if field in n.inputs)
 
 
 def forward_op(n: RuleContext, fields: Iterable[str], ops: Iterable[str]) -> RuleContext:
-    """The forward node whose outputs of these names a gradient op is given, each in its place."""
+    """Returns a gradient op's forward node, and checks that each field is its namesake output."""
     found = None
     for field in filter(n.has, fields):
         source, port = n.source(field)
@@ -153,10 +150,8 @@ def expect_same_attrs(n: RuleContext, forward: RuleContext, names: Iterable[str]
         # A float that has been through a GraphDef has lost digits.
         are_floats = isinstance(ours, float) and isinstance(theirs, float)
         if ours != theirs and not (are_floats and math.isclose(ours, theirs, rel_tol=1e-6)):  # type: ignore[arg-type]
-            message = (
-                f"{n.subject(name)} is {shown(ours)}, but its forward op "
-                f"{quoted(forward.node.name)} has {shown(theirs)}"
-            )
+            other = f"its forward op {quoted(forward.node.name)} has {shown(theirs)}"
+            message = f"{n.subject(name)} is {shown(ours)}, but {other}"
             raise n.error("wrong-pairing", name, message, "give both the same value")
 
 
@@ -202,9 +197,8 @@ def max_rank(fields: str, most: int) -> Rule:
 def shaped_like(reference: str, fields: str, or_scalar: bool = False) -> Rule:
     def check(n: RuleContext, field: str) -> None:
         if not (or_scalar and n.dims(field) == ()):
-            meaning = f"like {n.label(reference)}" + ", or a scalar" * or_scalar
-            hint = "this op does not broadcast"
-            expect(n, field, n.dims(reference), meaning, hint)
+            meaning = f"like {n.label(reference)}" + (", or a scalar" if or_scalar else "")
+            expect(n, field, n.dims(reference), meaning, "this op does not broadcast")
 
     return each(fields, check)
 
@@ -218,7 +212,7 @@ def not_empty(fields: str, axes: slice = slice(None)) -> Rule:
 
 
 def sizes(fields: str, least: int = 0) -> Rule:
-    """Sizes and counts, where -1 does not mean "whatever fits"."""
+    """Returns a rule for sizes and counts, where -1 does not mean "whatever fits"."""
 
     def check(n: RuleContext, field: str) -> None:
         for size in n.partial(field):
@@ -243,7 +237,7 @@ def within(fields: str, low: float, high: float = math.inf) -> Rule:
 
 
 def one_of(field: str, choices: str) -> Rule:
-    """For text attributes whose choices only the kernel knows."""
+    """Returns a rule for a string attribute whose choices only the kernel knows."""
 
     def check(n: RuleContext, field: str) -> None:
         if n.attrs[field] not in choices.split():
@@ -282,8 +276,12 @@ def when(condition: Callable[[RuleContext], object], inner: Rule) -> Rule:
     return lambda n: inner(n) if condition(n) else None
 
 
+def if_set(attr: str, inner: Rule) -> Rule:
+    return when(lambda n: n.attrs[attr], inner)
+
+
 def in_turn(*rules: Rule) -> Rule:
-    """Stops at the first that finds something."""
+    """Returns a rule that applies these in order, and stops at the first finding."""
 
     def rule(n: RuleContext) -> None:
         for inner in rules:

@@ -1,8 +1,8 @@
-"""One node as a rule sees it, and what a rule can say about it."""
+"""The context that a rule gets for one node, and the findings that it can raise."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from graphdsl.registry.traits import source_of
 
 Sizes = tuple[int | None, ...]
 
-# Whether building for the device rewrites a node. The passes know, and lie above the rules.
+# True if building for the device rewrites a node. The passes supply it, from a higher layer.
 WillRewrite = Callable[[Node, Device | None], bool]
 
 
@@ -35,14 +35,14 @@ class Finding(NamedTuple):
 
 
 class RuleViolation(Exception):
-    """Raised by a rule that is sure."""
+    """Raised by a rule to report a finding."""
 
     def __init__(self, finding: Finding) -> None:
         self.finding = finding
 
 
 class NotStatic(Exception):
-    """Ends a rule that asked for something not known at build time: it has nothing to say."""
+    """Ends a rule, without a finding, when it asks for something not known at build time."""
 
 
 @dataclass(eq=False)
@@ -60,7 +60,7 @@ class BodyContext:
 
     @cached_property
     def of_open_size(self) -> set[str]:
-        """The model's inputs that leave a size open, and all that is computed from them."""
+        """Returns the model's inputs that have an unknown size, and the nodes downstream."""
         if self.nodes is not self.model.graph.nodes:
             return set()
         inputs = self.model.inputs.values()
@@ -72,18 +72,18 @@ class BodyContext:
         return Uses(self.nodes)
 
     def is_used(self, tensor: TensorId, apart_from: Container[str]) -> bool:
-        """Whether the tensor is an output of the model, or is read by any but these ops."""
+        """True if the tensor is a model output, or has a consumer other than these ops."""
         is_read = any(use.node.op not in apart_from for use in self.uses.of(tensor))
         return is_read or tensor in self.model.outputs.values()
 
 
 class RuleContext:
-    """Inputs and attributes go by the OpDef's names. What is not known raises `NotStatic`."""
+    """A node's inputs and attributes, by the OpDef's names. An unknown one raises `NotStatic`."""
 
-    __slots__ = ("_inputs", "attrs", "node", "op", "scope")
+    __slots__ = ("_inputs", "attrs", "body", "node", "op")
 
-    def __init__(self, node: Node, scope: BodyContext) -> None:
-        self.node, self.op, self.attrs, self.scope = node, node.op, node.attrs, scope
+    def __init__(self, node: Node, body: BodyContext) -> None:
+        self.node, self.op, self.attrs, self.body = node, node.op, node.attrs, body
         self._inputs: dict[str, tuple[TensorId, ...]] = {}
 
     @property
@@ -91,11 +91,20 @@ class RuleContext:
         self._inputs = self._inputs or registry.named_inputs(self.node)
         return self._inputs
 
+    def apply(self, rules: list[Rule]) -> Iterator[Finding]:
+        for rule in rules:
+            try:
+                rule(self)
+            except NotStatic:
+                pass
+            except RuleViolation as raised:
+                yield raised.finding
+
     def has(self, name: str) -> bool:
         return name in self.attrs or name in self.inputs
 
     def first(self, *names: str) -> str:
-        """Whichever of these names the op uses: the members of a family differ."""
+        """Returns the first of these names that the op has: a family's members differ."""
         for name in names:
             if self.has(name):
                 return name
@@ -109,17 +118,17 @@ class RuleContext:
         return self.inputs[name][0]
 
     def dtype(self, name: str | TensorId) -> DType:
-        return self.scope.inference.dtype(self.tensor(name))
+        return self.body.inference.dtype(self.tensor(name))
 
     def source(self, name: str | TensorId) -> tuple[RuleContext, int]:
-        """The node and port that an input comes from, looking through Identity."""
-        producer, port = source_of(self.scope.nodes, self.tensor(name))
-        return RuleContext(self.scope.nodes[producer], self.scope), port
+        """Returns the producer and port of an input, looking through Identity nodes."""
+        producer, port = source_of(self.body.nodes, self.tensor(name))
+        return RuleContext(self.body.nodes[producer], self.body), port
 
     def known_dims(self, name: str | TensorId) -> Sizes | None:
-        """The shape of a tensor, or of what a variable's handle holds."""
+        """Returns the shape of a tensor, or of the variable that it is a handle to."""
         tensor = self.tensor(name)
-        dims = self.scope.inference.shape(tensor)
+        dims = self.body.inference.shape(tensor)
         if not dims and self.dtype(tensor) is RESOURCE:
             attrs = self.source(tensor)[0].attrs
             held = attrs["shape"] if "shared_name" in attrs and "shape" in attrs else None
@@ -144,13 +153,13 @@ class RuleContext:
         return self.dims(TensorId(self.node.name, port))
 
     def value(self, name: str | TensorId) -> Array:
-        value = self.scope.inference.value(self.tensor(name))
+        value = self.body.inference.value(self.tensor(name))
         if value is None:
             raise NotStatic
         return value
 
     def numbers(self, name: str) -> list[int]:
-        """The items of a list or a constant tensor, flattened. Floats stay floats."""
+        """Returns the items of a list or a constant tensor, flattened. Floats stay floats."""
         if name in self.attrs:
             value = self.attrs[name]
             return list(value) if isinstance(value, tuple) else [value]
@@ -163,23 +172,23 @@ class RuleContext:
         return numbers[0]
 
     def partial(self, name: str) -> Sizes:
-        """Like `numbers`, with None for the items of `[$batch, 3]` that are read at run time."""
+        """Returns `numbers`, with None for run-time items such as `$batch` in `[$batch, 3]`."""
         if name not in self.attrs:
             source, port = self.source(name)
             inputs = source.node.inputs
             if source.op in ("Shape", "ShapeN") and self.dtype(inputs[port]).kind != "handle":
                 return self.dims(inputs[port])
             if source.op == "Pack" and self.known_dims(inputs[0]) == ():
-                values = map(self.scope.inference.value, inputs)
+                values = map(self.body.inference.value, inputs)
                 return tuple(None if value is None else value.item() for value in values)
         return tuple(self.numbers(name))
 
     def spelled_shape(self, name: str) -> Sizes:
-        """The shape that an input's value spells out. A negative size is another rule's matter."""
+        """Returns an input's value as a shape. A negative size is None, for another rule."""
         return tuple(None if size is None or size < 0 else size for size in self.partial(name))
 
     def label(self, name: str) -> str:
-        """The field as users write it."""
+        """Returns the field's name as users write it."""
         return registry.get(self.op).spelling(name)
 
     def subject(self, name: str) -> str:

@@ -1,4 +1,4 @@
-"""Where a node can run: kernels by op and dtype, pins, and the limits of one device's kernel."""
+"""Where a node can run: kernels by op and dtype, requested devices, and one kernel's limits."""
 
 from __future__ import annotations
 
@@ -16,14 +16,12 @@ from graphdsl.rules.context import NotStatic, RuleContext
 # TensorFlow replaces these before it looks for a kernel, or its Python package brings one.
 _NEED_NO_KERNEL = frozenset({"AccumulateNV2", "PyFunc", "PyFuncStateless", "EagerPyFunc"})
 
-
 # Every graph with variables has these, and nothing is gained by moving them.
 _AT_HOME_ON_THE_HOST = frozenset({"Const", "SaveV2", "RestoreV2", "MergeV2Checkpoints"})
 
 _BEFORE_CUDNN_9 = frozenset({"CudnnRNN", "CudnnRNNV2", "CudnnRNNBackprop", "CudnnRNNBackpropV2"})
 
 _DEVICES: dict[str | None, Device] = {"CPU": "cpu", "GPU": "gpu"}
-
 
 _FLOAT8 = frozenset({"float8_e5m2", "float8_e4m3fn"})
 _INT4 = frozenset({"int4", "uint4"})
@@ -37,7 +35,7 @@ def requested_type(device: str) -> str | None:
 
 @cache
 def deciding_attrs(op: str) -> tuple[str, ...]:
-    """The attributes that decide whether the op has a kernel."""
+    """Returns the attributes that decide whether the op has a kernel."""
     return tuple(sorted({name for kernel in registry.kernels(op) for name in kernel.constraints}))
 
 
@@ -58,7 +56,7 @@ def _runs_on(op: str, values: tuple[Any, ...], device: Device) -> bool:
 
 
 def _cpu_casts(source: DType, target: DType) -> bool:
-    """One CPU kernel is registered for every pair, and refuses some of them when it runs."""
+    """True if the CPU can do the cast. Its kernel is registered for all, but refuses some."""
 
     def is_common(dtype: DType) -> bool:
         narrow = re.search(r"float[48]_|int[24]$", dtype.name)
@@ -75,7 +73,7 @@ def _cpu_casts(source: DType, target: DType) -> bool:
 
 
 def is_placeable(node: Node, device: Device | None) -> bool:
-    """Whether there is nothing to say of any node with this op, these dtypes and this pin."""
+    """True if a kernel exists on both the build's device and the node's requested device."""
     requested = requested_type(node.device)
     can_hold = requested == "" or (requested in _DEVICES and runs_on(node, _DEVICES[requested]))
     return can_hold and runs_on(node, device or "cpu")
@@ -88,12 +86,11 @@ def device_syntax(n: RuleContext) -> None:
 
 
 def placement(n: RuleContext) -> None:
-    node, device = n.node, n.scope.device
+    node, device = n.node, n.body.device
     requested = requested_type(node.device)
     on_cpu, on_gpu = runs_on(node, "cpu"), runs_on(node, "gpu")
-    is_for_other_hardware = (
-        requested not in (None, "", "CPU", "GPU") or registry.get(n.op).is_compiled
-    )
+    requests_other = requested not in (None, "", "CPU", "GPU")
+    is_for_other_hardware = requests_other or registry.get(n.op).is_compiled
     if "_kernel" in n.attrs or (device is None and is_for_other_hardware):
         return
     if requested == "GPU" and on_cpu and not on_gpu and not _follows_its_resource(n):
@@ -119,13 +116,13 @@ def _has_portable_form(n: RuleContext) -> bool:
     """True if lowering rewrites the node for a CPU, and no dtype stands in the way."""
     has_some = any(kernel.device == "CPU" for kernel in registry.kernels(n.op))
     channels_last = registry.has_kernel(n.op, n.attrs | {"data_format": "NHWC"}, "CPU")
-    return n.scope.will_rewrite(n.node, "cpu") and (channels_last or not has_some)
+    return n.body.will_rewrite(n.node, "cpu") and (channels_last or not has_some)
 
 
-def _needs_device(n: RuleContext, is_pinned: bool) -> Exception:
+def _needs_device(n: RuleContext, requests_cpu: bool) -> Exception:
     hint = "build with --device cpu, which rewrites it"
     message = f"{_described(n)} runs nowhere as written: it has no CPU kernel, and "
-    if is_pinned:
+    if requests_cpu:
         return n.warning("needs-device", "device", message + "is pinned to the CPU", hint)
     if n.op in _BEFORE_CUDNN_9:
         hint = "build with --device cpu or --device gpu, which rewrite it, or use the V3 op"
@@ -134,19 +131,18 @@ def _needs_device(n: RuleContext, is_pinned: bool) -> Exception:
 
 
 def _follows_its_resource(n: RuleContext) -> bool:
-    """The placer overrules the pin of a node whose variable or table is pinned elsewhere."""
+    """True if the node's resource requests the CPU, which overrules the node's own request."""
     for tensor in n.node.inputs:
-        source = n.scope.nodes[tensor.node]
-        dtype = registry.output_types(source, n.scope.inference.graph)[tensor.port]
-        if (dtype.is_reference or dtype is dtypes.RESOURCE) and requested_type(
-            source.device
-        ) == "CPU":
+        producer = n.body.nodes[tensor.node]
+        dtype = registry.output_types(producer, n.body.inference.graph)[tensor.port]
+        is_resource = dtype.is_reference or dtype is dtypes.RESOURCE
+        if is_resource and requested_type(producer.device) == "CPU":
             return True
     return False
 
 
 def _belongs_on_the_host(n: RuleContext) -> bool:
-    variable = n.scope.model.variables.get(n.node.name)
+    variable = n.body.model.variables.get(n.node.name)
     return n.op in _AT_HOME_ON_THE_HOST or (variable is not None and variable.optimizer_state)
 
 
@@ -167,7 +163,7 @@ def _no_kernel(n: RuleContext, on_gpu: bool) -> Exception:
 
 
 def _described(n: RuleContext) -> str:
-    """The op with the attributes that select its kernel, as in `MatMul for uint8`."""
+    """Returns the op with the attributes that select its kernel, as in `MatMul for uint8`."""
     values = {name: n.attrs[name] for name in deciding_attrs(n.op) if n.attrs.get(name)}
     if len(values) == 1 and isinstance(value := next(iter(values.values())), DType):
         return f"{n.op} for {value}"
@@ -176,7 +172,7 @@ def _described(n: RuleContext) -> str:
 
 
 def _choices(n: RuleContext, device: Device) -> str | None:
-    """The values of one attribute that would have a kernel, the others being as they are."""
+    """Returns a hint with the values of one attribute that have a kernel, given the others."""
     for name in deciding_attrs(n.op):
         listed = {v for k in registry.kernels(n.op) for v in k.constraints.get(name, ())}
         good = [v for v in listed if registry.has_kernel(n.op, n.attrs | {name: v}, device.upper())]
@@ -187,23 +183,21 @@ def _choices(n: RuleContext, device: Device) -> str | None:
 
 
 def target(n: RuleContext) -> Device | None:
-    """The kind of device that will run the node as it stands, where that is certain."""
-    if n.scope.device == "cpu" or requested_type(n.node.device) == "CPU":
+    """Returns the kind of device that will run the node as it stands, where that is certain."""
+    requested = requested_type(n.node.device)
+    if n.body.device == "cpu" or requested == "CPU" or not runs_on(n.node, "gpu"):
         return "cpu"
-    if not runs_on(n.node, "gpu"):
-        return "cpu"
-    return "gpu" if requested_type(n.node.device) == "GPU" else n.scope.device
+    return "gpu" if requested == "GPU" else n.body.device
 
 
 def not_on(
     device: Device, n: RuleContext, field: str, what: str, hint: str | None = None
 ) -> Exception:
-    """What to raise for something that only the other device's kernel can do."""
-    if target(n) != device or (
-        field == "data_format" and n.scope.will_rewrite(n.node, n.scope.device)
-    ):
+    """Returns the exception to raise for something that the kernel of `device` cannot do."""
+    is_layout = field == "data_format"
+    if target(n) != device or (is_layout and n.body.will_rewrite(n.node, n.body.device)):
         return NotStatic()
     message = f"the {device.upper()} kernel of {n.op} {what}"
-    if n.scope.device is None and field == "data_format":
+    if n.body.device is None and is_layout:
         return n.warning("needs-device", field, message, "build with --device cpu")
     return n.error("unsupported-on-device", field, message, hint)

@@ -14,29 +14,29 @@ from graphdsl.rules.context import BodyContext, Finding
 _STARTING_EMPTY = STATIC_TABLE_OPS | VARIABLE_OPS
 
 
-def findings(scope: BodyContext, ops: set[str]) -> list[Finding]:
-    """`ops` are those of the main graph."""
-    model = scope.model
+def findings(body: BodyContext, ops: set[str]) -> list[Finding]:
+    """Warns of each resource that is read before it is initialized. `ops` are the main graph's."""
+    model = body.model
     if ops.isdisjoint(_STARTING_EMPTY) and not model.graph.functions:
         return []
     resources = find_resources(
         model.graph, lambda n: n.op in _STARTING_EMPTY and shared_name(n) not in model.variables
     )
-    at_start = upstream(scope.nodes, model.startup_roots() if resources else ())
+    at_start = upstream(body.nodes, model.startup_roots() if resources else ())
     initializing = {access.entry for resource in resources for access in resource.initializers()}
-    waiting = initializing | scope.uses.downstream(initializing, control=True)
+    waiting = initializing | body.uses.downstream(initializing, control=True)
     found = []
     for resource in resources:
         initializers = resource.initializers()
         names = [access.entry for access in initializers]
         # A graph from TensorFlow leaves it to its loader to run an `init` or a restore.
         is_loaded = resource.handle.op in VARIABLE_OPS and any(
-            entry != node.name or scope.uses.consumers(entry, control=True)
+            entry != node.name or body.uses.consumers(entry, control=True)
             for entry, node in initializers
         )
         if not is_loaded and at_start.isdisjoint(names):
             early = (a for a in resource.readers() if not (names and a.entry in waiting))
-            if reader := next((a.node for a in early if scope.inference.accepts(a.entry)), None):
+            if reader := next((a.node for a in early if body.inference.accepts(a.entry)), None):
                 found.append(_uninitialized(model, reader, resource, names))
     return found
 
@@ -54,6 +54,5 @@ def _uninitialized(model: Model, reader: Node, resource: Resource, names: list[s
             "or the .meta file beside its checkpoint"
         )
     op = registry.find(reader.op)
-    return Finding(
-        reader, "warning", "never-filled", op.inputs[0].name if op else "", message, hint
-    )
+    field = op.inputs[0].name if op else ""
+    return Finding(reader, "warning", "never-filled", field, message, hint)

@@ -1,8 +1,9 @@
-"""Taking every rule to every node that it is for, in the graph and in its functions."""
+"""Applying each rule to the nodes that it is for, in the graph and in its functions."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -16,15 +17,7 @@ from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
 from graphdsl.rules import devices, families, frames, initialization
-from graphdsl.rules.context import (
-    BodyContext,
-    Finding,
-    NotStatic,
-    Rule,
-    RuleContext,
-    RuleViolation,
-    WillRewrite,
-)
+from graphdsl.rules.context import BodyContext, Finding, Rule, RuleContext, WillRewrite
 
 # With one of these set, XLA compiles the node or function: no kernel of TensorFlow's runs it.
 _COMPILED_BY_XLA = ("_XlaMustCompile", "_xla_compile_id", "_tpu_replicate")
@@ -39,22 +32,22 @@ def check(
 ) -> set[str]:
     """Reports what is not waived, and returns the top-level nodes that got an error."""
     failed: set[str] = set()
-    for scope, all_found in _by_scope(BodyContext(model, inference, device, will_rewrite)):
+    for body, all_found in _by_body(BodyContext(model, inference, device, will_rewrite)):
         found = [item for item in all_found if item.code not in item.node.allow]
         broken = {item.node.name for item in found if item.severity == "error"}
-        silenced = scope.uses.downstream(broken, control=False)
+        silenced = body.uses.downstream(broken, control=False)
         if len(silenced & broken) == len(broken):  # they lie on one loop
             silenced -= broken
-        told: set[tuple[str, str]] = set()
+        reported: set[tuple[str, str]] = set()
         for node, severity, code, field, message, hint in found:
             is_beside_error = severity == "warning" and node.name in broken
-            if node.name in silenced or is_beside_error or (node.name, field) in told:
+            if node.name in silenced or is_beside_error or (node.name, field) in reported:
                 continue
-            told.add((node.name, field))
+            reported.add((node.name, field))
             origin = registry.field_origin(node, field) if field else node.origin
-            tell = report.error if severity == "error" else report.warning
-            tell(code, origin, message, hint)
-        if scope.inference is inference:
+            add = report.error if severity == "error" else report.warning
+            add(code, origin, message, hint)
+        if body.inference is inference:
             failed = broken
     return failed
 
@@ -65,39 +58,37 @@ def findings(
     device: Device | None,
     will_rewrite: WillRewrite = lambda *_: False,
 ) -> Iterator[Finding]:
-    """All that the rules find, waived or not: a node passes once it allows each of its codes."""
-    for _, found in _by_scope(BodyContext(model, inference, device, will_rewrite)):
+    """Yields every finding, waived or not. A node passes once it allows each of their codes."""
+    for _, found in _by_body(BodyContext(model, inference, device, will_rewrite)):
         yield from found
 
 
-def _by_scope(top: BodyContext) -> Iterator[tuple[BodyContext, list[Finding]]]:
+def _by_body(top: BodyContext) -> Iterator[tuple[BodyContext, list[Finding]]]:
     graph = top.model.graph
     found, ops = _visit(top, graph.nodes.values())
     yield top, found + initialization.findings(top, ops)
     for name in called_functions(graph, graph.nodes.values(), _is_interpreted):
         function = graph.functions[name]
-        scope = BodyContext(
-            top.model, ShapeInference(graph.body(function)), top.device, top.will_rewrite
-        )
-        yield scope, _visit(scope, _nodes_that_run(function))[0]
+        body = replace(top, inference=ShapeInference(graph.body(function)))
+        yield body, _visit(body, _nodes_that_run(function))[0]
 
 
 class _Plan(NamedTuple):
-    """What is known of one op so far, so that a plain node costs two look-ups."""
+    """What is cached for one op, so that a node without rules costs two look-ups."""
 
     key: Callable[[dict[str, Any]], Any]
-    placeable: set[Any]  # the values of `key`, each with a pin, that have been found fine
+    placeable: set[Any]  # the values of `key`, each with a requested device, known to be placeable
     rules: list[Rule]
 
 
-def _visit(scope: BodyContext, nodes: Iterable[Node]) -> tuple[list[Finding], set[str]]:
-    """The findings, and the ops that were met."""
+def _visit(body: BodyContext, nodes: Iterable[Node]) -> tuple[list[Finding], set[str]]:
+    """Returns the findings for the nodes, and the set of their ops."""
     found: list[Finding] = []
     plans: dict[str, _Plan] = {}
     for node in nodes:
         plan = plans.get(node.op)
         if plan is None:
-            plan = plans[node.op] = _plan(node.op, scope)
+            plan = plans[node.op] = _plan(node.op, body)
         key, placeable, rules = plan
         try:
             placing = (key(node.attrs), node.device)
@@ -106,44 +97,34 @@ def _visit(scope: BodyContext, nodes: Iterable[Node]) -> tuple[list[Finding], se
         if placing in placeable and not rules:
             continue
         if placing not in placeable:
-            if devices.is_placeable(node, scope.device):
+            if devices.is_placeable(node, body.device):
                 placeable.add(placing)
             else:
-                _apply([devices.device_syntax], RuleContext(node, scope), found)
+                found += RuleContext(node, body).apply([devices.device_syntax])
                 rules = [devices.placement, *rules]
-        if _is_checkable(node, scope):
-            _apply(rules, RuleContext(node, scope), found)
-    return found + frames.findings(scope, set(plans)), set(plans)
+        if _is_checkable(node, body):
+            found += RuleContext(node, body).apply(rules)
+    return found + frames.findings(body, set(plans)), set(plans)
 
 
-def _plan(op: str, scope: BodyContext) -> _Plan:
-    signature = None if op in scope.model.graph.functions else registry.find(op)
+def _plan(op: str, body: BodyContext) -> _Plan:
+    signature = None if op in body.model.graph.functions else registry.find(op)
     if signature is None:
         return _Plan(bool, set(), [])
     names = [name for name in devices.deciding_attrs(op) if name in signature.attrs]
     return _Plan(itemgetter(*names) if names else bool, set(), families.rules_for(op))
 
 
-def _is_checkable(node: Node, scope: BodyContext) -> bool:
-    if node.op in scope.model.graph.functions or _is_compiled(node.attrs):
+def _is_checkable(node: Node, body: BodyContext) -> bool:
+    if node.op in body.model.graph.functions or _is_compiled(node.attrs):
         return False
     op = registry.find(node.op)
     is_whole = op is not None and op.attrs.keys() <= node.attrs.keys()
-    return is_whole and scope.inference.accepts(node.name)
+    return is_whole and body.inference.accepts(node.name)
 
 
 def _is_compiled(attrs: dict[str, Any]) -> bool:
     return any(map(attrs.get, _COMPILED_BY_XLA))
-
-
-def _apply(rules: list[Rule], site: RuleContext, found: list[Finding]) -> None:
-    for rule in rules:
-        try:
-            rule(site)
-        except NotStatic:
-            pass
-        except RuleViolation as raised:
-            found.append(raised.finding)
 
 
 def _is_interpreted(call: Node, function: Function) -> bool:
@@ -151,10 +132,10 @@ def _is_interpreted(call: Node, function: Function) -> bool:
 
 
 def _nodes_that_run(function: Function) -> list[Node]:
-    """TensorFlow prunes a body before placing it. A generic node has no dtype until the call."""
+    """Returns the nodes that TensorFlow places after pruning a body, less generic ones."""
     nodes = function.nodes
     kept = upstream(nodes, function.roots()) - set(function.args)
-    if function.generics:
+    if function.generics:  # such a node has no dtype until the call
         generic = {name for name, node in nodes.items() if _is_generic(node.attrs.values())}
         kept -= generic | Uses(nodes).downstream(generic, control=False)
     return [node for name, node in nodes.items() if name in kept]

@@ -33,12 +33,11 @@ class Layout(NamedTuple):
         return (batch, channels, *spatial) if self.channel == 1 else (batch, *spatial, channels)
 
     def legend(self) -> str:
-        return ", ".join(
-            self.join("batch", ("depth", "height", "width")[2 - self.rank :], "channels")
-        )
+        spatial = ("depth", "height", "width")[2 - self.rank :]
+        return ", ".join(self.join("batch", spatial, "channels"))
 
     def per_axis(self, n: RuleContext, field: str) -> list[int]:
-        """A stride, window or rate for each axis: ones where the op has no such field."""
+        """Returns a stride, window or rate for each axis: ones where the op has no such field."""
         numbers = n.numbers(field) if n.has(field) else []
         numbers = numbers or [1] * self.rank
         if len(numbers) != self.rank or min(numbers) < 1:
@@ -47,7 +46,7 @@ class Layout(NamedTuple):
 
 
 def steps(fields: str, over_channels: bool = False) -> Rule:
-    """A positive number for each axis, and 1 for the batch and (as a rule) for the channels."""
+    """Requires a positive number per axis: 1 for the batch and, by default, for the channels."""
 
     def check(n: RuleContext, field: str) -> None:
         layout, numbers = Layout.of(n), n.numbers(field)
@@ -57,8 +56,8 @@ def steps(fields: str, over_channels: bool = False) -> Rule:
         written = f"{n.subject(field)} is {numbers}"
         if min(numbers) < 1:
             raise n.error("invalid-window", field, f"{written}, but each number must be positive")
-        for axis, name in [(0, "batch"), (layout.channel, "channels")][: 2 - over_channels]:
-            if numbers[axis] != 1:
+        for axis, name in ((0, "batch"), (layout.channel, "channels")):
+            if numbers[axis] != 1 and not (over_channels and name == "channels"):
                 message = f"{written}, but must be 1 for the {name}"
                 raise n.error("invalid-window", field, message, f"the order is {layout.legend()}")
 
@@ -87,7 +86,7 @@ def channels_last_on_cpu(n: RuleContext) -> None:
 
 
 def padding_pairs(n: RuleContext, layout: Layout) -> list[tuple[int, int]]:
-    """The explicit padding before and after each spatial axis."""
+    """Returns the explicit padding before and after each spatial axis."""
     pads = n.numbers("explicit_paddings") if n.has("explicit_paddings") else []
     if len(pads) != (2 * layout.rank if n.attrs["padding"] == "EXPLICIT" else 0):
         raise NotStatic
@@ -96,7 +95,7 @@ def padding_pairs(n: RuleContext, layout: Layout) -> list[tuple[int, int]]:
 
 
 def slid(n: RuleContext, image: Sizes, window: Sequence[int | None], channels: int | None) -> Sizes:
-    """The shape that a window gives as it slides over an image."""
+    """Returns the shape that results from sliding a window over an image."""
     layout = Layout.of(n)
     strides = layout.spatial(layout.per_axis(n, "strides"))
     rates = layout.spatial(layout.per_axis(n, "rates" if n.has("rates") else "dilations"))
@@ -117,7 +116,7 @@ def slid(n: RuleContext, image: Sizes, window: Sequence[int | None], channels: i
 
 
 def shape_in(n: RuleContext, field: str, rank: int) -> Sizes:
-    """The shape of a tensor, or the shape that a field such as `input_sizes` spells out."""
+    """Returns the shape of a tensor, or the value of a field such as `input_sizes` as a shape."""
     if not field.endswith(("_size", "_sizes", "_shape")):
         return checks.expect_rank(n, field, rank)
     checks.expect_rank(n, field, 1)

@@ -23,7 +23,7 @@ def _negative_exponent(n: RuleContext) -> None:
 
 
 def _same_size(n: RuleContext) -> None:
-    """These kernels compare only the number of elements."""
+    """Checks that y and dy have as many elements, which is all that these kernels compare."""
     if checks.differ(checks.product(*n.dims("y")), checks.product(*n.dims("dy"))):
         checks.expect(n, "dy", n.dims("y"), "like y", "this op does not broadcast")
 
@@ -54,10 +54,7 @@ RULES: Table = {
     "FakeQuantWithMinMaxArgs FakeQuantWithMinMaxArgsGradient": [checks.ordered("min", "max")],
     "QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4": [
         _quantized_bits,
-        checks.when(
-            lambda n: n.attrs["range_given"],
-            checks.ordered("input_min", "input_max", strictly=False),
-        ),
+        checks.if_set("range_given", checks.ordered("input_min", "input_max", strictly=False)),
     ],
     "QuantizeV2": [_rounding, checks.ordered("min_range", "max_range", strictly=False)],
 }

@@ -34,7 +34,7 @@ def _gru_pairing(n: RuleContext) -> None:
 
 def _lstm_shapes(n: RuleContext) -> None:
     is_sequence = n.has("seq_len_max")
-    *steps, batch, width = expect_rank(n, "x", 2 + is_sequence)
+    *steps, batch, width = expect_rank(n, "x", 3 if is_sequence else 2)
     state = expect_rank(n, "cs_prev", 2)
     batch = first_known(batch, state[0])
     cell = first_known(state[1], expect_rank(n, "h_prev", 2)[1])
@@ -46,10 +46,11 @@ def _lstm_shapes(n: RuleContext) -> None:
     is_read = n.attrs["use_peephole"] or n.op in ("BlockLSTM", "BlockLSTMV2")
     for field in _PEEPHOLES:
         expect(n, field, (cell if is_read else None,), "cell")
+    legend = "time, batch, cell" if is_sequence else "batch, cell"
     for field in filter(n.has, (*_SAVED, "cs_grad", "h_grad")):
         is_gradient = is_sequence and field.endswith("_grad")
         hint = "give a gradient for every step: zeros where there is none" if is_gradient else None
-        expect(n, field, (*steps, batch, cell), "time, " * is_sequence + "batch, cell", hint)
+        expect(n, field, (*steps, batch, cell), legend, hint)
 
 
 def _sequence_length(n: RuleContext) -> None:
@@ -64,9 +65,8 @@ def _unwritten_steps(n: RuleContext) -> None:
     if not 0 <= length < n.size("x", 0):
         return
     for port, arg in enumerate(registry.get(n.op).outputs):
-        if arg.name not in ("h", "cs") and n.scope.is_used(
-            TensorId(n.node.name, port), _FORWARD_OF
-        ):
+        output = TensorId(n.node.name, port)
+        if arg.name not in ("h", "cs") and n.body.is_used(output, _FORWARD_OF):
             message = f"after step {length}, the output {arg.name} of {n.op} is never written"
             hint = "only h and cs are zero there; the first output, which a bare name means, is i"
             raise n.warning("unwritten-output", "seq_len_max", message, hint)

@@ -12,6 +12,7 @@ _GRADIENTS = "Conv2DBackpropInput Conv2DBackpropFilter Conv3DBackpropInputV2 Con
 _DEPTHWISE_GRADIENTS = "DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter"
 _DEPTHWISE = f"DepthwiseConv2dNative {_DEPTHWISE_GRADIENTS}"
 _DILATION_GRADIENTS = "Dilation2DBackpropInput Dilation2DBackpropFilter"
+_PATCHES = "ExtractImagePatches ExtractVolumePatches"
 _SPACE_TO_BATCH = "dilate with SpaceToBatchND before it and BatchToSpaceND after it"
 
 
@@ -48,15 +49,14 @@ def _gradient_shapes(n: RuleContext) -> None:
     (image, kernel), field = _image_and_filter(n), n.first("filter", "filter_sizes")
     channels, (*window, taken, made) = image[Layout.of(n).channel], kernel
     is_depthwise = n.op.startswith("Depthwise")
-    if channels and checks.differ(channels, taken):
-        told = (
-            f"the image has {channels} channels, but the filter {show_dims(kernel)} takes {taken}"
+    is_grouped = not is_depthwise and channels and taken and channels % taken == 0
+    if channels and checks.differ(channels, taken) and not is_grouped:
+        theirs = f"the filter {show_dims(kernel)} takes {taken}"
+        last = "the multiplier" if is_depthwise else "those of out_backprop"
+        hint = f"the filter ends in the image's channels, then {last}"
+        raise n.error(
+            "wrong-shape", field, f"the image has {channels} channels, but {theirs}", hint
         )
-        if is_depthwise or not taken or channels % taken:
-            hint = "the filter ends in the image's channels, then " + (
-                "the multiplier" if is_depthwise else "those of out_backprop"
-            )
-            raise n.error("wrong-shape", field, told, hint)
     expected = windows.slid(n, image, window, checks.product(taken, made) if is_depthwise else made)
     meaning = f"what convolving {show_dims(image)} with {show_dims(kernel)} gives"
     checks.expect(n, "out_backprop", expected, meaning)
@@ -78,11 +78,10 @@ def _one_group(n: RuleContext) -> None:
 
 def _fixed_batch(n: RuleContext) -> None:
     sizes, source = n.partial("input_sizes"), n.tensor("out_backprop").node
-    is_open = n.dims("out_backprop", len(sizes))[0] is None and source in n.scope.of_open_size
+    is_open = n.dims("out_backprop", len(sizes))[0] is None and source in n.body.of_open_size
     if is_open and (sizes[0] or 0) > 0:
-        message = (
-            f"{n.subject('input_sizes')} fixes the batch at {sizes[0]}, and fails for any other"
-        )
+        fault = f"fixes the batch at {sizes[0]}, and fails for any other"
+        message = f"{n.subject('input_sizes')} {fault}"
         raise n.warning("fixed-size", "input_sizes", message, "name the size, as in $batch")
 
 
@@ -109,9 +108,7 @@ RULES: Table = {
         _fixed_batch,
     ],
     f"Conv3D {_GRADIENTS}": [_no_groups_on_cpu],
-    f"Dilation2D {_DILATION_GRADIENTS} ExtractImagePatches ExtractVolumePatches": [
-        windows.steps("ksizes strides rates")
-    ],
+    f"Dilation2D {_DILATION_GRADIENTS} {_PATCHES}": [windows.steps("ksizes strides rates")],
     _DILATION_GRADIENTS: [_dilation_gradient_shapes],
     "FusedPadConv2D FusedResizeAndPadConv2D QuantizedConv2D": [windows.steps("strides")],
 }

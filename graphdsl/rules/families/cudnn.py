@@ -47,9 +47,8 @@ class _Network(NamedTuple):
         mode = n.attrs["input_mode"]
         skips = mode == "skip_input" or (mode == "auto_select" and width == compared)
         if skips and width != cell:
-            message = (
-                f"{mode} adds the input to each gate, but it is {width} wide and the cell {cell}"
-            )
+            widths = f"it is {width} wide and the cell {cell}"
+            message = f"{mode} adds the input to each gate, but {widths}"
             raise n.error("wrong-shape", "input_mode", message, "use linear_input")
         projection = _projection(n) % cell  # one as wide as the cell is none
         gates = _GATES[n.attrs["rnn_mode"]]
@@ -61,13 +60,13 @@ class _Network(NamedTuple):
         return 0 if self.skips_input else self.width
 
     def matrices(self, layer: int) -> list[tuple[int, int]]:
-        """Of one direction."""
+        """Returns the shapes of a layer's weight matrices, for one direction."""
         recurrent = [(self.cell, self.projection or self.cell)] * self.gates
-        projection = [(self.projection, self.cell)] * bool(self.projection)
+        projection = [(self.projection, self.cell)] if self.projection else []
         return [(self.cell, self.input_width(layer))] * self.gates + recurrent + projection
 
     def parts(self) -> dict[str, int]:
-        """How `params` is made up."""
+        """Returns the number of values in each part of `params`."""
         count, rows = self.layers * self.directions, self.gates * self.cell
         inputs = self.input_width(0) + (self.layers - 1) * self.input_width(1)
         return {
@@ -79,7 +78,7 @@ class _Network(NamedTuple):
 
     def __str__(self) -> str:
         counts = {"layer": self.layers, "direction": self.directions, "gate": self.gates}
-        parts = [f"{count} {word}{'s' * (count != 1)}" for word, count in counts.items()]
+        parts = [f"{count} {word}{'' if count == 1 else 's'}" for word, count in counts.items()]
         return f"{', '.join(parts)}, input width {self.width} and {self.cell} units"
 
 
@@ -118,7 +117,7 @@ class _Tensors(NamedTuple):
 
 
 def _swapped(n: RuleContext, items: tuple[checks.T, ...]) -> tuple[checks.T, ...]:
-    """From the op's layout to the time-major one, or back."""
+    """Converts from the op's layout to the time-major one, or back."""
     return items if n.attrs.get("time_major", True) else (items[1], items[0], items[2])
 
 
@@ -196,7 +195,7 @@ def _lengths(n: RuleContext) -> None:
     if tensors.steps and max(lengths, default=0) > tensors.steps:
         message = f"{n.subject(field)} holds {max(lengths)}, but input has {tensors.steps} steps"
         raise n.error("out-of-range", field, message)
-    if 0 in lengths and n.scope.device != "cpu":
+    if 0 in lengths and n.body.device != "cpu":
         message = "cuDNN is reported to fail on a sequence of length 0"
         raise n.warning("unreliable-on-gpu", field, message, "give each row at least one step")
 
@@ -205,8 +204,8 @@ def _batch_major_states(n: RuleContext) -> None:
     tensors = _Tensors.of(n)
     if n.attrs["time_major"] or (tensors.states or 1) == 1 or tensors.batch == 1:
         return
-    states = (TensorId(n.node.name, port) for port in (1, 2)[: 1 + _is_lstm(n)])
-    if any(n.scope.is_used(tensor, _FORWARD_OF) for tensor in states):
+    states = (TensorId(n.node.name, port) for port in ((1, 2) if _is_lstm(n) else (1,)))
+    if any(n.body.is_used(tensor, _FORWARD_OF) for tensor in states):
         message = "the states are shaped batch first, but their values lie layer first"
         hint = "Reshape them (do not Transpose) to [layers × directions, batch, units]"
         raise n.warning("state-order", "time_major", message, hint)
@@ -226,8 +225,8 @@ def _backprop_shapes(n: RuleContext) -> None:
 
 
 def _pairing(n: RuleContext) -> None:
-    reserves = ("reserve_space", "host_reserved")
-    saved = (*reserves, "output", "output_h", "output_c")[: 4 + _is_lstm(n)]
+    states = ("output_h", "output_c") if _is_lstm(n) else ("output_h",)
+    saved = ("reserve_space", "host_reserved", "output", *states)
     forward = checks.forward_op(n, saved, _FORWARD_OF.values())
     name = quoted(forward.node.name)
     if forward.op != _FORWARD_OF[n.op]:
@@ -236,11 +235,10 @@ def _pairing(n: RuleContext) -> None:
         raise n.error("wrong-pairing", "op", message, f"use {right}")
     if not forward.attrs["is_training"]:
         message = f"{name} is not training, so it keeps nothing for {n.op}"
-        raise n.error(
-            "wrong-pairing", "reserve_space", message, f"set `is_training: true` on {name}"
-        )
+        hint = f"set `is_training: true` on {name}"
+        raise n.error("wrong-pairing", "reserve_space", message, hint)
     names = ["rnn_mode", "input_mode", "direction", "dropout", "num_proj", "time_major"]
-    checks.expect_same_attrs(n, forward, names + ["seed", "seed2"] * bool(n.attrs["dropout"]))
+    checks.expect_same_attrs(n, forward, [*names, "seed", "seed2"] if n.attrs["dropout"] else names)
 
 
 def _canonical_counts(n: RuleContext) -> _Network:
@@ -266,9 +264,8 @@ def _canonical_shapes(n: RuleContext) -> None:
             dims = n.known_dims(tensor)
             if dims is None:
                 continue
-            message = (
-                f"item {index} of {field} has the shape {show_dims(dims)}, not {show_dims(wanted)}"
-            )
+            mismatch = f"{show_dims(dims)}, not {show_dims(wanted)}"
+            message = f"item {index} of {field} has the shape {mismatch}"
             if differ(checks.product(*dims), checks.product(*wanted)):
                 raise n.error("wrong-shape", field, message)
             if dims == wanted[::-1] != wanted and 1 not in wanted:
@@ -282,15 +279,15 @@ def _unpacking_without_projection(n: RuleContext) -> None:
 
 
 def _gpu_doubts(n: RuleContext) -> None:
-    """Faults that were read in TensorFlow's source, and so are only warned of."""
-    if n.scope.device != "gpu":
+    """Warns of GPU kernel faults. They are known from TensorFlow's source only, so not errors."""
+    if n.body.device != "gpu":
         return
     field, doubt = "op", None
     if "Canonical" in n.op:
         doubt = "miscounts the biases: join and split params with Reshape and ConcatV2"
     elif n.attrs["T"] is dtypes.BFLOAT16 and n.op in _FORWARD_OF:
         doubt = "loses the reserve space in bfloat16: use float16 or float32"
-    elif n.op in _FORWARD_OF and len(n.scope.uses.of(n.tensor("reserve_space"))) > 1:
+    elif n.op in _FORWARD_OF and len(n.body.uses.of(n.tensor("reserve_space"))) > 1:
         field, doubt = "reserve_space", "overwrites it: give each backprop its own forward op"
     elif _projection(n) and _Network.of(n).projection:
         field, doubt = "num_proj", "refuses the narrower state: project with MatMul instead"

@@ -66,10 +66,8 @@ def _boxes_per_image(n: RuleContext) -> None:
 def _decoded_channels(n: RuleContext) -> None:
     allowed = (0, 1, 3) if "Jpeg" in n.op else (0, 1, 3, 4)
     if n.attrs["channels"] not in allowed:
-        message = (
-            f"{n.subject('channels')} must be one of {list(allowed)}, where 0 keeps the file's"
-        )
-        raise n.error("out-of-range", "channels", message)
+        demand = f"be one of {list(allowed)}, where 0 keeps the file's"
+        raise n.error("out-of-range", "channels", f"{n.subject('channels')} must {demand}")
 
 
 RULES: Table = {

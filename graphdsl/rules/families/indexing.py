@@ -7,11 +7,8 @@ from graphdsl.rules import checks
 from graphdsl.rules.context import NotStatic, RuleContext, Sizes, Table
 
 _UPDATES = ("Update", "Add", "Sub", "Min", "Max")
-_SCATTER_NDS = " ".join(
-    kind + update
-    for kind in ("ScatterNd", "ResourceScatterNd", "TensorScatter")
-    for update in _UPDATES
-)
+_ND_KINDS = ("ScatterNd", "ResourceScatterNd", "TensorScatter")
+_SCATTER_NDS = " ".join(kind + update for kind in _ND_KINDS for update in _UPDATES)
 _SCATTERS = " ".join(
     kind + update for kind in ("Scatter", "ResourceScatter") for update in (*_UPDATES, "Mul", "Div")
 )

@@ -10,10 +10,8 @@ from graphdsl.rules.context import RuleContext, Table
 def _broadcast_labels(n: RuleContext) -> None:
     logits, labels = n.dims("features"), n.dims("labels")
     if not checks.fits(labels, logits):
-        message = (
-            f"labels has the shape {show_dims(labels)} and features {show_dims(logits)}, "
-            "so one is repeated to fit the other"
-        )
+        shapes = f"labels has the shape {show_dims(labels)} and features {show_dims(logits)}"
+        message = f"{shapes}, so one is repeated to fit the other"
         hint = "give a distribution for each row, or use SparseSoftmaxCrossEntropyWithLogits"
         raise n.warning("broadcast-labels", "labels", message, hint)
 

@@ -21,7 +21,7 @@ def _new_diagonal(n: RuleContext) -> None:
     band = n.numbers("k")
     if rows is not None and columns is not None and band:
         length = min(rows + min(band[-1], 0), columns - max(band[0], 0))
-        count = [band[-1] - band[0] + 1] * (band[-1] != band[0])
+        count = [band[-1] - band[0] + 1] if band[-1] != band[0] else []
         checks.expect(n, "diagonal", (*batch, *count, length), "the diagonals that k names")
 
 
@@ -56,7 +56,7 @@ def _pivoting(n: RuleContext) -> None:
 
 
 def _invertible(n: RuleContext, field: str) -> None:
-    """Rounding decides most singular matrices either way, but not these."""
+    """Checks for a row or column of zeros. Rounding decides most other singular matrices."""
     matrices = n.value(field) != 0
     if matrices.size and not (matrices.any(-1).all() and matrices.any(-2).all()):
         message = f"{n.subject(field)} has a row or column of zeros, so it has no inverse"

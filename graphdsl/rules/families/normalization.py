@@ -22,18 +22,16 @@ def _statistics_for_gradient(n: RuleContext) -> None:
     sources = {field: n.source(field) for field in _RESERVES}
     sources = {field: item for field, item in sources.items() if item[0].op in _FORWARD.split()}
     for field, (forward, port) in sources.items():
-        name = forward.node.name
+        name = quoted(forward.node.name)
         if port >= _FIRST_RESERVE:
             checks.forward_op(n, [field], [forward.op])
             checks.expect_same_attrs(n, forward, ("is_training", "epsilon", "data_format"))
             if not n.attrs["is_training"]:
-                message = (
-                    f"outside training, the reserve outputs of {quoted(name)} hold no statistics"
-                )
+                message = f"outside training, the reserve outputs of {name} hold no statistics"
                 hint = "give the mean and the variance themselves as the first two reserve spaces"
                 raise n.error("wrong-pairing", field, message, hint)
             if {devices.target(n), devices.target(forward)} == {"cpu", "gpu"}:
-                message = f"{quoted(name)} runs on another kind of device, which saves other values"
+                message = f"{name} runs on another kind of device, which saves other values"
                 raise n.error("wrong-pairing", "device", message, "give both the same device")
         elif n.attrs["is_training"] and _BATCH_VARIANCE in (port, 1 + _RESERVES.index(field)):
             # The batch mean is what reserve_space_1 holds, but batch_variance is unbiased.

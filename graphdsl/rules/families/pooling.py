@@ -8,10 +8,11 @@ from graphdsl.rules.windows import Layout
 
 _OVER_CHANNELS = "MaxPool MaxPoolV2"
 _SPATIAL = "AvgPool3D MaxPool3D QuantizedAvgPool QuantizedMaxPool"
-_GRADIENTS = (
-    "AvgPoolGrad AvgPool3DGrad MaxPoolGrad MaxPoolGradV2 MaxPool3DGrad MaxPoolGradWithArgmax"
-)
 _SECOND_GRADIENTS = "MaxPoolGradGrad MaxPoolGradGradV2 MaxPool3DGradGrad"
+_GRADIENTS = (
+    "AvgPoolGrad AvgPool3DGrad MaxPoolGrad MaxPoolGradV2 MaxPool3DGrad MaxPoolGradWithArgmax "
+    f"{_SECOND_GRADIENTS}"
+)
 
 
 def _channel_pooling(n: RuleContext) -> None:
@@ -25,10 +26,8 @@ def _channel_pooling(n: RuleContext) -> None:
         message = f"{n.subject('ksize')} is {ksize}, but cannot cover both space and channels"
         raise n.error("invalid-window", "ksize", message, hint)
     if window != stride:
-        message = (
-            f"over the channels, the stride of {n.op} must equal the window, which is {window}"
-        )
-        raise n.error("invalid-window", "strides", message, hint)
+        message = f"the stride of {n.op} must equal the window, which is {window}"
+        raise n.error("invalid-window", "strides", f"over the channels, {message}", hint)
     channels = checks.expect_rank(n, "input", 4)[layout.channel]
     if channels and channels % window:
         message = f"a window of {window} does not divide the {channels} channels"
@@ -82,7 +81,7 @@ def _same_window_as_forward(n: RuleContext) -> None:
 
 
 def _silent_zeros(n: RuleContext) -> None:
-    if n.scope.device is not None or devices.target(n) == "gpu":
+    if n.body.device is not None or devices.target(n) == "gpu":
         return
     image, pooled = _before_and_after(n)
     is_held = n.source("grad")[0].op in ("Placeholder", "Const")
@@ -114,12 +113,10 @@ RULES: Table = {
         windows.steps("strides", over_channels=True),
     ],
     f"{_OVER_CHANNELS} AvgPool MaxPoolWithArgmax": [_channel_stride],
-    f"{_SPATIAL} {_GRADIENTS} {_SECOND_GRADIENTS}": [windows.steps("ksize strides")],
+    f"{_SPATIAL} {_GRADIENTS}": [windows.steps("ksize strides")],
     "MaxPool MaxPoolGrad": [windows.explicit_padding, _padding_below_window],
-    f"{_OVER_CHANNELS} AvgPool {_SPATIAL} {_GRADIENTS} {_SECOND_GRADIENTS}": [
-        windows.channels_last_on_cpu
-    ],
-    f"{_GRADIENTS} {_SECOND_GRADIENTS} MaxPoolGradGradWithArgmax": [
+    f"{_OVER_CHANNELS} AvgPool {_SPATIAL} {_GRADIENTS}": [windows.channels_last_on_cpu],
+    f"{_GRADIENTS} MaxPoolGradGradWithArgmax": [
         checks.sizes("orig_input_shape"),
         _same_window_as_forward,
         _gradient_shapes,

@@ -50,11 +50,8 @@ def _ends_with_parameters(n: RuleContext) -> None:
     axes = zip_longest(*(reversed(n.dims(field)) for field in fields), fillvalue=1)
     # The parameters are broadcast together first.
     wanted = [[size for size in sizes if size != 1] or [1] for sizes in axes]
-    fit = not any(
-        checks.differ(size, other)
-        for size, sizes in zip(reversed(shape), wanted, strict=False)
-        for other in sizes
-    )
+    pairs = zip(reversed(shape), wanted, strict=False)
+    fit = not any(checks.differ(size, other) for size, sizes in pairs for other in sizes)
     if 0 not in shape and (len(wanted) > len(shape) or not fit):
         theirs = ", ".join(n.shaped(field) for field in fields if n.dims(field))
         message = f"shape is {show_dims(shape)}, but must end in that of the parameters: {theirs}"
@@ -94,8 +91,6 @@ RULES: Table = {
     ],
     _SAMPLERS: [
         _true_classes,
-        checks.when(
-            lambda n: n.attrs["unique"], checks.ordered("num_sampled", "range_max", strictly=False)
-        ),
+        checks.if_set("unique", checks.ordered("num_sampled", "range_max", strictly=False)),
     ],
 }

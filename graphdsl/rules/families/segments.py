@@ -23,9 +23,8 @@ def _sorted_ids(n: RuleContext) -> None:
     for before, after in pairwise(n.numbers("segment_ids")):
         if after < before:
             message = f"{n.subject('segment_ids')} must be sorted, but {after} follows {before}"
-            raise n.error(
-                "not-sorted", "segment_ids", message, "the UnsortedSegment ops take any order"
-            )
+            hint = "the UnsortedSegment ops take any order"
+            raise n.error("not-sorted", "segment_ids", message, hint)
 
 
 def _ids_below_count(n: RuleContext) -> None:

@@ -12,15 +12,13 @@ from graphdsl.rules.context import NotStatic, RuleContext, Sizes, Table
 
 def _reshape(n: RuleContext) -> None:
     # A shape that is worked out at run time is costly to evaluate, and seldom fixed.
-    if n.tensor("tensor").node not in n.scope.of_open_size or n.source("shape")[0].op != "Const":
+    if n.tensor("tensor").node not in n.body.of_open_size or n.source("shape")[0].op != "Const":
         return
     target = n.numbers("shape")
     if min(target, default=1) > 0 and None in (dims := n.dims("tensor")) and 0 not in dims:
         size = math.prod(target) // math.prod(filter(None, dims))
-        message = (
-            f"{n.shaped('tensor')}, so reshaping it to {show_dims(target)} "
-            f"succeeds only if the unknown size is {size}"
-        )
+        fault = f"reshaping it to {show_dims(target)} succeeds only if the unknown size is {size}"
+        message = f"{n.shaped('tensor')}, so {fault}"
         raise n.warning("fixed-size", "shape", message, "write -1 for the size that varies")
 
 
@@ -36,13 +34,12 @@ def _slice(n: RuleContext) -> None:
         if limit is not None and end > limit:
             field = "begin" if (begin or 0) > limit else "size"
             message = f"the slice reaches {end} on axis {axis}, but {n.shaped('input')}"
-            raise n.error(
-                "index-out-of-range", field, message, "size is a length; -1 takes the rest"
-            )
+            hint = "size is a length; -1 takes the rest"
+            raise n.error("index-out-of-range", field, message, hint)
 
 
 def _sliced(n: RuleContext, dims: Sizes) -> Sizes:
-    """What a strided slice picks from a tensor of this shape."""
+    """Returns the shape that a strided slice takes from a tensor of this shape."""
     (count,) = checks.expect_rank(n, "begin", 1)
     for field in ("end", "strides"):
         checks.expect(n, field, (count,), "like begin")
@@ -69,9 +66,8 @@ def _sliced(n: RuleContext, dims: Sizes) -> Sizes:
             continue
         size = rest.pop(0)
         if stride == 0 or (stride < 0 and is_set("shrink_axis", index)):
-            raise n.error(
-                "out-of-range", "strides", f"{n.subject('strides')} cannot hold {stride} here"
-            )
+            message = f"{n.subject('strides')} cannot hold {stride} here"
+            raise n.error("out-of-range", "strides", message)
         if not is_set("shrink_axis", index):
             start = None if is_set("begin", index) else begin
             stop = None if is_set("end", index) else end
@@ -109,9 +105,8 @@ def _broadcast_to(n: RuleContext) -> None:
 
 def _broadcast_shapes(n: RuleContext) -> None:
     first, second = n.numbers("s0"), n.numbers("s1")
-    if any(
-        a != b and 1 not in (a, b) for a, b in zip_longest(first[::-1], second[::-1], fillvalue=1)
-    ):
+    pairs = zip_longest(first[::-1], second[::-1], fillvalue=1)
+    if any(a != b and 1 not in (a, b) for a, b in pairs):
         raise n.error("wrong-shape", "s1", f"the shapes {first} and {second} do not broadcast")
 
 

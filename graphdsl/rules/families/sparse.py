@@ -6,6 +6,7 @@ from graphdsl.ir.graph import show_dims
 from graphdsl.rules import checks
 from graphdsl.rules.context import Rule, RuleContext, Table
 
+_WITH_DENSE = "SparseTensorDenseMatMul SparseTensorDenseAdd"
 _REDUCTIONS = "SparseReduceSum SparseReduceMax SparseReduceSumSparse SparseReduceMaxSparse"
 
 
@@ -25,7 +26,7 @@ def _sparse_to_dense(n: RuleContext) -> None:
 
 
 def _sparse_tensor(indices: str, values: str, shape: str, axes: int | None = None) -> Rule:
-    """`axes` is how many of the leading axes the kernel needs to be in range; None for all."""
+    """Checks a sparse tensor. The first `axes` (None: all) of its indices must be in range."""
 
     def rule(n: RuleContext) -> None:
         count, rank = checks.expect_rank(n, indices, 2)
@@ -55,7 +56,7 @@ def _new_shape(n: RuleContext) -> None:
         raise n.error("invalid-size", "new_shape", message)
 
 
-def _moves_on(n: RuleContext) -> None:
+def _nonzero_deltas(n: RuleContext) -> None:
     if 0 in n.numbers("deltas"):
         raise n.error("out-of-range", "deltas", f"{n.subject('deltas')} cannot hold 0")
 
@@ -66,9 +67,7 @@ RULES: Table = {
         checks.scalar("default_value"),
         _sparse_to_dense,
     ],
-    "SparseTensorDenseMatMul SparseTensorDenseAdd": [
-        _sparse_tensor("a_indices", "a_values", "a_shape")
-    ],
+    _WITH_DENSE: [_sparse_tensor("a_indices", "a_values", "a_shape")],
     "SparseTensorDenseAdd": [_dense_operand],
     _REDUCTIONS: [
         _sparse_tensor("input_indices", "input_values", "input_shape"),
@@ -77,5 +76,5 @@ RULES: Table = {
     ],
     "SparseReshape": [_sparse_tensor("input_indices", "", "input_shape", axes=0), _new_shape],
     "SparseFillEmptyRows": [_sparse_tensor("indices", "values", "dense_shape", axes=1)],
-    "RaggedRange": [_moves_on],
+    "RaggedRange": [_nonzero_deltas],
 }

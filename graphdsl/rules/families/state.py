@@ -15,6 +15,7 @@ _SPARSE_OPTIMIZERS = (
     "ProximalAdagrad ProximalGradientDescent RMSProp"
 )
 _OPTIMIZERS = f"{_SPARSE_OPTIMIZERS} AdaMax Adam AdamWithAmsgrad AddSign GradientDescent PowerSign"
+_BATCHES = "BatchDataset BatchDatasetV2 PaddedBatchDataset PaddedBatchDatasetV2 WindowDataset"
 
 
 def _prefixed(prefix: str, names: str) -> str:
@@ -49,16 +50,16 @@ def _table_kind(n: RuleContext) -> None:
 
 
 def _item_exists(n: RuleContext, field: str) -> None:
-    holder, length = n.source(n.first("input_handle", "handle"))[0], None
+    producer, length = n.source(n.first("input_handle", "handle"))[0], None
     with suppress(NotStatic):
-        if holder.op == "TensorListFromTensor":
-            length = holder.size("tensor", 0)
-        elif holder.op == "TensorListReserve":
-            length = holder.number("num_elements")
-        elif holder.op == "TensorArrayV3" and not holder.attrs["dynamic_size"]:
-            length = holder.number("size")
+        if producer.op == "TensorListFromTensor":
+            length = producer.size("tensor", 0)
+        elif producer.op == "TensorListReserve":
+            length = producer.number("num_elements")
+        elif producer.op == "TensorArrayV3" and not producer.attrs["dynamic_size"]:
+            length = producer.number("size")
     if not n.attrs.get("resize_if_index_out_of_bounds"):
-        checks.expect_indices(n, field, n.value(field), length, quoted(holder.node.name))
+        checks.expect_indices(n, field, n.value(field), length, quoted(producer.node.name))
 
 
 def _list_scatter(n: RuleContext) -> None:
@@ -83,9 +84,8 @@ def _one_value_per_key(n: RuleContext) -> None:
     for key, value in zip(n.numbers("keys"), n.numbers("values"), strict=False):
         if seen.setdefault(key, value) != value and value == value:
             shown = quoted(key.decode(errors="replace") if isinstance(key, bytes) else key)
-            raise n.error(
-                "table-mismatch", "keys", f"the key {shown} is given two different values"
-            )
+            message = f"the key {shown} is given two different values"
+            raise n.error("table-mismatch", "keys", message)
 
 
 def _same_element_dtypes(n: RuleContext) -> None:
@@ -113,13 +113,9 @@ RULES: Table = {
     ],
     "TensorListSplit TensorArraySplitV3": [checks.sizes("lengths"), _list_split],
     "TensorArrayV3 TensorListResize": [checks.sizes("size")],
-    "TensorListGetItem TensorListGather TensorArrayReadV3 TensorArrayWriteV3 TensorArrayGatherV3": [
-        checks.each("index indices", _item_exists)
-    ],
-    "TensorListSetItem TensorArrayScatterV3": [checks.each("index indices", _item_exists)],
+    "TensorListGetItem TensorListSetItem TensorListGather TensorArrayReadV3 TensorArrayWriteV3 "
+    "TensorArrayGatherV3 TensorArrayScatterV3": [checks.each("index indices", _item_exists)],
     "InitializeTable InitializeTableV2 InitializeTableFromTextFileV2 LookupTableInsert "
     "LookupTableInsertV2 LookupTableRemoveV2": [_table_kind],
-    "BatchDataset BatchDatasetV2 PaddedBatchDataset PaddedBatchDatasetV2 WindowDataset": [
-        checks.sizes("batch_size size shift stride", 1)
-    ],
+    _BATCHES: [checks.sizes("batch_size size shift stride", 1)],
 }

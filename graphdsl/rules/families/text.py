@@ -9,7 +9,7 @@ from graphdsl.rules.context import RuleContext, Table
 def _number_format(n: RuleContext) -> None:
     dtype = n.attrs["T"]
     asked = [name for name in ("scientific", "shortest") if n.attrs[name]]
-    asked += ["precision"] * (n.attrs["precision"] >= 0)
+    asked += ["precision"] if n.attrs["precision"] >= 0 else []
     if asked and dtype.kind not in ("float", "complex"):
         message = f"{n.subject(asked[0])} is for floats, but the input is {dtype}"
         raise n.error("conflicting-attributes", asked[0], message)
@@ -21,7 +21,5 @@ def _number_format(n: RuleContext) -> None:
 RULES: Table = {
     "AsString": [checks.exclusive("scientific", "shortest"), _number_format],
     "StringToHashBucketStrong": [lambda n: checks.expect_count(n, "key", 2, "two halves")],
-    "StringLower StringUpper": [
-        checks.when(lambda n: n.attrs["encoding"], checks.one_of("encoding", "utf-8"))
-    ],
+    "StringLower StringUpper": [checks.if_set("encoding", checks.one_of("encoding", "utf-8"))],
 }
