@@ -1,4 +1,4 @@
-"""The `graphdsl` command, and what becomes of an error under any of its subcommands."""
+"""The `graphdsl` command, and how an error in any of its subcommands is reported."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ COMMANDS = (
     "schema",
 )
 _WITHOUT_TENSORFLOW = ("init", "ops", "schema")
-_STOPPING_IN_GOOD_ORDER = ("train", "serve")
+_GRACEFUL = ("train", "serve")  # these may take their time over one Ctrl-C
 _OUTPUT_ERRORS = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
 
@@ -73,7 +73,7 @@ def make_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     for name in names:
-        module = f"graphdsl.cli.{name}{'_' * (name == 'import')}"
+        module = "graphdsl.cli.import_" if name == "import" else f"graphdsl.cli.{name}"
         app.command(name)(importlib.import_module(module).command)
     return app
 
@@ -117,9 +117,7 @@ def _run_supervised(arguments: Sequence[str]) -> int:
     from graphdsl.cli.supervisor import supervise
 
     name = arguments[0]
-    ending = supervise(
-        lambda: run(arguments), name in _STOPPING_IN_GOOD_ORDER, "--verbose" in arguments
-    )
+    ending = supervise(lambda: run(arguments), name in _GRACEFUL, "--verbose" in arguments)
     if isinstance(ending, int):
         return ending
     from graphdsl.cli import check
@@ -136,7 +134,7 @@ def _run_supervised(arguments: Sequence[str]) -> int:
 
 
 def _prepare_streams() -> None:
-    """A closed stream swallows text, and one that cannot encode a character spells it out."""
+    """Points closed streams at the null device, and escapes what a stream cannot encode."""
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         stream = getattr(sys, name)
         if stream is None:
@@ -148,9 +146,10 @@ def _prepare_streams() -> None:
 def main() -> NoReturn:
     _prepare_streams()
     arguments = sys.argv[1:]
-    if not set(arguments[:1]) & set(_STOPPING_IN_GOOD_ORDER):
+    name = arguments[0] if arguments else None
+    if name not in _GRACEFUL:
         gc.disable()  # a short command makes little garbage, and many nodes to walk in vain
-    can_crash = arguments and arguments[0] in COMMANDS and arguments[0] not in _WITHOUT_TENSORFLOW
+    can_crash = name in COMMANDS and name not in _WITHOUT_TENSORFLOW
     status = _run_supervised(arguments) if can_crash else run(arguments)
-    # Taking down TensorFlow and a large graph in good order would only keep the user waiting.
+    # Shutting down TensorFlow and freeing a large graph would only keep the user waiting.
     os._exit(status)

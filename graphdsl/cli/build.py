@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from graphdsl.cli import options, output
-from graphdsl.diagnostics import counted
+from graphdsl.diagnostics import Report, counted
 
 
 def command(
@@ -42,19 +42,16 @@ def command(
       graphdsl build model.yaml --freeze --weights trained.npz
     """
     if weights is not None and not freeze:
-        raise typer.BadParameter(
-            "a GraphDef holds weights only with --freeze", param_hint="--weights"
-        )
+        message = "a GraphDef holds weights only with --freeze"
+        raise typer.BadParameter(message, param_hint="--weights")
     out = out or spec.parent / f"{spec.stem}.pb"
     options.refuse_to_overwrite(out, spec, weights)
     options.start(verbose, op_libraries)
     from graphdsl import emit, pipeline
-    from graphdsl.diagnostics import Report
 
     report = Report()
-    model = pipeline.build(
-        spec, options.params(sets), options.device_of(device), report, freeze, weights
-    )
+    params, chosen = options.params(sets), options.device_of(device)
+    model = pipeline.build(spec, params, chosen, report, freeze, weights)
     output.show(report.diagnostics)
     emit.write(model.graph, out, strip_defaults)
     output.note(f"wrote {out} ({counted(len(model.graph.nodes), 'node')})")

@@ -38,15 +38,14 @@ def command(
     from graphdsl import api
 
     params, chosen = options.params(sets), options.device_of(device)
-    found = list(
-        dict.fromkeys(d for spec in specs for d in api.check(spec, params=params, device=chosen))
-    )
+    reported = (d for spec in specs for d in api.check(spec, params=params, device=chosen))
+    found = list(dict.fromkeys(reported))
     report(found, form)
     errors = sum(diagnostic.severity == "error" for diagnostic in found)
     if form is Format.text and found:
         output.note("")
         output.note(f"{counted(errors, 'error')}, {counted(len(found) - errors, 'warning')}")
-    raise typer.Exit(int(bool(errors or (strict and found))))
+    raise typer.Exit(1 if errors or (strict and found) else 0)
 
 
 def report(found: list[Diagnostic], form: Format) -> None:

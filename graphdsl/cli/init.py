@@ -17,9 +17,8 @@ def command(name: Annotated[str, typer.Argument(metavar="NAME", help="The spec's
     """
     path = Path(name if name.endswith((".yaml", ".yml")) else f"{name}.yaml")
     if path.exists() or path.is_symlink():
-        raise spec_error(
-            "cannot-write", "the file already exists", "choose another name", file_origin(path)
-        )
+        message = "the file already exists"
+        raise spec_error("cannot-write", message, "choose another name", file_origin(path))
     with files.replacing(path) as stream:
         stream.write(Path(__file__).with_name("starter.yaml").read_bytes())
     output.note(f"wrote {path}")

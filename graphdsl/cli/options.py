@@ -60,7 +60,7 @@ Verbose = Annotated[bool, typer.Option("--verbose", help="Show TensorFlow's own 
 
 
 def start(verbose: bool, op_libraries: list[Path] | None) -> None:
-    """Call this first: TensorFlow's library then loads while the rest of graphdsl is imported."""
+    """Starts loading TensorFlow's library. Call it first, so that this overlaps with imports."""
     # These load extension modules, which would have to wait for the library.
     import google.protobuf.descriptor  # noqa: F401
     import numpy  # noqa: F401
@@ -109,6 +109,5 @@ def require_npz(out: Path) -> None:
 def refuse_to_overwrite(out: Path, *inputs: Path | None) -> None:
     for path in inputs:
         if path is not None and out.exists() and path.exists() and out.samefile(path):
-            raise typer.BadParameter(
-                f"{out} is an input, and would be overwritten", param_hint="-o"
-            )
+            message = f"{out} is an input, and would be overwritten"
+            raise typer.BadParameter(message, param_hint="-o")

@@ -14,9 +14,8 @@ def note(text: str) -> None:
 
 
 def show(diagnostics: Sequence[Diagnostic]) -> None:
-    colour = (
-        sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    )
+    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    colour = sys.stderr.isatty() and not is_plain
     if diagnostics:
         _write("\n\n".join(diagnostic._as_text(colour) for diagnostic in diagnostics))
 

@@ -74,7 +74,7 @@ def command(
         given |= values.random_feeds(opened, fetch or None, given)
     with pipeline.open_session(opened, chosen, xla, target, weights) as runner:
         results = runner.run(given, fetch or None)
-    output.note(f"ran on the {chosen.upper()}" + f" of {target}" * bool(target))
+    output.note(f"ran on the {chosen.upper()}" + (f" of {target}" if target else ""))
     if out is not None:
         array_files.write_npz(out, results)
         output.note(f"wrote {out}")

@@ -58,7 +58,7 @@ def command(
             scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="graphdsl-")))
             base = _exported(model, scratch, weights, sets, report)
         output.show(report.diagnostics)
-        loaded = versions.Versions(base, server.load, _tell)
+        loaded = versions.Versions(base, server.load, _announce)
         listener = cleanup.enter_context(server.listen(host, port))
         name = name or versions.model_name(base)
         url = f"{server.address(listener)}/v1/models/{quote(name, safe='')}"
@@ -69,7 +69,7 @@ def command(
 def _exported(
     path: Path, scratch: Path, weights: Path | None, sets: list[str] | None, report: Report
 ) -> Path:
-    """What is served is then exactly what the real server would be given."""
+    """Exports a model to `scratch`, so that what is served is what the real server would get."""
     from graphdsl import pipeline
     from graphdsl.serving.export import export
     from graphdsl.serving.versions import plain_name
@@ -80,7 +80,7 @@ def _exported(
     return base
 
 
-def _tell(number: int, error: SpecError | None) -> None:
+def _announce(number: int, error: SpecError | None) -> None:
     if error is None:
         output.note(f"serving version {number}")
     else:

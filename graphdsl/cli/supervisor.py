@@ -44,20 +44,17 @@ class Crash(NamedTuple):
 
 
 def supervise(work: Callable[[], int], graceful: bool, verbose: bool) -> int | Crash:
-    """The exit status, or the crash. A `graceful` command may take its time over one Ctrl-C."""
+    """Returns the exit status or the crash. `graceful` work may take its time over one Ctrl-C."""
     status_pipe, log, parent_pipe = os.pipe(), os.pipe(), os.pipe()
     relayed = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*relayed, signal.SIGUSR1))
     pid = os.fork()
-    for end in (
-        (status_pipe[1], log[1], parent_pipe[0])
-        if pid
-        else (status_pipe[0], log[0], parent_pipe[1])
-    ):
+    child_ends = (status_pipe[1], log[1], parent_pipe[0])
+    for end in child_ends if pid else (status_pipe[0], log[0], parent_pipe[1]):
         os.close(end)
     if not pid:
         try:
-            _become_child(status_pipe[1], log[1], parent_pipe[0], mask)
+            _become_child(*child_ends, mask)
             status = work()
             os.write(status_pipe[1], _FINISHED)
             os._exit(status)
@@ -79,8 +76,8 @@ def supervise(work: Callable[[], int], graceful: bool, verbose: bool) -> int | C
         return status
     if child.received or -status in relayed or status == INTERRUPTED:
         return 128 + (child.received[-1] if child.received else abs(status) % 128)
-    words = child.fatal_log.decode(errors="replace").partition("\n***")[0]
-    return Crash(-status if status < 0 else None, " ".join(words.split()))
+    fatal_log = child.fatal_log.decode(errors="replace").partition("\n***")[0]
+    return Crash(-status if status < 0 else None, " ".join(fatal_log.split()))
 
 
 class _Child:
@@ -100,21 +97,21 @@ class _Child:
             signal.setitimer(signal.ITIMER_REAL, _GRACE_SECONDS)
 
     def listen(self, status_pipe: int, log: int) -> bytes:
-        """All that the child tells, once it has ended. A process of its own may keep `log` open."""
-        told, pipes = b"", [status_pipe, log]
+        """Returns the child's status bytes once it ends. A grandchild may keep `log` open."""
+        status, pipes = b"", [status_pipe, log]
         while ready := select.select(pipes, [], [], None if status_pipe in pipes else 0)[0]:
             for pipe in ready:
                 if not (data := os.read(pipe, 1 << 16)):
                     pipes.remove(pipe)
                 elif pipe == status_pipe:
-                    told += data
+                    status += data
                 else:
                     self._pass_on(data)
         signal.setitimer(signal.ITIMER_REAL, 0)
-        return told
+        return status
 
     def _pass_on(self, data: bytes) -> None:
-        """What a Print op writes is for the user; a native stack trace is not."""
+        """Relays native output, such as a Print op's, but holds back a fatal log's stack trace."""
         shown = b"" if self._dying else data
         if self._dying:
             self.fatal_log += data

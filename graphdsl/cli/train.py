@@ -64,9 +64,8 @@ def command(
     model = pipeline.for_device(model, chosen, report)
     output.show(report.diagnostics)
     with pipeline.open_session(model, chosen, weights=values) as runner:
-        finished = _interruptibly(
-            _shown(training.train(runner, batches, epochs), epochs, len(batches))
-        )
+        steps = training.train(runner, batches, epochs)
+        finished = _interruptibly(_shown(steps, epochs, len(batches)))
         array_files.write_npz(out, training.learnt(runner))
     output.note(f"{'trained on the ' + chosen.upper() if finished else 'interrupted'}; wrote {out}")
     if not finished:
@@ -74,23 +73,19 @@ def command(
 
 
 def _shown(batches: Iterator[Progress], epochs: int, per_epoch: int) -> Generator[None]:
-    """A line for each epoch, and on a terminal a bar below them."""
+    """Prints a line for each epoch, and on a terminal a progress bar below them."""
     from rich import console, progress
 
     screen = console.Console(stderr=True)
-    columns = progress.TextColumn("{task.description}", markup=False), progress.BarColumn()
-    with progress.Progress(
-        *columns,
-        progress.TaskProgressColumn(),
-        progress.TimeRemainingColumn(),
-        console=screen,
-        transient=True,
-        disable=not screen.is_terminal,
-    ) as bar:
+    label = progress.TextColumn("{task.description}", markup=False)
+    columns = progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn()
+    hidden = not screen.is_terminal
+    with progress.Progress(label, *columns, console=screen, transient=True, disable=hidden) as bar:
         task = bar.add_task("", total=epochs * per_epoch)
         for epoch, batch, losses in batches:
-            named = (f"{f'{n} ' * (len(losses) > 1)}loss {loss:.4g}" for n, loss in losses.items())
-            text = f"epoch {epoch}/{epochs}  {'  '.join(named)}"
+            labels = (f"{name} loss" if len(losses) > 1 else "loss" for name in losses)
+            shown = "  ".join(map("{} {:.4g}".format, labels, losses.values()))
+            text = f"epoch {epoch}/{epochs}  {shown}"
             bar.update(task, advance=1, description=text)
             if batch == per_epoch:
                 output.note(text)
@@ -98,8 +93,8 @@ def _shown(batches: Iterator[Progress], epochs: int, per_epoch: int) -> Generato
 
 
 def _interruptibly(work: Generator[None]) -> bool:
-    """Whether the work ran to its end. It is on a thread because a running step holds up signals:
-    one Ctrl-C waits for the step, and a second does not.
+    """Returns True if the work ran to its end. It runs on a thread because a running step holds
+    up signals: one Ctrl-C waits for the step, and a second does not.
     """
     from concurrent.futures import ThreadPoolExecutor
 

@@ -19,6 +19,7 @@ from graphdsl.ir.model import Input, Model
 from graphdsl.runtime import running
 from graphdsl.schema import scalars, tensors
 from graphdsl.schema.base import plain_lists
+from graphdsl.schema.scalars import DiagnosticErrors, mistakes_in
 from graphdsl.support import files, limits
 from graphdsl.syntax.reader import read_value
 
@@ -34,15 +35,10 @@ def read_feeds(model: Model, written: Mapping[str, str], file: Path | None) -> d
         item = running.find_input(model, name)
         try:
             feeds[name] = _read_feed(name, text, item)
-        except (DiagnosticError, scalars.DiagnosticErrors, SpecError) as error:
-            cause = (
-                error.diagnostics[0]
-                if isinstance(error, SpecError)
-                else scalars.mistakes_in(error)[0]
-            )
-            raise run_error(
-                "invalid-feed", f"cannot feed {quoted(name)}: {cause.message}", cause.hint
-            ) from None
+        except (DiagnosticError, DiagnosticErrors, SpecError) as error:
+            causes = error.diagnostics if isinstance(error, SpecError) else mistakes_in(error)
+            message = f"cannot feed {quoted(name)}: {causes[0].message}"
+            raise run_error("invalid-feed", message, causes[0].hint) from None
     return feeds
 
 
@@ -67,29 +63,20 @@ def _read_feed(name: str, text: str, item: Input) -> Any:
 def random_feeds(
     model: Model, fetches: Sequence[str] | None, given: Mapping[str, Any]
 ) -> dict[str, Array]:
-    """The same values on every run. Integers are 0 or 1, which most indices and labels can be."""
+    """Makes up feeds, alike on every run. Integers are 0 or 1, to suit most indices and labels."""
     wanted, targets = running.find_fetches(model, fetches)
     fed = {running.find_input(model, name): value for name, value in given.items()}
-    sizes = {
-        dim: size
-        for item, value in fed.items()
-        for dim, size in zip(
-            item.dims or (),
-            np.shape(np.asarray(value, object) if isinstance(value, list) else value),
-            strict=False,
-        )
-        if isinstance(dim, str)
-    }
+    sizes: dict[int | str | None, int] = {}  # of the named dimensions
+    for item, value in fed.items():
+        actual = np.shape(np.asarray(value, object) if isinstance(value, list) else value)
+        pairs = zip(item.dims or (), actual, strict=False)
+        sizes |= {dim: size for dim, size in pairs if isinstance(dim, str)}
+    needed = model.inputs_for([*(tensor.node for tensor in wanted.values()), *targets])
     generator, feeds = np.random.default_rng(0), {}
-    for name, item in sorted(
-        model.inputs_for([*(tensor.node for tensor in wanted.values()), *targets]).items()
-    ):
+    for name, item in sorted(needed.items()):
         if item in fed or item.optional or item.dtype.kind == "handle":
             continue
-        shape = [
-            dim if isinstance(dim, int) else sizes.get(dim or "", _MADE_UP_SIZE)
-            for dim in item.dims or ()
-        ]
+        shape = [d if isinstance(d, int) else sizes.get(d, _MADE_UP_SIZE) for d in item.dims or ()]
         if item.dtype.kind in ("float", "complex"):
             feeds[name] = generator.random(shape).astype(item.dtype.numpy)
         elif item.dtype is dtypes.STRING:
