@@ -146,7 +146,7 @@ _per_thread = threading.local()
 
 
 def status() -> int:
-    """This thread's TF_Status."""
+    """Returns this thread's TF_Status."""
     try:
         return _per_thread.status.pointer  # type: ignore[no-any-return]
     except AttributeError:
@@ -180,7 +180,7 @@ def owned(pointer: Any, delete: Any) -> Iterator[Any]:
 
 
 def borrow(data: bytes) -> Buffer:
-    """A TF_Buffer over `data`, which the caller keeps alive."""
+    """Returns a TF_Buffer over `data`, which the caller keeps alive."""
     return Buffer(ctypes.cast(c_char_p(data), c_void_p), len(data), None)
 
 
@@ -190,17 +190,17 @@ def _take(buffer: Any) -> bytes:
 
 
 def all_ops() -> bytes:
-    """A serialised OpList."""
+    """Returns a serialised OpList."""
     return _take(tf.TF_GetAllOpList())
 
 
 def all_kernels() -> bytes:
-    """A serialised KernelList."""
+    """Returns a serialised KernelList."""
     return _take(call(tf.TF_GetAllRegisteredKernels))
 
 
 def new_graph(graph_def: bytes) -> int:
-    """A TF_Graph that holds the GraphDef, for the caller to delete."""
+    """Returns a TF_Graph that holds the GraphDef, for the caller to delete."""
     graph: int = tf.TF_NewGraph()
     try:
         # As in Python: an op without a shape function has outputs of unknown shape.

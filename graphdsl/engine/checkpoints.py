@@ -12,7 +12,7 @@ from graphdsl.ir.graph import Array, as_bytes, as_text
 
 
 def read_checkpoint(prefix: Path, wanted: Container[str]) -> dict[str, Array | None]:
-    """Every name in the checkpoint, with its value if it is wanted. Raises TensorFlowError."""
+    """Returns every name in a checkpoint, with its value if `wanted`. Raises TensorFlowError."""
     # Absolute, so that TensorFlow cannot take the path for a URL.
     opened = capi.call(tf.TF_NewCheckpointReader, os.fsencode(prefix.absolute()))
     with capi.owned(opened, tf.TF_DeleteCheckpointReader) as reader:

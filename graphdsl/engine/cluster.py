@@ -22,7 +22,7 @@ from graphdsl.engine.capi import TensorFlowError, tf
 from graphdsl.engine.session import Options, Prepared, Session, delete
 from graphdsl.ir.devices import DeviceSpec
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Array, Graph, Node, TensorId, Versions
+from graphdsl.ir.graph import Graph, Node, TensorId, Versions
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ _ONLY_THE_TARGET = "/job:only_the_target"
 
 
 def connect(graph: Graph, options: Options) -> Session:
-    """Raises RunError if a task that the graph names is down or is not in the cluster."""
+    """Opens a session. Raises RunError if a requested task is down or is not in the cluster."""
     workers = _Workers(graph, options.target)
     opened = _WatchedSession.open(emit.to_bytes(graph), options._replace(tasks=workers.tasks))
     opened.workers = workers
@@ -46,12 +46,12 @@ def connect(graph: Graph, options: Options) -> Session:
 
 
 def has_gpu(graph: Graph, target: str) -> bool:
-    """Whether the target, or a task that the graph names, has one."""
+    """True if the target, or a task that the graph requests, has a GPU."""
     return any("/device:GPU:" in name for name in _Workers(graph, target).devices)
 
 
 def warn_of_tasks(graph: Graph, report: Report) -> None:
-    """For a graph that is about to run without a target."""
+    """Warns of each requested task in a graph that is about to run without a target."""
     for task, node in _requested_tasks(graph).items():
         if "/job:" in task and "/job:localhost" not in task and "no-target" not in node.allow:
             message = f"{quoted(node.name)} is pinned to {task}, but will run in this process"
@@ -77,7 +77,7 @@ class _Background(Future[T]):
 
 
 class _RemoteSession(Session):
-    """One that can be closed, or forgotten, while its workers are down."""
+    """A session that can be closed, or garbage-collected, while its workers are down."""
 
     def __init__(self, graph: int, session: int) -> None:
         super().__init__(graph, session)
@@ -104,7 +104,7 @@ def _delete_soon(graph: int, session: int) -> None:
 
 
 class _Probe:
-    """Asks after one task. Only the target knows its address, so this goes through sessions."""
+    """A health check of one task, through sessions, since only the target knows its address."""
 
     def __init__(self, target: str, task: str) -> None:
         milliseconds = int(PATIENCE_SECONDS * 1000)
@@ -119,7 +119,7 @@ class _Probe:
         return devices
 
     def is_up(self) -> bool:
-        """A task whose threads are all computing opens no session, but it still closes one."""
+        """True if the task opens a session or closes one. A fully busy task can only close one."""
         with suppress(TensorFlowError):
             return bool(self._renew())
         spare, self._spare = self._spare, None
@@ -140,13 +140,14 @@ class _Workers:
         self.tasks = tuple(requested) or (_ONLY_THE_TARGET,)
         self.devices: list[str] = []
         self._probes: dict[str, _Probe] = {}
-        asked = {t: _Background(partial(_Probe, target, t)) for t in (_ONLY_THE_TARGET, *requested)}
-        for task, answer in asked.items():
+        probed = (_ONLY_THE_TARGET, *requested)
+        started = {task: _Background(partial(_Probe, target, task)) for task in probed}
+        for task, pending in started.items():
             origin = requested[task].origin.at("device") if task in requested else NOWHERE
             try:
-                probe = answer.result()
+                probe = pending.result()
             except TensorFlowError:
-                raise _silent(task if task in requested else target, origin) from None
+                raise _unreachable(task if task in requested else target, origin) from None
             self.devices += probe.devices
             if task in requested:
                 self._probes[task] = probe
@@ -171,7 +172,7 @@ class _Workers:
             raise _lost(task[0] if task else self._target) from error
 
     def _check_again(self) -> None:
-        """Raises if the last check of a worker failed."""
+        """Starts the next check of each worker, and raises if its last one failed."""
         tests = {self._target: self._target_is_up}
         tests |= {task: probe.is_up for task, probe in self._probes.items()}
         with self._lock:
@@ -182,17 +183,18 @@ class _Workers:
                 if last is None or last.done():
                     self._checks[worker] = _Background(test)
 
-    def forget(self) -> None:
+    def close_probes(self) -> None:
         """Closes the probes' sessions, which the workers would otherwise keep for ever."""
         self._probes = {}
 
     def _target_is_up(self) -> bool:
-        """gRPC accepts a new connection even while every thread is computing."""
+        """True if the target accepts a connection, as gRPC does even while all threads compute."""
         import grpc
 
-        with grpc.insecure_channel(self._address, [("grpc.use_local_subchannel_pool", 1)]) as line:
-            ready = grpc.channel_ready_future(line)
-            line.subscribe(lambda state: state.name == "TRANSIENT_FAILURE" and ready.cancel())
+        options = [("grpc.use_local_subchannel_pool", 1)]
+        with grpc.insecure_channel(self._address, options) as channel:
+            ready = grpc.channel_ready_future(channel)
+            channel.subscribe(lambda state: state.name == "TRANSIENT_FAILURE" and ready.cancel())
             with suppress(grpc.FutureTimeoutError, grpc.FutureCancelledError):
                 return ready.result(PATIENCE_SECONDS) is None
         return False
@@ -208,15 +210,11 @@ class _WatchedSession(_RemoteSession):
         targets: Sequence[str] = (),
     ) -> Prepared:
         call = super().prepare(feeds, fetches, targets)
-
-        def watched(arrays: Sequence[Array]) -> list[Array]:
-            return self.workers.await_result(partial(call, arrays))
-
-        return watched
+        return lambda arrays: self.workers.await_result(partial(call, arrays))
 
     def close(self) -> None:
         super().close()
-        _Background(self.workers.forget).ends_within(PULSE_SECONDS)
+        _Background(self.workers.close_probes).ends_within(PULSE_SECONDS)
 
 
 def _address(target: str) -> str:
@@ -228,7 +226,7 @@ def _address(target: str) -> str:
 
 
 def _requested_tasks(graph: Graph) -> dict[str, Node]:
-    """Each job or task that the graph names, with the first node that is pinned to it."""
+    """Returns each job or task that the graph requests, with the first node that requests it."""
     requested: dict[str, Node] = {}
     for body in graph.bodies():
         for device, node in {n.device: n for n in reversed(body.nodes.values())}.items():
@@ -237,7 +235,7 @@ def _requested_tasks(graph: Graph) -> dict[str, Node]:
     return dict(sorted(requested.items()))
 
 
-def _silent(worker: str, origin: Origin) -> RunError:
+def _unreachable(worker: str, origin: Origin) -> RunError:
     message = f"the worker {worker} did not answer within {PATIENCE_SECONDS:g} seconds"
     hint = "start it, and check that each worker was given the same list of addresses"
     return run_error("worker-down", message, hint, origin)

@@ -21,7 +21,7 @@ _loading = threading.RLock()
 
 
 def set_logging(verbose: bool) -> None:
-    """Takes effect only before the library is opened."""
+    """Sets TensorFlow's log level. This takes effect only before the library is opened."""
     if verbose:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "0"
     else:
@@ -40,7 +40,7 @@ def library_path() -> Path | None:
 
 
 def may_have_accelerator() -> bool:
-    """A quick look that errs towards yes, so that machines without one never pay for the search."""
+    """True if there may be one: a quick look, so that other machines never pay for the search."""
     folder = package_folder()
     has_plugins = folder is not None and (folder.parent / "tensorflow-plugins").is_dir()
     return has_plugins or any(Path(name).exists() for name in _GPU_DEVICE_FILES)
@@ -48,7 +48,7 @@ def may_have_accelerator() -> bool:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """TensorFlow writes some lines while it loads, before it has read its log level."""
+    """Mutes standard error: TensorFlow logs while it loads, before it has read its log level."""
     with _loading:
         set_logging(verbose=False)
         try:
@@ -67,7 +67,7 @@ def _quietly() -> Iterator[None]:
 
 
 def import_tensorflow() -> Any:
-    """The Python package, which takes seconds to import."""
+    """Returns the Python package, which takes seconds to import."""
     if "tensorflow" in sys.modules:
         return sys.modules["tensorflow"]
     with _quietly():

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 
+from graphdsl.analysis.calls import callees
 from graphdsl.ir.graph import Graph, Node
+from graphdsl.ir.traversal import reachable
 
 _NODE_MENTION = re.compile(
     r"\{\{node ([^}\s]+)\}\}|(?:[Nn]ode|[Oo]peration|Op) '([^'\s]+)'|for '([^'\s{]+)'|\bnode (\S+)"
@@ -30,21 +32,16 @@ _CLUTTER = (
 
 
 def named_node(graph: Graph, message: str) -> Node | None:
-    """The node that a message blames: in a function if it names one, and otherwise in the graph."""
+    """Returns the node that a message blames, looking first in the functions that it mentions."""
+
+    def body(function: str) -> dict[str, Node]:
+        return graph.functions[function].nodes if function in graph.functions else {}
+
     names = ["".join(groups) for groups in _NODE_MENTION.findall(message)]
-    callers = [
-        graph.nodes[name] for name in _CALLER_MENTION.findall(message) if name in graph.nodes
-    ]
-    called = [
-        *_FUNCTION_MENTION.findall(message),
-        *(f for n in callers for f in (n.op, *n.functions())),
-    ]
-    bodies: dict[str, dict[str, Node]] = {}
-    for name in called:
-        if name in graph.functions and name not in bodies:
-            bodies[name] = graph.functions[name].nodes
-            called += [inner for node in bodies[name].values() for inner in node.functions()]
-    for nodes in [*bodies.values(), graph.nodes]:
+    callers = [graph.nodes[n] for n in _CALLER_MENTION.findall(message) if n in graph.nodes]
+    mentioned = _FUNCTION_MENTION.findall(message) + [f for n in callers for f in callees(n, graph)]
+    called = reachable(mentioned, lambda f: (g for n in body(f).values() for g in n.functions()))
+    for nodes in [*map(body, called), graph.nodes]:
         for name in names:
             if name in nodes:
                 return nodes[name]
@@ -52,7 +49,7 @@ def named_node(graph: Graph, message: str) -> Node | None:
 
 
 def _inlined_node(graph: Graph, name: str) -> Node | None:
-    """TensorFlow inlines a function as `caller/body/_1/node`, and suffixes nodes that it fuses."""
+    """Finds a node that TensorFlow inlined as `caller/body/_1/node`, or fused and gave a suffix."""
     nodes, found = graph.nodes, None
     parts = name.split("/")
     while parts:

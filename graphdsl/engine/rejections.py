@@ -1,4 +1,4 @@
-"""TensorFlow's refusal of a node as a diagnostic, in the names that the spec uses."""
+"""TensorFlow's rejection of a node as a diagnostic, in the names that the spec uses."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from graphdsl import registry
 from graphdsl.diagnostics import NOWHERE, DiagnosticError, Origin, Report, quoted
-from graphdsl.engine import messages
+from graphdsl.engine.messages import gist
 from graphdsl.engine.shape_inference import Rejection, ShapeInference
 from graphdsl.ir.graph import Graph, Node, show_dims
 
@@ -30,7 +30,7 @@ _PLAINLY = (
 
 
 def report_rejections(inference: ShapeInference, report: Report, partial: bool = False) -> bool:
-    """Verifies the graph, and says whether anything was refused."""
+    """Verifies the graph, and returns True if TensorFlow rejected anything."""
     rejections = inference.verify()
     add_rejections(rejections, inference, report, partial=partial)
     return bool(rejections)
@@ -44,22 +44,20 @@ def add_rejections(
     partial: bool = False,
     origin: Origin = NOWHERE,
 ) -> None:
-    """In a `partial` graph, nodes are missing because of mistakes that are already reported."""
+    """Reports each rejection. A `partial` graph lacks nodes whose errors are already reported."""
     nodes = inference.graph.nodes
     for node, message in rejections:
         if node is None:
             if not partial:
-                report.error(
-                    "refused", origin, f"TensorFlow refuses the graph: {messages.gist(message)}"
-                )
-        elif node.name not in skip and not (
-            partial and any(n not in nodes for n in node.predecessors())
-        ):
+                report.error("refused", origin, f"TensorFlow refuses the graph: {gist(message)}")
+            continue
+        lacks_input = partial and any(name not in nodes for name in node.predecessors())
+        if node.name not in skip and not lacks_input:
             report.add(_explained(node, message, inference), node.origin)
 
 
 def body_rejections(body: Graph) -> Iterator[tuple[Node, str, Report]]:
-    """Each node that TensorFlow would refuse, with the code and the diagnostic for that."""
+    """Yields each node that TensorFlow would reject, with the code and the diagnostic for that."""
     # In a function, `_class` may name any node of a caller, or none.
     nodes = {
         name: replace(node, attrs=node.attrs | {"_class": ()}) if "_class" in node.attrs else node
@@ -82,50 +80,41 @@ def verify_rewritten_bodies(before: Graph, after: Graph, report: Report) -> None
         old = before.functions.get(name)
         if function.generics or (old and old.nodes == function.nodes):
             continue
-        found = [
-            item for item in body_rejections(after.body(function)) if item[1] not in item[0].allow
-        ]
-        known = (
-            {node.name for node, *_ in body_rejections(before.body(old))} if old and found else ()
-        )
-        report.extend(
-            d for node, _, told in found if node.name not in known for d in told.diagnostics
-        )
+        rejected = body_rejections(after.body(function))
+        found = [(node.name, told) for node, code, told in rejected if code not in node.allow]
+        earlier = body_rejections(before.body(old)) if old and found else ()
+        known = {node.name for node, *_ in earlier}
+        report.extend(d for node, told in found if node not in known for d in told.diagnostics)
 
 
 def _explained(node: Node, message: str, inference: ShapeInference) -> DiagnosticError:
+    name, reason = quoted(node.name), gist(message)
     if node.op not in inference.graph.functions and registry.find(node.op) is None:
+        text = f"{name} has the unknown op {quoted(node.op)}"
         hint = "load a custom op's library with --op-library"
-        return DiagnosticError(
-            "unknown-op",
-            f"{quoted(node.name)} has the unknown op {quoted(node.op)}",
-            hint,
-            key=True,
-        )
+        return DiagnosticError("unknown-op", text, hint, key=True)
     if "with input shapes" not in message:
-        return DiagnosticError(
-            "refused",
-            f"TensorFlow refuses {quoted(node.name)} ({node.op}): {messages.gist(message)}",
-            key=True,
-        )
+        text = f"TensorFlow refuses {name} ({node.op}): {reason}"
+        return DiagnosticError("refused", text, key=True)
+    for ops, pattern, plainly in _PLAINLY:
+        reason = re.sub(pattern, plainly, reason) if node.op in ops else reason
+    text = f"{node.op} cannot take these inputs: {reason}"
+    return DiagnosticError("shape-mismatch", text, _show_inputs(node, inference) or None, key=True)
+
+
+def _show_inputs(node: Node, inference: ShapeInference) -> str:
     op, shown = registry.get(node.op), []
     for field, tensors in registry.named_inputs(node).items():
         for index, tensor in enumerate(tensors):
             label = op.spelling(field) + (f"[{index}]" if len(tensors) > 1 else "")
-            source, value = inference.graph.nodes[tensor.node], inference.value(tensor)
+            producer, value = inference.graph.nodes[tensor.node], inference.value(tensor)
             name = str(tensor) if tensor.port else tensor.node
-            name = name.removesuffix("/value") if source.op == "ReadVariableOp" else name
+            name = name.removesuffix("/value") if producer.op == "ReadVariableOp" else name
             if name != label and not name.startswith(f"{node.name}/"):
                 label += f" ({name})"
             if value is not None and value.dtype.kind == "i" and value.size <= _MOST_INPUTS_SHOWN:
                 shown.append(f"{label} is {value.tolist()}")
             else:
-                shown.append(
-                    f"{label} is {inference.dtype(tensor)}{show_dims(inference.shape(tensor))}"
-                )
-    hint = ", ".join(shown[:_MOST_INPUTS_SHOWN] + ["..."] * (len(shown) > _MOST_INPUTS_SHOWN))
-    reason = messages.gist(message)
-    for ops, pattern, plainly in _PLAINLY:
-        reason = re.sub(pattern, plainly, reason) if node.op in ops else reason
-    text = f"{node.op} cannot take these inputs: {reason}"
-    return DiagnosticError("shape-mismatch", text, hint or None, key=True)
+                dims = show_dims(inference.shape(tensor))
+                shown.append(f"{label} is {inference.dtype(tensor)}{dims}")
+    return ", ".join([*shown[:_MOST_INPUTS_SHOWN], "..."] if shown[_MOST_INPUTS_SHOWN:] else shown)

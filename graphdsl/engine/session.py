@@ -25,13 +25,13 @@ class Options(NamedTuple):
     inline: bool = False  # run ops on the caller's thread, which is quickest for small graphs
     target: str = ""
     timeout_ms: int = 0
-    # Which nodes must find a device: those that a call needs; all; or all, exactly as pinned.
-    placement: Literal["needed", "all", "as pinned"] = "needed"
+    # Which nodes must find a device: those that a call needs; all; or all, exactly as requested.
+    placement: Literal["needed", "all", "as requested"] = "needed"
     tasks: tuple[str, ...] = ()  # the part of `target`'s cluster to use; by default, all of it
 
 
 class Session:
-    """Thread-safe. Variables and tables live as long as it does."""
+    """A thread-safe session. Variables and tables live as long as it does."""
 
     def __init__(self, graph: int, session: int) -> None:
         self._graph, self._session = graph, session
@@ -54,7 +54,7 @@ class Session:
     def load_saved_model(
         cls, folder: os.PathLike[str], tags: Sequence[str], options: Options
     ) -> Self:
-        """Through TensorFlow Serving's loader, which restores variables and runs the init op."""
+        """Loads as TensorFlow Serving does, which restores variables and runs the init op."""
         graph = tf.TF_NewGraph()
         names = (ctypes.c_char_p * len(tags))(*(tag.encode() for tag in tags))
         try:
@@ -134,7 +134,7 @@ class Call:
         self._fetched = ctypes.c_void_p * len(fetches)
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        """Each array must already have its feed's NumPy dtype; strings are `bytes` objects."""
+        """Runs once. Each array must already have its feed's NumPy dtype; strings are `bytes`."""
         fetched: Any = self._fetched()
         owner, fed = self._owner, []
         owner._enter()
@@ -166,7 +166,7 @@ def delete(graph: int, session: int) -> None:
 
 def _session_options(options: Options) -> Any:
     config = pool.message("ConfigProto")()
-    config.allow_soft_placement = options.placement != "as pinned"
+    config.allow_soft_placement = options.placement != "as requested"
     config.operation_timeout_in_ms = options.timeout_ms
     config.gpu_options.allow_growth = True
     if options.target:

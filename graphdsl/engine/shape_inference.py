@@ -6,6 +6,7 @@ import ctypes
 import threading
 import weakref
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from graphdsl import emit, registry
@@ -18,47 +19,47 @@ from graphdsl.ir.traversal import BACK_EDGE_OPS, topological_order
 
 _MANY_NODES = 10_000
 _SUBSTITUTE = "graphdsl.stand.in"
+_dtype_bytes = cache(emit.attr_bytes)
 
 
 class Rejection(NamedTuple):
-    """TensorFlow's reason for refusing a node, or (with no node) the graph as a whole."""
+    """TensorFlow's reason for rejecting a node, or (with no node) the graph as a whole."""
 
     node: Node | None
     message: str
 
 
 class ShapeInference:
-    """Answers for the nodes of one graph, which may go on growing but not otherwise change.
+    """The shapes and values in one graph, which may go on growing but not otherwise change.
 
     Nodes are handed to TensorFlow when they are asked about, or all at once by `verify`.
     No op that reaches outside the process is run, and no large tensor is made.
+    The `known_` methods also take a graph that may be broken, and give None for what it hides.
     """
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._handle = 0
         self._whole = False
-        self._opers: dict[str, int | None] = {}  # None: refused, or downstream of a refusal
+        self._opers: dict[str, int | None] = {}  # None: rejected, or downstream of a rejection
         self._rejections: list[Rejection] = []
         self._evaluable: set[str] = set()
-        self._hidden: dict[TensorId, Node] = {}  # the Placeholder that readers see instead
+        self._hidden: dict[TensorId, Node] = {}  # the Placeholder that consumers see instead
         self._shapes: dict[TensorId, Dims] = {}
 
     def shape(self, tensor: TensorId) -> Dims:
-        """None if even the rank is unknown, or the node is not accepted."""
+        """Returns the static shape: None if even the rank is unknown, or the node is rejected."""
         if tensor not in self._shapes:
-            oper = self._oper(tensor.node)
-            hidden = self._hidden.get(tensor)
-            self._shapes[tensor] = (
-                hidden.attrs["shape"].dims if hidden else self._dims(oper, tensor.port)
-            )
+            oper, hidden = self._oper(tensor.node), self._hidden.get(tensor)
+            dims = hidden.attrs["shape"].dims if hidden else self._dims(oper, tensor.port)
+            self._shapes[tensor] = dims
         return self._shapes[tensor]
 
     def dtype(self, tensor: TensorId) -> DType:
         return registry.tensor_type(self.graph, tensor)
 
     def value(self, tensor: TensorId) -> Array | None:
-        """The tensor's value, if it is small and known at build time."""
+        """Returns the tensor's value, if it is small and known at build time."""
         node = self.graph.nodes[tensor.node]
         if node.op == "Const":
             return None if substitutes.substitute(node) else node.attrs["value"].array()
@@ -74,11 +75,35 @@ class ShapeInference:
         return tensors.from_tensor(result.value) if known and result.value else None
 
     def accepts(self, name: str) -> bool:
-        """Whether TensorFlow takes this node and all that it reads."""
+        """True if TensorFlow accepts this node and everything upstream of it."""
         return (self._whole and name in self.graph.nodes) or bool(self._oper(name))
 
+    def known_dtypes(self, node: Node) -> tuple[DType, ...] | None:
+        """Returns the outputs' dtypes: None for an unknown op, or missing or wrong attributes."""
+        try:
+            found = registry.output_types(node, self.graph)
+        except (LookupError, TypeError, ValueError, AttributeError, MemoryError, OverflowError):
+            return None
+        return found if all(isinstance(dtype, DType) for dtype in found) else None
+
+    def known_dtype(self, tensor: TensorId) -> DType | None:
+        node = self.graph.nodes.get(tensor.node)
+        found = node and self.known_dtypes(node)
+        return found[tensor.port].base if found and tensor.port < len(found) else None
+
+    def known_shape(self, tensor: TensorId) -> Dims:
+        """Returns the inferred shape or, past a rejected node, the one in `_output_shapes`."""
+        if self.known_dtype(tensor) and self.accepts(tensor.node):
+            return self.shape(tensor)
+        node = self.graph.nodes.get(tensor.node)
+        recorded = node and node.attrs.get("_output_shapes")
+        if isinstance(recorded, tuple) and tensor.port < len(recorded):
+            shape = recorded[tensor.port]
+            return shape.dims if isinstance(shape, Shape) else None
+        return None
+
     def verify(self) -> list[Rejection]:
-        """Every independent refusal. With none, TensorFlow has imported the whole graph."""
+        """Returns every independent rejection. With none, TensorFlow has imported the graph."""
         substituted = self._with_substitutes()
         try:
             if not self._rejections:
@@ -88,9 +113,8 @@ class ShapeInference:
                 return []
         except TensorFlowError as error:
             self._add_all(None)
-            return self._rejections or [
-                Rejection(named_node(self.graph, error.message), error.message)
-            ]
+            message = error.message
+            return self._rejections or [Rejection(named_node(self.graph, message), message)]
         self._add_all(None)
         return self._rejections
 
@@ -101,16 +125,8 @@ class ShapeInference:
 
     def _with_substitutes(self) -> Graph:
         nodes, evaluable, functions = self.graph.nodes, self._evaluable, self.graph.functions
-        seen: set[str] = set()
-        for node in nodes.values():
-            seen.add(node.name)
-            for tensor in node.inputs:
-                if tensor.node not in seen:
-                    break
-            else:
-                continue
+        if not _producers_come_first(nodes):
             nodes = {node.name: node for node in topological_order(nodes)}
-            break
         shown = dict(nodes)
         for name, node in nodes.items():
             if node.op in ("Const", "Placeholder") and (other := substitutes.substitute(node)):
@@ -126,11 +142,8 @@ class ShapeInference:
         if hidden := self._hidden:
             for name, node in shown.items():
                 if any(tensor in hidden for tensor in node.inputs):
-                    tensors = (
-                        TensorId(hidden[tensor].name) if tensor in hidden else tensor
-                        for tensor in node.inputs
-                    )
-                    shown[name] = replace(node, inputs=tuple(tensors))
+                    inputs = (TensorId(hidden[t].name) if t in hidden else t for t in node.inputs)
+                    shown[name] = replace(node, inputs=tuple(inputs))
             shown |= {node.name: node for node in hidden.values()}
         return Graph(self.graph.versions, shown)
 
@@ -173,11 +186,8 @@ class ShapeInference:
                 output = Output(oper, port)
                 capi.call(tf.TF_GraphSetTensorShape, self._handle, output, dims, len(sizes))
         if substitutes.may_be_evaluated(shown, self._evaluable):
-            shapes = (
-                []
-                if node.op in substitutes.CHEAP_TO_EVALUATE
-                else [self._dims(oper, p) for p in ports]
-            )
+            is_cheap = node.op in substitutes.CHEAP_TO_EVALUATE
+            shapes = [] if is_cheap else [self._dims(oper, port) for port in ports]
             if substitutes.is_safe_to_evaluate(node, shapes):
                 self._evaluable.add(node.name)
             else:
@@ -187,22 +197,20 @@ class ShapeInference:
     def _input(self, tensor: TensorId) -> Output | None:
         if tensor in self._hidden:
             return Output(self._opers[self._hidden[tensor].name], 0)
-        source = self.graph.nodes.get(tensor.node)
-        if source is None:
+        producer = self.graph.nodes.get(tensor.node)
+        if producer is None:
             raise TensorFlowError("NOT_FOUND", f"its input {tensor.node} does not exist")
-        if source.op in BACK_EDGE_OPS:
-            dtype = registry.output_types(source)[0]
+        if producer.op in BACK_EDGE_OPS:
+            dtype = registry.output_types(producer)[0]
             made = self._placeholder(dtype.base, None)
             if dtype.is_reference:
                 attrs = {"dtype": dtype.base, "shape": Shape(None)}
-                return Output(
-                    self._finish(Node(f"{made.name}/ref", "VariableV2", (), attrs), []), 0
-                )
+                variable = Node(f"{made.name}/ref", "VariableV2", (), attrs)
+                return Output(self._finish(variable, []), 0)
             return Output(self._opers[made.name], 0)
         if tensor.node not in self._opers:
-            raise TensorFlowError(
-                "INVALID_ARGUMENT", f"it is part of a cycle through {tensor.node}"
-            )
+            message = f"it is part of a cycle through {tensor.node}"
+            raise TensorFlowError("INVALID_ARGUMENT", message)
         oper = self._opers[tensor.node]
         if oper and tensor.port >= tf.TF_OperationNumOutputs(oper):
             raise TensorFlowError("OUT_OF_RANGE", f"its input {tensor} does not exist")
@@ -240,7 +248,7 @@ class ShapeInference:
                 tf.TF_AddInput(draft, inputs[span.start])
         for name, value in node.attrs.items():
             if name in op.attrs:
-                data = _attr_bytes(value)
+                data = _dtype_bytes(value) if isinstance(value, DType) else emit.attr_bytes(value)
                 capi.call(tf.TF_SetAttrValueProto, draft, name.encode(), data, len(data))
         return capi.call(tf.TF_FinishOperation, draft)  # type: ignore[no-any-return]
 
@@ -257,16 +265,15 @@ class ShapeInference:
 
 
 def _delete_in_background(handle: int) -> None:
-    """Freeing a large graph takes half as long as making it, and nobody need wait for that."""
+    """Frees a large graph on another thread: that takes half as long as making it."""
     threading.Thread(target=tf.TF_DeleteGraph, args=(handle,)).start()
 
 
-_DTYPE_ATTRS: dict[DType, bytes] = {}
-
-
-def _attr_bytes(value: object) -> bytes:
-    if not isinstance(value, DType):
-        return emit.attr_bytes(value)
-    if value not in _DTYPE_ATTRS:
-        _DTYPE_ATTRS[value] = emit.attr_bytes(value)
-    return _DTYPE_ATTRS[value]
+def _producers_come_first(nodes: dict[str, Node]) -> bool:
+    seen: set[str] = set()
+    for node in nodes.values():
+        seen.add(node.name)
+        for tensor in node.inputs:
+            if tensor.node not in seen:
+                return False
+    return True

@@ -24,12 +24,11 @@ CHEAP_TO_EVALUATE = SHAPE_OPS | {
     "Unpack", "Neg", "Transpose",
 }  # fmt: skip
 
-
 _NEVER_EVALUATED = PLACEHOLDER_OPS | {"NoOp"}
 
 
 def may_be_evaluated(node: Node, evaluable: set[str]) -> bool:
-    """`evaluable` holds the earlier nodes for which this was true."""
+    """True if TensorFlow might evaluate the node. `evaluable` holds the earlier such nodes."""
     if node.op in SHAPE_OPS:
         return True
     for tensor in node.inputs:
@@ -49,22 +48,22 @@ def is_safe_to_evaluate(node: Node, shapes: list[Dims]) -> bool:
 
 
 def _hides_its_size(node: Node) -> bool:
-    """One string or one list may take any amount of memory.
+    """True if the node makes a string or reads a list: either may take any amount of memory.
 
-    A list knows its items' shape, which a Placeholder would not, so its reader is stood in for.
+    A list knows its items' shape, which a Placeholder would not, so its consumer is replaced.
     """
     if node.op in CHEAP_TO_EVALUATE:
         return False
     op = registry.get(node.op)
-    takes, gives = (
+    inputs, outputs = (
         {arg.dtype or node.attrs.get(arg.type_attr) for arg in args}
         for args in (op.inputs, op.outputs)
     )
-    return dtypes.STRING in gives or (dtypes.VARIANT in takes and dtypes.VARIANT not in gives)
+    return dtypes.STRING in outputs or (dtypes.VARIANT in inputs and dtypes.VARIANT not in outputs)
 
 
 def substitute(node: Node) -> Node | None:
-    """What stands in for a large constant, or for a function's argument that is a variable."""
+    """Returns the node to show for a large constant, or for an argument that is a variable."""
     attrs = node.attrs
     if node.op == "Const":
         value = attrs.get("value")

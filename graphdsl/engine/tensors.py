@@ -30,7 +30,7 @@ def _dims(shape: tuple[int, ...]) -> Any:
 
 
 def to_tensor(array: Array, dtype: DType) -> int:
-    """A TF_Tensor for the caller to `release`. `array` already has `dtype`'s NumPy type.
+    """Returns a TF_Tensor for the caller to `release`. `array` already has `dtype`'s NumPy type.
 
     The data is copied, since TensorFlow may keep it: an assigned variable is the fed buffer.
     """
@@ -76,7 +76,7 @@ def release(tensor: int, dtype: DType) -> None:
 
 
 def from_tensor(tensor: int) -> Array:
-    """The tensor's value. The tensor is deleted, now or when the array is."""
+    """Returns the tensor's value. The tensor is deleted, now or when the array is."""
     shared = False
     try:
         dtype = dtypes.by_number(tf.TF_TensorType(tensor))

@@ -41,13 +41,11 @@ def export(
 ) -> Exported:
     """Writes `base/N`, or raises SpecError and leaves nothing. Warnings go to `report`."""
     if device not in (None, "cpu", "gpu"):
-        raise spec_error(
-            "invalid-choice", f"the device cannot be {quoted(device)}", "it is cpu or gpu"
-        )
-    if version is not None and (
-        type(version) is not int or not 0 <= version <= versions.HIGHEST_VERSION
-    ):
-        message = f"a version is a whole number from 0 to {versions.HIGHEST_VERSION}"
+        message = f"the device cannot be {quoted(device)}"
+        raise spec_error("invalid-choice", message, "it is cpu or gpu")
+    highest = versions.HIGHEST_VERSION
+    if version is not None and (type(version) is not int or not 0 <= version <= highest):
+        message = f"a version is a whole number from 0 to {highest}"
         raise spec_error("invalid-value", message)
     _free_number(base, version)
     values = pipeline.weight_values(source, weights)
@@ -83,7 +81,7 @@ def export(
 def _try_out(model: Model, draft: Path, gpu: bool, report: Report) -> list[warmup.Request]:
     """Loads the files as the real server would, and returns the warm-up requests to keep."""
     requests, can_run = warmup.from_tests(model), not gpu or has_gpu()
-    options = Options(gpu=gpu, placement="as pinned") if can_run else Options()
+    options = Options(gpu=gpu, placement="as requested") if can_run else Options()
     try:
         servable = Servable(draft, options)
     except SpecError as error:
@@ -116,7 +114,7 @@ def _free_number(base: Path, wanted: int | None) -> int:
 
 @contextmanager
 def _draft(base: Path) -> Iterator[Path]:
-    """A folder beside the versions, under a name that servers pass over."""
+    """Yields a new folder beside the versions, under a name that servers pass over."""
     is_new = not base.exists()
     try:
         with files.draft_in(base) as draft:

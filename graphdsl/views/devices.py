@@ -18,7 +18,7 @@ _DEVICES: tuple[Device, ...] = ("cpu", "gpu")
 
 
 def verdicts(model: Model, inference: ShapeInference) -> Iterator[tuple[str, str, str]]:
-    """Rows of device, form and verdict, for a graph that TensorFlow accepts.
+    """Yields rows of device, form and verdict, for a graph that TensorFlow accepts.
 
     Waivers are disregarded: they silence a message, but make nothing run.
     """
@@ -55,6 +55,6 @@ def _verdict(model: Model, found: list[Finding], device: Device) -> str:
     if hosted := sum(finding.code == "cpu-fallback" for finding in found):
         return f"yes, with {counted(hosted, 'node')} on the CPU"
     nodes = (node for body in model.graph.bodies() for node in body.nodes.values())
-    if device == "cpu" and (pinned := sum(requested_type(n.device) == "GPU" for n in nodes)):
-        return f"only with soft placement: it pins {counted(pinned, 'node')} to a GPU"
+    if device == "cpu" and (on_gpu := sum(requested_type(n.device) == "GPU" for n in nodes)):
+        return f"only with soft placement: it pins {counted(on_gpu, 'node')} to a GPU"
     return "yes"

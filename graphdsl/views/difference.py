@@ -53,7 +53,7 @@ def keyed(noun: str, old: Mapping[str, T], new: Mapping[str, T]) -> Iterator[str
 
 
 def compare_graphs(old: Graph, new: Graph, assets: Container[str] = ()) -> Iterator[Change]:
-    """The constants in `assets` hold a file's path, which depends on where the model lies."""
+    """Yields the changes, less those to `assets`, whose paths depend on where the model lies."""
     if details := tuple(_graph_details(old, new)):
         yield Change("~", "graph", details)
     comparison = _Comparison(old, new, assets)
@@ -123,7 +123,7 @@ def _declarations(function: Function) -> Attrs:
 
 
 def _body(function: Function) -> dict[str, Node]:
-    """The shape of an argument serves checking only, and is not written."""
+    """Returns the nodes without the arguments' shapes, which serve checks and are not written."""
     args = (function.nodes[name] for name in function.args)
     return function.nodes | {
         arg.name: Node(arg.name, "argument", attrs=arg.attrs | {"shape": None}) for arg in args
@@ -190,7 +190,6 @@ def _replaced(key: str, old: Any, new: Any) -> str:
     if before == after and isinstance(old, str) and isinstance(new, str):
         pairs = enumerate(zip(old, new, strict=False))
         start = next((i for i, (a, b) in pairs if a != b), min(len(old), len(new)))
-        return (
-            f"{key}, from character {start}: {show_value(old[start:])} -> {show_value(new[start:])}"
-        )
+        before, after = show_value(old[start:]), show_value(new[start:])
+        key += f", from character {start}"
     return f"{key}: {before} -> {after}"

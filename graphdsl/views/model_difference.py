@@ -15,8 +15,7 @@ from graphdsl.ir.model import Input, Model, Signature
 from graphdsl.support import files
 from graphdsl.views import tensor_difference
 from graphdsl.views.difference import Change, changed, changes, compare_graphs, keyed
-from graphdsl.views.tensor_types import show_type
-from graphdsl.views.wording import show_tensor_id
+from graphdsl.views.wording import show_tensor_id, show_type
 
 # Not a variable: a description of the Python objects that were saved.
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -24,7 +23,7 @@ _KEY_ENDING = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
 def compare_models(old: Model, new: Model, graphs_only: bool) -> Iterator[Change]:
-    """`graphs_only` is for when one of them is a bare GraphDef, which can say nothing more."""
+    """Yields the changes. `graphs_only` is for a bare GraphDef, which has nothing but a graph."""
     assets = [name for name in old.assets if name in new.assets]
     yield from compare_graphs(old.graph, new.graph, set(assets))
     if graphs_only:
@@ -48,11 +47,10 @@ def _keys(old: Signature, new: Signature) -> Iterator[str]:
         dims = item.dims and tuple(size if isinstance(size, int) else None for size in item.dims)
         return f"{show_tensor_id(item.tensor)} ({show_type(item.dtype, dims)})"
 
-    both = (old, new)
-    yield from keyed("input", *({k: described(v) for k, v in s.inputs.items()} for s in both))
-    yield from keyed(
-        "output", *({k: show_tensor_id(v) for k, v in s.outputs.items()} for s in both)
-    )
+    inputs = ({key: described(item) for key, item in s.inputs.items()} for s in (old, new))
+    outputs = ({key: show_tensor_id(item) for key, item in s.outputs.items()} for s in (old, new))
+    yield from keyed("input", *inputs)
+    yield from keyed("output", *outputs)
 
 
 def _same_file(old: Path, new: Path) -> bool:
@@ -64,9 +62,8 @@ def _same_file(old: Path, new: Path) -> bool:
 
 
 def _variable_subject(name: str, value: Tensor) -> str:
-    return (
-        f"saved variable {name.removesuffix(_KEY_ENDING)} ({show_type(value.dtype, value.shape)})"
-    )
+    kind = show_type(value.dtype, value.shape)
+    return f"saved variable {name.removesuffix(_KEY_ENDING)} ({kind})"
 
 
 def _values(old: Tensor, new: Tensor) -> list[str]:
@@ -75,7 +72,7 @@ def _values(old: Tensor, new: Tensor) -> list[str]:
 
 
 def _saved_values(model: Model) -> dict[str, Tensor]:
-    """From the checkpoint that start-up restores. Nothing of the graph is run."""
+    """Returns the values in the checkpoint that start-up restores, without running the graph."""
     if not (model.restore and model.restore.has_values):
         return {}
     prefix = model.restore.prefix

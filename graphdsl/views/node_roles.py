@@ -31,7 +31,7 @@ _ROLE_OP = re.compile(
 
 
 def outputs_are_guessed(model: Model) -> bool:
-    """Whether they are merely the nodes that nothing reads, as they are for a bare graph."""
+    """True if the outputs are merely the nodes without consumers, as for a bare graph."""
     return len(model.signatures) <= 1 and model.outputs == default_outputs(model.graph)
 
 
@@ -42,32 +42,29 @@ def declared_results(model: Model) -> list[str]:
 
 
 def find_roles(model: Model, graph: Graph) -> dict[str, str]:
-    """The kind of chore, for each node that has no other use. `graph` may be the inlined one."""
+    """Returns the role of each node that serves nothing else. `graph` may be the inlined one."""
     nodes = graph.nodes
     needed = upstream(nodes, declared_results(model))
     uses = Uses(nodes)
-    read = {tensor.node for node in nodes.values() for tensor in node.inputs}
+    consumed = {tensor.node for node in nodes.values() for tensor in node.inputs}
     fed = uses.downstream((n.name for n in nodes.values() if brings_data(n)), control=False)
     variables = (name for name, node in nodes.items() if node.op in VARIABLE_OPS)
     learned = uses.downstream(variables, control=False)
 
     roles = {name: kind for name, kind in _named_roles(model, graph) if name not in needed}
     _spread(roles, uses, needed)
-    settings = {
-        name: INITIALISING
-        for name, node in nodes.items()
-        if name not in needed and name not in read and _sets_variable(node, fed, learned)
-    }
+    unused = (node for name, node in nodes.items() if name not in needed and name not in consumed)
+    settings = {node.name: INITIALISING for node in unused if _sets_variable(node, fed, learned)}
     _spread(settings, uses, needed)
     roles = settings | roles
 
     for node in reversed(list(topological_order(nodes))):
         name, consumers = node.name, uses.consumers(node.name, control=True)
-        if consumers and name not in needed and all(r.name in roles for r in consumers):
+        if consumers and name not in needed and all(c.name in roles for c in consumers):
             kind = roles[consumers[0].name]
-            # A loss may be read by nothing but its gradient or its summary.
+            # A loss may have no consumer but its gradient or its summary.
             is_result = name in fed and (name in learned or kind == LOGGING)
-            if not is_result or (name not in read and registry.is_stateful(node, graph)):
+            if not is_result or (name not in consumed and registry.is_stateful(node, graph)):
                 roles.setdefault(name, kind)
     return roles
 
@@ -77,7 +74,7 @@ def brings_data(node: Node) -> bool:
 
 
 def _named_roles(model: Model, graph: Graph) -> list[tuple[str, str]]:
-    """Those known by their op or their scope."""
+    """Returns the (node, role) pairs that follow from a node's op or its scope."""
     matches = {op: _ROLE_OP.fullmatch(op) for op in {node.op for node in graph.nodes.values()}}
     kinds = {op: match.lastgroup for op, match in matches.items() if match and match.lastgroup}
     found = [(name, kinds[node.op]) for name, node in graph.nodes.items() if node.op in kinds]
@@ -93,7 +90,7 @@ def _named_roles(model: Model, graph: Graph) -> list[tuple[str, str]]:
 
 
 def _sets_variable(node: Node, fed: set[str], learned: set[str]) -> bool:
-    """Whether it gives a variable its first value, as opposed to updating it."""
+    """True if the node gives a variable its first value, as opposed to updating it."""
     if node.op not in ASSIGN_OPS or len(node.inputs) != 2:
         return False
     variable, value = (tensor.node for tensor in node.inputs)
@@ -101,17 +98,14 @@ def _sets_variable(node: Node, fed: set[str], learned: set[str]) -> bool:
 
 
 def _spread(roles: dict[str, str], uses: Uses, needed: set[str]) -> None:
-    """What follows a chore is part of it, except that real work may wait for initialising."""
+    """Gives each role to the consumers too, except real work that only waits for an initializer."""
     pending = deque(roles)
     while pending:
         name = pending.popleft()
         for consumer in uses.consumers(name, control=True):
             if consumer.name in roles or consumer.name in needed:
                 continue
-            if (
-                roles[name] != INITIALISING
-                or consumer.op == "NoOp"
-                or name not in consumer.control_inputs
-            ):
+            waits = roles[name] == INITIALISING and name in consumer.control_inputs
+            if not waits or consumer.op == "NoOp":
                 roles[consumer.name] = roles[name]
                 pending.append(consumer.name)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Literal, NamedTuple
 
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.graph import Dims, Graph, Shape, Tensor, show_dims
 from graphdsl.ir.model import Model
 from graphdsl.registry.traits import VARIABLE_OPS
 from graphdsl.views.node_roles import ASSIGN_OPS, OPTIMIZER_OP, TRAINING
-from graphdsl.views.tensor_types import TensorTypes
 
 
 class Weight(NamedTuple):
@@ -27,9 +27,9 @@ class Weight(NamedTuple):
 
 
 def find_weights(
-    model: Model, graph: Graph, types: TensorTypes, roles: dict[str, str]
+    model: Model, graph: Graph, inference: ShapeInference, roles: dict[str, str]
 ) -> dict[str, Weight]:
-    """By node. A constant counts if the model computes with it and it holds several reals."""
+    """Returns the weights by node. A constant counts if it has no role and holds several reals."""
     state = _optimizer_state(model, graph, roles)
     assignments = (n.inputs for n in graph.nodes.values() if n.op in ASSIGN_OPS and n.inputs)
     assigned = {inputs[0].node: inputs[-1] for inputs in reversed(list(assignments))}
@@ -39,7 +39,7 @@ def find_weights(
             shape = node.attrs.get("shape")
             dims = shape.dims if isinstance(shape, Shape) else None
             if dims is None and name in assigned:
-                dims = types.dims(assigned[name])
+                dims = inference.known_shape(assigned[name])
             weights[name] = Weight("optimizer" if name in state else "variable", dims)
         elif node.op == "Const" and name not in roles and _is_weight(node.attrs.get("value")):
             weights[name] = Weight("constant", node.attrs["value"].shape)
@@ -52,7 +52,7 @@ def _is_weight(value: object) -> bool:
 
 
 def _optimizer_state(model: Model, graph: Graph, roles: dict[str, str]) -> set[str]:
-    """Variables that training reads, and that serve nothing but chores."""
+    """Returns the variables that training reads and the model's own computation does not."""
     if model.variables:
         return {name for name, variable in model.variables.items() if variable.optimizer_state}
     state = set()

@@ -9,6 +9,7 @@ from graphdsl import registry
 from graphdsl.diagnostics import counted, listed
 from graphdsl.diagnostics.rendering import printable
 from graphdsl.engine import messages
+from graphdsl.engine.shape_inference import Rejection, ShapeInference
 from graphdsl.ir.graph import Function, Graph, Node, Tensor, TensorId
 from graphdsl.ir.model import Input, Model
 from graphdsl.ir.traversal import topological_order
@@ -16,8 +17,7 @@ from graphdsl.views import devices
 from graphdsl.views.inlining import inlined
 from graphdsl.views.node_roles import find_roles
 from graphdsl.views.parameters import Weight, find_weights
-from graphdsl.views.tensor_types import TensorTypes, show_type
-from graphdsl.views.wording import is_literal, show_tensor, show_tensor_id
+from graphdsl.views.wording import is_literal, show_tensor, show_tensor_id, show_type, show_type_of
 
 Row = Sequence[str]
 
@@ -32,22 +32,21 @@ _WEIGHT_LABELS = {
 
 
 def summarise(model: Model) -> Iterator[str]:
-    """The lines to print."""
+    """Yields the lines to print."""
     graph = model.graph
-    types = TensorTypes(graph)
-    problems = _problems(types)
+    inference = ShapeInference(graph)
+    problems = _problems(graph, inference.verify())
+    no_verdict = [("none, until TensorFlow accepts the graph",)]
     sections: dict[str, Iterable[Row]] = {
-        "nodes": _node_rows(types),
+        "nodes": _node_rows(inference),
         "functions": map(_function_row, graph.functions.values()),
         "ops": _op_rows(graph),
-        "signatures": _signature_rows(model, types),
+        "signatures": _signature_rows(model, inference),
         "inputs": _input_rows(model.inputs),
-        "outputs": _output_rows(model.outputs, types),
-        "parameters": _parameter_rows(model, types),
+        "outputs": _output_rows(model.outputs, inference),
+        "parameters": _parameter_rows(model, inference),
         "problems": problems,
-        "devices": [("none, until TensorFlow accepts the graph",)]
-        if problems
-        else devices.verdicts(model, types.inference),
+        "devices": no_verdict if problems else devices.verdicts(model, inference),
     }
     for title, rows in sections.items():
         if lines := _table(rows):
@@ -76,19 +75,19 @@ def _table(rows: Iterable[Row]) -> list[str]:
     ]
 
 
-def _node_rows(types: TensorTypes) -> Iterator[Row]:
-    if types.graph.nodes:
+def _node_rows(inference: ShapeInference) -> Iterator[Row]:
+    if inference.graph.nodes:
         yield "NAME", "OP", "GIVES", "FROM"
-    for node in topological_order(types.graph.nodes):
-        kinds = types.dtypes(node)
-        gives = [types.show(TensorId(node.name, port)) for port in range(len(kinds or ()))]
+    for node in topological_order(inference.graph.nodes):
+        kinds = inference.known_dtypes(node)
+        tensors = (TensorId(node.name, port) for port in range(len(kinds or ())))
+        gives = [show_type_of(tensor, inference) for tensor in tensors]
         yield node.name, node.op, "?" if kinds is None else listed(gives, 4), _sources(node)
 
 
 def _sources(node: Node) -> str:
-    parts = [
-        listed([*map(show_tensor_id, node.inputs), *(f"^{name}" for name in node.control_inputs)])
-    ]
+    controls = [f"^{name}" for name in node.control_inputs]
+    parts = [listed([*map(show_tensor_id, node.inputs), *controls])]
     value = node.attrs.get("value")
     if isinstance(value, Tensor) and is_literal(value):
         parts.insert(0, f"= {show_tensor(value)}")
@@ -128,33 +127,32 @@ def _op_rows(graph: Graph) -> Iterator[Row]:
 
 def _input_rows(inputs: Mapping[str, Input]) -> Iterator[Row]:
     for name, item in inputs.items():
-        notes = [_tensor_note(name, item.tensor), "optional" * item.optional]
+        notes = [_tensor_note(name, item.tensor), "optional" if item.optional else ""]
         yield name, show_type(item.dtype, item.dims), ", ".join(filter(None, notes))
 
 
-def _output_rows(outputs: Mapping[str, TensorId], types: TensorTypes) -> Iterator[Row]:
-    return (
-        (name, types.show(tensor), _tensor_note(name, tensor)) for name, tensor in outputs.items()
-    )
+def _output_rows(outputs: Mapping[str, TensorId], inference: ShapeInference) -> Iterator[Row]:
+    for name, tensor in outputs.items():
+        yield name, show_type_of(tensor, inference), _tensor_note(name, tensor)
 
 
 def _tensor_note(name: str, tensor: TensorId) -> str:
     return "" if tensor == TensorId(name) else f"tensor {tensor}"
 
 
-def _signature_rows(model: Model, types: TensorTypes) -> Iterator[Row]:
+def _signature_rows(model: Model, inference: ShapeInference) -> Iterator[Row]:
     for name, signature in model.signatures.items():
         if signature.outputs == model.outputs and signature.inputs.items() <= model.inputs.items():
             yield name, f"({listed(list(signature.inputs))}) -> ({listed(list(signature.outputs))})"
             continue
         rows = [("input", *row) for row in _input_rows(signature.inputs)]
-        rows += [("output", *row) for row in _output_rows(signature.outputs, types)]
+        rows += [("output", *row) for row in _output_rows(signature.outputs, inference)]
         yield from (("" if index else name, *row) for index, row in enumerate(rows or [()]))
 
 
-def _parameter_rows(model: Model, types: TensorTypes) -> list[Row]:
+def _parameter_rows(model: Model, inference: ShapeInference) -> list[Row]:
     graph = inlined(model.graph)
-    weights = find_weights(model, graph, types, find_roles(model, graph))
+    weights = find_weights(model, graph, inference, find_roles(model, graph))
     rows: list[Row] = []
     for kind, (words, noun) in _WEIGHT_LABELS.items():
         found = {name: weight for name, weight in weights.items() if weight.kind == kind}
@@ -173,15 +171,11 @@ def _remarks(model: Model, weights: dict[str, Weight]) -> str:
     return remarks
 
 
-def _problems(types: TensorTypes) -> list[Row]:
-    graph = types.graph
-    unknown = {
-        op: count
-        for op, count in _count_ops(graph).items()
-        if op not in graph.functions and not registry.find(op)
-    }
+def _problems(graph: Graph, rejections: list[Rejection]) -> list[Row]:
+    counts = _count_ops(graph).items()
+    unknown = {op: n for op, n in counts if op not in graph.functions and not registry.find(op)}
     lines = [f"unknown op {op}, in {counted(count, 'node')}" for op, count in unknown.items()]
-    for node, message in types.rejections:
+    for node, message in rejections:
         if node is None or node.op not in unknown:
             subject = f"{node.name} ({node.op})" if node else "the graph"
             lines.append(f"TensorFlow refuses {subject}: {messages.gist(message)}")

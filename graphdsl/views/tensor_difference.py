@@ -14,7 +14,7 @@ _CHUNK = 1 << 20
 
 
 def describe(old: Tensor, new: Tensor) -> str | None:
-    """None if they hold the same values. Any NaN equals any other; -0.0 is not 0.0."""
+    """Returns how the tensors differ, or None. Any NaN equals any other; -0.0 is not 0.0."""
     if old.dtype is not new.dtype or old.shape != new.shape:
         return f"{old.dtype}{show_dims(old.shape)} -> {new.dtype}{show_dims(new.shape)}"
     if not old.size or old.dtype.kind == "handle":
@@ -23,7 +23,7 @@ def describe(old: Tensor, new: Tensor) -> str | None:
     count, largest, place = 0, -1, 0
     for start in range(0, stored, _CHUNK):
         stop = min(start + _CHUNK, stored)
-        before, after = _stretch(old, start, stop), _stretch(new, start, stop)
+        before, after = _flat_slice(old, start, stop), _flat_slice(new, start, stop)
         changed = np.flatnonzero(_differs(before, after))
         if not changed.size:
             continue
@@ -38,10 +38,10 @@ def describe(old: Tensor, new: Tensor) -> str | None:
 
 
 def _sentence(old: Tensor, new: Tensor, count: int, largest: float, place: int) -> str:
-    change = " -> ".join(show_value(_stretch(t, place, place + 1)[0]) for t in (old, new))
+    change = " -> ".join(show_value(_flat_slice(t, place, place + 1)[0]) for t in (old, new))
     if old.shape:
         change += f" at {show_dims(_position(place, old.shape))}"
-    share = f"{count:,} of {old.size:,} values differ{'s' * (count == 1)}"
+    share = f"{count:,} of {old.size:,} values {'differs' if count == 1 else 'differ'}"
     if old.dtype.kind in ("string", "bool"):
         return f"{share}; the first is {change}" if old.shape else change
     if not largest:
@@ -52,15 +52,15 @@ def _sentence(old: Tensor, new: Tensor, count: int, largest: float, place: int) 
     return f"{share}; the largest difference is {gap} ({change})"
 
 
-def _stretch(tensor: Tensor, start: int, stop: int) -> Array:
-    """The flat values from `start` to `stop`."""
+def _flat_slice(tensor: Tensor, start: int, stop: int) -> Array:
+    """Returns the flat values from `start` to `stop`."""
     values = tensor.values
     rest = values[min(start, max(values.size - 1, 0)) : stop]
     return Tensor(tensor.dtype, (stop - start,), rest).array()
 
 
 def _widened(values: Array) -> Array:
-    """In a type that NumPy can compute with: it cannot with those of ml_dtypes."""
+    """Casts to a type that NumPy can compute with: it cannot with those of ml_dtypes."""
     if values.dtype.kind in "biucO":
         return values
     return values.astype(np.int64 if "int" in values.dtype.name else np.float64)
@@ -78,7 +78,7 @@ def _differs(before: Array, after: Array) -> Any:
 
 
 def _gaps(before: Array, after: Array) -> Any:
-    """The size of each change. A change to or from NaN is infinite."""
+    """Returns the size of each change. A change to or from NaN is infinite."""
     with np.errstate(all="ignore"):
         before, after = _widened(before), _widened(after)
         if before.dtype.kind in "bO":

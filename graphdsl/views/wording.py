@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from graphdsl.diagnostics import listed, quoted
+from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import AttrVariable, FunctionRef, Shape, Tensor, TensorId, as_text, show_dims
 
 _MOST_ITEMS = 8
@@ -14,8 +16,17 @@ def show_tensor_id(tensor: TensorId) -> str:
     return str(tensor) if tensor.port else tensor.node
 
 
+def show_type(dtype: DType | None, dims: tuple[int | str | None, ...] | None) -> str:
+    """Returns a type as a spec writes it: `float32[?, 3]`, or `float32` for an unknown rank."""
+    return f"{dtype or '?'}{'' if dims is None else show_dims(dims)}"
+
+
+def show_type_of(tensor: TensorId, inference: ShapeInference) -> str:
+    return show_type(inference.known_dtype(tensor), inference.known_shape(tensor))
+
+
 def show_value(value: Any) -> str:
-    """An attribute's value, or one element of a tensor."""
+    """Returns an attribute's value, or one element of a tensor, as text."""
     match value:
         case tuple():
             return f"[{listed([show_value(item) for item in value])}]"
@@ -37,12 +48,12 @@ def show_value(value: Any) -> str:
 
 
 def is_literal(tensor: Tensor) -> bool:
-    """Whether it is short enough to be shown by its values."""
+    """True if the tensor is short enough to be shown by its values."""
     return len(tensor.shape) <= 1 and tensor.size <= _MOST_ITEMS and tensor.dtype.kind != "handle"
 
 
 def show_tensor(tensor: Tensor) -> str:
-    """Its values if they are few, and otherwise its dtype and shape."""
+    """Returns the tensor's values if they are few, and otherwise its dtype and shape."""
     if not is_literal(tensor):
         return f"{tensor.dtype}{show_dims(tensor.shape)}"
     items = tuple(tensor.array().reshape(-1))

@@ -9,13 +9,13 @@ import tensorflow as tf
 
 
 def _tensors(op: Any) -> dict[str, Any]:
-    """A node's inputs and outputs by name. The backward ops take them under the same names."""
+    """Returns a node's inputs and outputs by name, which is how the backward ops take them."""
     args = [*op.op_def.input_arg, *op.op_def.output_arg]
     return {arg.name: tensor for arg, tensor in zip(args, [*op.inputs, *op.outputs], strict=True)}
 
 
 def _outer(parts: list[Any], grad: Any) -> Any:
-    """The gradient of `w` in `concat(parts) @ w`."""
+    """Returns the gradient of `w` in `concat(parts) @ w`."""
     return tf.matmul(tf.concat(parts, 1), grad, transpose_a=True)
 
 
@@ -29,7 +29,7 @@ def gru_cell(op: Any, *grads: Any) -> list[Any]:
 
 
 def lstm_cell(op: Any, *grads: Any) -> list[Any]:
-    """The backward op may clear the peepholes before reading them, so it is given zeros."""
+    # The backward op may clear the peepholes before reading them, so it is given zeros.
     named, peephole = _tensors(op), op.get_attr("use_peephole")
     del named["h"]
     cell = SimpleNamespace(**named)
@@ -53,7 +53,7 @@ def lstm_cell(op: Any, *grads: Any) -> list[Any]:
 
 
 def lstm_sequence(op: Any, *grads: Any) -> list[Any]:
-    """TensorFlow's takes BlockLSTMV2's gates in BlockLSTM's order, and ignores `cell_clip`."""
+    # TensorFlow's gradient takes BlockLSTMV2's gates in BlockLSTM's order, and ignores `cell_clip`.
     named = _tensors(op)
     cs_grad, h_grad = tf.convert_to_tensor(grads[1]), tf.convert_to_tensor(grads[6])
     if (clip := op.get_attr("cell_clip")) > 0:
@@ -68,19 +68,19 @@ def lstm_sequence(op: Any, *grads: Any) -> list[Any]:
 
 
 def _into_cell(cell: Any, cs_grad: Any, h_grad: Any, peephole: bool) -> tuple[Any, Any]:
-    """The gradients of the output gate (before its sigmoid) and of the cell state."""
+    """Returns the gradients of the output gate (before its sigmoid) and of the cell state."""
     d_o = h_grad * cell.co * cell.o * (1 - cell.o)
     d_cs = cs_grad + h_grad * cell.o * (1 - cell.co * cell.co)
     return d_o, d_cs + d_o * cell.wco if peephole else d_cs
 
 
 def _where_clipped(cell: Any, clip: float, d_cs: Any) -> Any:
-    """The backward ops know nothing of clipping, so this much is taken off what they are given."""
+    """Returns what to subtract from the gradient given to a backward op, which ignores clipping."""
     return tf.where(tf.abs(cell.cs) >= clip, d_cs, tf.zeros_like(d_cs))
 
 
 def _lost_to_clipping(op: Any, cs_grad: Any, h_grad: Any) -> Any:
-    """`_where_clipped` for every step, which takes a walk back through the sequence."""
+    """Returns `_where_clipped` for every step, which takes a walk back through the sequence."""
     lstm, peephole = SimpleNamespace(**_tensors(op)), op.get_attr("use_peephole")
     recurrent = lstm.w[tf.shape(lstm.x)[2] :]
     cs_before = tf.concat([lstm.cs_prev[None], lstm.cs], 0)

@@ -29,7 +29,7 @@ class Route(NamedTuple):
 
 
 class GradientRequest(NamedTuple):
-    """Tensors are named as `node:0`. A marked node that has no route is taken for a constant."""
+    """Tensors are named as `node:0`. Marked nodes missing from `routes` act as StopGradient."""
 
     graph_def: bytes
     routes: dict[int, Route]
@@ -55,7 +55,7 @@ class Failure(Exception):
 
 
 class Autodiff:
-    """The process starts with the first question and ends with the `with` block."""
+    """A client of the worker, which starts at the first request and ends with the `with` block."""
 
     def __init__(self) -> None:
         self._resources = ExitStack()
@@ -83,7 +83,7 @@ class Autodiff:
     def __exit__(self, *_: object) -> None:
         if self._process:
             self._process.kill()
-        with suppress(OSError):  # a question may be left in the pipe to a dead process
+        with suppress(OSError):  # a request may be left in the pipe to a dead process
             self._resources.close()
         self._process = None
 

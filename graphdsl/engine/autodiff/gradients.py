@@ -33,7 +33,7 @@ def _flat(tensor: Any) -> Any:
 
 
 def _canonical_to_params(op: Any, grad: Any) -> list[Any]:
-    """The buffer is the weights and then the biases, end to end."""
+    """Splits the gradient of the buffer, which is the weights and then the biases, end to end."""
     pieces = op.inputs[3:]
     parts = tf.split(grad, tf.stack([tf.size(piece) for piece in pieces]), num=len(pieces))
     shaped = (tf.reshape(part, tf.shape(piece)) for part, piece in zip(parts, pieces, strict=True))
@@ -45,7 +45,7 @@ def _params_to_canonical(op: Any, *grads: Any) -> list[Any]:
 
 
 def _batch_norm(op: Any, *grads: Any) -> list[Any]:
-    """In inference the given mean and variance have gradients too."""
+    """Adds the gradients of the given mean and variance, which they have in inference."""
     found = _stock(op, *grads)
     if not op.get_attr("is_training"):
         scale, variance = op.inputs[1], op.inputs[4] + op.get_attr("epsilon")
@@ -55,9 +55,8 @@ def _batch_norm(op: Any, *grads: Any) -> list[Any]:
 
 
 def _max_pool_backward(op: Any, grad: Any) -> list[Any]:
-    """Where pooling keeps the size, the CPU kernel of the second derivative takes `grad`'s buffer
-    for its result and clears it before reading it. It cannot while a later node needs `grad`.
-    """
+    # Where pooling keeps the size, the CPU kernel of the second derivative takes `grad`'s buffer
+    # for its result and clears it before reading it. It cannot while a later node needs `grad`.
     grad = tf.convert_to_tensor(grad)
     found = _stock(op, grad)
     sizes = op.inputs[0].shape[1:], op.inputs[1].shape[1:]
@@ -77,7 +76,7 @@ def _max_pool_second_derivative(op: Any, grad: Any) -> list[Any]:
 
 
 def _resource_gather(op: Any, grad: Any) -> list[Any]:
-    """TensorFlow's ignores `batch_dims`."""
+    """Handles `batch_dims`, which TensorFlow's gradient ignores."""
     batch_dims = op.get_attr("batch_dims")
     if not batch_dims:
         return _stock(op, grad)
@@ -97,7 +96,7 @@ def _pad_with_value(op: Any, grad: Any) -> list[Any]:
 
 
 def _cross_entropy(op: Any, grad: Any, _: Any) -> list[Any]:
-    """TensorFlow's holds only where each row of labels sums to 1, so not for a row of padding."""
+    """Handles rows of labels that do not sum to 1, such as padding, which TensorFlow's does not."""
     features, labels = op.inputs
     features, labels = features + tf.zeros_like(labels), labels + tf.zeros_like(features)
     grad, logs = tf.convert_to_tensor(grad)[:, None], tf.nn.log_softmax(features)
@@ -109,7 +108,7 @@ def _cross_entropy(op: Any, grad: Any, _: Any) -> list[Any]:
 
 
 def _convolution(op: Any, grad: Any) -> list[Any]:
-    """The backward kernels take no dilations on a CPU, so these are moved into the batch."""
+    """Moves dilations into the batch, since the backward kernels take none on a CPU."""
     padding, layout = op.get_attr("padding").decode(), op.get_attr("data_format").decode()
     rates = op.get_attr("dilations")[slice(1, 3) if layout == "NHWC" else slice(2, 4)]
     if rates == [1, 1] or op.get_attr("strides") != [1] * 4 or padding == "EXPLICIT":

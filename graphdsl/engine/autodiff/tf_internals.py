@@ -50,10 +50,8 @@ def choose_gradients_with(choose: Callable[[Any], Any]) -> None:
 
 def load_loop(op: Any) -> None:
     """Gives an imported While its function graphs, and tells them what its handles hold."""
-    get_graph, copy = (
-        _module("ops.while_v2")._get_graph,
-        _module("ops.handle_data_util").copy_handle_data,
-    )
+    get_graph = _module("ops.while_v2")._get_graph
+    copy = _module("ops.handle_data_util").copy_handle_data
     op._cond_graph = get_graph(op, "cond", "_cond_graph")
     op._body_graph = get_graph(op, "body", "_body_graph")
     for outer, inner, output in zip(op.inputs, op._body_graph.inputs, op.outputs, strict=True):

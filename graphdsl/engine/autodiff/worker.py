@@ -1,7 +1,7 @@
 """The process behind `client.Autodiff`. Its arguments are op libraries to load.
 
 TensorFlow asks `get_gradient_function` about each node that it passes, in loops and branches too.
-We answer in its place, and so can mend a gradient, skip a node, or say which one is at fault.
+This replaces that function, and so can mend a gradient, skip a node, or name the one at fault.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from graphdsl.registry.traits import BRANCH_OPS, LOOP_OPS
 _STEPWISE = ("Floor", "Ceil", "Round", "Rint", "FloorDiv", "TruncateDiv")
 
 
-def answer(request: GradientRequest) -> GradientResponse:
+def respond(request: GradientRequest) -> GradientResponse:
     tf_internals.require()
     tf_internals.choose_gradients_with(partial(_gradient_function, request.routes))
     with tf.Graph().as_default() as graph:
@@ -52,7 +52,7 @@ def _gradient_function(routes: dict[int, Route], op: Any) -> Callable[..., Any] 
 
 
 def _through(mark: int, route: Route, op: Any, *grads: Any) -> list[Any]:
-    """The gradients of a node's inputs, from those of its outputs."""
+    """Returns the gradients of a node's inputs, from those of its outputs."""
     function = GRADIENTS.get(op.type) or registered(op.type)
     if function is None:
         raise Failure("", mark, lacking=True)
@@ -80,15 +80,16 @@ def _name(args: Sequence[Any], port: int) -> str:
 
 
 def _dense(grad: Any) -> Any:
-    """Slices are worth keeping until they are summed, but loops and branches mishandle them."""
+    """Makes slices dense inside loops and branches, which mishandle them. Elsewhere they stay."""
     inside = tf.compat.v1.get_default_graph().building_function
     return tf.convert_to_tensor(grad) if inside and isinstance(grad, tf.IndexedSlices) else grad
 
 
 def _loop(op: Any, route: Route, grads: Sequence[Any]) -> Any:
-    """TensorFlow takes output 0 for the number of turns and input 1 for their limit.
+    """Returns a While's gradients.
 
-    It is shown a view of the loop in which that is so, and the real ports stay where they are.
+    TensorFlow takes output 0 for the number of turns and input 1 for their limit. It is shown a
+    view of the loop in which that is so, and the real ports stay where they are.
     """
     tf_internals.load_loop(op)
     with op.graph.as_default():
@@ -103,7 +104,7 @@ def _loop(op: Any, route: Route, grads: Sequence[Any]) -> Any:
 
 
 def _seed(loop: Any, port: int, grad: Any) -> Any:
-    """Where a loop variable changes shape, so does its gradient, whatever it starts as."""
+    """Returns an output's gradient, its shape left open where the loop variable's changes."""
     output = loop.outputs[port]
     if grad is None:
         return tf_internals.zero_gradient(loop, port)
@@ -127,7 +128,7 @@ def main() -> None:
             request = pickle.load(sys.stdin.buffer)
             reply: GradientResponse | Failure
             try:
-                reply = answer(request)
+                reply = respond(request)
             except Failure as failure:
                 reply = failure
             except Exception as error:

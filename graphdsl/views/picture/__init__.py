@@ -15,13 +15,13 @@ from graphdsl.views.picture.sketch import Sketch
 
 
 def source(model: Model) -> str:
-    """The picture in the DOT language."""
+    """Returns the picture in the DOT language."""
     sketch = Sketch(model)
     return to_dot(model.name, sketch, fold(sketch.boxes))
 
 
 def write(model: Model, path: Path) -> None:
-    """The format follows from the end of `path`."""
+    """Writes the picture, in the format that the suffix of `path` names."""
     kind = path.suffix.lower().removeprefix(".")
     data = source(model).encode()
     if kind != "dot":
@@ -35,9 +35,8 @@ def _rendered(dot: bytes, kind: str, path: Path) -> bytes:
         return bytes(graphviz.pipe("dot", kind, dot, quiet=True))
     except graphviz.ExecutableNotFound:
         message = "drawing needs Graphviz, and its program `dot` is not on the PATH"
-        hint = (
-            "install Graphviz (apt install graphviz, brew install graphviz), or write a .dot file"
-        )
+        hint = "install Graphviz (apt install graphviz, brew install graphviz), "
+        hint += "or write a .dot file"
     except graphviz.CalledProcessError as error:
         reason = (error.stderr or b"").decode(errors="replace").strip().partition("\n")[0]
         message = f"Graphviz failed: {reason or f'exit status {error.returncode}'}"

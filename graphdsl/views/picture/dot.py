@@ -10,6 +10,7 @@ import graphviz
 
 from graphdsl.diagnostics import counted
 from graphdsl.diagnostics.rendering import printable
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import TensorId, show_dims
 from graphdsl.views.parameters import Weight
@@ -33,6 +34,8 @@ _WIDEST_TEXT = 44
 _MOST_DETAILS = 4
 _MOST_EDGES = 240
 
+_Edges = dict[tuple[Part, Part], list[Link]]  # by producer and consumer
+
 
 def to_dot(title: str, sketch: Sketch, root: Part) -> str:
     dot = graphviz.Digraph(
@@ -45,16 +48,16 @@ def to_dot(title: str, sketch: Sketch, root: Part) -> str:
     edges = _edges(list(ids))
     kept = _thinned(edges, list(ids))
     labelled: set[object] = set()
-    for (source, reader), links in kept.items():
+    for (producer, consumer), links in kept.items():
         kind = next(k for k in _EDGE_STYLES if any(link.kind == k for link in links))
         tensors = tuple(dict.fromkeys(link.tensor for link in links if link.kind == "data"))
         attrs = {"style": _EDGE_STYLES[kind]}
         # The box of an input or an output already gives the shape.
-        if tensors not in labelled and not (source.boxes[0].pinned or reader.boxes[0].pinned):
+        if tensors not in labelled and not _joins_terminal(producer, consumer):
             labelled.add(tensors)
-            if text := _edge_text(sketch, tensors):
+            if text := _edge_text(sketch.inference, tensors):
                 attrs["label"] = _label([_text(f"  {text}", 9, _MUTED)])
-        dot.edge(ids[source], ids[reader], **attrs)
+        dot.edge(ids[producer], ids[consumer], **attrs)
     heading = _heading(title, sketch, len(edges) - len(kept))
     dot.graph_attr.update(
         _attrs(label=heading, labelloc="t", fontname=_FONT, bgcolor="white", pad=0.25),
@@ -95,7 +98,8 @@ def _heading(title: str, sketch: Sketch, dropped_edges: int) -> str:
 def _size(weights: Iterable[Weight]) -> str:
     sizes = [weight.size for weight in weights if weight.kind != "optimizer"]
     count = sum(size or 0 for size in sizes)
-    return ("over " * (None in sizes) + counted(count, "parameter")) if count else ""
+    text = counted(count, "parameter") if count else ""
+    return f"over {text}" if text and None in sizes else text
 
 
 def _add_children(dot: Any, group: Part, ids: dict[Part, str], depth: int) -> None:
@@ -128,10 +132,8 @@ def _details(details: list[str]) -> list[str]:
 def _folded(part: Part) -> dict[str, str]:
     first, last = (_end_name(part.children[end], end) for end in (0, -1))
     title = part.label if part.kind == "scope" else f"{first} … {last}"
-    if part.kind == "repeats":
-        gist = f"{len(part.children):,} more with the same ops"
-    else:
-        gist = _chief_ops(part)
+    repeats = f"{len(part.children):,} more with the same ops"
+    gist = repeats if part.kind == "repeats" else _chief_ops(part)
     weights = {name: weight for box in part.boxes for name, weight in box.weights.items()}
     size = " · ".join(filter(None, [counted(len(part.boxes), "op"), _size(weights.values())]))
     is_small = len(weights) <= 2 and len(part.boxes) <= LAYER
@@ -149,7 +151,7 @@ def _end_name(part: Part, end: int) -> str:
 
 
 def _chief_ops(part: Part) -> str:
-    """A few in their order; of many, those that hold the most weights, then the commonest."""
+    """Names a few ops in their order; of many, those with the most weights, then the commonest."""
     held = dict.fromkeys(part.ops, 0)
     for box in part.boxes:
         if box.op in held:
@@ -159,35 +161,36 @@ def _chief_ops(part: Part) -> str:
     return ", ".join([*named, "…"] if ops[3:] else named) or "inputs"
 
 
-def _edges(parts: list[Part]) -> dict[tuple[Part, Part], list[Link]]:
-    holder = {box: part for part in parts for box in part.boxes}
-    edges: dict[tuple[Part, Part], list[Link]] = {}
-    for box, reader in holder.items():
+def _edges(parts: list[Part]) -> _Edges:
+    part_of = {box: part for part in parts for box in part.boxes}
+    edges: _Edges = {}
+    for box, consumer in part_of.items():
         for link in box.links:
-            if holder[link.source] is not reader:
-                edges.setdefault((holder[link.source], reader), []).append(link)
+            if part_of[link.source] is not consumer:
+                edges.setdefault((part_of[link.source], consumer), []).append(link)
     return edges
 
 
-def _thinned(
-    edges: dict[tuple[Part, Part], list[Link]], parts: list[Part]
-) -> dict[tuple[Part, Part], list[Link]]:
-    """A dense graph keeps its shortest edges: all of them would be neither read nor laid out."""
+def _joins_terminal(producer: Part, consumer: Part) -> bool:
+    return producer.boxes[0].is_terminal or consumer.boxes[0].is_terminal
+
+
+def _thinned(edges: _Edges, parts: list[Part]) -> _Edges:
+    """Keeps the shortest edges of a dense graph: all of them would be neither read nor laid out."""
     place = {part: index for index, part in enumerate(parts)}
 
     def length(pair: tuple[Part, Part]) -> int:
-        is_terminal = pair[0].boxes[0].pinned or pair[1].boxes[0].pinned
-        return 1 if is_terminal else abs(place[pair[0]] - place[pair[1]])
+        return 1 if _joins_terminal(*pair) else abs(place[pair[0]] - place[pair[1]])
 
     kept = set(sorted(edges, key=length)[: min(_MOST_EDGES, 3 * len(parts))])
     return {pair: links for pair, links in edges.items() if pair in kept}
 
 
-def _edge_text(sketch: Sketch, tensors: tuple[TensorId, ...]) -> str:
-    """The shape, with the dtype unless it is float32."""
+def _edge_text(inference: ShapeInference, tensors: tuple[TensorId, ...]) -> str:
+    """Returns the shape, with the dtype unless it is float32."""
     if len(tensors) != 1:
         return counted(len(tensors), "tensor") if tensors else ""
-    dtype, dims = sketch.types.dtype(tensors[0]), sketch.types.dims(tensors[0])
+    dtype, dims = inference.known_dtype(tensors[0]), inference.known_shape(tensors[0])
     if dims == ():
         return f"{dtype} scalar".removeprefix("float32 ")
     kind = "" if dtype in (None, dtypes.FLOAT32) else str(dtype)

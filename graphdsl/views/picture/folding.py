@@ -38,7 +38,7 @@ class Part:
         return Counter(box.op for box in self.boxes if box.role != "input")
 
     def visible(self) -> Iterator[Part]:
-        """The boxes and the folded groups."""
+        """Yields the boxes and the folded groups."""
         if not self.is_open:
             yield self
         for child in self.children if self.is_open else ():
@@ -47,17 +47,17 @@ class Part:
 
 def fold(boxes: list[Box]) -> Part:
     order = {box: index for index, box in enumerate(boxes)}
-    free = [box for box in boxes if not box.pinned]
+    free = [box for box in boxes if not box.is_terminal]
     root = Part("", "scope", free, _children([(box, _path(box)) for box in free], order))
     if len(root.children) == 1 and root.children[0].kind == "scope":
         root = root.children[0]  # a frame round everything would say nothing
     _open(root, len(boxes) - len(free))
     seen = {part.boxes[0] for part in root.visible() if part.kind == "box"}
     for box in boxes:
-        source = box.links[0].source if box.pinned and box.links else None
+        source = box.links[0].source if box.is_terminal and box.links else None
         if source in seen and source.name == box.name and source.role == "op":
             source.mark_as_output(box.op)
-        elif box.pinned:
+        elif box.is_terminal:
             root.children.append(Part(box.name, "box", [box]))
     return root
 
@@ -67,7 +67,7 @@ def _path(box: Box) -> list[str]:
 
 
 def _children(members: list[tuple[Box, list[str]]], order: dict[Box, int]) -> list[Part]:
-    """A node `a` goes inside the scope `a/`, where there is one. A lone part takes its name."""
+    """Groups boxes by scope. A node `a` goes inside `a/`, if any; a lone part takes its name."""
     by_name: dict[str | None, list[tuple[Box, list[str]]]] = {}
     for box, path in members:
         by_name.setdefault(path[0] if path else None, []).append((box, path[1:]))
@@ -120,7 +120,7 @@ def _cost(parts: list[Part]) -> int:
 
 
 def _with_repeats_gathered(parts: list[Part]) -> list[Part]:
-    """Of `layer_0` to `layer_11`, the first stays and the rest become one part."""
+    """Joins repeats: of `layer_0` to `layer_11`, the first stays and the rest become one part."""
 
     def likeness(part: Part) -> object:
         return (re.sub(r"_?\d+", "", part.label), part.ops) if part.kind == "scope" else part
@@ -128,10 +128,8 @@ def _with_repeats_gathered(parts: list[Part]) -> list[Part]:
     gathered = []
     for _, group in itertools.groupby(parts, likeness):
         first, *rest = group
-        gathered += [
-            first,
-            *([_joined(rest, "repeats")] if len(rest) + 1 >= _FEWEST_REPEATS else rest),
-        ]
+        is_repeated = len(rest) + 1 >= _FEWEST_REPEATS
+        gathered += [first, _joined(rest, "repeats")] if is_repeated else [first, *rest]
     return gathered
 
 
@@ -143,7 +141,7 @@ def _joined(parts: list[Part], kind: Literal["repeats", "stretch"]) -> Part:
 
 
 def _stretches(parts: list[Part]) -> list[Part]:
-    """Runs of about equal length, each ending where the fewest tensors are on their way."""
+    """Joins the parts into runs of about equal length, cut where the fewest tensors cross."""
     if len(parts) <= _STRETCHES:
         return parts
     crossing = _crossings(parts)
@@ -157,7 +155,7 @@ def _stretches(parts: list[Part]) -> list[Part]:
 
 
 def _crossings(parts: list[Part]) -> list[int]:
-    """For each place, how many parts before it are read at or after it."""
+    """Returns, for each place, how many parts before it have a consumer at or after it."""
     place = {box: index for index, part in enumerate(parts) for box in part.boxes}
     last_read = list(range(len(parts)))
     for box, index in place.items():

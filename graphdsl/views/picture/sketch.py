@@ -7,21 +7,16 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from graphdsl import registry
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.engine.substitutes import SHAPE_OPS
 from graphdsl.ir.graph import Node, Tensor, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import topological_order, upstream
 from graphdsl.registry.traits import ENTER_OPS, PLACEHOLDER_OPS, VARIABLE_OPS
 from graphdsl.views.inlining import inlined
-from graphdsl.views.node_roles import (
-    brings_data,
-    declared_results,
-    find_roles,
-    outputs_are_guessed,
-)
+from graphdsl.views.node_roles import brings_data, declared_results, find_roles, outputs_are_guessed
 from graphdsl.views.parameters import Weight, find_weights
-from graphdsl.views.tensor_types import TensorTypes, show_type
-from graphdsl.views.wording import show_tensor
+from graphdsl.views.wording import show_tensor, show_type, show_type_of
 
 # About how many boxes a picture holds before it stops being readable.
 COMFORTABLE = 40
@@ -33,7 +28,7 @@ _STORED_OPS = (*VARIABLE_OPS, "Const")
 
 
 class Link(NamedTuple):
-    """A box's need for another: for its tensor, only for that tensor's shape, or to run after."""
+    """An edge into a box: for a tensor, only for that tensor's shape, or a control input."""
 
     source: Box
     tensor: TensorId
@@ -48,7 +43,7 @@ class Box:
     details: list[str] = field(default_factory=list)
     weights: dict[str, Weight] = field(default_factory=dict)
     links: list[Link] = field(default_factory=list)
-    pinned: bool = False  # an input or output that stands outside every scope
+    is_terminal: bool = False  # an input or output that stands outside every scope
 
     def mark_as_output(self, kind: str) -> None:
         if self.role == "op":
@@ -57,26 +52,22 @@ class Box:
 
 
 class Sketch:
-    """`boxes` are in the order of the data's flow; `chores` counts what was left out, by kind."""
+    """The `boxes` to draw, in topological order. `roles` counts the nodes left out, by role."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
         graph = inlined(model.graph)
-        self.types = TensorTypes(graph)
+        self.inference = ShapeInference(graph)
+        rejections = self.inference.verify()
         self._nodes = graph.nodes
         roles = find_roles(model, graph)
-        self.weights = find_weights(model, graph, self.types, roles)
+        self.weights = find_weights(model, graph, self.inference, roles)
         if all(name in roles or n.op in _STORED_OPS for name, n in graph.nodes.items()):
             roles = {}
-        self._sources: dict[
-            TensorId, TensorId
-        ] = {}  # what a tensor is, looking through Identity and such
-        self._measured: dict[
-            str, TensorId | None
-        ] = {}  # shape arithmetic -> the tensor it measures
-        work = self._without_plumbing(
-            [n for n in topological_order(graph.nodes) if n.name not in roles]
-        )
+        self._sources: dict[TensorId, TensorId] = {}  # looking through Identity and such
+        self._measured: dict[str, TensorId | None] = {}  # shape arithmetic -> the tensor measured
+        own = [node for node in topological_order(graph.nodes) if node.name not in roles]
+        work = self._without_plumbing(own)
         outputs = self._outputs(roles)
         drawn = self._drawn(work, {tensor.node for tensor in outputs.values()})
         self.roles = Counter(roles.values())
@@ -86,9 +77,9 @@ class Sketch:
         self._boxes = {node.name: Box(node.name, node.op) for node in drawn}
         for node in drawn:
             self._fill(self._boxes[node.name], node)
-        for rejection in self.types.rejections:
-            if rejection.node and rejection.node.name in self._boxes:
-                self._boxes[rejection.node.name].role = "refused"
+        for rejected, _ in rejections:
+            if rejected and rejected.name in self._boxes:
+                self._boxes[rejected.name].role = "refused"
         self._mark_inputs()
         self.boxes = [*self._boxes.values(), *self._output_boxes(outputs)]
 
@@ -99,11 +90,7 @@ class Sketch:
         return self._nodes[tensor.node].op if tensor.node in self._nodes else ""
 
     def _outputs(self, roles: dict[str, str]) -> dict[str, TensorId]:
-        named = {
-            n: tensor
-            for n, tensor in _named_outputs(self._model).items()
-            if tensor.node not in roles
-        }
+        named = {name: t for name, t in _named_outputs(self._model).items() if t.node not in roles}
         if not outputs_are_guessed(self._model):
             return {name: self._source(tensor) for name, tensor in named.items()}
         # The guess leaves out a call's later results, and takes in each variable's idle read.
@@ -111,21 +98,15 @@ class Sketch:
             ports = range(1, len(node.inputs)) if node.op == "IdentityN" else ()
             named |= {f"{node.name}:{port}": TensorId(node.name, port) for port in ports}
         found = {name: self._source(tensor) for name, tensor in named.items()}
-        return {
-            name: tensor for name, tensor in found.items() if self._op(tensor) not in VARIABLE_OPS
-        }
+        return {name: t for name, t in found.items() if self._op(t) not in VARIABLE_OPS}
 
     def _without_plumbing(self, nodes: list[Node]) -> list[Node]:
         work = []
         for node in nodes:
             sources = [self._source(tensor) for tensor in node.inputs]
-            enters_stored = node.op in ENTER_OPS and all(
-                self._op(r) in _STORED_OPS for r in sources
-            )
-            if sources and (node.op in _PASSING_OPS or enters_stored):
-                self._sources |= {
-                    TensorId(node.name, port): tensor for port, tensor in enumerate(sources)
-                }
+            is_stored = all(self._op(tensor) in _STORED_OPS for tensor in sources)
+            if sources and (node.op in _PASSING_OPS or (node.op in ENTER_OPS and is_stored)):
+                self._sources |= {TensorId(node.name, port): t for port, t in enumerate(sources)}
             else:
                 work.append(node)
         return work
@@ -140,7 +121,7 @@ class Sketch:
         return [node for node in ops if node.name not in self._measured] or work
 
     def _idle(self, drawn: list[Node]) -> set[str]:
-        """What neither takes the inputs' values nor leads to anything that does, or to a result."""
+        """Returns the nodes that no result needs and that are unconnected to the inputs' values."""
         fed: set[str] = set()
         for node in drawn:
             if brings_data(node) or any(self._source(tensor).node in fed for tensor in node.inputs):
@@ -151,7 +132,8 @@ class Sketch:
 
     def _note_if_measuring(self, node: Node) -> None:
         sources = [s for tensor in node.inputs if self._op(s := self._source(tensor)) != "Const"]
-        dtype, dims = self.types.dtype(TensorId(node.name)), self.types.dims(TensorId(node.name))
+        output = TensorId(node.name)
+        dtype, dims = self.inference.known_dtype(output), self.inference.known_shape(output)
         if not node.inputs or dtype is None or dtype.kind != "int" or len(dims or ()) > 1:
             return
         if node.op in SHAPE_OPS or all(tensor.node in self._measured for tensor in sources):
@@ -169,9 +151,8 @@ class Sketch:
             elif self._op(tensor) in _STORED_OPS:
                 self._write_in(box, label, self._nodes[tensor.node])
         if not box.links:
-            box.links += [
-                Link(self._boxes[r.node], r, "shape") for r in shapes if r.node in self._boxes
-            ]
+            drawn = (tensor for tensor in shapes if tensor.node in self._boxes)
+            box.links += [Link(self._boxes[tensor.node], tensor, "shape") for tensor in drawn]
         for name in node.control_inputs:
             if (tensor := self._source(TensorId(name))).node in self._boxes:
                 box.links.append(Link(self._boxes[tensor.node], tensor, "after"))
@@ -191,17 +172,13 @@ class Sketch:
             box.details.append(f"{label} = {show_tensor(value)}")
 
     def _mark_inputs(self) -> None:
-        signatures = [s.inputs for s in self._model.signatures.values()]
-        declared = {
-            item.tensor.node: (name, item)
-            for inputs in (*signatures, self._model.inputs)
-            for name, item in inputs.items()
-        }
+        groups = [*(s.inputs for s in self._model.signatures.values()), self._model.inputs]
+        declared = {item.tensor.node: (key, item) for g in groups for key, item in g.items()}
         boxes = [box for box in self._boxes.values() if box.op in PLACEHOLDER_OPS]
         for box in boxes:
-            box.role, box.op = "input", self.types.show(TensorId(box.name))
-            box.pinned = _stands_out(box.name, len(boxes)) and not box.links
-            if box.pinned and box.name in declared:
+            box.role, box.op = "input", show_type_of(TensorId(box.name), self.inference)
+            box.is_terminal = _stands_out(box.name, len(boxes)) and not box.links
+            if box.is_terminal and box.name in declared:
                 box.name, item = declared[box.name]
                 box.op = show_type(item.dtype, item.dims)
 
@@ -209,16 +186,17 @@ class Sketch:
         outputs = {name: tensor for name, tensor in outputs.items() if tensor.node in self._boxes}
         boxes = []
         for name, tensor in outputs.items():
-            source, kind = self._boxes[tensor.node], self.types.show(tensor)
+            source, kind = self._boxes[tensor.node], show_type_of(tensor, self.inference)
             if _stands_out(name, len(outputs)):
-                boxes.append(Box(name, kind, "output", links=[Link(source, tensor)], pinned=True))
+                links = [Link(source, tensor)]
+                boxes.append(Box(name, kind, "output", links=links, is_terminal=True))
             else:
                 source.mark_as_output(kind)
         return boxes
 
 
 def _stands_out(name: str, count: int) -> bool:
-    """Whether one of `count` inputs or outputs is drawn on its own, outside every scope."""
+    """True if one of `count` inputs or outputs is drawn on its own, outside every scope."""
     return count <= (_MOST_TERMINALS // 2 if "/" in name else _MOST_TERMINALS)
 
 
@@ -236,12 +214,8 @@ def _named_outputs(model: Model) -> dict[str, TensorId]:
 
 def _input_names(node: Node) -> list[str]:
     try:
-        op = registry.get(node.op)
-        names = [
-            op.spelling(name)
-            for name, tensors in registry.named_inputs(node).items()
-            for _ in tensors
-        ]
+        op, named = registry.get(node.op), registry.named_inputs(node)
+        names = [op.spelling(name) for name, tensors in named.items() for _ in tensors]
     except (LookupError, TypeError, ValueError):
         names = []
     return names + [f"input {index}" for index in range(len(names), len(node.inputs))]
