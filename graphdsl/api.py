@@ -33,12 +33,12 @@ def load(path: StrPath) -> Spec:
 
 
 def dump(spec: Spec) -> str:
-    """The spec as YAML, which `load` reads back as an equal one."""
+    """Returns the spec as YAML, which `load` reads back as an equal one."""
     return writer.dump(spec)
 
 
 def import_graph(path: StrPath) -> Spec:
-    """A GraphDef or a SavedModel as a spec. Large tensors stay in memory, as arrays."""
+    """Returns a GraphDef or a SavedModel as a spec. Large tensors stay in memory, as arrays."""
     from graphdsl import importer
 
     return importer.import_model(path, Report()).spec
@@ -47,7 +47,7 @@ def import_graph(path: StrPath) -> Spec:
 def check(
     spec: Spec | StrPath, *, params: Mapping[str, Any] | None = None, device: Device | None = None
 ) -> list[Diagnostic]:
-    """Every error and warning that `build` would find."""
+    """Returns every error and warning that `build` would find."""
     try:
         return build(spec, params=params, device=device).warnings
     except SpecError as error:
@@ -66,9 +66,8 @@ def build(
     if not isinstance(spec, Spec | str | os.PathLike):
         raise TypeError(f"expected a Spec or a path, not {type(spec).__name__}")
     if device not in (None, "cpu", "gpu"):
-        raise spec_error(
-            "invalid-choice", f"the device cannot be {quoted(device)}", "it is cpu or gpu"
-        )
+        message = f"the device cannot be {quoted(device)}"
+        raise spec_error("invalid-choice", message, "it is cpu or gpu")
     if weights is not None and not freeze:
         hint = "freeze it, or give the weights to `run`, `session` or `export`"
         raise spec_error("conflicting-fields", "a GraphDef holds weights only when frozen", hint)
@@ -88,7 +87,7 @@ class Graph:
         return f"<Graph {self._model.name!r} with {len(self._model.graph.nodes)} nodes>"
 
     def to_bytes(self, *, strip_defaults: bool = False) -> bytes:
-        """The serialised GraphDef."""
+        """Returns the serialised GraphDef."""
         return emit.to_bytes(self._model.graph, strip_defaults)
 
     def save(self, path: StrPath, *, strip_defaults: bool = False) -> None:
@@ -96,7 +95,7 @@ class Graph:
         emit.write(self._model.graph, path, strip_defaults)
 
     def to_graph_def(self) -> Any:
-        """A `tf.compat.v1.GraphDef`. This imports TensorFlow's Python package."""
+        """Returns a `tf.compat.v1.GraphDef`. This imports TensorFlow's Python package."""
         return loader.import_tensorflow().compat.v1.GraphDef.FromString(self.to_bytes())
 
     def run(
@@ -121,7 +120,7 @@ class Graph:
         target: str = "",
         weights: Weights | None = None,
     ) -> Session:
-        """A session with its variables initialised, or loaded from `weights`."""
+        """Returns a session with its variables initialised, or loaded from `weights`."""
         model = self._model
         wanted = "cpu" if (device, self._device) == ("auto", "cpu") else device
         chosen = pipeline.choose_device(wanted, model, target)
@@ -137,7 +136,7 @@ class Graph:
         inputs: Sequence[str] | str = (),
         outputs: Sequence[str] | str = (),
     ) -> Path:
-        """Writes the SavedModel `folder/N` and returns its path. Doubts are Python warnings."""
+        """Writes the SavedModel `folder/N` and returns its path. Warnings are Python warnings."""
         from graphdsl.serving.export import export
 
         exported = export(
@@ -166,7 +165,7 @@ class Session:
     def run(
         self, feeds: Mapping[str, Any] | None = None, fetches: Sequence[str] | str | None = None
     ) -> dict[str, Array]:
-        """The outputs, or else the fetches. One with no output, such as a step, only runs."""
+        """Returns the outputs, or else the fetches. A node with no output (a step) only runs."""
         return self._runner.run(feeds or {}, (fetches,) if isinstance(fetches, str) else fetches)
 
     def close(self) -> None:

@@ -40,20 +40,15 @@ def from_proto(proto: Any, origin: Origin = NOWHERE) -> Graph:
     }
     for item in proto.node:
         node = _add_node(graph.nodes, item, results, origin)
-        node.inputs = tuple(
-            parse_tensor_id(name) for name in item.input if not name.startswith("^")
-        )
+        node.inputs = tuple(parse_tensor_id(n) for n in item.input if not n.startswith("^"))
     return graph
 
 
 def parse_tensor_id(name: str) -> TensorId:
     """Reads `node` or `node:2`."""
     node, _, port = name.rpartition(":")
-    return (
-        TensorId(node, int(port))
-        if node and port.isdecimal() and len(port) < 10
-        else TensorId(name)
-    )
+    has_port = node and port.isdecimal() and len(port) < 10
+    return TensorId(node, int(port)) if has_port else TensorId(name)
 
 
 def _add_node(nodes: dict[str, Node], proto: Any, functions: Any, origin: Origin) -> Node:
@@ -63,17 +58,13 @@ def _add_node(nodes: dict[str, Node], proto: Any, functions: Any, origin: Origin
     op = None if proto.op in functions else registry.find(proto.op)
     try:
         attrs = attr_protos.read_attrs(proto.attr)
-    except DiagnosticError as mistake:
-        raise DiagnosticError("invalid-graph", f"node {quoted(name)}: {mistake.message}") from None
+    except DiagnosticError as error:
+        raise DiagnosticError("invalid-graph", f"node {quoted(name)}: {error.message}") from None
     if op:
         # Old graphs write an empty list as an attribute with no value.
         lists = (key for key, attr in op.attrs.items() if attr.kind.startswith("list"))
-        attrs = (
-            op.defaults
-            | attrs
-            | {key: () for key in lists if attrs.get(key, ()) is None and key in attrs}
-        )
-    after = tuple(need[1:] for need in proto.input if need.startswith("^"))
+        attrs = op.defaults | attrs | {key: () for key in lists if attrs.get(key, ()) is None}
+    after = tuple(text[1:] for text in proto.input if text.startswith("^"))
     nodes[name] = Node(name, proto.op, (), attrs, after, proto.device, origin.at("nodes", name))
     return nodes[name]
 
@@ -81,9 +72,7 @@ def _add_node(nodes: dict[str, Node], proto: Any, functions: Any, origin: Origin
 def _function(proto: Any, results: dict[str, list[str]], origin: Origin) -> Function:
     signature = proto.signature
     args = [arg.name for arg in signature.input_arg]
-    nodes = {
-        name: _argument(proto, index, origin.at("nodes", name)) for index, name in enumerate(args)
-    }
+    nodes = {name: _argument(proto, i, origin.at("nodes", name)) for i, name in enumerate(args)}
     for item in proto.node_def:
         _add_node(nodes, item, results, origin)
 
@@ -99,15 +88,11 @@ def _function(proto: Any, results: dict[str, list[str]], origin: Origin) -> Func
             return TensorId(name, ports[int(rest[1]) if rest[1:] else 0])
         except (LookupError, ValueError, TypeError):
             message = f"function {quoted(signature.name)} reads {quoted(text)}"
-            if (
-                name in nodes
-                and nodes[name].op not in results
-                and not registry.find(nodes[name].op)
-            ):
-                message += f", an output of the unknown op {quoted(nodes[name].op)}"
-                raise DiagnosticError(
-                    "unknown-op", message, "load its library with --op-library"
-                ) from None
+            op = nodes[name].op if name in nodes else None
+            if op is not None and op not in results and not registry.find(op):
+                message += f", an output of the unknown op {quoted(op)}"
+                hint = "load its library with --op-library"
+                raise DiagnosticError("unknown-op", message, hint) from None
             raise DiagnosticError("invalid-graph", f"{message}, which does not exist") from None
 
     for item in proto.node_def:

@@ -7,7 +7,6 @@ encoded once and a large tensor go out without a copy.
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -32,13 +31,8 @@ Chunk = bytes | memoryview
 
 # Field numbers, with the wire type of a length-delimited field.
 _GRAPH_NODE, _GRAPH_LIBRARY, _GRAPH_VERSIONS = b"\x0a", b"\x12", b"\x22"
-_NODE_NAME, _NODE_OP, _NODE_INPUT, _NODE_DEVICE, _NODE_ATTR = (
-    b"\x0a",
-    b"\x12",
-    b"\x1a",
-    b"\x22",
-    b"\x2a",
-)
+_NODE_NAME, _NODE_OP, _NODE_INPUT = b"\x0a", b"\x12", b"\x1a"
+_NODE_DEVICE, _NODE_ATTR = b"\x22", b"\x2a"
 _MAP_KEY, _MAP_VALUE, _ATTR_TENSOR, _TENSOR_CONTENT = b"\x0a", b"\x12", b"\x42", b"\x22"
 
 _LARGE_TENSOR_BYTES = 1 << 20
@@ -71,7 +65,7 @@ def write(graph: Graph, path: files.StrPath, strip_defaults: bool = False) -> No
 
 
 def to_chunks(graph: Graph, strip_defaults: bool = False) -> list[Chunk]:
-    """The GraphDef in pieces, to be joined or written one after another."""
+    """Returns the GraphDef in pieces, to be joined or written one after another."""
     check_size(graph)
     encoder = _Encoder(strip_defaults)
     chunks: list[Chunk] = []
@@ -109,13 +103,9 @@ def _refuse_above_limit(size: int, graph: Graph) -> None:
     if size > limits.GRAPH_BYTES:
         nodes = _constants(graph) or [(0, next(iter(graph.nodes.values())))]
         largest, node = max(nodes, key=lambda pair: pair[0])
-        raise spec_error(
-            "graph-too-large",
-            f"the graph would take {files.human_size(size)}, but a GraphDef holds under 2 GiB; "
-            f"its largest constant is {quoted(node.name)}, at {files.human_size(largest)}",
-            TOO_LARGE_HINT,
-            node.origin,
-        )
+        message = f"the graph would take {files.human_size(size)}, but a GraphDef holds under 2 GiB"
+        message += f"; its largest constant is {quoted(node.name)}, at {files.human_size(largest)}"
+        raise spec_error("graph-too-large", message, TOO_LARGE_HINT, node.origin)
 
 
 def _varint(number: int) -> bytes:
@@ -130,12 +120,12 @@ def _field(tag: bytes, payload: bytes) -> bytes:
 
 
 def framed(tag: bytes, chunks: list[Chunk]) -> list[Chunk]:
-    """A length-delimited field that holds the chunks."""
+    """Returns a length-delimited field that holds the chunks."""
     return [tag + _varint(sum(map(len, chunks))), *chunks]
 
 
 def attr_bytes(value: Any) -> bytes:
-    """A serialised AttrValue."""
+    """Returns a serialised AttrValue."""
     proto = pool.message("AttrValue")()
     attr_protos.write_attr(proto, value)
     return proto.SerializeToString(deterministic=True)  # type: ignore[no-any-return]
@@ -163,11 +153,9 @@ class _Encoder:
         self._attrs: dict[tuple[str, Any], bytes] = {}
 
     def node(self, node: Node, inputs: list[str]) -> bytes | list[Chunk]:
-        """A NodeDef: in pieces if it holds a large tensor."""
-        parts: list[Any] = [
-            _field(_NODE_NAME, node.name.encode()),
-            _field(_NODE_OP, node.op.encode()),
-        ]
+        """Returns a NodeDef: in pieces if it holds a large tensor."""
+        parts: list[Any] = [_field(_NODE_NAME, node.name.encode())]
+        parts.append(_field(_NODE_OP, node.op.encode()))
         for name in inputs:
             parts.append(_field(_NODE_INPUT, name.encode()))
         for name in node.control_inputs:
@@ -175,7 +163,7 @@ class _Encoder:
         if node.device:
             parts.append(_field(_NODE_DEVICE, node.device.encode()))
         attrs, known, whole = node.attrs, self._attrs, True
-        for name in sorted(self._names(node) if self._strip_defaults else attrs):
+        for name in sorted(_non_default_attrs(node) if self._strip_defaults else attrs):
             value = attrs[name]
             kind = type(value)
             # A tensor goes by its identity, so that a large one is not read twice.
@@ -191,15 +179,11 @@ class _Encoder:
             parts.append(encoded)
         return b"".join(parts) if whole else parts
 
-    @staticmethod
-    def _names(node: Node) -> Iterable[str]:
-        op = registry.find(node.op)
-        defaults = op.defaults if op else {}
-        return (
-            name
-            for name, value in node.attrs.items()
-            if name not in defaults or not same_attr(value, defaults[name])
-        )
+
+def _non_default_attrs(node: Node) -> list[str]:
+    op = registry.find(node.op)
+    defaults = op.defaults if op else {}
+    return [k for k, v in node.attrs.items() if k not in defaults or not same_attr(v, defaults[k])]
 
 
 def _is_large(tensor: Tensor) -> bool:
@@ -230,7 +214,7 @@ def _write_function(proto: Any, function: Function, graph: Graph, encoder: _Enco
     args = set(function.args)
 
     def tensor_name(tensor: TensorId) -> str:
-        """Inside a function, a tensor is `node:output:index`, and an argument is its name."""
+        """Returns `node:output:index`, as a function names a tensor, or an argument's name."""
         if tensor.node in args:
             return tensor.node
         node = function.nodes[tensor.node]

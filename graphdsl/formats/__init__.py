@@ -14,7 +14,7 @@ __all__ = ["is_spec", "read_model"]
 
 
 def read_model(path: StrPath) -> Model:
-    """A GraphDef, a SavedModel or a `.meta` file, binary or text. TensorFlow is not asked."""
+    """Reads a GraphDef, a SavedModel or a `.meta` file, binary or text, without TensorFlow."""
     # Imported here, so that asking about a spec does not load protobuf and NumPy.
     from graphdsl.formats import reading
 

@@ -24,23 +24,21 @@ _STRING_FIELDS = ["string", "length"]
 
 
 def read_arrays(path: Path, wanted: Container[str] | None = None) -> dict[str, Any]:
-    """Every name in a file, with its array. One that is not `wanted` is None, and is not read."""
+    """Returns every name in a file with its array. One not `wanted` is None, and is not read."""
     with _reading(path):
         content = _open(path)
         if not isinstance(content, Mapping):
             message = f"{quoted(path.name)} holds one array, but named arrays are needed here"
-            raise DiagnosticError(
-                "invalid-file", message, "save them with numpy.savez(file, name=array)"
-            )
-        return {
-            k: _restored(content[k]) if wanted is None or k in wanted else None for k in content
-        }
+            hint = "save them with numpy.savez(file, name=array)"
+            raise DiagnosticError("invalid-file", message, hint)
+        names = [name for name in content if wanted is None or name in wanted]
+        return dict.fromkeys(content) | {name: _restored(content[name]) for name in names}
 
 
 def read_array(
     path: Path, key: str | None = None, opened: dict[Path, Any] | None = None, or_only: bool = False
 ) -> Any:
-    """The array called `key`, or the file's only one. `opened` keeps files open between calls."""
+    """Returns the array `key`, or the file's only one. `opened` keeps files open between calls."""
     opened = {} if opened is None else opened
     with _reading(path):
         content = opened[path] if path in opened else opened.setdefault(path, _open(path))
@@ -63,7 +61,7 @@ def read_array(
 
 
 def _open(path: Path) -> Any:
-    """An array, or a mapping that reads each array when it is asked for."""
+    """Returns an array, or a mapping that reads each array when it is asked for."""
     if path.suffix.lower() == ".safetensors":
         return _SafeTensors(path)
     if path.suffix.lower() == ".json":
@@ -97,9 +95,8 @@ def _read_json(path: Path) -> Any:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         for key, count in Counter(key for key, _ in pairs).most_common(1):
             if count > 1:
-                raise DiagnosticError(
-                    "duplicate-key", f"{quoted(path.name)} gives {quoted(key)} twice"
-                )
+                message = f"{quoted(path.name)} gives {quoted(key)} twice"
+                raise DiagnosticError("duplicate-key", message)
         return dict(pairs)
 
     try:
@@ -138,9 +135,8 @@ def _reading(path: Path) -> Iterator[None]:
             raise DiagnosticError("invalid-file", message, "use " + ", ".join(SUFFIXES)) from None
         if "Python objects" in str(error) or "allow_pickle" in str(error):
             message = f"{quoted(path.name)} holds pickled objects, which are never read"
-            raise DiagnosticError(
-                "invalid-file", message, "save text with dtype str or bytes"
-            ) from None
+            hint = "save text with dtype str or bytes"
+            raise DiagnosticError("invalid-file", message, hint) from None
         message = f"{quoted(path.name)} is damaged: {files.reason(error)}"
         raise DiagnosticError("invalid-file", message) from None
 

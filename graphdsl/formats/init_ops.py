@@ -20,7 +20,7 @@ def needs_feed(graph: Graph, name: str) -> bool:
 
 
 def with_init(model: Model) -> Model:
-    """A bare GraphDef with its init nodes as its start-up. Any other model knows its own."""
+    """Returns a bare GraphDef's model with its init ops filled in. Any other knows its own."""
     if model.init_is_known:
         return model
     graph = model.graph
@@ -34,7 +34,7 @@ def with_init(model: Model) -> Model:
 
 
 def warn_of_random_values(model: Model, roots: list[str], report: Report) -> None:
-    """A graph that was taken for a trained one would otherwise give noise without a word."""
+    """Warns if `init` draws the variables at random: taken as trained, the graph gives noise."""
     nodes = model.graph.nodes
     starting = upstream(nodes, model.initializers)
     draws = any(nodes[n].op in ops_with(Trait.RANDOM | Trait.SEEDED) for n in starting)

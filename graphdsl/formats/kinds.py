@@ -25,6 +25,9 @@ _TEXT_MESSAGES = {
 }
 
 ACCEPTED = "give a spec, a GraphDef (.pb or .pbtxt) or a SavedModel folder"
+CONVERTED = "give the model that it was converted from"
+_FETCH = "fetch the real file with `git lfs pull`"
+_DOWNLOAD = "download the raw file rather than the page that shows it"
 _WEIGHTS = "give the model itself, and pass these values with --weights"
 _UNPACK = "unpack it, and give the graph or the SavedModel folder inside"
 _KERAS = 'load it in Keras and write a SavedModel with model.export("folder")'
@@ -38,17 +41,9 @@ SIDE_FILES = {
     "keras_metadata.pb": "a SavedModel's notes for Keras, which hold no graph",
 }
 _FOREIGN = [
-    (
-        rb"version https://git-lfs\.",
-        "a Git LFS pointer, not the model that it stands for",
-        "fetch the real file with `git lfs pull`",
-    ),
-    (
-        rb"(?i)\s*<(!doctype html|html|\?xml)",
-        "a web page, not a model",
-        "download the raw file rather than the page that shows it",
-    ),
-    (rb"....TFL3", "a TensorFlow Lite model", "give the model that it was converted from"),
+    (rb"version https://git-lfs\.", "a Git LFS pointer, not the model that it stands for", _FETCH),
+    (rb"(?i)\s*<(!doctype html|html|\?xml)", "a web page, not a model", _DOWNLOAD),
+    (rb"....TFL3", "a TensorFlow Lite model", CONVERTED),
     (rb"\x89HDF\r\n", "an HDF5 file, such as a Keras .h5 model", _KERAS),
     (rb"PK\x03\x04.{26}(metadata|config)\.json", "a Keras archive", _KERAS),
     (rb"PK\x03\x04.{26}[ -~]*data\.pkl", "a PyTorch model", ACCEPTED),
@@ -59,16 +54,12 @@ _FOREIGN = [
     (rb"\x80[\x02-\x05]", "a pickle, which is never read", ACCEPTED),
     (rb"GGUF", "a GGUF model", ACCEPTED),
     (rb"model_checkpoint_path:", *_CHECKPOINT),
-    (
-        rb'\s*\{.{0,2000}"(modelTopology|weightsManifest)"\s*:',
-        "a TensorFlow.js model",
-        "give the model that it was converted from",
-    ),
+    (rb'\s*\{.{0,2000}"(modelTopology|weightsManifest)"\s*:', "a TensorFlow.js model", CONVERTED),
 ]
 
 
 def is_spec(path: files.StrPath) -> bool:
-    """False for what `read_model` should be given. Raises SpecError for what is neither."""
+    """True for a spec, and False for what `read_model` takes. Raises SpecError for the rest."""
     path = Path(path)
     if os.path.isfile(f"{path}.index") and not os.path.exists(path):  # noqa: PTH110, PTH113
         raise wrong_kind(path, *_CHECKPOINT)
@@ -99,7 +90,7 @@ def is_text(data: bytes) -> bool:
 
 
 def text_message(data: bytes) -> str | None:
-    """The protocol buffer message of which this is the text form, if it is one."""
+    """Returns the name of the protocol buffer message of which this is the text form, if any."""
     text = files.decode(data[:_HEAD_BYTES], "replace")
     preamble = _PREAMBLE.match(text)
     start = preamble.end() if preamble else 0

@@ -66,12 +66,11 @@ def _from_text(message: Any, text: str, path: Path) -> Any:
         line, column = error.GetLine() or 0, error.GetColumn() or 0
         shown = text.split("\n")[line - 1].rstrip("\r") if line else ""
         reason = re.sub(r"(?s)^\d+:\d+ : ('.*': )?", "", str(error))[:200].rstrip(".")
-        raise spec_error(
-            "invalid-graph",
-            f"this text {message.DESCRIPTOR.name} cannot be read: {reason[:1].lower()}{reason[1:]}",
-            "the file may have been cut off" if text.count("{") > text.count("}") else None,
-            Origin(_Position(Span(str(path), line, column, 1, shown))),
-        ) from None
+        problem = f"this text {message.DESCRIPTOR.name} cannot be read: "
+        problem += reason[:1].lower() + reason[1:]
+        hint = "the file may have been cut off" if text.count("{") > text.count("}") else None
+        origin = Origin(_Position(Span(str(path), line, column, 1, shown)))
+        raise spec_error("invalid-graph", problem, hint, origin) from None
 
 
 def _unreadable(data: bytes, path: Path) -> SpecError:
@@ -84,7 +83,7 @@ def _unreadable(data: bytes, path: Path) -> SpecError:
         hint = "give the SavedModel's folder, or the saved_model.pb in it"
         return kinds.wrong_kind(path, kinds.SIDE_FILES[side_file], hint)
     if data[:1] == b"\x08" and _ONNX_GRAPH_FIELD in fields:
-        return kinds.wrong_kind(path, "an ONNX model", "give the model that it was converted from")
+        return kinds.wrong_kind(path, "an ONNX model", kinds.CONVERTED)
     if fields or kinds.is_text(data):
         return kinds.wrong_kind(path, "not a TensorFlow graph", kinds.ACCEPTED)
     message = "the file is cut off or damaged, or is not a TensorFlow graph"

@@ -25,7 +25,7 @@ _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer
 
 
 def choose(saved_model: Any) -> Any:
-    """The MetaGraphDef that is meant for serving, or else the first."""
+    """Returns the MetaGraphDef that is meant for serving, or else the first."""
     if not saved_model.meta_graphs:
         return pool.message("MetaGraphDef")()
 
@@ -51,18 +51,17 @@ def describe(model: Model, meta: Any, checkpoint: Path, assets: Path) -> None:
     model.init_ops, saver = list(model.initializers), meta.saver_def
     if saver.restore_op_name and (Path(f"{checkpoint}.index").is_file() or _needs_values(model)):
         op = _tensor(graph, saver.restore_op_name, "the saver").node
-        model.restore = Restore(
-            op, _tensor(graph, saver.filename_tensor_name, "the saver"), checkpoint
-        )
+        path = _tensor(graph, saver.filename_tensor_name, "the saver")
+        model.restore = Restore(op, path, checkpoint)
 
 
 def main_signature(names: Collection[str]) -> str:
-    """The one that `run` uses."""
+    """Returns the signature that `run` uses."""
     return "serving_default" if "serving_default" in names else min(names)
 
 
 def _needs_values(model: Model) -> bool:
-    """If so, restoring from a missing checkpoint gives the failure that names the real cause."""
+    """True if serving reads saved variables. Then a failed restore names the real cause."""
     nodes = model.graph.nodes
     needed = upstream(nodes, model.roots(Purpose.SERVE)) - upstream(nodes, model.initializers)
     return any(nodes[name].op in VARIABLE_OPS for name in needed)
@@ -87,7 +86,7 @@ def _signature(graph: Graph, name: str, proto: Any) -> Signature:
 
 
 def _tensors(infos: Any) -> Iterator[tuple[str, Any]]:
-    """A signature's tensors by key. A sparse or ragged one gives its parts, as `key/part`."""
+    """Yields a signature's tensors by key, and a sparse or ragged one's parts as `key/part`."""
     pending = sorted(infos.items(), key=lambda pair: pair[0], reverse=True)
     while pending:
         key, info = pending.pop()
@@ -105,9 +104,8 @@ def _tensors(infos: Any) -> Iterator[tuple[str, Any]]:
 def _tensor(graph: Graph, name: str, owner: str) -> TensorId:
     tensor = parse_tensor_id(name)
     if tensor.node not in graph.nodes:
-        raise DiagnosticError(
-            "invalid-graph", f"{owner} names {quoted(name)}, which is not in the graph"
-        )
+        message = f"{owner} names {quoted(name)}, which is not in the graph"
+        raise DiagnosticError("invalid-graph", message)
     return tensor
 
 
@@ -115,11 +113,9 @@ def _give_default(graph: Graph, name: str, value: Tensor) -> None:
     node, held = graph.nodes[name], free_name(f"{name}/default", graph.nodes)
     attrs = {"dtype": value.dtype, "value": value}
     graph.nodes[held] = replace(node, name=held, op="Const", attrs=attrs)
-    shape = node.attrs.get("shape", Shape(None))
-    attrs = {"dtype": value.dtype, "shape": shape}
-    graph.nodes[name] = replace(
-        node, op="PlaceholderWithDefault", inputs=(TensorId(held),), attrs=attrs
-    )
+    attrs = {"dtype": value.dtype, "shape": node.attrs.get("shape", Shape(None))}
+    inputs = (TensorId(held),)
+    graph.nodes[name] = replace(node, op="PlaceholderWithDefault", inputs=inputs, attrs=attrs)
 
 
 def _asset_files(meta: Any) -> list[Any]:
@@ -130,7 +126,7 @@ def _asset_files(meta: Any) -> list[Any]:
 
 
 def _add_asset(model: Model, item: Any, folder: Path) -> None:
-    """TensorFlow's loader feeds an asset's path; here it is a constant, as it is in a spec."""
+    """Makes an asset's path a constant, as it is in a spec. TensorFlow's loader would feed it."""
     inside = PurePosixPath(item.filename)
     if inside.is_absolute() or ".." in inside.parts or not inside.parts:
         message = f"the asset {quoted(item.filename)} lies outside the model's assets folder"

@@ -22,13 +22,12 @@ def read_model(path: files.StrPath) -> Model:
 
 
 def read_with_meta_graph(path: files.StrPath) -> tuple[Model, Any]:
-    """Also gives the MetaGraphDef, or None for a bare GraphDef."""
+    """Returns the model and its MetaGraphDef, which is None for a bare GraphDef."""
     given = Path(path)
     file = _saved_model_file(given) if given.is_dir() else given
     if kinds.is_spec(file) and file.is_file() and file.suffix not in (".pb", ".pbtxt"):
-        raise kinds.wrong_kind(
-            file, "a spec or other text, not a graph", "give a GraphDef or a SavedModel folder"
-        )
+        hint = "give a GraphDef or a SavedModel folder"
+        raise kinds.wrong_kind(file, "a spec or other text, not a graph", hint)
     message, origin = read_message(file), file_origin(path)
     kind, name, meta = message.DESCRIPTOR.name, file.stem, None
     folder = file.absolute().parent
@@ -43,8 +42,8 @@ def read_with_meta_graph(path: files.StrPath) -> tuple[Model, Any]:
         model = Model(graph, name, origin, init_is_known=meta is not None, kind=kind)
         if meta is not None:
             meta_graph.describe(model, meta, checkpoint, folder / "assets")
-    except DiagnosticError as mistake:
-        raise spec_error(mistake.code, mistake.message, mistake.hint, origin) from None
+    except DiagnosticError as error:
+        raise spec_error(error.code, error.message, error.hint, origin) from None
     if not model.signatures:
         model.lacks_signatures = meta is not None and meta.HasField("object_graph_def")
         model.inputs = defaults.default_inputs(graph)
@@ -55,7 +54,7 @@ def read_with_meta_graph(path: files.StrPath) -> tuple[Model, Any]:
 
 
 def _saved_model_file(folder: Path) -> Path:
-    """The folder is a SavedModel, or holds its numbered versions, of which the last is taken."""
+    """Returns the `saved_model.pb` of the folder, or else of its highest numbered version."""
     try:
         entries = sorted(folder.iterdir())
     except OSError as error:
@@ -72,7 +71,7 @@ def _saved_model_file(folder: Path) -> Path:
     hint = f"did you mean {quoted(str(graphs[0]), 300)}?" if graphs else kinds.ACCEPTED
     if specs := [e for e in entries if e.suffix.lower() in (".yaml", ".yml")]:
         pattern = quoted(str(folder / f"*{specs[0].suffix}"), 300)
-        hint = f"name the files, as in {pattern}" + f". Or {hint}" * bool(graphs)
+        hint = f"name the files, as in {pattern}" + (f". Or {hint}" if graphs else "")
         raise kinds.wrong_kind(folder, "a folder, not a spec, and it has no saved_model.pb", hint)
     is_checkpoint = any(entry.suffix == ".index" for entry in entries)
     holds = "a checkpoint's values" if is_checkpoint else "no saved_model.pb"

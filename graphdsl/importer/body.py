@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ def _fields(op: str) -> list[op_fields.Field]:
 
 
 class Body:
-    """`kept` must stay entries of their own; `shallow` functions' results can be inferred."""
+    """Writes one body. `kept` nodes stay entries; `shallow` functions' results can be inferred."""
 
     def __init__(
         self,
@@ -43,25 +43,20 @@ class Body:
         self._values, self._shallow, self._variables = values, shallow, variables
         self._prefix = f"{function.name}/" if function else ""
         self._is_generic = bool(function and function.generics)
-        self._reads = Counter(need for node in graph.nodes.values() for need in node.predecessors())
-        self._reads.update(kept)
+        self._use_counts = Counter(kept)
+        self._use_counts.update(p for node in graph.nodes.values() for p in node.predecessors())
         self._in_place: set[str] = set()
         self._many_types: dict[str, tuple[DType, ...]] = {}  # so that a wide Split stays linear
 
     def sections(self, written: Collection[str], assets: Mapping[str, Path]) -> dict[str, Any]:
-        """Leaves out the nodes in `written`, which are in some other section."""
+        """Returns the sections, without the nodes in `written`, which are in some other one."""
         inputs, constants, nodes = {}, [], {}
         for name, node in self._nodes.items():
             if name in written:
                 continue
             if _is_plain_constant(node):
                 constants.append(node)
-            elif (
-                node.op == "Placeholder"
-                and not node.control_inputs
-                and not node.allow
-                and not self._function
-            ):
+            elif node.op == "Placeholder" and _is_bare(node) and not self._function:
                 inputs[name] = self.input(node)
             else:
                 nodes[name] = self._node(node)
@@ -81,12 +76,8 @@ class Body:
         attrs, key = dict(node.attrs), self._prefix + node.name
         dtype, shape = attrs.pop("dtype"), attrs.pop("shape")
         noted = attrs.get("_output_shapes")
-        if (
-            self._function
-            and type(noted) is tuple
-            and len(noted) == 1
-            and getattr(noted[0], "dims", None) is not None
-        ):
+        only = noted[0] if type(noted) is tuple and len(noted) == 1 else None
+        if self._function and getattr(only, "dims", None) is not None:
             (shape,) = attrs.pop("_output_shapes")
         entry: dict[str, Any] = {"dtype": self._values.attr(dtype, key)}
         if shape.dims is not None:
@@ -98,7 +89,7 @@ class Body:
         return entry
 
     def reference(self, tensor: TensorId) -> str:
-        """By the output's own name where it is not the first, unless that could be misread."""
+        """Returns a tensor's name, with its output's name if not the first and if unambiguous."""
         name, port = tensor
         node = self._nodes.get(name)
         if node is not None and (port or node.op in SWITCH_OPS):
@@ -139,11 +130,9 @@ class Body:
         return entry
 
     def _implied(self, node: Node, op: registry.Op) -> set[str]:
-        """The attributes that the compiler gives these same values when they are left out."""
+        """Returns the attributes that can be left out, as the compiler infers the same values."""
         attrs = node.attrs
-        found = {
-            name for name, value in op.defaults.items() if emit.same_attr(attrs.get(name), value)
-        }
+        found = {key for key, value in op.defaults.items() if emit.same_attr(attrs.get(key), value)}
         found -= op.inferred
         if node.op == "VarHandleOp":
             found.discard("shared_name")
@@ -172,9 +161,9 @@ class Body:
         return found - unlike
 
     def _has_handle(self, node: Node, ports: range) -> bool:
-        """A name from `variables` means its value, unless the reader's dtype is `resource`."""
+        """True if an input is the handle of one of `variables`, whose bare name means its value."""
         tensors = (node.inputs[port] for port in ports)
-        return any(r.node in self._variables and self._dtype(r) is dtypes.RESOURCE for r in tensors)
+        return any(t.node in self._variables and self._dtype(t) is dtypes.RESOURCE for t in tensors)
 
     def _results(self, node: Node) -> tuple[DType | AttrVariable, ...] | None:
         named = node.attrs[RESULT_ATTRS[node.op]]
@@ -192,37 +181,33 @@ class Body:
         return kinds[tensor.port].base
 
     def _inputs(self, node: Node, op: registry.Op) -> dict[str, Any]:
-        """By the OpDef's names. A constant under its one reader's name is written in place."""
+        """Returns the inputs by the OpDef's names.
+
+        A constant that is named under its only consumer is written in place.
+        """
         groups, typed = [], set()
         for arg, tensors in zip(op.inputs, registry.named_inputs(node).values(), strict=True):
             stem = f"{node.name}/{op.spelling(arg.name)}"
-            own = [
-                tensor.node == (f"{stem}/{index}" if arg.is_list else stem)
-                and self._may_move(tensor)
-                for index, tensor in enumerate(tensors)
-            ]
+            names = [f"{stem}/{index}" if arg.is_list else stem for index in range(len(tensors))]
+            own = [t.node == n and self._may_move(t) for t, n in zip(tensors, names, strict=True)]
             groups.append((arg, zip(tensors, own, strict=True)))
             if not all(own):
                 typed.add(arg.type_attr)
         found = {}
         for arg, pairs in groups:
-            items = [
-                self._literal(tensor, op, arg, arg.type_attr in typed)
-                if is_own
-                else self.reference(tensor)
-                for tensor, is_own in pairs
-            ]
+            literal = partial(self._literal, op=op, arg=arg, has_typed_peer=arg.type_attr in typed)
+            items = [literal(t) if is_own else self.reference(t) for t, is_own in pairs]
             found[arg.name] = items if arg.is_list else items[0]
         return found
 
     def _may_move(self, tensor: TensorId) -> bool:
-        is_own = self._reads[tensor.node] == 1 and not self._is_generic
+        is_own = self._use_counts[tensor.node] == 1 and not self._is_generic
         return is_own and _is_plain_constant(self._nodes[tensor.node])
 
     def _literal(
         self, tensor_id: TensorId, op: registry.Op, arg: registry.Arg, has_typed_peer: bool
     ) -> Any:
-        """The bare value, where the compiler would give it the same dtype."""
+        """Returns a constant to write in place: bare, if the compiler would infer its dtype."""
         self._in_place.add(tensor_id.node)
         tensor = self._nodes[tensor_id.node].attrs["value"]
         written, dtype = self._values.tensor(tensor, self._prefix + tensor_id.node), tensor.dtype
@@ -238,14 +223,13 @@ class Body:
         return {"value": written["value"]} if dtype is dtypes.STRING else written["value"]
 
 
+def _is_bare(node: Node) -> bool:
+    """True if the node has no control inputs or waivers, which only `nodes` can say."""
+    return not (node.control_inputs or node.allow)
+
+
 def _is_plain_constant(node: Node) -> bool:
-    if (
-        node.op != "Const"
-        or node.device
-        or node.control_inputs
-        or node.allow
-        or len(node.attrs) != 2
-    ):
+    if node.op != "Const" or node.device or not _is_bare(node) or len(node.attrs) != 2:
         return False
     value = node.attrs.get("value")
     return type(value) is Tensor and value.dtype is node.attrs.get("dtype")

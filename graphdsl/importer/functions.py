@@ -14,14 +14,14 @@ from graphdsl.schema.scalars import escaped
 
 
 def shallow_functions(graph: Graph) -> set[str]:
-    """Those that can be compiled when a caller asks: not recursive, generic or deeply nested."""
+    """Returns the functions that compile on demand: not recursive, generic or deeply nested."""
     called = {
         name: {callee for node in function.nodes.values() for callee in callees(node, graph)}
         for name, function in graph.functions.items()
     }
     found: set[str] = set()
     for _ in range(MOST_NESTED):
-        found |= {name for name, needs in called.items() if needs <= found}
+        found |= {name for name, own in called.items() if own <= found}
     return {name for name in found if not graph.functions[name].generics}
 
 
@@ -39,9 +39,8 @@ def _section(graph: Graph, function: Function, values: Values) -> dict[str, Any]
     name, control, nodes = function.name, function.control, function.nodes.values()
     stateful = [node for node in nodes if registry.is_stateful(node, graph)]
     # Whether a call is stateful is not known for sure until its function has been compiled.
-    is_sure = not stateful or any(
-        n.op not in graph.functions and not any(n.functions()) for n in stateful
-    )
+    plain = [n for n in stateful if n.op not in graph.functions and not any(n.functions())]
+    is_sure = bool(plain) or not stateful
     section: dict[str, Any] = {}
     if control or stateful:
         section["control"] = list(control) if list(control) == list(control.values()) else control

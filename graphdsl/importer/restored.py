@@ -22,58 +22,52 @@ DENSE_TABLE_OPS = ("MutableDenseHashTable", "MutableDenseHashTableV2")
 
 
 def table_op(verb: str, table: Node) -> str:
-    """The op that exports or fills this table: older tables have ops of their own."""
+    """Returns the op that exports or fills this table: older tables have ops of their own."""
     return f"LookupTable{verb}" + ("" if registry.output_types(table)[0].is_reference else "V2")
 
 
-def read_state(model: Model, holders: Iterable[Node]) -> dict[str, list[Array]]:
-    """A variable's value, or a table's keys and values. What is not restored is left out."""
+def read_state(model: Model, resources: Iterable[Node]) -> dict[str, list[Array]]:
+    """Returns each variable's value and each table's keys and values, if they are restored."""
     graph = model.graph.copy()
-    nodes = Assembler(graph, "graphdsl.state", model.origin)
+    assembler = Assembler(graph, "graphdsl.state", model.origin)
     reads: dict[str, list[TensorId]] = {}
     tests: dict[str, TensorId] = {}
-    for holder in holders:
-        tensor, attrs = TensorId(holder.name), holder.attrs
-        if holder.op == "VarHandleOp":
-            tests[holder.name] = nodes.add("VarIsInitializedOp", tensor)
-            reads[holder.name] = [nodes.add("ReadVariableOp", tensor, dtype=attrs["dtype"])]
-        elif holder.op in VARIABLE_OPS:
-            tests[holder.name] = nodes.add("IsVariableInitialized", tensor)
-            reads[holder.name] = [nodes.add("Identity", tensor)]
+    for node in resources:
+        handle = TensorId(node.name)
+        if node.op == "VarHandleOp":
+            tests[node.name] = assembler.add("VarIsInitializedOp", handle)
+            reads[node.name] = [assembler.add("ReadVariableOp", handle, dtype=node.attrs["dtype"])]
+        elif node.op in VARIABLE_OPS:
+            tests[node.name] = assembler.add("IsVariableInitialized", handle)
+            reads[node.name] = [assembler.add("Identity", handle)]
         else:
-            kinds = {"Tkeys": attrs["key_dtype"], "Tvalues": attrs["value_dtype"]}
-            reads[holder.name] = nodes.outputs(
-                nodes.add(table_op("Export", holder), tensor, **kinds)
-            )
-            reads[holder.name] += holder.inputs  # a dense table's empty and deleted keys
+            kinds = {"Tkeys": node.attrs["key_dtype"], "Tvalues": node.attrs["value_dtype"]}
+            export = assembler.add(table_op("Export", node), handle, **kinds)
+            # A dense table's inputs are its empty and deleted keys.
+            reads[node.name] = [*assembler.outputs(export), *node.inputs]
     model = replace(model, init_ops=[], initializers=[])
     roots = [tensor.node for tensors in (*reads.values(), tests.values()) for tensor in tensors]
-    with Runner(
-        model.with_graph(prune_graph(graph, [*roots, *model.startup_roots()])), Options()
-    ) as runner:
-        answers = runner.call({}, list(tests.values())) if tests else []
-        restored = dict(zip(tests, answers, strict=True))
+    model = model.with_graph(prune_graph(graph, [*roots, *model.startup_roots()]))
+    with Runner(model, Options()) as runner:
+        results = runner.call({}, list(tests.values())) if tests else []
+        restored = dict(zip(tests, results, strict=True))
         reads = {name: tensors for name, tensors in reads.items() if restored.get(name, True)}
         wanted = [tensor for tensors in reads.values() for tensor in tensors]
         values = iter(runner.call({}, wanted) if wanted else ())
     state = {name: [next(values) for _ in tensors] for name, tensors in reads.items()}
-    return {
-        name: _entries(graph.nodes[name], *found)
-        if graph.nodes[name].op in DENSE_TABLE_OPS
-        else found
-        for name, found in state.items()
-    }
+    dense = [graph.nodes[name] for name in state if graph.nodes[name].op in DENSE_TABLE_OPS]
+    return state | {table.name: _entries(table, *state[table.name]) for table in dense}
 
 
 def _entries(table: Node, keys: Array, values: Array, *markers: Array) -> list[Array]:
-    """A dense table exports all its buckets, each flattened, with a marker in those not in use."""
+    """Returns a dense table's entries. It exports every bucket, flat, and marks the unused ones."""
     used = np.all([(keys != marker.reshape(-1)).any(axis=1) for marker in markers], axis=0)
     count, value_dims = int(used.sum()), table.attrs["value_shape"].dims or ()
     return [keys[used].reshape(count, *markers[0].shape), values[used].reshape(count, *value_dims)]
 
 
 def untrainable(meta: Any) -> set[str]:
-    """The names, of nodes or shared, of the variables that training should leave alone."""
+    """Returns the names, of nodes or shared, of the variables that training should leave alone."""
     saved = [node.variable for node in meta.object_graph_def.nodes if node.HasField("variable")]
 
     def collected(key: str) -> set[str]:

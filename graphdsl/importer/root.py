@@ -36,7 +36,7 @@ class Imported(NamedTuple):
 
 
 class _Entries:
-    """A spec that is not yet written has no lines, so a place in it is told by its entry."""
+    """Locates a place by its entry, since a spec that is not yet written has no lines."""
 
     def locate(self, path: Path, key: bool) -> Span:
         owner = ""
@@ -48,7 +48,7 @@ class _Entries:
 
 @gc_pause.paused()
 def import_model(path: StrPath, report: Report) -> Imported:
-    """What is waived or dropped goes to the report as warnings."""
+    """Returns the model's spec. What is waived or dropped goes to the report as warnings."""
     model, meta = read_with_meta_graph(path)
     inference = _verified(model)
     variables: dict[str, saved_model.Stored] = {}
@@ -59,10 +59,10 @@ def import_model(path: StrPath, report: Report) -> Imported:
     model = waivers.add_waivers(model, inference, report)
     del inference
     values = Values()
-    spec, mistakes = read_spec(_sections(model, variables, values, is_exact))
-    if spec is None or mistakes:
-        place = _Entries().locate(mistakes[0].at, key=True)
-        raise _cannot_import(model, f"{place}: {mistakes[0].message}")
+    spec, errors = read_spec(_sections(model, variables, values, is_exact))
+    if spec is None or errors:
+        place = _Entries().locate(errors[0].at, key=True)
+        raise _cannot_import(model, f"{place}: {errors[0].message}")
     _compare(model, spec, is_exact)
     return Imported(spec, values.large)
 
@@ -77,13 +77,11 @@ def _verified(model: Model) -> ShapeInference:
             subject = f"{quoted(node.name)} in the function {quoted(function.name)}"
             if op is None and node.op not in graph.functions:
                 message = f"{subject} has the unknown op {quoted(node.op)}"
-                report.error(
-                    "unknown-op", model.origin, message, "load its library with --op-library"
-                )
+                hint = "load its library with --op-library"
+                report.error("unknown-op", model.origin, message, hint)
             elif op and (missing := sorted(op.attrs.keys() - node.attrs.keys())):
-                report.error(
-                    "invalid-graph", model.origin, f"{subject} lacks the attribute {missing[0]}"
-                )
+                message = f"{subject} lacks the attribute {missing[0]}"
+                report.error("invalid-graph", model.origin, message)
     report.raise_errors()
     return inference
 
@@ -114,14 +112,10 @@ def _sections(
 
 
 def _variable(node: Node, stored: saved_model.Stored, values: Values) -> dict[str, Any]:
-    value = stored.value
-    entry = {
-        "dtype": value.dtype.name,
-        "shape": list(value.shape),
-        "init": values.tensor(value, node.name),
-    }
-    if isinstance(entry["init"], dict):
-        entry["init"] = {"value": entry["init"]["value"]}
+    value, init = stored.value, values.tensor(stored.value, node.name)
+    if isinstance(init, dict):
+        init = {"value": init["value"]}
+    entry = {"dtype": value.dtype.name, "shape": list(value.shape), "init": init}
     if not stored.trainable:
         entry["trainable"] = False
     return entry | ({"device": escaped(node.device)} if node.device else {})
@@ -133,7 +127,7 @@ def _outputs(body: Body, outputs: Mapping[str, TensorId]) -> Any:
 
 
 def _interface(model: Model, body: Body) -> dict[str, Any]:
-    """`outputs` and `signatures`, each left to its plain form where that says the same."""
+    """Returns `outputs` and `signatures`, each in its plain form where that says the same."""
     nodes, signatures = model.graph.nodes, model.signatures
     if not signatures:
         return {"outputs": []}
@@ -157,10 +151,8 @@ def _interface(model: Model, body: Body) -> dict[str, Any]:
     return found
 
 
-def _named_outputs(
-    nodes: Mapping[str, Node], outputs: Mapping[str, TensorId]
-) -> dict[str, TensorId]:
-    """An output becomes a node, so one whose name no new node can have gets a name near it."""
+def _named_outputs(nodes: dict[str, Node], outputs: dict[str, TensorId]) -> dict[str, TensorId]:
+    """Renames each output whose name no new node can have, since an output becomes a node."""
     named: dict[str, TensorId] = {}
     for key, tensor in outputs.items():
         name = key
@@ -204,17 +196,11 @@ def _first_difference(one: Graph, other: Graph) -> str:
 
 
 def _same(one: Node, other: Node) -> bool:
-    if (one.op, one.inputs, one.device, set(one.control_inputs)) != (
-        other.op,
-        other.inputs,
-        other.device,
-        set(other.control_inputs),
-    ):
+    if (one.op, one.inputs, one.device) != (other.op, other.inputs, other.device):
         return False
-    return all(
-        name in other.attrs and _same_value(value, other.attrs[name])
-        for name, value in one.attrs.items()
-    )
+    if set(one.control_inputs) != set(other.control_inputs):
+        return False
+    return all(k in other.attrs and _same_value(v, other.attrs[k]) for k, v in one.attrs.items())
 
 
 def _same_value(one: Any, other: Any) -> bool:
@@ -227,11 +213,9 @@ def _same_value(one: Any, other: Any) -> bool:
     # The last value fills the rest, so nothing beyond the longer list can differ.
     shape = (min(one.size, max(one.values.size, other.values.size, 1)),)
     left, right = (replace(tensor, shape=shape).array() for tensor in (one, other))
-    return bool(
-        left.tolist() == right.tolist()
-        if left.dtype == object
-        else left.tobytes() == right.tobytes()
-    )
+    if left.dtype == object:
+        return bool(left.tolist() == right.tolist())
+    return left.tobytes() == right.tobytes()
 
 
 def _cannot_import(model: Model, reason: str) -> SpecError:

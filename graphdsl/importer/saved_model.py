@@ -30,7 +30,7 @@ class Stored(NamedTuple):
 
 
 def has_more_than_a_graph(model: Model, meta: Any, report: Report) -> bool:
-    """Otherwise the graph is imported whole and unchanged, as a GraphDef is."""
+    """True if the model must be unpacked. Otherwise it is imported unchanged, as a GraphDef is."""
     is_saved = model.restore and model.restore.has_values
     has_variables = any(node.op in VARIABLE_OPS for node in model.graph.nodes.values())
     if has_variables and meta.HasField("saver_def") and not is_saved:
@@ -41,18 +41,15 @@ def has_more_than_a_graph(model: Model, meta: Any, report: Report) -> bool:
 
 
 def unpack(model: Model, meta: Any, report: Report) -> tuple[Model, dict[str, Stored]]:
-    """The variables that are returned are still nodes of the graph, of whichever op they had."""
+    """Returns the pruned model and its `variables`, which are still nodes with their own ops."""
     whole = model.graph
-    initializers = [
-        n
-        for n in model.initializers
-        if whole.nodes[n].op != "NoOp" or whole.nodes[n].control_inputs
-    ]
+    listed = (whole.nodes[name] for name in model.initializers)
+    initializers = [node.name for node in listed if node.op != "NoOp" or node.control_inputs]
     roots = [*model.roots(Purpose.SERVE), *initializers]
-    if not model.signatures.keys() & meta.signature_def.keys():
+    if not _has_signatures(model, meta):
         roots += [name for name, node in whole.nodes.items() if node.op in VARIABLE_OPS]
     graph = prune_graph(whole, roots).copy()
-    _report_dropped(whole, graph, meta, model, report)
+    _report_dropped(model, graph, meta, report)
     state = _restored(model, graph, report)
     for name, node in graph.nodes.items():
         if node.attrs.get("_class") == ():  # it named only nodes that are gone
@@ -60,40 +57,40 @@ def unpack(model: Model, meta: Any, report: Report) -> tuple[Model, dict[str, St
     _drop_inferable_shapes(graph)
     fixed, declared = restored.untrainable(meta), _declarable(graph, state)
     names = _new_names(graph, declared, bool(state or initializers))
-    variables = {
-        names[name]: Stored(
-            Tensor.of(state[name][0], graph.nodes[name].attrs["dtype"]),
-            fixed.isdisjoint((name, graph.nodes[name].attrs["shared_name"])),
-        )
-        for name in declared
-    }
+    variables = {}
+    for name in declared:
+        attrs = graph.nodes[name].attrs
+        trainable = fixed.isdisjoint((name, attrs["shared_name"]))
+        variables[names[name]] = Stored(Tensor.of(state[name][0], attrs["dtype"]), trainable)
     model = replace(model, initializers=initializers, init_ops=[], restore=None)
     model = _renamed(model, graph, names)
     _share_by_node_name(model.graph)
-    fillers = {
+    restores = {
         names[name]: _add_initializer(model.graph, names[name], values)
         for name, values in state.items()
         if names[name] not in variables
     }
-    _fill_before_init(model, fillers | {name: f"{name}/assign" for name in variables})
-    model.initializers += fillers.values()
+    _restore_before_init(model, restores | {name: f"{name}/assign" for name in variables})
+    model.initializers += restores.values()
     return model, variables
 
 
-def _report_dropped(whole: Graph, graph: Graph, meta: Any, model: Model, report: Report) -> None:
-    nodes, functions = (
-        len(whole.nodes) - len(graph.nodes),
-        len(whole.functions) - len(graph.functions),
-    )
-    parts = [f"{nodes} of {len(whole.nodes)} nodes"] * bool(nodes)
-    parts += [f"{functions} of {len(whole.functions)} functions"] * bool(functions)
-    dropped = [f"{' and '.join(parts)}, which no signature needs"] * bool(parts)
-    if meta.HasField("object_graph_def"):
+def _has_signatures(model: Model, meta: Any) -> bool:
+    """True if the file gave the model's signatures, so that they are not a guess."""
+    return bool(model.signatures.keys() & meta.signature_def.keys())
+
+
+def _report_dropped(model: Model, kept: Graph, meta: Any, report: Report) -> None:
+    whole, has_objects = model.graph, meta.HasField("object_graph_def")
+    parts = []
+    if count := len(whole.nodes) - len(kept.nodes):
+        parts.append(f"{count} of {len(whole.nodes)} nodes")
+    if count := len(whole.functions) - len(kept.functions):
+        parts.append(f"{count} of {len(whole.functions)} functions")
+    dropped = [f"{' and '.join(parts)}, which no signature needs"] if parts else []
+    if has_objects:
         dropped.append("the object graph (Keras layers and other Python objects)")
-    if (
-        meta.HasField("object_graph_def")
-        and not model.signatures.keys() & meta.signature_def.keys()
-    ):
+    if has_objects and not _has_signatures(model, meta):
         message = "this SavedModel has no signatures, so none of its functions is imported"
         message += ": the spec holds only its state"
         hint = "save it again with tf.saved_model.save(model, path, signatures=...)"
@@ -106,33 +103,28 @@ def _report_dropped(whole: Graph, graph: Graph, meta: Any, model: Model, report:
 def _restored(model: Model, graph: Graph, report: Report) -> dict[str, list[Array]]:
     if model.restore is None:
         return {}
-    holders = []
+    resources = []
     for name in sorted(upstream(model.graph.nodes, [model.restore.op]) & graph.nodes.keys()):
         node = graph.nodes[name]
         holds = node.attrs.get("dtype") if node.op in VARIABLE_OPS else None
         if node.op in MUTABLE_TABLE_OPS or (holds and holds.kind != "handle"):
-            holders.append(node)
-        elif not node.inputs and any(
-            d.kind == "handle" for d in registry.output_types(node, graph)
-        ):
+            resources.append(node)
+        elif not node.inputs and "handle" in (d.kind for d in registry.output_types(node, graph)):
             message = f"left out: what the checkpoint holds for {quoted(name)} ({node.op})"
-            report.warning(
-                "dropped", model.origin, message, "only variables and tables are carried over"
-            )
-    return restored.read_state(model, holders) if holders else {}
+            hint = "only variables and tables are carried over"
+            report.warning("dropped", model.origin, message, hint)
+    return restored.read_state(model, resources) if resources else {}
 
 
 def _declarable(graph: Graph, state: dict[str, list[Array]]) -> list[str]:
-    """The variables that an entry of `variables` can stand for, with no change of meaning."""
-    holders = [n for body in graph.bodies() for n in body.nodes.values() if n.op in VARIABLE_OPS]
-    keys = Counter(key for node in holders for key in {node.name, node.attrs["shared_name"]} - {""})
+    """Returns the variables that an entry of `variables` can replace with no change of meaning."""
+    handles = [n for body in graph.bodies() for n in body.nodes.values() if n.op in VARIABLE_OPS]
+    keys = Counter(key for node in handles for key in {node.name, node.attrs["shared_name"]} - {""})
     written = set()
     for node in graph.nodes.values():
         if node.op not in graph.functions:
             args = (arg.name for arg in registry.get(node.op).inputs if arg.by_reference)
-            written |= {
-                tensor.node for name in args for tensor in registry.named_inputs(node)[name]
-            }
+            written |= {t.node for name in args for t in registry.named_inputs(node)[name]}
 
     def is_declarable(node: Node) -> bool:
         if node.op not in VARIABLE_OPS or node.name in written or node.control_inputs:
@@ -146,9 +138,9 @@ def _declarable(graph: Graph, state: dict[str, list[Array]]) -> list[str]:
 
 
 def _share_by_node_name(graph: Graph) -> None:
-    """So that each copy of the spec under `use` has tables and variables of its own."""
-    holders = [n for body in graph.bodies() for n in body.nodes.values() if _shared_name(n)]
-    keys = Counter(map(_shared_name, holders))
+    """Shares resources by node name, so that each copy of the spec under `use` has its own."""
+    resources = [n for body in graph.bodies() for n in body.nodes.values() if _shared_name(n)]
+    keys = Counter(map(_shared_name, resources))
     for name, node in graph.nodes.items():
         if keys[_shared_name(node)] != 1 or (keys[name] and name != _shared_name(node)):
             continue
@@ -166,31 +158,29 @@ def _shared_name(node: Node) -> Any:
 
 def _add_initializer(graph: Graph, name: str, values: list[Array]) -> str:
     """Adds a node that gives a table, or a variable that stays a plain node, its stored values."""
-    holder = graph.nodes[name]
-    filler = free_name(f"{name}/restore", graph.nodes)
-    nodes = Assembler(graph, filler, holder.origin)
-    if holder.op in VARIABLE_OPS:
-        value = Tensor.of(values[0], holder.attrs["dtype"])
-        if holder.op == "VarHandleOp":
-            return nodes.add("AssignVariableOp", TensorId(name), value, name=filler).node
-        return nodes.add("Assign", TensorId(name), value, name=filler, validate_shape=False).node
-    kinds = (holder.attrs["key_dtype"], holder.attrs["value_dtype"])
-    items = map(Tensor.of, values, kinds)
-    verb = "Insert" if holder.op in restored.DENSE_TABLE_OPS else "Import"
-    return nodes.add(restored.table_op(verb, holder), TensorId(name), *items, name=filler).node
+    resource = graph.nodes[name]
+    handle, own = TensorId(name), free_name(f"{name}/restore", graph.nodes)
+    assembler = Assembler(graph, own, resource.origin)
+    if resource.op in VARIABLE_OPS:
+        value = Tensor.of(values[0], resource.attrs["dtype"])
+        if resource.op == "VarHandleOp":
+            return assembler.add("AssignVariableOp", handle, value, name=own).node
+        return assembler.add("Assign", handle, value, name=own, validate_shape=False).node
+    items = map(Tensor.of, values, (resource.attrs["key_dtype"], resource.attrs["value_dtype"]))
+    verb = "Insert" if resource.op in restored.DENSE_TABLE_OPS else "Import"
+    return assembler.add(restored.table_op(verb, resource), handle, *items, name=own).node
 
 
-def _fill_before_init(model: Model, fillers: dict[str, str]) -> None:
-    """TensorFlow restores and then runs the init op; a spec's `init` runs both at once."""
+def _restore_before_init(model: Model, restores: dict[str, str]) -> None:
+    """Runs `restores` before the init op, as TensorFlow does: a spec's `init` runs all at once."""
     nodes = model.graph.nodes
     for name in upstream(nodes, model.initializers) - upstream(nodes, model.roots(Purpose.SERVE)):
-        first = [fillers[tensor.node] for tensor in nodes[name].inputs if tensor.node in fillers]
-        if first:
+        if first := [restores[t.node] for t in nodes[name].inputs if t.node in restores]:
             nodes[name] = replace(nodes[name], control_inputs=(*nodes[name].control_inputs, *first))
 
 
 def _new_names(graph: Graph, variables: list[str], has_init: bool) -> dict[str, str]:
-    """Each node keeps its name, unless the compiler needs that for a node of its own."""
+    """Returns each node's name: its old one, unless the compiler needs that for its own node."""
     added = {f"{name}/{part}" for name in variables for part in _VARIABLE_PARTS}
     added |= {"init"} if has_init else set()
     names = {}
@@ -215,7 +205,7 @@ def _renamed(model: Model, graph: Graph, names: dict[str, str]) -> Model:
 
 
 def _drop_inferable_shapes(graph: Graph) -> None:
-    """TensorFlow notes every output's shape in a SavedModel. Most notes only hinder an edit."""
+    """Drops each `_output_shapes` that inference gives anyway, since they only hinder an edit."""
     for body in graph.bodies():
         # A twin without its note, on the same inputs, shows what follows from those alone.
         probe, twins = replace(body, nodes=dict(body.nodes)), {}
@@ -223,13 +213,10 @@ def _drop_inferable_shapes(graph: Graph) -> None:
             if "_output_shapes" in node.attrs and (body is graph or node.op != "Placeholder"):
                 twins[name] = twin = free_name(f"{name}/twin", probe.nodes)
                 probe.nodes[twin] = replace(_without(node, "_output_shapes"), name=twin)
-        inference = ShapeInference(probe)
+        shape = ShapeInference(probe).shape
         for name, twin in twins.items():
-            noted = enumerate(body.nodes[name].attrs["_output_shapes"] or ())
-            if all(
-                inference.shape(TensorId(name, port)) == inference.shape(TensorId(twin, port))
-                for port, _ in noted
-            ):
+            ports = range(len(body.nodes[name].attrs["_output_shapes"] or ()))
+            if all(shape(TensorId(name, port)) == shape(TensorId(twin, port)) for port in ports):
                 body.nodes[name] = replace(probe.nodes[twin], name=name)
 
 

@@ -17,7 +17,7 @@ from graphdsl.syntax import writer
 
 
 def save(imported: Imported, path: Path) -> list[Path]:
-    """Changes the spec to name the files, and returns all that was written. The spec comes last."""
+    """Writes the tensors, the assets and last the spec, changed to name them. Returns the paths."""
     written = [path, *_save_tensors(imported, path.with_name(f"{path.stem}.tensors.npz"))]
     written += _save_assets(imported, path.with_name(f"{path.stem}.assets"))
     text = writer.dump(imported.spec)
@@ -60,6 +60,6 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _change(tensor: Tensor, **fields: str | None) -> None:
-    """All at once: one at a time, the tensor would have two sources or none."""
+    """Sets the fields all at once: one at a time, the tensor would have two sources or none."""
     tensor.__dict__.update(fields)
     tensor.model_fields_set.update(fields)

@@ -45,7 +45,7 @@ class Values:
         self.large: list[Large] = []
 
     def tensor(self, tensor: Tensor, key: str) -> Any:
-        """A constant in full. One that the file keeps short is never expanded."""
+        """Returns a constant in its long form. One that the file keeps short is never expanded."""
         dtype, values, size = tensor.dtype, tensor.values, tensor.size
         shaped: dict[str, Any] = {"dtype": dtype.name, "shape": list(tensor.shape)}
         if not size or dtype.kind == "handle":
@@ -66,7 +66,7 @@ class Values:
         return written
 
     def attr(self, value: Any, key: str) -> Any:
-        """An attribute whose kind is declared."""
+        """Returns the value of an attribute whose kind is declared."""
         kind = type(value)
         if kind is DType:
             return value.name
@@ -85,7 +85,7 @@ class Values:
         return f"${value.name}" if kind is AttrVariable else value
 
     def extra_attrs(self, attrs: Attrs, key: str) -> dict[str, Any]:
-        """Those that nothing declares, each with its kind where the value does not tell."""
+        """Returns undeclared attributes, each with its kind where the value does not tell."""
         found = {}
         for name, value in attrs.items():
             written, is_list = self.attr(value, key), type(value) is tuple

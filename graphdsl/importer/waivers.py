@@ -1,4 +1,4 @@
-"""Our own checks must not stop a graph that TensorFlow loads, so nodes that fail one waive it."""
+"""Waivers for the nodes that fail our own checks, which must not stop what TensorFlow loads."""
 
 from __future__ import annotations
 
@@ -18,18 +18,13 @@ from graphdsl.registry.traits import RESULT_ATTRS
 def add_waivers(model: Model, inference: ShapeInference, report: Report) -> Model:
     """Returns the model with its waivers, and warns once for each code."""
     graph = model.graph
-    found = [
-        (item.node, item.code, item.message)
-        for item in rules.findings(model, inference, None, will_rewrite)
-        if item.severity == "error"
-    ]
+    findings = rules.findings(model, inference, None, will_rewrite)
+    found = [(item.node, item.code, item.message) for item in findings if item.severity == "error"]
     for function in graph.functions.values():
         rejections = () if function.generics else body_rejections(graph.body(function))
         found += [(node, code, told.diagnostics[0].message) for node, code, told in rejections]
     for body in graph.bodies():
-        found += [
-            (node, *fault) for node in body.nodes.values() if (fault := _bad_call(node, graph))
-        ]
+        found += [(n, *fault) for n in body.nodes.values() if (fault := _bad_call(n, graph))]
     counts, waived = Counter[str](), dict[Node, Node]()
     first: dict[str, tuple[str, str]] = {}
     for node, code, message in found:
@@ -49,12 +44,10 @@ def _bad_call(node: Node, graph: Graph) -> tuple[str, str] | None:
         callees, count = [node.op], len(node.inputs)
     else:
         op = registry.get(node.op)
-        declared = {key: node.attrs[key] for key, attr in op.attrs.items() if "func" in attr.kind}
+        declared = [node.attrs[key] for key, attr in op.attrs.items() if "func" in attr.kind]
         if not declared:
             return None
-        callees = [
-            item.name for v in declared.values() for item in (v if type(v) is tuple else (v,))
-        ]
+        callees = [item.name for v in declared for item in (v if type(v) is tuple else (v,))]
         if not callees or any(name not in graph.functions for name in callees):
             return "unknown-subgraph", "it names no function of the graph's library"
         if node.op not in RESULT_ATTRS:

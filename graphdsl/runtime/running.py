@@ -1,4 +1,4 @@
-"""Running a model: feeds are checked, and a failure inside TensorFlow is laid at its node."""
+"""Running a model: feeds are checked, and a failure inside TensorFlow is traced to its node."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class Runner:
     def run(
         self, feeds: Mapping[str, Any], fetches: Sequence[str] | None = None
     ) -> dict[str, Array]:
-        """The model's outputs, or the fetches. A node with no output runs, and gives nothing."""
+        """Returns the model's outputs, or the fetches. A node with no output only runs."""
         key = (tuple(feeds), None if fetches is None else tuple(fetches))
         plan = self._plans.get(key)
         if plan is None:
@@ -86,14 +86,14 @@ class Runner:
         fetches: Sequence[TensorId],
         targets: Sequence[str] = (),
     ) -> list[Array]:
-        """For graphdsl's own feeds and fetches, which need neither looking up nor checking."""
+        """Runs with graphdsl's own feeds and fetches, which need no looking up or checking."""
         typed = [(tensor, registry.tensor_type(self.model.graph, tensor)) for tensor in feeds]
         values = [arrays.convert(feeds[tensor], dtype) for tensor, dtype in typed]
         with explained(self.model):
             return self._session.prepare(typed, fetches, targets)(values)
 
     def variables(self) -> dict[str, Array]:
-        """The current value of every variable."""
+        """Returns the current value of every variable."""
         variables = self.model.variables
         values = self.call({}, [v.value for v in variables.values()]) if variables else []
         return dict(zip(variables, values, strict=True))
@@ -117,12 +117,12 @@ class Runner:
 
 
 def _as_names(names: Any) -> Any:
-    """A Builder's handle stands for its name."""
+    """Replaces each of a Builder's handles with its name."""
     return names and tuple(map(str, names))
 
 
 def _runs_anywhere(graph: Graph) -> bool:
-    """Whether no node can fail to be placed. A graph that is placed whole is optimised better."""
+    """True if no node can fail to be placed. A graph that is placed whole is optimised better."""
     return all(
         not node.device and registry.has_kernel(node.op, node.attrs, "CPU")
         for body in graph.bodies()
@@ -131,7 +131,7 @@ def _runs_anywhere(graph: Graph) -> bool:
 
 
 def runs_best_inline(graph: Graph) -> bool:
-    """Handing work to a thread pool costs more than a small graph does; but some ops wait."""
+    """True if the graph is too small to repay a thread pool, and no op in it may block."""
     is_small = len(graph.nodes) <= _MOST_INLINE_NODES
     return is_small and Trait.BLOCKS not in effects(graph.nodes.values(), graph)
 
@@ -181,9 +181,9 @@ class _Plan:
             if hasattr(value, "__array__") and not isinstance(value, np.ndarray | np.generic):
                 value = np.asarray(value)
             return arrays.convert(value, item.dtype)
-        except DiagnosticError as mistake:
-            message = f"input {quoted(name)} takes {item.dtype}, but {mistake.message}"
-            raise self._bad_feed(item, message, mistake.hint) from None
+        except DiagnosticError as error:
+            message = f"input {quoted(name)} takes {item.dtype}, but {error.message}"
+            raise self._bad_feed(item, message, error.hint) from None
 
     def _check_shapes(self, shapes: list[tuple[int, ...]]) -> None:
         named: dict[str, tuple[int, str]] = {}
@@ -192,48 +192,43 @@ class _Plan:
                 continue
             pairs = list(zip(item.dims, shape, strict=False))
             if len(shape) != len(item.dims) or any(type(d) is int and d != n for d, n in pairs):
-                message = (
-                    f"input {quoted(name)} has the shape {show_dims(item.dims)}, "
-                    f"but was fed {show_dims(shape)}"
-                )
+                message = f"input {quoted(name)} has the shape {show_dims(item.dims)}, "
+                message += f"but was fed {show_dims(shape)}"
                 lacks_batch = len(shape) + 1 == len(item.dims) and type(item.dims[0]) is not int
                 raise self._bad_feed(item, message, "add a first axis" if lacks_batch else None)
             for dim, size in pairs:
                 if isinstance(dim, str) and named.setdefault(dim, (size, name))[0] != size:
                     other_size, other = named[dim]
-                    message = (
-                        f"the dimension {quoted(dim)} is {size} in input {quoted(name)}, "
-                        f"but {other_size} in input {quoted(other)}"
-                    )
+                    message = f"the dimension {quoted(dim)} is {size} in input {quoted(name)}, "
+                    message += f"but {other_size} in input {quoted(other)}"
                     raise self._bad_feed(item, message, None)
 
     def _bad_feed(self, item: Input, message: str, hint: str | None) -> RunError:
-        return run_error(
-            "invalid-feed", message, hint, self._model.graph.nodes[item.tensor.node].origin
-        )
+        origin = self._model.graph.nodes[item.tensor.node].origin
+        return run_error("invalid-feed", message, hint, origin)
 
 
 def find_input(model: Model, name: str) -> Input:
-    """As `resolve_feed`, but a wrong name is a RunError."""
+    """Returns what `resolve_feed` does, but raises RunError for a wrong name."""
     try:
         return resolve_feed(model, name)
-    except DiagnosticError as mistake:
+    except DiagnosticError as error:
         _require_signatures(model)
-        raise run_error("invalid-feed", mistake.message, mistake.hint, _file_of(model)) from None
+        raise run_error("invalid-feed", error.message, error.hint, _file_of(model)) from None
 
 
 def find_fetches(
     model: Model, fetches: Iterable[str] | None
 ) -> tuple[dict[str, TensorId], list[str]]:
-    """The tensors to fetch, by the name as given, and the nodes that only run."""
+    """Returns the tensors to fetch, by the name as given, and the nodes that only run."""
     if fetches is None:
         _require_signatures(model)
     wanted, targets = {}, []
     for name in model.outputs if fetches is None else fetches:
         try:
             found = resolve_fetch(model, name)
-        except DiagnosticError as mistake:
-            raise run_error(mistake.code, mistake.message, mistake.hint, _file_of(model)) from None
+        except DiagnosticError as error:
+            raise run_error(error.code, error.message, error.hint, _file_of(model)) from None
         if isinstance(found, str):
             targets.append(found)
         elif (dtype := registry.tensor_type(model.graph, found)).kind == "handle":

@@ -11,7 +11,7 @@ from graphdsl.runtime.running import Runner
 
 
 def run_test(runner: Runner, test: Test) -> Report:
-    """What went wrong, each difference on the line of the value that was expected."""
+    """Runs a test, and reports each difference on the line of the value that was expected."""
     report = Report()
     try:
         results = runner.run(test.feed, [str(tensor) for tensor in test.fetched.values()])
@@ -22,18 +22,16 @@ def run_test(runner: Runner, test: Test) -> Report:
     for name, expected in test.expect.items():
         actual = results[str(test.fetched[name])]
         if difference := describe_difference(actual, expected, test.tolerance):
-            report.error(
-                "test-failed", test.origin.at("expect", name), f"{quoted(name)} {difference}"
-            )
+            origin = test.origin.at("expect", name)
+            report.error("test-failed", origin, f"{quoted(name)} {difference}")
     return report
 
 
 def describe_difference(actual: Array, expected: Array, tolerance: float) -> str | None:
-    """Floats may differ by the tolerance, plus the tolerance times the expected value."""
+    """Returns the difference, if any. Floats may be off by `tolerance * (1 + abs(expected))`."""
     if actual.shape != expected.shape:
-        return (
-            f"has the shape {show_dims(actual.shape)}, but {show_dims(expected.shape)} is expected"
-        )
+        found, wanted = show_dims(actual.shape), show_dims(expected.shape)
+        return f"has the shape {found}, but {wanted} is expected"
     if expected.dtype.kind in "fc":
         wide = actual.astype(np.result_type(expected.dtype, np.float64))
         wrong = ~np.isclose(wide, expected, rtol=tolerance, atol=tolerance, equal_nan=True)

@@ -40,12 +40,12 @@ def read_batches(path: Path, model: Model, size: int | None) -> Batches:
     roots = model.roots(Purpose.TRAIN)
     try:
         return Batches(array_files.read_arrays(path), model.inputs_for(roots), size)
-    except DiagnosticError as mistake:
-        raise spec_error(mistake.code, mistake.message, mistake.hint, file_origin(path)) from None
+    except DiagnosticError as error:
+        raise spec_error(error.code, error.message, error.hint, file_origin(path)) from None
 
 
 def check_writable(path: Path) -> None:
-    """So that hours of training are not lost to a mistyped path."""
+    """Raises if `path` cannot be written, so that no training is lost to a mistyped path."""
     try:
         if path.is_dir():
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
@@ -66,9 +66,8 @@ def train(runner: Runner, batches: Batches, epochs: int) -> Iterator[Progress]:
                 loss = float(np.mean(runner.run(feeds, [str(tensor), name])[str(tensor)]))
                 if not math.isfinite(loss):
                     what = "NaN" if math.isnan(loss) else "infinite"
-                    message = (
-                        f"the loss of {quoted(name)} is {what} in epoch {epoch}, batch {batch}"
-                    )
+                    message = f"the loss of {quoted(name)} is {what} "
+                    message += f"in epoch {epoch}, batch {batch}"
                     raise run_error("training-diverged", message, _DIVERGED_HINT, origin)
                 totals[name] += loss * count
             seen += count
@@ -76,7 +75,7 @@ def train(runner: Runner, batches: Batches, epochs: int) -> Iterator[Progress]:
 
 
 def learnt(runner: Runner) -> dict[str, Array]:
-    """Every variable, optimiser state included. The last step may be the one that spoilt them."""
+    """Returns every variable, optimiser state included. Raises if the last step left a NaN."""
     model, values = runner.model, runner.variables()
     for name, variable in model.variables.items():
         if variable.dtype.kind == "float" and variable.trainable and np.isnan(values[name]).any():

@@ -32,13 +32,13 @@ def read_weights(path: StrPath, model: Model) -> dict[str, Array]:
     origin = file_origin(path)
     try:
         found = _read(Path(path), model)
-    except DiagnosticError as mistake:
-        raise spec_error(mistake.code, mistake.message, mistake.hint, origin) from None
+    except DiagnosticError as error:
+        raise spec_error(error.code, error.message, error.hint, origin) from None
     return check_weights(found, model, origin)
 
 
 def check_weights(found: Mapping[str, Any], model: Model, origin: Origin) -> dict[str, Array]:
-    """A value of the right dtype and shape for each variable; optimiser state may be left out.
+    """Returns each variable's value in its dtype and shape. Optimiser state may be left out.
 
     Other arrays are ignored: training leaves state behind that a model for inference lacks.
     """
@@ -57,9 +57,9 @@ def check_weights(found: Mapping[str, Any], model: Model, origin: Origin) -> dic
         if name in found and _step_of(variable, model) not in afresh:
             try:
                 weights[name] = _fitted(found[name], variable)
-            except DiagnosticError as mistake:
-                message = f"the weights for {quoted(name, 200)} do not fit: {mistake.message}"
-                report.error("invalid-weights", origin, message, mistake.hint)
+            except DiagnosticError as error:
+                message = f"the weights for {quoted(name, 200)} do not fit: {error.message}"
+                report.error("invalid-weights", origin, message, error.hint)
     report.raise_errors()
     return weights
 

@@ -44,7 +44,7 @@ def write(model: Model, graph: Graph, weights: Mapping[str, Array], prefix: Path
 
 
 def copy(model: Model, graph: Graph, restore: Restore, prefix: Path) -> Saver:
-    """A SavedModel's own saver may restore more than variables, so it and its files are kept."""
+    """Copies a SavedModel's checkpoint and keeps its saver: it may restore more than variables."""
     source = restore.prefix
     if not restore.has_values:
         message = f"the model has variables, but its checkpoint {source.name}.index is missing"
@@ -57,54 +57,50 @@ def copy(model: Model, graph: Graph, restore: Restore, prefix: Path) -> Saver:
     return restore, [node for node in graph.nodes.values() if node.op in VARIABLE_OPS]
 
 
-def read(writer: Assembler, variable: Node) -> TensorId:
+def read(assembler: Assembler, variable: Node) -> TensorId:
     if variable.op == "VarHandleOp":
-        return writer.add("ReadVariableOp", TensorId(variable.name), dtype=variable.attrs["dtype"])
-    return writer.add("Identity", TensorId(variable.name))
+        return assembler.add(
+            "ReadVariableOp", TensorId(variable.name), dtype=variable.attrs["dtype"]
+        )
+    return assembler.add("Identity", TensorId(variable.name))
 
 
 def _lasting_variables(model: Model, graph: Graph) -> list[Node]:
-    """Leaves out scratch variables, which start with no value and get one in each request."""
-    assignments = ("AssignVariableOp", "Assign")
-    steps = [node for node in graph.nodes.values() if node.op in assignments]
+    """Returns the variables to save: not scratch ones, which get their value in each request."""
+    steps = [node for node in graph.nodes.values() if node.op in ("AssignVariableOp", "Assign")]
     if not model.init_is_known:
         # Before a table is filled, a file's path may be assigned. A weight's first value may not.
         live = needed_by_any(graph, model)
         steps = [n for n in steps if n.name in live or dtypes.STRING in n.attrs.values()]
     assigned = {node.inputs[0].node for node in steps}
     started = upstream(model.graph.nodes, model.init_ops)
-    return [
-        node
-        for name, node in graph.nodes.items()
-        if node.op in VARIABLE_OPS and (name in started or name not in assigned)
-    ]
+    variables = (node for node in graph.nodes.values() if node.op in VARIABLE_OPS)
+    return [node for node in variables if node.name in started or node.name not in assigned]
 
 
-def _is_initialized(writer: Assembler, variable: Node) -> TensorId:
+def _is_initialized(assembler: Assembler, variable: Node) -> TensorId:
     op = "VarIsInitializedOp" if variable.op == "VarHandleOp" else "IsVariableInitialized"
-    return writer.add(op, TensorId(variable.name))
+    return assembler.add(op, TensorId(variable.name))
 
 
 def _require_values(empty: list[Node]) -> None:
     if empty:
         others = f" and {len(empty) - 1} more have" if empty[1:] else " has"
         message = f"the variable {quoted(empty[0].name)}{others} no value to export"
-        hint = (
-            "a GraphDef holds no weights unless it is frozen: export the spec or the SavedModel "
-            "that it came from. In a spec, declare it under `variables`."
-        )
+        hint = "a GraphDef holds no weights unless it is frozen: export the spec or the SavedModel "
+        hint += "that it came from. In a spec, declare it under `variables`."
         raise spec_error("no-values", message, hint, empty[0].origin)
 
 
-def _add_restore(writer: Assembler, variables: list[Node], prefix: Path) -> Restore:
+def _add_restore(assembler: Assembler, variables: list[Node], prefix: Path) -> Restore:
     names = [node.name for node in variables]
-    path = writer.constant("", dtypes.STRING, writer.fresh_name("checkpoint"))
+    path = assembler.constant("", dtypes.STRING, assembler.fresh_name("checkpoint"))
     kinds = [node.attrs["dtype"] for node in variables]
-    values = writer.add("RestoreV2", path, names, [""] * len(names), dtypes=kinds)
+    values = assembler.add("RestoreV2", path, names, [""] * len(names), dtypes=kinds)
     steps = []
     for port, node in enumerate(variables):
         op, key = ("AssignVariableOp", "dtype") if node.op == "VarHandleOp" else ("Assign", "T")
         inputs = (TensorId(node.name), TensorId(values.node, port))
-        steps.append(writer.add(op, *inputs, **{key: node.attrs["dtype"]}).node)
-    restore = writer.add("NoOp", name=writer.fresh_name("restore"), after=steps)
+        steps.append(assembler.add(op, *inputs, **{key: node.attrs["dtype"]}).node)
+    restore = assembler.add("NoOp", name=assembler.fresh_name("restore"), after=steps)
     return Restore(restore.node, path, prefix)

@@ -21,16 +21,22 @@ from graphdsl.serving.signatures import needed_by
 _TRAINING_FLAG = re.compile(r"training|is_train|learning_phase|phase_train", re.IGNORECASE)
 _NO_AXIS = "it has no batch axis"
 _FOR_INFERENCE = "export the model as it is built for inference: in a spec, use $training"
+_AXIS_HINT = (
+    "REST's `instances` and the server's batching need one open first axis on every "
+    "input and output, as in float32[batch, 3]. Without it, send `inputs`."
+)
+
+_Fault = tuple[Node, DiagnosticError]
 
 
 def changes_state(graph: Graph, signature: Signature) -> bool:
-    """Whether a request leaves something behind, in a variable, a table or a file."""
+    """True if a request leaves something behind, in a variable, a table or a file."""
     nodes = map(graph.nodes.__getitem__, needed_by(graph, signature))
     return bool(effects(nodes, graph) & (Trait.WRITES_STATE | Trait.WRITES_FILE))
 
 
 def check(model: Model, inference: ShapeInference, device: str | None, report: Report) -> None:
-    """`model` is pruned and lowered, and `inference` is over the part that a loader runs."""
+    """Checks a pruned and lowered model. `inference` is over the part that a loader runs."""
     checker = _Checker(model, inference, report)
     live: set[str] = set()
     for name, signature in model.signatures.items():
@@ -46,7 +52,7 @@ def check(model: Model, inference: ShapeInference, device: str | None, report: R
 
 
 def check_weights(model: Model, graph: Graph, report: Report) -> None:
-    """For a model that was given no weights."""
+    """Warns of random initial values, in a model that was given no weights."""
     drawn = [name for name, item in model.variables.items() if item.random and name in graph.nodes]
     drawn = [name for name in drawn if "untrained-weights" not in graph.nodes[name].allow]
     if drawn:
@@ -62,10 +68,10 @@ class _Checker:
         self._graph, self._nodes = inference.graph, inference.graph.nodes
         self._uses = Uses(self._nodes)
 
-    def _tell(self, node: Node, mistake: DiagnosticError, severity: Severity = "warning") -> None:
-        if severity == "error" or mistake.code not in node.allow:
-            mistake.key = True
-            self._report.add(mistake, node.origin, severity)
+    def _add(self, node: Node, problem: DiagnosticError, severity: Severity = "warning") -> None:
+        if severity == "error" or problem.code not in node.allow:
+            problem.key = True
+            self._report.add(problem, node.origin, severity)
 
     def dtypes(self, name: str, signature: Signature) -> None:
         if not signature.inputs:
@@ -76,51 +82,32 @@ class _Checker:
             dtype, node = self._inference.dtype(tensor), self._nodes[tensor.node]
             if dtype.kind == "handle":
                 message = f"{quoted(key)} is a {dtype}, which cannot leave or enter TensorFlow"
-                self._tell(node, DiagnosticError("invalid-fetch", message), "error")
+                self._add(node, DiagnosticError("invalid-fetch", message), "error")
             elif dtype not in CARRIED:
                 message = f"{quoted(key)} is {dtype}, which REST cannot carry"
                 hint = "gRPC can. For REST, Cast from or to float32 or int32 inside the graph."
-                self._tell(node, DiagnosticError("not-for-rest", message, hint))
+                self._add(node, DiagnosticError("not-for-rest", message, hint))
 
     def batching(self, signature: Signature, needed: set[str]) -> None:
-        """The first fault hides the rest, which mostly follow from it."""
+        """Reports the first fault in batching only, since the rest mostly follow from it."""
         if found := next(self._batch_faults(signature, needed), None):
-            self._tell(*found)
+            self._add(*found)
 
-    def _batch_faults(
-        self, signature: Signature, needed: set[str]
-    ) -> Iterator[tuple[Node, DiagnosticError]]:
-        def fault(tensor: TensorId, message: str) -> tuple[Node, DiagnosticError]:
-            hint = (
-                "REST's `instances` and the server's batching need one open first axis on every "
-                "input and output, as in float32[batch, 3]. Without it, send `inputs`."
-            )
-            return self._nodes[tensor.node], DiagnosticError("no-batch-axis", message, hint)
+    def _batch_faults(self, signature: Signature, needed: set[str]) -> Iterator[_Fault]:
+        def fault(tensor: TensorId, message: str) -> _Fault:
+            return self._nodes[tensor.node], DiagnosticError("no-batch-axis", message, _AXIS_HINT)
 
-        first: dict[object, str] = {}
-        for key, item in signature.inputs.items():
-            if item.dims is not None and (not item.dims or type(item.dims[0]) is int):
-                yield fault(
-                    item.tensor, f"input {quoted(key)} is {show_dims(item.dims)}: {_NO_AXIS}"
-                )
-            if (
-                item.dims
-                and item.dims[0]
-                and first.setdefault(item.dims[0], key)
-                and len(first) > 1
-            ):
+        first: dict[object, str] = {}  # by first axis, the first input that has it
+        for key, (tensor, _, sizes, _) in signature.inputs.items():
+            if sizes is not None and (not sizes or type(sizes[0]) is int):
+                yield fault(tensor, f"input {quoted(key)} is {show_dims(sizes)}: {_NO_AXIS}")
+            if sizes and sizes[0] and first.setdefault(sizes[0], key) and len(first) > 1:
                 other = quoted(next(iter(first.values())))
-                yield fault(
-                    item.tensor, f"inputs {other} and {quoted(key)} begin with different axes"
-                )
+                yield fault(tensor, f"inputs {other} and {quoted(key)} begin with different axes")
         if not signature.inputs:
             return
-        fixed = {
-            key: tensor for key, tensor in signature.outputs.items() if not self._is_open(tensor)
-        }
-        yield from self._fixing_reshapes(
-            signature, needed, [tensor.node for tensor in fixed.values()]
-        )
+        fixed = {key: t for key, t in signature.outputs.items() if not self._is_open(t)}
+        yield from self._fixing_reshapes(signature, needed, [t.node for t in fixed.values()])
         for key, tensor in fixed.items():
             dims = show_dims(self._inference.shape(tensor))
             yield fault(tensor, f"output {quoted(key)} is {dims}: {_NO_AXIS}")
@@ -131,7 +118,7 @@ class _Checker:
 
     def _fixing_reshapes(
         self, signature: Signature, needed: set[str], fixed_outputs: list[str]
-    ) -> Iterator[tuple[Node, DiagnosticError]]:
+    ) -> Iterator[_Fault]:
         fed = {item.tensor.node for item in signature.inputs.values()}
         from_inputs = fed | self._uses.downstream(fed, control=False)
         before_fixed = upstream(self._nodes, fixed_outputs)
@@ -153,26 +140,25 @@ class _Checker:
             subject = f"{quoted(node.name)} ({node.op})"
             if node.op in ops_with(Trait.CALLS_PYTHON):
                 message = f"{subject} calls Python, which a server does not have"
-                self._tell(
-                    node, DiagnosticError("python-op", message, "write it with ops"), "error"
-                )
+                hint = "write it with ops"
+                self._add(node, DiagnosticError("python-op", message, hint), "error")
             elif node.op not in self._graph.functions and not registry.in_snapshot(node.op):
                 message = f"{subject} is not one of TensorFlow's own ops"
                 hint = "a stock TensorFlow Serving refuses it: build one with the op linked in"
-                self._tell(node, DiagnosticError("custom-op", message, hint))
+                self._add(node, DiagnosticError("custom-op", message, hint))
 
     def cpu_kernels(self) -> None:
-        """Without --device the server is taken to have a CPU only, and nothing is rewritten."""
+        """Reports what a CPU cannot run as written: without --device, a server has only that."""
         model = self._model.with_graph(self._graph)
         for found in rules.findings(model, self._inference, "cpu"):
-            node, mistake = found.node, DiagnosticError(found.code, found.message, found.hint)
+            node, problem = found.node, DiagnosticError(found.code, found.message, found.hint)
             if found.severity != "error" or found.code in node.allow:
                 continue
             if lowering.will_rewrite(node, "cpu"):
                 message = f"{quoted(node.name)} ({node.op}) runs on a GPU only, as it is written"
                 hint = "export with --device cpu, or with --device gpu for a server that has one"
-                mistake = DiagnosticError("needs-device", message, hint)
-            self._tell(node, mistake, "error")
+                problem = DiagnosticError("needs-device", message, hint)
+            self._add(node, problem, "error")
 
     def files(self, live: set[str]) -> None:
         assets = set(self._model.assets)
@@ -186,7 +172,7 @@ class _Checker:
             if node.op in ops_with(Trait.WRITES_FILE) or not has_asset:
                 message = f"{quoted(node.name)} ({node.op}) touches files on the server"
                 hint = "a file that is written {asset: NAME} is copied into the export"
-                self._tell(node, DiagnosticError("touches-files", message, hint))
+                self._add(node, DiagnosticError("touches-files", message, hint))
 
     def training(self, live: set[str]) -> None:
         always = live - self._branches(live)
@@ -202,15 +188,14 @@ class _Checker:
                 message = f"{subject} is true"
             else:
                 continue
-            self._tell(node, DiagnosticError("training-mode", message, _FOR_INFERENCE))
+            self._add(node, DiagnosticError("training-mode", message, _FOR_INFERENCE))
 
     def _branches(self, live: set[str]) -> set[str]:
-        """The nodes between a Switch and its Merge, which run only if a flag says so."""
+        """Returns the nodes between a Switch and its Merge, which run only if a flag says so."""
         inside: set[str] = set()
         for node in topological_order(self._nodes, live):
-            if node.op in SWITCH_OPS or (
-                node.op not in MERGE_OPS and not inside.isdisjoint(node.predecessors())
-            ):
+            follows = node.op not in MERGE_OPS and not inside.isdisjoint(node.predecessors())
+            if follows or node.op in SWITCH_OPS:
                 inside.add(node.name)
         return inside
 

@@ -24,7 +24,7 @@ _MOST_VALUES = 2_000_000
 
 
 def example_body(model: Model, requests: list[Request]) -> bytes | None:
-    """A predict request: a test's, or else one of zeros. None if REST cannot call the model."""
+    """Returns a predict request (a test's, or zeros), or None if REST cannot call the model."""
     name = DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in model.signatures else min(model.signatures)
     inputs = model.signatures[name].inputs
     if not inputs or any(item.dtype not in json_tensors.CARRIED for item in inputs.values()):

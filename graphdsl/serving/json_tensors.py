@@ -33,7 +33,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 def parse(body: bytes) -> dict[str, Any]:
-    """The request's object. Text after it is ignored, as by the real server."""
+    """Returns the request's object. Text after it is ignored, as by the real server."""
     text = as_text(body).lstrip(" \t\r\n")
     if not text:
         raise RestError("JSON Parse error: The document is empty")
@@ -58,7 +58,7 @@ def dump(value: Any) -> bytes:
 
 
 def read_inputs(request: Mapping[str, Any], inputs: Mapping[str, DType]) -> list[Array]:
-    """The arrays of a predict request, in the order of `inputs`."""
+    """Returns the arrays of a predict request, in the order of `inputs`."""
     if "instances" in request and "inputs" in request:
         raise RestError("Not formatted correctly: give only one of 'inputs' or 'instances'")
     if "instances" in request:
@@ -94,10 +94,8 @@ def _columns_of_rows(rows: Any, names: list[str]) -> Mapping[str, Any]:
     keys = set(names)
     for index, row in enumerate(rows):
         if not _has_names(row) or row.keys() != keys:
-            raise RestError(
-                f"Failed to process element: {index} of 'instances' list. "
-                f"It must be an object whose keys are: {', '.join(names)}"
-            )
+            message = f"Failed to process element: {index} of 'instances' list."
+            raise RestError(f"{message} It must be an object whose keys are: {', '.join(names)}")
     return {name: [row[name] for row in rows] for name in names}
 
 
@@ -145,7 +143,7 @@ def _to_array(value: Any, dtype: DType, name: str) -> Array:
 
 
 def read_string(item: str | dict[str, Any]) -> bytes:
-    """Text, or the bytes of a `b64` object, whose padding is optional."""
+    """Returns text, or the bytes of a `b64` object, whose padding is optional."""
     if isinstance(item, dict) and not _is_base64(item):
         raise RestError('An object stands where a value should: only {"b64": "..."} may')
     try:
@@ -160,17 +158,17 @@ def read_string(item: str | dict[str, Any]) -> bytes:
 
 
 def write_outputs(outputs: Mapping[str, Array], in_rows: bool) -> dict[str, Any]:
-    """The answer to a predict request. A lone output loses its name."""
+    """Returns the response to a predict request. A lone output loses its name."""
     if in_rows:
         _require_rows(outputs)
     columns = {name: to_json(array, name) for name, array in outputs.items()}
-    answer: Any = columns
+    response: Any = columns
     if len(columns) == 1:
-        (answer,) = columns.values()
+        (response,) = columns.values()
     elif in_rows:
         rows = zip(*columns.values(), strict=True)
-        answer = [dict(zip(columns, row, strict=True)) for row in rows]
-    return {"predictions" if in_rows else "outputs": answer}
+        response = [dict(zip(columns, row, strict=True)) for row in rows]
+    return {"predictions" if in_rows else "outputs": response}
 
 
 def _require_rows(outputs: Mapping[str, Array]) -> None:
@@ -187,7 +185,7 @@ def _require_rows(outputs: Mapping[str, Array]) -> None:
 
 
 def to_json(array: Array, name: str = "") -> Any:
-    """Nested lists for the JSON encoder. Strings are `b64` where `name` ends in `_bytes`."""
+    """Returns nested lists for the encoder. Strings are `b64` where `name` ends in `_bytes`."""
     dtype = dtypes.from_numpy(array.dtype)
     if dtype not in CARRIED:
         raise RestError(f"Failed to write JSON value for tensor type: {dtype}")
@@ -204,7 +202,7 @@ def base64_object(data: bytes) -> dict[str, str]:
 
 
 def _short_floats(values: Array) -> Array:
-    """Doubles that print with six digits where those give the float32 back, or else with nine."""
+    """Returns doubles that print with six digits if those give the float32 back, else with nine."""
 
     def rounded(floats: Array, form: str) -> Array:
         return np.array([float(form % value) for value in floats.tolist()])

@@ -54,12 +54,10 @@ def serving_part(model: Model) -> Graph:
     editor = GraphEditor(model.graph)
     # A table that waited for a variable's first value must not have it assigned again.
     done = {variable.assign for variable in model.variables.values()}
-    for node in map(
-        model.graph.nodes.__getitem__, upstream(model.graph.nodes, model.initializers, done)
-    ):
-        editor.update(
-            replace(node, control_inputs=tuple(n for n in node.control_inputs if n not in done))
-        )
+    for name in upstream(model.graph.nodes, model.initializers, done):
+        node = model.graph.nodes[name]
+        kept = tuple(other for other in node.control_inputs if other not in done)
+        editor.update(replace(node, control_inputs=kept))
     startup = replace(model, init_ops=[]).startup_roots()
     return prune_graph(editor.finish()[0], [*model.roots(Purpose.SERVE), *startup])
 
@@ -83,8 +81,8 @@ def _unlisted_initializers(
             found.append(name)
         else:
             message = f"nothing would fill the table {quoted(table.handle.name)} "
+            message += "when the export is loaded"
             hint = "in the spec, list an InitializeTableV2 for it under `init`"
             hint += ", with keys that need no input. `graphdsl import` makes a spec of a graph"
-            message += "when the export is loaded"
             report.error("never-filled", table.handle.origin, message, hint, key=True)
     return list(dict.fromkeys(found))

@@ -29,7 +29,7 @@ _ROUTES = {
 
 
 class Application:
-    """All that is done with a body, its JSON included, is done in `pool`, off the event loop."""
+    """The routes. All work on a body, its JSON included, is done in `pool`, off the event loop."""
 
     def __init__(self, name: str, versions: Versions, pool: Executor) -> None:
         self._name, self._versions, self._pool = name, versions, pool
@@ -64,10 +64,10 @@ class Application:
             return json_tensors.dump(self._metadata(name, number))
         body = await _read_body(request)
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._pool, self._answer, name, number, method, body)
+        return await loop.run_in_executor(self._pool, self._call_model, name, number, method, body)
 
-    def _answer(self, name: str, number: int | None, method: str, body: bytes) -> bytes:
-        return self._find(name, number).servable.answer(method, body)
+    def _call_model(self, name: str, number: int | None, method: str, body: bytes) -> bytes:
+        return self._find(name, number).servable.respond(method, body)
 
     def _find(self, name: str, number: int | None) -> Current:
         current = self._versions.current
@@ -110,7 +110,7 @@ def _state(state: str, error: SpecError | None) -> dict[str, Any]:
 
 
 async def _read_body(request: Request) -> bytes:
-    """The middleware wraps only this read, since its own 413 is not JSON."""
+    """Reads the body within the limit. The middleware wraps only this, as its 413 is not JSON."""
     found = []
 
     async def read(scope: Scope, receive: Receive, _: Send) -> None:

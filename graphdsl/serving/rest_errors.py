@@ -1,4 +1,4 @@
-"""A request that cannot be answered, and the HTTP status that TensorFlow Serving gives it."""
+"""A request that fails, and the HTTP status that TensorFlow Serving gives it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _HTTP_STATUS = {
 
 
 class RestError(Exception):
-    """Messages begin as the real server's do wherever a client might match on them."""
+    """A failed request. Its message begins as the real server's does, if clients might match it."""
 
     def __init__(self, message: str, status: int = 400) -> None:
         super().__init__(message)

@@ -20,6 +20,7 @@ from graphdsl.ir.names import free_name
 from graphdsl.ir.traversal import upstream
 from graphdsl.proto import attr_protos, pool
 from graphdsl.serving import checkpoint, signatures
+from graphdsl.serving.checkpoint import Saver
 from graphdsl.serving.servable import TAGS
 from graphdsl.support import files, limits
 
@@ -32,20 +33,20 @@ _META_GRAPHS, _GRAPH_DEF = b"\x12", b"\x12"
 def write(
     model: Model, inference: ShapeInference, weights: Mapping[str, Array], folder: Path
 ) -> None:
-    """`inference` is over the model's serving part, and `folder` is empty. Raises OSError."""
+    """Fills the empty `folder`. `inference` is over the model's serving part. Raises OSError."""
     graph, meta = inference.graph.copy(), pool.message("MetaGraphDef")()
-    writer = Assembler(graph, checkpoint.PREFIX, model.origin)
+    assembler = Assembler(graph, checkpoint.PREFIX, model.origin)
     meta.meta_info_def.tags.extend(TAGS)
     meta.meta_info_def.tensorflow_version = registry.TENSORFLOW_VERSION
     meta.meta_info_def.stripped_default_attrs = True
     _describe_signatures(meta, model, inference)
     prefix = folder / "variables" / "variables"
     if restore := model.restore:
-        _describe_saver(meta, model, writer, checkpoint.copy(model, graph, restore, prefix))
+        _describe_saver(meta, model, assembler, checkpoint.copy(model, graph, restore, prefix))
     elif saver := checkpoint.write(model, graph, weights, prefix):
-        _describe_saver(meta, model, writer, saver)
-    if steps := [*model.initializers, *_copy_assets(meta, model, writer, folder / "assets")]:
-        init = writer.add("NoOp", name=writer.fresh_name("init"), after=steps)
+        _describe_saver(meta, model, assembler, saver)
+    if steps := [*model.initializers, *_copy_assets(meta, model, assembler, folder / "assets")]:
+        init = assembler.add("NoOp", name=assembler.fresh_name("init"), after=steps)
         output = meta.signature_def[_INIT_SIGNATURE].outputs[_INIT_SIGNATURE]
         output.name, output.tensor_shape.unknown_rank = init.node, True
     _write_proto(meta, graph, model, folder / "saved_model.pb")
@@ -66,7 +67,7 @@ def _describe_signatures(meta: Any, model: Model, inference: ShapeInference) -> 
             describe(proto.outputs[key], tensor, inference.shape(tensor))
 
 
-def _describe_saver(meta: Any, model: Model, writer: Assembler, saver: checkpoint.Saver) -> None:
+def _describe_saver(meta: Any, model: Model, assembler: Assembler, saver: Saver) -> None:
     restore, variables = saver
     meta.saver_def.filename_tensor_name = meta.saver_def.save_tensor_name = str(restore.path)
     meta.saver_def.restore_op_name, meta.saver_def.version = restore.op, "V2"
@@ -77,36 +78,39 @@ def _describe_saver(meta: Any, model: Model, writer: Assembler, saver: checkpoin
             proto = pool.message("VariableDef")(
                 variable_name=str(TensorId(node.name)),
                 initializer_name=restore.op,
-                snapshot_name=str(checkpoint.read(writer, node)),
+                snapshot_name=str(checkpoint.read(assembler, node)),
                 is_resource=True,
                 trainable=declared is not None and declared.trainable,
             )
             meta.collection_def["variables"].bytes_list.value.append(proto.SerializeToString())
 
 
-def _copy_assets(meta: Any, model: Model, writer: Assembler, folder: Path) -> list[str]:
-    """Returns the nodes that must run at loading, which is the only time that paths are fed."""
-    graph, steps = writer.graph, []
+def _copy_assets(meta: Any, model: Model, assembler: Assembler, folder: Path) -> list[str]:
+    """Copies the assets. Returns the nodes to run at loading, the only time paths are fed."""
+    graph, steps = assembler.graph, []
     live = signatures.needed_by_any(graph, model)
-    starting = upstream(graph.nodes, model.initializers)
+    at_init = upstream(graph.nodes, model.initializers)
     copies: dict[Path, str] = {}
     for name, source in model.assets.items():
         if name not in graph.nodes:
             continue
         if source not in copies:
             copies[source] = _copy_asset(source, folder, model, name)
-        node, fed = graph.nodes[name], writer.fresh_name("asset") if name in live else name
+        node, fed = graph.nodes[name], assembler.fresh_name("asset") if name in live else name
         attrs = node.attrs | {"value": Tensor.of(copies[source], dtypes.STRING)}
         graph.nodes[fed] = replace(node, name=fed, attrs=attrs)
         meta.asset_file_def.add(filename=copies[source]).tensor_info.name = str(TensorId(fed))
         if name in live:
-            steps.append(_keep_path(writer, name, TensorId(fed), starting, folder / copies[source]))
+            file = folder / copies[source]
+            steps.append(_keep_path(assembler, name, TensorId(fed), at_init, file))
     return steps
 
 
-def _keep_path(writer: Assembler, name: str, path: TensorId, starting: set[str], file: Path) -> str:
+def _keep_path(
+    assembler: Assembler, name: str, path: TensorId, at_init: set[str], file: Path
+) -> str:
     """Has requests read the asset `name` from a variable. Returns the node that sets it."""
-    nodes = writer.graph.nodes
+    nodes = assembler.graph.nodes
     # Python's loader shares a variable among all models that give it the same name.
     digest = hashlib.sha256()
     for part in sorted(file.rglob("*")) if file.is_dir() else [file]:
@@ -114,15 +118,15 @@ def _keep_path(writer: Assembler, name: str, path: TensorId, starting: set[str],
             with part.open("rb") as stream:
                 digest.update(hashlib.file_digest(stream, "sha256").digest())
     shared = f"asset_{digest.hexdigest()}"
-    handle = writer.add("VarHandleOp", dtype=dtypes.STRING, shape=Shape(()), shared_name=shared)
-    # An initialiser would read the variable before it is set.
-    for reader in map(nodes.__getitem__, starting):
-        if TensorId(name) in reader.inputs:
-            inputs = tuple(path if tensor.node == name else tensor for tensor in reader.inputs)
-            nodes[reader.name] = replace(reader, inputs=inputs)
+    handle = assembler.add("VarHandleOp", dtype=dtypes.STRING, shape=Shape(()), shared_name=shared)
+    # An initializer would read the variable before it is set.
+    for consumer in map(nodes.__getitem__, at_init):
+        if TensorId(name) in consumer.inputs:
+            inputs = tuple(path if tensor.node == name else tensor for tensor in consumer.inputs)
+            nodes[consumer.name] = replace(consumer, inputs=inputs)
     del nodes[name]
-    writer.add("ReadVariableOp", handle, name=name, dtype=dtypes.STRING)
-    return writer.add("AssignVariableOp", handle, path).node
+    assembler.add("ReadVariableOp", handle, name=name, dtype=dtypes.STRING)
+    return assembler.add("AssignVariableOp", handle, path).node
 
 
 def _copy_asset(source: Path, folder: Path, model: Model, name: str) -> str:
@@ -141,7 +145,7 @@ def _copy_asset(source: Path, folder: Path, model: Model, name: str) -> str:
 
 
 def _write_proto(meta: Any, graph: Graph, model: Model, path: Path) -> None:
-    """Framed here, so that large constants go to the file without a copy."""
+    """Writes `saved_model.pb`, framed here so that large constants go out without a copy."""
     graph_def = emit.framed(_GRAPH_DEF, emit.to_chunks(graph, strip_defaults=True))
     chunks = [
         pool.message("SavedModel")(saved_model_schema_version=1).SerializeToString(),

@@ -1,4 +1,4 @@
-"""One loaded version of a model, answering request bodies."""
+"""One loaded version of a model, which responds to request bodies."""
 
 from __future__ import annotations
 
@@ -36,19 +36,17 @@ class Function:
 
 
 class Servable:
-    """Thread-safe. It is never closed: its memory goes when the last request lets go of it."""
+    """A thread-safe session that is never closed: it is freed when the last request lets go."""
 
     def __init__(self, folder: Path, options: Options) -> None:
-        """Raises SpecError for a version that could not answer."""
+        """Loads a version, or raises SpecError if it could not serve requests."""
         model, meta = read_with_meta_graph(folder)
         _require_usable(model)
         options = options._replace(inline=running.runs_best_inline(model.graph))
         try:
             # Absolute, so that TensorFlow cannot take the path for a URL.
             session = Session.load_saved_model(folder.absolute(), TAGS, options)
-            self.functions = {
-                name: Function(session, signature) for name, signature in model.signatures.items()
-            }
+            self.functions = {name: Function(session, s) for name, s in model.signatures.items()}
         except TensorFlowError as error:
             message = f"TensorFlow cannot load the SavedModel: {messages.gist(error.message)}"
             raise spec_error("cannot-load", message, None, model.origin) from None
@@ -59,19 +57,19 @@ class Servable:
             for name, proto in sorted(meta.signature_def.items())
         }
 
-    def answer(self, method: str, body: bytes) -> bytes:
-        """`method` is predict, classify or regress. Raises RestError."""
+    def respond(self, method: str, body: bytes) -> bytes:
+        """Returns the response to a predict, classify or regress request. Raises RestError."""
         request = json_tensors.parse(body)
         function = self._function(request.get("signature_name", ""))
         try:
             if method == "predict":
                 outputs = function(json_tensors.read_inputs(request, function.inputs))
-                answer = json_tensors.write_outputs(outputs, "instances" in request)
+                response = json_tensors.write_outputs(outputs, "instances" in request)
             else:
-                answer = _answer_examples(method, function, request)
+                response = _run_on_examples(method, function, request)
         except TensorFlowError as error:
             raise RestError.of(error) from None
-        return json_tensors.dump(answer)
+        return json_tensors.dump(response)
 
     def _function(self, name: Any) -> Function:
         if not isinstance(name, str):
@@ -84,7 +82,7 @@ class Servable:
         return self.functions[name]
 
 
-def _answer_examples(method: str, function: Function, request: dict[str, Any]) -> dict[str, Any]:
+def _run_on_examples(method: str, function: Function, request: dict[str, Any]) -> dict[str, Any]:
     if list(function.inputs) != ["inputs"] or function.inputs["inputs"].kind != "string":
         raise RestError(f"Expected a {method} signature, with one string input called inputs")
     examples = json_examples.read_examples(request)
@@ -94,7 +92,7 @@ def _answer_examples(method: str, function: Function, request: dict[str, Any]) -
 
 
 def _require_usable(model: Model) -> None:
-    """TensorFlow's loader lets these pass, and then every request fails."""
+    """Raises for faults that TensorFlow's loader lets pass, and that then fail every request."""
     if not any(item.outputs and item.method is not None for item in model.signatures.values()):
         problem = "it has no signature"
     elif model.restore and not model.restore.has_values:

@@ -26,12 +26,12 @@ _THREADS = min(32, (os.cpu_count() or 1) + 4)
 
 
 def load(folder: Path) -> Servable:
-    """Like the real server, this refuses a graph in which any node has no kernel here."""
+    """Loads a version. Like the real server, it refuses a graph with a node that has no kernel."""
     return Servable(folder, Options(gpu=has_gpu(), placement="all"))
 
 
 def check_host(host: str, report: Report) -> None:
-    """Judges by the text alone: what another name resolves to can change."""
+    """Warns unless the host is loopback by its text: what another name resolves to can change."""
     try:
         is_local = ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -43,7 +43,7 @@ def check_host(host: str, report: Report) -> None:
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Port 0 is any free port."""
+    """Returns a listening socket. Port 0 is any free port."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=2048)
@@ -51,7 +51,7 @@ def listen(host: str, port: int) -> socket.socket:
         reason = files.reason(error).partition(" (while")[0]
         message = f"cannot listen on port {port} of {quoted(host)}: {reason}"
         raise spec_error("cannot-listen", message, "choose another --port or --host") from None
-    # Connections inherit this. Without it each answer's body waits 40 ms behind its headers.
+    # Connections inherit this. Without it a response's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 

@@ -20,7 +20,7 @@ DEFAULT_SIGNATURE = "serving_default"
 
 
 def needed_by(graph: Graph, signature: Signature) -> set[str]:
-    """The nodes that one request may run, and those that it feeds."""
+    """Returns the nodes that one request may run, and those that it feeds."""
     fed = [item.tensor.node for item in signature.inputs.values()]
     return upstream(graph.nodes, (tensor.node for tensor in signature.outputs.values()), fed)
 
@@ -30,7 +30,7 @@ def needed_by_any(graph: Graph, model: Model) -> set[str]:
 
 
 def select(model: Model, inputs: Sequence[str], outputs: Sequence[str], report: Report) -> Model:
-    """The model with the signatures to export. One that a file gave keeps its optional inputs."""
+    """Returns the model with the signatures to export. A file's own keep their optional inputs."""
     signatures = dict(model.signatures)
     if not (outputs or signatures or model.outputs or model.lacks_signatures):
         message = "nothing in this graph looks like an output"
@@ -40,7 +40,7 @@ def select(model: Model, inputs: Sequence[str], outputs: Sequence[str], report: 
         if targets:
             message = f"{quoted(targets[0])} yields no tensor, so it cannot be an output"
             raise spec_error("invalid-fetch", message, None, model.graph.nodes[targets[0]].origin)
-        named = {_key(name): tensor for name, tensor in fetches.items()}
+        named = {name.removesuffix(":0"): tensor for name, tensor in fetches.items()}
         needed = upstream(model.graph.nodes, (tensor.node for tensor in named.values()))
         # A SavedModel lists only the inputs of its default signature.
         declared = {item.tensor: (name, item) for name, item in default_inputs(model.graph).items()}
@@ -59,12 +59,8 @@ def select(model: Model, inputs: Sequence[str], outputs: Sequence[str], report: 
     return model
 
 
-def _key(name: str) -> str:
-    return name.removesuffix(":0")
-
-
 def _without_defaults(graph: Graph, signature: Signature, report: Report) -> Signature:
-    """REST demands every input of a signature, so a default would be of no use inside one."""
+    """Drops the optional inputs: REST demands every input, so a default would be of no use."""
     required = {name: item for name, item in signature.inputs.items() if not item.optional}
     for name, item in signature.inputs.items() if required else ():
         node = graph.nodes[item.tensor.node]
@@ -76,7 +72,7 @@ def _without_defaults(graph: Graph, signature: Signature, report: Report) -> Sig
 
 
 def _with_inputs(model: Model, names: Sequence[str], report: Report) -> Model:
-    given = {_key(name): running.find_input(model, name) for name in names}
+    given = {name.removesuffix(":0"): running.find_input(model, name) for name in names}
     if len({item.tensor for item in given.values()}) < len(given):
         raise spec_error("invalid-feed", "one input is named twice", None, model.origin)
     tensors = [item.tensor for item in given.values()]
@@ -86,18 +82,15 @@ def _with_inputs(model: Model, names: Sequence[str], report: Report) -> Model:
     for name, item in given.items():
         if item.tensor in inner or item.dims is None:
             given[name] = placeholders[moved.get(item.tensor, item.tensor).node]
-    needs = {n: needed_by(graph, s._replace(inputs=given)) for n, s in model.signatures.items()}
-    idle = [
-        key for key, item in given.items() if not any(item.tensor.node in n for n in needs.values())
-    ]
+    needed = {n: needed_by(graph, s._replace(inputs=given)) for n, s in model.signatures.items()}
+    live = set[str]().union(*needed.values())
+    idle = [key for key, item in given.items() if item.tensor.node not in live]
     for key in idle:
         message = f"no output depends on the input {quoted(key)}, yet requests must give it"
         report.warning("idle-input", graph.nodes[given[key].tensor.node].origin, message, key=True)
     signatures = {}
     for name, signature in model.signatures.items():
-        inputs = {
-            k: item for k, item in given.items() if k in idle or item.tensor.node in needs[name]
-        }
+        inputs = {k: i for k, i in given.items() if k in idle or i.tensor.node in needed[name]}
         signatures[name] = signature._replace(inputs=inputs)
     return replace(model, signatures=signatures)
 

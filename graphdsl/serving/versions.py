@@ -29,18 +29,18 @@ def number_of(folder: Path) -> int | None:
 
 
 def numbered(base: Path) -> dict[int, Path]:
-    """Raises OSError. Leading zeros are allowed."""
+    """Returns the versions by number, which may have leading zeros. Raises OSError."""
     found = ((number_of(entry), entry) for entry in sorted(base.iterdir()))
     return {number: entry for number, entry in found if number is not None}
 
 
 def plain_name(name: str) -> str:
-    """A model's name as it can stand in a URL and in a container's path."""
+    """Returns a model's name as it can stand in a URL and in a container's path."""
     return re.sub(r"[^A-Za-z0-9_.-]", "_", name).lstrip(".") or "model"
 
 
 def model_name(folder: Path) -> str:
-    """The folder's name, as typed where it is a link; for one version, that of the folder above."""
+    """Returns the folder's name, as typed if it is a link; for one version, its parent's."""
     folder = Path(os.path.normpath(folder.absolute()))
     is_version = is_saved_model(folder) and number_of(folder) is not None
     return plain_name((folder.parent if is_version else folder).name)
@@ -52,11 +52,14 @@ class Current(NamedTuple):
 
 
 class Versions:
-    """One thread calls `refresh`; any may read `current` and `ended`, which are replaced whole."""
+    """The versions of one model.
 
-    def __init__(self, base: Path, load: Callable[[Path], Servable], tell: Listener) -> None:
-        """`base` holds numbered SavedModels, or is one. Raises SpecError if none loads."""
-        self._base, self._load, self._tell = base, load, tell
+    One thread calls `refresh`; any may read `current` and `ended`, which are replaced whole.
+    """
+
+    def __init__(self, base: Path, load: Callable[[Path], Servable], notify: Listener) -> None:
+        """Loads from `base`, a SavedModel or a folder of numbered ones, or raises SpecError."""
+        self._base, self._load, self._notify = base, load, notify
         self._failed_as: dict[int, object] = {}
         self.ended: dict[int, SpecError | None] = {}
         try:
@@ -73,20 +76,20 @@ class Versions:
             raise SpecError(d for error in self.ended.values() if error for d in error.diagnostics)
         self.current = first
         for number, failure in self.ended.items():
-            tell(number, failure)
+            notify(number, failure)
 
     def refresh(self) -> None:
-        """Moves to the highest version that loads. The old one answers until the new one can."""
+        """Moves to the highest version that loads. The old one serves until the new one can."""
         with suppress(OSError):
             known, old = self.ended, self.current.number
             new = self._newest_that_loads(self._folders(), old)
             for number, failure in self.ended.items():
                 if failure is not known.get(number):
-                    self._tell(number, failure)
+                    self._notify(number, failure)
             if new is not None:
                 self.current = new
                 self.ended = {n: e for n, e in self.ended.items() if n != new.number} | {old: None}
-                self._tell(new.number, None)
+                self._notify(new.number, None)
 
     def _folders(self) -> dict[int, Path]:
         if is_saved_model(self._base):

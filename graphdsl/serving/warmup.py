@@ -9,8 +9,8 @@ from typing import NamedTuple
 from graphdsl import emit, registry
 from graphdsl.diagnostics import DiagnosticError, Report, quoted
 from graphdsl.edit.assembler import Assembler
-from graphdsl.engine import messages
 from graphdsl.engine.capi import TensorFlowError
+from graphdsl.engine.messages import gist
 from graphdsl.engine.session import Options
 from graphdsl.ir import arrays, dtypes
 from graphdsl.ir.graph import Array, Graph, Shape, Tensor, Versions
@@ -35,7 +35,7 @@ class Request(NamedTuple):
 
 
 def from_tests(model: Model) -> list[Request]:
-    """A request for each signature that a test feeds, unless running it would change the model."""
+    """Returns a request for each test and signature that it feeds, unless that changes state."""
     requests = []
     for name, signature in model.signatures.items() if model.tests else ():
         if checks.changes_state(model.graph, signature):
@@ -52,7 +52,7 @@ def from_tests(model: Model) -> list[Request]:
 
 
 def that_run(requests: list[Request], servable: Servable, report: Report) -> list[Request]:
-    """The real server gives up on a version if one of its warm-up requests fails."""
+    """Returns the requests that succeed: the real server gives up on a version if one fails."""
     good = []
     for request in requests:
         function, test = servable.functions[request.signature], request.test
@@ -60,24 +60,22 @@ def that_run(requests: list[Request], servable: Servable, report: Report) -> lis
             function([request.inputs[name] for name in function.inputs])
             good.append(request)
         except TensorFlowError as error:
-            message = f"the export fails on the test {quoted(test.name)}: "
-            mistake = DiagnosticError(
-                "warm-up-failed", message + messages.gist(error.message), key=True
-            )
+            message = f"the export fails on the test {quoted(test.name)}: {gist(error.message)}"
+            failure = DiagnosticError("warm-up-failed", message, key=True)
             # The test may depend on an input that the signature lacks.
             is_whole = len(test.feed) == len(request.inputs)
-            report.add(mistake, test.origin, "error" if is_whole else "warning")
+            report.add(failure, test.origin, "error" if is_whole else "warning")
     return good
 
 
 def write(requests: list[Request], model: Model, folder: Path) -> None:
     """Writes a TFRecord file, with TensorFlow's own ops."""
     (folder / FILE).parent.mkdir(exist_ok=True)
-    writer = Assembler(Graph(Versions(registry.GRAPH_VERSION)), "", model.origin)
-    records = writer.placeholder(dtypes.STRING, (None,))
-    dataset = writer.add("TensorSliceDataset", [records], output_shapes=[Shape(())])
-    done = writer.add("DatasetToTFRecord", dataset, os.fsencode(folder / FILE), "")
-    with Runner(Model(writer.graph, model.name, model.origin), Options()) as runner:
+    assembler = Assembler(Graph(Versions(registry.GRAPH_VERSION)), "", model.origin)
+    records = assembler.placeholder(dtypes.STRING, (None,))
+    dataset = assembler.add("TensorSliceDataset", [records], output_shapes=[Shape(())])
+    done = assembler.add("DatasetToTFRecord", dataset, os.fsencode(folder / FILE), "")
+    with Runner(Model(assembler.graph, model.name, model.origin), Options()) as runner:
         runner.call({records: [_record(request, model) for request in requests]}, [], [done.node])
 
 
