@@ -1,8 +1,8 @@
 """One step of each kind of cell, and its derivative.
 
 A step sees `a`, the input's product with the gates' matrices, which is made before the loop, whole
-or in parts. The way back is linear in the incoming gradient, so its `factors` are made before that
-loop too, for all steps at once. Gates lie side by side on the last axis.
+or in parts. The backward pass is linear in the incoming gradient, so its `factors` are made before
+its loop too, for all steps at once. Gates lie side by side on the last axis.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from graphdsl.passes.rewriter import Rewriter, Value
 
 
 class Weights(NamedTuple):
-    """Of one direction of one layer, or their gradients. Rows of a matrix index its outputs."""
+    """The weights of one direction of a layer, or their gradients. Matrix rows index outputs."""
 
     input: Value
     recurrent: Value
@@ -24,7 +24,7 @@ class Weights(NamedTuple):
 
 
 class History(NamedTuple):
-    """What the way back needs of every step, as [steps, batch, width]."""
+    """What the backward pass needs of every step, as [steps, batch, width]."""
 
     a: list[Value]
     before: list[Value]  # the states
@@ -35,7 +35,7 @@ class History(NamedTuple):
 class Cell(ABC):
     parts_of_a = 1
     keeps_gates = True  # whether a step has something for `History.kept`
-    needs_d_h = False  # whether the gradient of every step's `h` is needed after the loop back
+    needs_d_h = False  # whether the gradient of every step's `h` is needed after the backward loop
 
     def __init__(self, w: Rewriter, weights: Weights) -> None:
         self.w, self.weights = w, weights
@@ -43,7 +43,7 @@ class Cell(ABC):
         self._recurrent = w.op("Transpose", weights.recurrent, [1, 0])
 
     def bias(self) -> Value:
-        """What can be added to `a` before the loop."""
+        """Returns what can be added to `a` before the loop."""
         return self.weights.input_bias + self.weights.recurrent_bias
 
     def recur(self, h: Value) -> Value:
@@ -54,21 +54,21 @@ class Cell(ABC):
 
     @abstractmethod
     def step(self, a: list[Value], state: list[Value]) -> tuple[list[Value], list[Value]]:
-        """The next state, and what to keep."""
+        """Returns the next state, and what to keep."""
 
     @abstractmethod
     def factors(self, history: History) -> list[Value]: ...
 
     @abstractmethod
     def step_back(self, d_state: list[Value], factors: list[Value]) -> tuple[list[Value], Value]:
-        """The gradients of the earlier state and of the recurrent product."""
+        """Returns the gradients of the earlier state and of the recurrent product."""
 
     def d_a(self, d_recurrent: Value, d_h: Value) -> Value:
-        """The gradient of `a` at every step. Known once `factors` has run."""
+        """Returns the gradient of `a` at every step. Known once `factors` has run."""
         return d_recurrent
 
     def projected(self) -> Value | None:
-        """What the projection was applied to at every step. Known once `factors` has run."""
+        """Returns the projection's input at every step. Known once `factors` has run."""
         return None
 
 

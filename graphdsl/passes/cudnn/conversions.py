@@ -5,13 +5,7 @@ from __future__ import annotations
 import math
 
 from graphdsl.diagnostics import DiagnosticError
-from graphdsl.passes.cudnn.geometry import (
-    GATES,
-    Geometry,
-    direction_count,
-    first_width,
-    projection_rows,
-)
+from graphdsl.passes.cudnn.geometry import Geometry, make_geometry
 from graphdsl.passes.rewriter import Rewriter, Size
 
 
@@ -36,13 +30,8 @@ def to_canonical(w: Rewriter) -> None:
 
 
 def _geometry(w: Rewriter) -> Geometry:
-    attrs = w.node.attrs
     layers, units, width = (_scalar(w, name) for name in ("num_layers", "num_units", "input_size"))
-    projection = projection_rows(w, attrs.get("num_proj", 0), units)
-    state_width = attrs.get("num_proj") or units
-    gates, directions = GATES[attrs["rnn_mode"]], direction_count(attrs)
-    first = first_width(w, width, units)
-    return Geometry(gates, directions, layers, units, projection, state_width, first)
+    return make_geometry(w, layers, units, w.node.attrs.get("num_proj", 0), width, units)
 
 
 def _scalar(w: Rewriter, name: str) -> Size:
@@ -53,21 +42,19 @@ def _scalar(w: Rewriter, name: str) -> Size:
 
 
 def _shapes(w: Rewriter, geometry: Geometry) -> list[list[Size]]:
-    """Of every matrix and then every bias. The lists' lengths give the number of layers."""
+    """Returns the shape of every matrix, then every bias. The lists' lengths give the layers."""
     attrs, gates, units = w.node.attrs, geometry.gates, geometry.units
     matrices = attrs.get("num_params") or attrs["num_params_weights"]
     biases = attrs.get("num_params") or attrs["num_params_biases"]
     count, rest = divmod(biases, 2 * gates)
     if rest or count % geometry.directions or matrices not in (biases, biases + count):
-        raise DiagnosticError(
-            "cannot-lower",
-            f"{matrices} weights and {biases} biases do not make whole layers of {w.node.op}",
-            f"each direction of each layer has {2 * gates} of both, and one more weight if it "
-            "has a projection",
-        )
+        message = f"{matrices} weights and {biases} biases do not make whole layers of {w.node.op}"
+        hint = f"each direction of each layer has {2 * gates} of both, "
+        hint += "and one more weight if it has a projection"
+        raise DiagnosticError("cannot-lower", message, hint)
     shapes: list[list[Size]] = []
     for index in range(count):
         shapes += [[units, geometry.columns(first=index < geometry.directions)]] * gates
         shapes += [[units, geometry.state_width]] * gates
-        shapes += [[geometry.projection, units]] * (matrices > biases)
+        shapes += [[geometry.projection, units]] if matrices > biases else []
     return shapes + [[units]] * biases

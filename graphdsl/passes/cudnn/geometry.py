@@ -8,7 +8,7 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Attrs
 from graphdsl.passes.rewriter import Rewriter, Size
 
-GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
+_GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,14 @@ class Geometry:
 
     @property
     def state_widths(self) -> list[Size]:
-        """Of h, and of c if there is one."""
-        return [self.state_width, self.units][: 2 if self.gates == GATES["lstm"] else 1]
+        """The widths of h, and of c if there is one."""
+        return [self.state_width, self.units][: 2 if self.gates == _GATES["lstm"] else 1]
 
     def columns(self, first: bool) -> Size:
         return self.first_width if first else self.output_width
 
     def matrix_sizes(self, first: bool) -> list[Size]:
-        """For one direction of a layer: its input, recurrent and projection matrices."""
+        """Returns the sizes of one direction's input, recurrent and projection matrices."""
         rows = self.gate_width
         return [rows * self.columns(first), rows * self.state_width, self.projection * self.units]
 
@@ -61,20 +61,22 @@ def direction_count(attrs: Attrs) -> int:
     return 2 if attrs["direction"] == "bidirectional" else 1
 
 
-def first_width(w: Rewriter, input_width: Size, auto_skip_width: Size) -> Size:
-    mode = w.node.attrs["input_mode"]
-    if mode == "auto_select":
-        return input_width * _differs(w, input_width, auto_skip_width)
-    return 0 if mode == "skip_input" else input_width
-
-
-def projection_rows(w: Rewriter, num_proj: int, units: Size) -> Size:
-    """A projection as wide as the cell is none."""
-    return num_proj and num_proj * _differs(w, num_proj, units)
+def make_geometry(
+    w: Rewriter, layers: Size, units: Size, num_proj: int, input_width: Size, auto_skip_width: Size
+) -> Geometry:
+    """Returns the node's geometry. `auto_select` skips an input as wide as `auto_skip_width`."""
+    attrs = w.node.attrs
+    # A projection as wide as the cell is none.
+    projection = num_proj and num_proj * _differs(w, num_proj, units)
+    first_width = 0 if attrs["input_mode"] == "skip_input" else input_width
+    if attrs["input_mode"] == "auto_select":
+        first_width = input_width * _differs(w, input_width, auto_skip_width)
+    gates, directions = _GATES[attrs["rnn_mode"]], direction_count(attrs)
+    return Geometry(gates, directions, layers, units, projection, num_proj or units, first_width)
 
 
 def _differs(w: Rewriter, one: Size, other: Size) -> Size:
-    """1 or 0."""
+    """Returns 1 if the sizes differ, and otherwise 0."""
     if isinstance(one, int) and isinstance(other, int):
         return int(one != other)
     return w.cast(w.op("NotEqual", one, other), dtypes.INT32)

@@ -30,11 +30,11 @@ class Batch:
         return self.w.reshape(value, self.steps, self.size, width)
 
     def masked(self, value: Value) -> Value:
-        """With zeros for the padding, even where that held NaN."""
+        """Returns the value with zeros for the padding, even where that held NaN."""
         return value if self.live is None else self.w.op("SelectV2", self.live, value, 0)
 
     def held(self, step: Value, new: list[Value], old: list[Value]) -> list[Value]:
-        """In the padding a row keeps its state, so the reverse direction needs no reversal."""
+        """Returns `new`, but `old` in the padding, so the reverse direction needs no reversal."""
         if self.lengths is None:
             return new
         live = self.w.op("Less", step, self.lengths)
@@ -50,7 +50,7 @@ class Share(NamedTuple):
 
 
 class Layer:
-    """Adds the way forward at once. `back` may be called only if `for_gradient` is set."""
+    """Adds the forward pass at once. `back` may be called only if `for_gradient` is set."""
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class Layer:
         self.states = self._stacked([item.last for item in self._passes])
 
     def back(self, d_output: Value, d_states: list[Value]) -> tuple[Value, Share]:
-        """The gradients of the layer's input and of its share."""
+        """Returns the gradients of the layer's input and of its share."""
         w = self._w
         d_outputs = w.split(d_output, self._geometry.directions, -1)
         given = zip(self._passes, d_outputs, self._by_direction(d_states), strict=True)
@@ -96,7 +96,7 @@ class Layer:
         return [self._w.op("Pack", list(parts)) for parts in zip(*states, strict=True)]
 
     def _unpacked(self, matrices: Value, biases: Value) -> Weights:
-        """An identity stands in for a matrix that `params` turns out not to hold."""
+        """Returns the weights, with an identity for a matrix that `params` does not hold."""
         w, geometry = self._w, self._geometry
         rows, columns = geometry.gate_width, geometry.columns(self._first)
         stored = w.cut(matrices, geometry.matrix_sizes(self._first))
@@ -112,7 +112,7 @@ class Layer:
         return Weights(for_input, recurrent, projection, *w.split(biases, 2, 0))
 
     def _packed(self, weights: Weights) -> list[Value]:
-        """The matrices, flat, without what `_unpacked` added."""
+        """Returns the matrices, flat, without what `_unpacked` added."""
         w, geometry = self._w, self._geometry
         for_input, projection = weights.input, weights.projection
         if self._may_skip:
@@ -126,7 +126,7 @@ class Layer:
         return self._first and self._geometry.first_width != self._width
 
     def _with_identity(self, matrix: Value, rows: Size, columns: Size, axis: int) -> Value:
-        """`matrix` joined to an identity for each gate. One of the two is empty."""
+        """Returns `matrix` joined to an identity for each gate. One of the two is empty."""
         w = self._w
         unit = w.op("FloorMod", w.op("Range", 0, w.tensor(rows), 1), self._geometry.units)
         identity = w.op("OneHot", unit, columns, w.constant(1, matrix.dtype), 0)
@@ -156,7 +156,7 @@ class _Pass:
             part = w.op("BiasAdd", w.op("MatMul", x, matrix, transpose_b=True), bias)
             self._a.append(batch.unflat(part, geometry.gate_width // count))
         widths = geometry.state_widths if for_gradient else [geometry.state_width]
-        widths += [geometry.gate_width] * (for_gradient and cell.keeps_gates)
+        widths += [geometry.gate_width] if for_gradient and cell.keeps_gates else []
 
         def step(t: Value, state: list[Value], a: list[Value]) -> tuple[list[Value], list[Value]]:
             new, kept = cell.step(a, state)
@@ -168,12 +168,12 @@ class _Pass:
         self.outputs = self._kept[0]
 
     def back(self, d_outputs: Value, d_last: list[Value]) -> tuple[Value, Weights, list[Value]]:
-        """The gradients of the flat input, of the weights and of the first state."""
+        """Returns the gradients of the flat input, of the weights and of the first state."""
         w, geometry, batch, cell = self._w, self._geometry, self._batch, self._cell
         after, kept = self._kept[: len(d_last)], self._kept[len(d_last) :]
         before = list(map(self._shifted, self._first, after))
         sequences = [d_outputs, *cell.factors(History(self._a, before, after, kept))]
-        widths = [geometry.gate_width] + [geometry.state_width] * cell.needs_d_h
+        widths = [geometry.gate_width] + ([geometry.state_width] if cell.needs_d_h else [])
 
         def step(t: Value, d: list[Value], at: list[Value]) -> tuple[list[Value], list[Value]]:
             d_h = d[0] + at[0]
@@ -206,7 +206,7 @@ class _Pass:
         return w.op("MatMul", flat_d_a, cell.weights.input), d_weights, d_first
 
     def _shifted(self, first: Value, after: Value) -> Value:
-        """The state before each step, from the state after each."""
+        """Returns the state before each step, from the state after each."""
         w, rest = self._w, self._batch.steps - 1
         start = w.op("ExpandDims", first, 0)
         if self._backwards:

@@ -13,15 +13,15 @@ from graphdsl.passes.rewriter import Rewriter, Size, Value
 _MOST_WRITTEN_OUT = 16
 _PHILOX = 1
 
-# XLA ignores seeds and draws other numbers, which could give the way back a different mask.
+# XLA ignores seeds and draws other numbers, which could give the backward pass a different mask.
 WITHOUT_XLA = {"_XlaCompile": False}
 
 
 class Network:
-    """Adds the way forward at once. States are [layers * directions, batch, width].
+    """Adds the forward pass at once. States are [layers * directions, batch, width].
 
     Layers are written out one by one where they are known to be few. Otherwise those above the
-    first are a loop, whose way back computes each layer again.
+    first are a loop, whose backward pass computes each layer again.
     """
 
     def __init__(
@@ -38,11 +38,11 @@ class Network:
         self.w, self.geometry, self.batch, self._key = w, geometry, batch, dropout_key
         layers = geometry.layers
         # The layers of each group: one, or all that the loop runs.
-        self._groups: Sequence[Size] = (
-            [1] * layers
-            if isinstance(layers, int) and layers <= _MOST_WRITTEN_OUT
-            else [1, w.tensor(layers - 1)]
-        )
+        self._groups: Sequence[Size]
+        if isinstance(layers, int) and layers <= _MOST_WRITTEN_OUT:
+            self._groups = [1] * layers
+        else:
+            self._groups = [1, w.tensor(layers - 1)]
         self._shares = self._divided(params, states)
         self._layers: list[Layer] = []
         finals = []
@@ -58,7 +58,7 @@ class Network:
         self.states = [w.concat(parts, 0) for parts in zip(*finals, strict=True)]
 
     def back(self, d_output: Value, d_states: list[Value]) -> tuple[Value, Value, list[Value]]:
-        """The gradients of the input, of `params` and of the initial states."""
+        """Returns the gradients of the input, of `params` and of the initial states."""
         w, d_x = self.w, d_output
         d_lasts = self._states_by_group(d_states)
         shares: list[Share] = []
@@ -85,7 +85,7 @@ class Network:
         return [list(own) for own in zip(*parts, strict=True)]
 
     def _dropped(self, x: Value, layer: Size) -> Value:
-        """The input of a layer above the first, or its gradient, under that layer's mask."""
+        """Applies the dropout mask of a layer above the first to its input, or to the gradient."""
         if self._key is None:
             return x
         w, rate = self.w, self.w.node.attrs["dropout"]
@@ -101,18 +101,18 @@ class Network:
 
     @property
     def _share_shapes(self) -> list[list[Size]]:
-        """Of the tensors in the share of one layer above the first."""
+        """The shapes of the tensors in the share of one layer above the first."""
         geometry = self.geometry
         states = [[geometry.directions, self.batch.size, width] for width in geometry.state_widths]
         return [[geometry.layer_matrices(first=False)], [geometry.layer_biases], *states]
 
     def _by_layer(self, values: list[Value], count: Value) -> list[Value]:
-        """The last tensors of a share, or all of them, with a first axis for the layer."""
+        """Returns the last tensors of a share, or all of them, with a first axis for the layer."""
         pairs = zip(values, self._share_shapes[-len(values) :], strict=True)
         return [self.w.reshape(value, count, *shape) for value, shape in pairs]
 
     def _joined(self, values: list[Value], count: Value) -> list[Value]:
-        """The inverse of `_by_layer`."""
+        """Undoes `_by_layer`."""
         pairs = zip(values, self._share_shapes[-len(values) :], strict=True)
         return [self.w.reshape(value, count * size, *rest) for value, (size, *rest) in pairs]
 
@@ -126,10 +126,10 @@ class Network:
         def step(i: Value, below: list[Value], at: list[Value]) -> tuple[list[Value], list[Value]]:
             x = self._dropped(below[0], i + 1)
             layer = self._upper_layer(x, at, for_gradient=False)
-            return [layer.output], layer.states + [x] * for_gradient
+            return [layer.output], [*layer.states, x] if for_gradient else layer.states
 
         self._loop_shares = self._by_layer([share.matrices, share.biases, *share.states], count)
-        shapes = self._share_shapes[2:] + [self._sequence_shape] * for_gradient
+        shapes = self._share_shapes[2:] + ([self._sequence_shape] if for_gradient else [])
         (output,), kept = scan(self.w, step, count, [x], self._loop_shares, shapes)
         self._loop_inputs = kept[len(share.states) :]
         return output, self._joined(kept[: len(share.states)], count)

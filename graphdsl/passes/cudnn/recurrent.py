@@ -13,13 +13,7 @@ from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Node, TensorId
-from graphdsl.passes.cudnn.geometry import (
-    GATES,
-    Geometry,
-    direction_count,
-    first_width,
-    projection_rows,
-)
+from graphdsl.passes.cudnn.geometry import direction_count, make_geometry
 from graphdsl.passes.cudnn.layer import Batch
 from graphdsl.passes.cudnn.network import WITHOUT_XLA, Network
 from graphdsl.passes.rewriter import RewriteContext, Rewriter, Size, Value
@@ -44,7 +38,8 @@ def forward(w: Rewriter) -> None:
         w.site.shared[node.name] = network
     outputs = [call.give_sequence(network.output, call.geometry.output_width)]
     outputs += call.give_states(network.states)
-    outputs += [w.constant(0, dtype)] * (not call.is_lstm)
+    no_cell_state = w.constant(0, dtype)  # unused by an LSTM, but it numbers the next Const
+    outputs += [] if call.is_lstm else [no_cell_state]
     unused = [0] * _KEY_BYTES if training else 0
     outputs.append(w.cast(key, dtype) if key else w.constant(unused, dtype))
     if node.op != "CudnnRNN":
@@ -55,11 +50,9 @@ def forward(w: Rewriter) -> None:
 
 def backprop(w: Rewriter) -> None:
     call = _Call(w)
-    source = registry.named_inputs(w.node)["reserve_space"][0].node
-    if source in w.site.shared and _are_a_pair(
-        w.site, w.site.editor.original.nodes[source], w.node
-    ):
-        network = w.site.shared[source]
+    site, producer = w.site, registry.named_inputs(w.node)["reserve_space"][0].node
+    if producer in site.shared and _are_a_pair(site, site.editor.original.nodes[producer], w.node):
+        network = site.shared[producer]
         network.w.continue_as(w)
     else:
         network = call.network(_reserved_key(w) if call.has_dropout else None, for_gradient=True)
@@ -74,7 +67,10 @@ def backprop(w: Rewriter) -> None:
 
 
 def _are_a_pair(site: RewriteContext, node: Node, consumer: Node) -> bool:
-    """With dropout they never are: a `reserve_space` that is fed must still choose the masks."""
+    """True if `consumer` is a backprop op that can share the forward `node`'s values.
+
+    With dropout it never can: a `reserve_space` that is fed must still choose the masks.
+    """
     if consumer.op not in BACKPROP_OPS or node.attrs["dropout"] or site.editor.has_frames:
         return False
     ours, theirs = registry.named_inputs(node), registry.named_inputs(consumer)
@@ -86,12 +82,11 @@ def _are_a_pair(site: RewriteContext, node: Node, consumer: Node) -> bool:
 
 
 def _fresh_key(w: Rewriter) -> Value:
-    """New bytes at each call, in an order that the seeds fix."""
+    """Returns new bytes at each call, in an order that the seeds fix."""
     seed, seed2 = (w.node.attrs[name] % 2**32 for name in ("seed", "seed2"))
     # To cuDNN two zeros are a seed like any other; to this op they would ask for a random one.
-    return w.op(
-        "RandomUniformInt", [_KEY_BYTES], 0, 256, seed=seed + 2**32, seed2=seed2, **WITHOUT_XLA
-    )
+    seed += 2**32
+    return w.op("RandomUniformInt", [_KEY_BYTES], 0, 256, seed=seed, seed2=seed2, **WITHOUT_XLA)
 
 
 def _reserved_key(w: Rewriter) -> Value:
@@ -106,7 +101,7 @@ def _reserved_key(w: Rewriter) -> Value:
 
 
 def _checked(w: Rewriter, value: Value, conditions: Sequence[Value], *message: str | Size) -> Value:
-    """`value`, once the conditions have been seen to hold at run time."""
+    """Returns `value`, once the conditions have been seen to hold at run time."""
     holds = w.op("All", w.op("Pack", list(conditions)), 0)
     failure = w.op("Assert", holds, list(message), summarize=16)
     return w.op("Identity", value, after=[failure.tensor.node])
@@ -129,26 +124,17 @@ class _Call:
 
         projection = attrs.get("num_proj", 0) if self.is_lstm else 0
         units = self._size(["input_c"] if projection else states, 2)
+        layers = self._state_count // direction_count(attrs)
         state_width = projection or units
-        directions = direction_count(attrs)
-        self.geometry = Geometry(
-            GATES[attrs["rnn_mode"]],
-            directions,
-            self._state_count // directions,
-            units,
-            projection_rows(w, projection, units),
-            state_width,
-            first_width(w, self.input_width, state_width),
-        )
-        if self.geometry.layers == 0:
+        self.geometry = make_geometry(w, layers, units, projection, self.input_width, state_width)
+        if layers == 0:
+            message = "input_h holds no whole layer"
             hint = "it needs a state for each direction of each layer"
-            raise DiagnosticError(
-                "cannot-lower", "input_h holds no whole layer", hint, at=("input_h",)
-            )
-        self.has_dropout = attrs["dropout"] > 0 and self.geometry.layers != 1
+            raise DiagnosticError("cannot-lower", message, hint, at=("input_h",))
+        self.has_dropout = attrs["dropout"] > 0 and layers != 1
 
     def _size(self, names: Sequence[str], axis: int) -> Size:
-        """The size that these inputs share on one of their three axes."""
+        """Returns the size that these inputs share on one of their three axes."""
         for name in names:
             dims = self._w.input_shape(name)
             if dims and len(dims) == 3 and (size := dims[axis]) is not None:
@@ -214,7 +200,7 @@ class _Call:
         return self._w.cast(self._swapped(value), self._w.node.attrs["T"])
 
     def take_states(self, *names: str) -> list[Value]:
-        """A reshape in either layout: the kernel hands cuDNN the bytes as they are."""
+        """Returns the states, only reshaped in either layout: cuDNN is handed the bytes as is."""
         w, sizes = self._w, (self._state_count, self._batch_size)
         pairs = zip(names, self.geometry.state_widths, strict=False)
         return [w.reshape(w.cast(w.input(n), self._dtype), *sizes, width) for n, width in pairs]

@@ -18,7 +18,7 @@ SUCCESSORS = {
 
 
 def to_v3(w: Rewriter) -> None:
-    """V3's outputs begin with those of the older ops, so the node itself keeps its name."""
+    """Changes the node's op in place, which is safe as V3's outputs begin with the older ops'."""
     node, successor = w.node, registry.get(SUCCESSORS[w.node.op])
     inputs = {name: values[0] for name, values in w.inputs.items()}
     steps, batch, _ = w.ops("Unpack", w.op("Shape", inputs["input"]), num=3)
