@@ -16,5 +16,5 @@ def inlined(graph: Graph) -> Graph:
     level = list(graph.nodes.values()) if graph.functions else []
     for _ in range(_MOST_DEPTH):
         calls = (node for node in level if len(editor.body.nodes) < most)
-        level = [n for call in calls for n in editor.inline(call, force=True, as_drawn=True) or ()]
+        level = [n for call in calls for n in editor.inline(call, force=True, as_drawn=True)]
     return editor.finish()[0] if len(editor.body.nodes) > len(graph.nodes) else graph
