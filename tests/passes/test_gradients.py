@@ -166,3 +166,34 @@ def test_upstream_weighs_the_outputs(session):
 
 def test_the_bytes_are_the_same_every_time(graph):
     assert graphdsl.build(all_cases()).to_bytes() == graph.to_bytes()
+
+
+OWN_GRADIENT = """
+inputs: {x: "float32[]"}
+subgraphs:
+  steps:  # no gradient would pass through its body
+    function: {gradient: slope}
+    inputs: {x: "float32[]"}
+    outputs: {y: {op: Cast, x: {op: Cast, x: x, DstT: int32}, DstT: float32}}
+  slope:
+    function: {}
+    inputs: {x: "float32[]", dy: "float32[]"}
+    outputs: {dx: {op: Mul, x: x, y: dy}}
+  square: {function: {gradient: slope}, inputs: {x: "float32[]"}, outputs: {y: {op: Square, x: x}}}
+  more: {inputs: [i], outputs: {y: {op: Less, x: i, y: 2}}}
+  turn: {inputs: [i, v], outputs: {i: {op: AddV2, x: i, y: 1}, v: {call: square, args: [v]}}}
+nodes:
+  loop: {op: While, input: {i: 0, v: x}, cond: more, body: turn}
+gradients:
+  direct: {of: {call: square, args: [x]}, wrt: [x]}
+  called: {of: {op: PartitionedCall, f: square, args: [x]}, wrt: [x], upstream: 10}
+  opaque: {of: {call: steps, args: [x]}, wrt: [x]}
+  looped: {of: loop.v, wrt: [x]}
+outputs: [direct, called, opaque, looped]
+"""
+
+
+def test_a_functions_own_gradient_is_used():
+    """`slope` says that each function's derivative is x, and so the loop's is x * x**2."""
+    found = graphdsl.build(Spec(**yaml.safe_load(OWN_GRADIENT))).run({"x": 3})
+    assert found == {"direct": 3, "called": 30, "opaque": 3, "looped": 27}

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
 
 from graphdsl.engine.autodiff import block_cells
 from graphdsl.engine.autodiff.tf_internals import registered
+from graphdsl.registry.traits import CALL_OPS
 
 _BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 
@@ -20,6 +22,30 @@ THROUGH = {
     **dict.fromkeys(("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"), (0, 1, 2)),
     **dict.fromkeys(("CTCLoss", "CTCLossV2", "SoftmaxCrossEntropyWithLogits"), (0,)),
 }
+
+
+def declared(library: Any, op: Any) -> Callable[..., Any] | None:
+    """Returns the gradient function of a call, if the library names one for its callee."""
+    if op.type in CALL_OPS:
+        callee = op.get_attr("f")
+    else:
+        callee = tf.compat.v1.NameAttrList(name=op.type, attr=op.node_def.attr)
+    names = [item.gradient_func for item in library.gradient if item.function_name == callee.name]
+    found = (f.signature for f in library.function if f.signature.name in names) if names else ()
+    return next((partial(_call_gradient, signature, callee.attr) for signature in found), None)
+
+
+def _call_gradient(signature: Any, attrs: Any, op: Any, *grads: Any) -> list[Any]:
+    """Calls a function of the op's inputs and its outputs' gradients."""
+    pairs = zip(op.outputs, grads, strict=True)
+    seeds = [tf.zeros_like(y) if grad is None else tf.convert_to_tensor(grad) for y, grad in pairs]
+    own = {attr.name: attrs[attr.name] for attr in signature.attr if attr.name in attrs}
+    kinds = [arg.type or own[arg.type_attr].type for arg in signature.output_arg]
+    if (len(signature.input_arg), len(kinds)) != (len(op.inputs) + len(seeds), len(op.inputs)):
+        wanted = "each input and each output's gradient, and give each input's gradient"
+        raise ValueError(f"the gradient function {signature.name} must take {wanted}")
+    f = tf.compat.v1.NameAttrList(name=signature.name, attr=own)
+    return list(tf.raw_ops.StatefulPartitionedCall(args=[*op.inputs, *seeds], Tout=kinds, f=f))
 
 
 def _stock(op: Any, *grads: Any) -> list[Any]:

@@ -6,10 +6,11 @@ This replaces that function, and so can mend a gradient, skip a node, or name th
 
 from __future__ import annotations
 
+import copy
 import os
 import pickle
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
@@ -19,7 +20,7 @@ import tensorflow as tf
 
 from graphdsl.engine.autodiff import tf_internals
 from graphdsl.engine.autodiff.client import MARK, Failure, GradientRequest, GradientResponse, Route
-from graphdsl.engine.autodiff.gradients import GRADIENTS, THROUGH
+from graphdsl.engine.autodiff.gradients import GRADIENTS, THROUGH, declared
 from graphdsl.engine.autodiff.tf_internals import registered
 from graphdsl.registry.traits import BRANCH_OPS, LOOP_OPS
 
@@ -29,9 +30,12 @@ _STEPWISE = ("Floor", "Ceil", "Round", "Rint", "FloorDiv", "TruncateDiv")
 
 def respond(request: GradientRequest) -> GradientResponse:
     tf_internals.require()
-    tf_internals.choose_gradients_with(partial(_gradient_function, request.routes))
+    graph_def = tf.compat.v1.GraphDef.FromString(request.graph_def)
+    library = copy.deepcopy(graph_def.library)
+    del graph_def.library.gradient[:]  # TensorFlow fails to load a loop that calls one of these
+    tf_internals.choose_gradients_with(partial(_gradient_function, request.routes, library))
     with tf.Graph().as_default() as graph:
-        tf.graph_util.import_graph_def(tf.compat.v1.GraphDef.FromString(request.graph_def), name="")
+        tf.graph_util.import_graph_def(graph_def, name="")
         tensor = graph.get_tensor_by_name
         of, wrt = tensor(request.of), [tensor(name) for name in request.wrt]
         with graph.name_scope(f"{request.scope}/"):
@@ -41,19 +45,19 @@ def respond(request: GradientRequest) -> GradientResponse:
     return GradientResponse(graph.as_graph_def().SerializeToString(), names)
 
 
-def _gradient_function(routes: dict[int, Route], op: Any) -> Callable[..., Any] | None:
+def _gradient_function(routes: dict[int, Route], library: Any, op: Any) -> Any:
     try:
         mark = op.get_attr(MARK)
     except ValueError:
         return registered(op.type)
     if mark not in routes:
         return lambda *_: [None] * len(op.inputs)
-    return partial(_through, mark, routes[mark])
+    function = GRADIENTS.get(op.type) or declared(library, op) or registered(op.type)
+    return partial(_through, function, mark, routes[mark])
 
 
-def _through(mark: int, route: Route, op: Any, *grads: Any) -> list[Any]:
+def _through(function: Any, mark: int, route: Route, op: Any, *grads: Any) -> list[Any]:
     """Returns the gradients of a node's inputs, from those of its outputs."""
-    function = GRADIENTS.get(op.type) or registered(op.type)
     if function is None:
         raise Failure("", mark, lacking=True)
     for port in route.outputs:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from graphdsl.analysis.calls import MAIN, result_functions
+from graphdsl.analysis.calls import MAIN, callees, result_functions
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.engine.autodiff.client import Route
@@ -65,13 +65,14 @@ def _routes_without_calls(
     """Inlines the calls on the path, and returns its routes.
 
     For a call, TensorFlow would compute the function again, random draws and all, and use only
-    the few gradients that are written in C++.
+    the few gradients that are written in C++. A function with a gradient of its own stays a call.
     """
     paths = Paths(editor.body)
     while True:
         routes = paths.routes(editor.body.nodes, sources, targets)
-        inlined = [editor.inline(editor.body.nodes[name], force=True) for name in routes]
-        if not any(inlined):
+        nodes, declared = editor.body.nodes, editor.body.gradient_functions.keys()
+        calls = [nodes[n] for n in routes if declared.isdisjoint(callees(nodes[n], editor.body))]
+        if not sum(len(editor.inline(call, force=True)) for call in calls):
             return routes
 
 

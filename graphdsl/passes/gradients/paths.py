@@ -109,9 +109,9 @@ class Paths:
         """Returns, for each result, the arguments that it varies with."""
         if function.name not in self._summaries:
             results = [result.tensor for result in function.results]
-            # What a function that calls itself is told, and all that a generic one can tell.
+            # All of them, for a recursive or generic function, or one with its own gradient.
             self._summaries[function.name] = [(1 << len(function.args)) - 1] * len(results)
-            if not function.generics:
+            if not function.generics and function.name not in self._graph.gradient_functions:
                 order = _needed(function.nodes, results)
                 found = self._spread(order, [TensorId(name) for name in function.args])
                 self._summaries[function.name] = [found.get(tensor, 0) for tensor in results]
