@@ -49,12 +49,21 @@ def main(folder: Path) -> None:
     kernels = records.kernels_from_proto(kernel_def_pb2.KernelList.FromString(kernel_list))
     for op in ops:
         op.is_compiled = op.name not in kernels and bool(COMPILED.search(op.name))
+        op.internal = op.name.startswith("_")
+        op.successor = successor(op, ops) if op.removed_in is not None else ""
 
     about = {"tensorflow": tf.__version__, "graph_version": tf.version.GRAPH_DEF_VERSION}
     (folder / "about.json").write_text(json.dumps(about) + "\n")
     write_table(folder / "ops.tsv", {op.name: records.op_to_record(op) for op in ops})
     write_table(folder / "kernels.tsv", {op: merged(found) for op, found in kernels.items()})
     (folder / "descriptors.pb").write_bytes(descriptors())
+
+
+def successor(removed: Op, ops: list[Op]) -> str:
+    """Returns the newest op of the same stem. An OpDef names its replacement only in prose."""
+    stem = removed.name.rstrip("V23").removeprefix("Batch")
+    current = {op.name for op in ops if op.removed_in is None}
+    return next((name for name in (f"{stem}V3", f"{stem}V2", stem) if name in current), "")
 
 
 def renamed_fields(op: Op, function: Any) -> dict[str, str]:

@@ -11,7 +11,7 @@ from graphdsl.frontend import attributes, inputs, literals, node_cache, operands
 from graphdsl.frontend.dtype_inference import Given, infer_dtypes
 from graphdsl.frontend.functions import dispatch, library_calls
 from graphdsl.frontend.params import has_expression
-from graphdsl.frontend.program import FAILURES, AlreadyReported, Binding, OperandSite, Value
+from graphdsl.frontend.program import FAILURES, AlreadyReported, Binding, OperandSite, Value, under
 from graphdsl.frontend.scope import LEFT_OUT, Scope
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Attrs, Node, TensorId
@@ -50,10 +50,8 @@ def chosen(scope: Scope, node: nodes.Node, owner: str) -> nodes.Node | None:
     if type(node) is not nodes.ChosenOp:
         return node
     fields = {name: getattr(node, name) for name in node.model_fields_set}
-    try:
+    with under("op"):
         name = scope.params.static(node.op, owner)
-    except DiagnosticError as mistake:
-        raise mistake.under("op") from None
     found: nodes.Node = nodes.read_node(fields | {"op": name})
     if type(found) is nodes.ChosenOp:
         raise scalars.wrong("an op", name).under("op")
@@ -262,9 +260,7 @@ def _outputs(op: registry.Op, name: str, attrs: Attrs) -> list[Value]:
 
 def _check_version(scope: Scope, op: registry.Op, origin: Origin, allow: tuple[str, ...]) -> None:
     assert op.removed_in is not None
-    stem = op.name.rstrip("V23").removeprefix("Batch")
-    others = (registry.find(n) for n in (f"{stem}V3", f"{stem}V2", stem) if registry.in_snapshot(n))
-    hint = next((f"use {o.name}" for o in others if o and o.removed_in is None), None)
+    hint = f"use {op.successor}" if op.successor else None
     message = f"TensorFlow removed {op.name} in graph version {op.removed_in}"
     if scope.body.graph.versions.producer >= op.removed_in:
         keep = f"keep an old graph's version with versions: {{producer: {op.removed_in - 1}}}"

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 from graphdsl.diagnostics import DiagnosticError, Origin, quoted, suggest
 from graphdsl.frontend import expressions
-from graphdsl.frontend.program import FAILURES, AlreadyReported, Program, Value
+from graphdsl.frontend.program import FAILURES, AlreadyReported, Program, Value, under
 from graphdsl.schema import scalars
 from graphdsl.schema.base import Part, reader_of
 from graphdsl.schema.scalars import DiagnosticErrors, Verbatim, is_expression
@@ -158,10 +158,8 @@ class Params:
 
     def is_wanted(self, part: Any, owner: str) -> bool:
         """True if a node or a variable has no `when`, or one that holds."""
-        try:
+        with under("when"):
             return part.when is None or holds(self.static(part.when, owner))
-        except DiagnosticError as mistake:
-            raise mistake.under("when") from None
 
     def field(self, part: Part, name: str, owner: str) -> Any:
         """Returns a field's value with its expressions evaluated, validated as if written so."""

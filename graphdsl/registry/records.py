@@ -10,7 +10,15 @@ from graphdsl.ir.graph import AttrDeclaration, FunctionRef, Shape, Tensor
 from graphdsl.registry.signature import Arg, Kernel, Op
 
 DEVICES = ("CPU", "GPU", "DEFAULT")
-_PLAIN_FIELDS = ("stateful", "removed_in", "public", "is_compiled", "renamed")  # of an Op
+_PLAIN_FIELDS = (
+    "stateful",
+    "removed_in",
+    "successor",
+    "internal",
+    "public",
+    "is_compiled",
+    "renamed",
+)  # of an Op
 
 
 def op_from_proto(proto: Any) -> Op:

@@ -60,6 +60,8 @@ class Op:
     attrs: dict[str, AttrDeclaration] = field(default_factory=dict)
     stateful: bool = False
     removed_in: int | None = None  # the first graph version that refuses the op
+    successor: str = ""  # of a removed op
+    internal: bool = False  # TensorFlow adds it itself, and sees to its kernel
     public: bool = False  # whether it is in `tf.raw_ops`
     is_compiled: bool = False  # it has no kernel, being meant for a TPU or a compiler
     renamed: dict[str, str] = field(default_factory=dict)  # the OpDef's name -> `tf.raw_ops`'s

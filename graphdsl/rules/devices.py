@@ -48,7 +48,7 @@ def _runs_on(op: str, values: tuple[Any, ...], device: Device) -> bool:
     attrs = dict(zip(deciding_attrs(op), values, strict=True))
     if op == "Cast" and device == "cpu" and all(isinstance(value, DType) for value in values):
         return _cpu_casts(attrs["SrcT"], attrs["DstT"])
-    if op in _NEED_NO_KERNEL or op.startswith("_"):
+    if op in _NEED_NO_KERNEL or getattr(registry.find(op), "internal", False):
         return True
     if not registry.kernels(op) and not registry.in_snapshot(op):
         return True  # a custom op, whose kernels may be in another library

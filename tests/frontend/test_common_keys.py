@@ -62,3 +62,8 @@ def test_a_builders_scope_does_not_hide_a_malformed_device():
     with b.scope("part", device="/task:0"):
         b.add(ops.Neg(x=1.0, device="/jbo:worker/CPU:0"))
     assert [found.code for found in check(b.spec())] == ["invalid-device"]
+
+
+def test_a_when_that_needs_a_runtime_size_is_reported_on_it(shop):
+    text = 'inputs: {x: "float32[batch]"}\nnodes: {y: {op: Neg, x: x, when: "$([batch])"}}'
+    assert [(d.code, d.column) for d in shop.check(text)] == [("runtime-size", 34)]
