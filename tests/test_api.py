@@ -300,3 +300,10 @@ def test_asking_for_a_missing_gpu_is_an_error(pair):
 
 def test_to_graph_def_is_tensorflows_own_class(tf, pair):
     assert isinstance(pair.to_graph_def(), tf.compat.v1.GraphDef)
+
+
+def test_a_builder_adds_a_call():
+    b = Builder()
+    b.subgraph("one", {"function": {}, "outputs": {"y": 1.0}})
+    assert b.add({"call": "one"}).name == "one"
+    assert graphdsl.build(b.spec()).run() == {"one": 1}

@@ -121,7 +121,8 @@ class Builder:
     def add(self, node: Any, name: str | None = None) -> Any:
         """Adds a node. Without a name it is called after its op: `Relu`, `Relu_1` and so on."""
         node = self._in_scope(self._read("nodes", node))
-        stem = node.use.removeprefix("std.") if isinstance(node, nodes.Use) else node.op
+        stem = node.use.removeprefix("std.") if isinstance(node, nodes.Use) else None
+        stem = stem or (node.call if isinstance(node, nodes.Call) else node.op)
         full = self._put_named("nodes", self._fresh(stem) if name is None else name, node).name
         return handles.added(full, node)
 

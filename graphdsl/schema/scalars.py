@@ -129,8 +129,8 @@ def read_int(value: Any) -> Any:
 
 def read_float(value: Any) -> Any:
     number = _number(value)
-    if isinstance(number, str) and number.lower().lstrip("+-") in ("inf", "infinity", "nan"):
-        return float(number[-3:] if number[1:2] in "+-" else number)
+    if isinstance(number, str) and re.fullmatch(r"(?i)[-+]?(inf|infinity|nan)", number):
+        return float(number)
     if isinstance(number, numbers.Real) and not isinstance(number, bool):
         if isinstance(number, int) and number.bit_length() > 1000:
             raise DiagnosticError("value-does-not-fit", "this number is too large for any float")
