@@ -8,7 +8,7 @@ from contextlib import suppress
 from graphdsl import registry
 from graphdsl.ir.graph import Function, Graph, Node, functions_in
 from graphdsl.ir.traversal import reachable
-from graphdsl.registry.traits import CALL_OPS, RESULT_ATTRS, Trait, traits
+from graphdsl.registry.traits import CALL_OPS, PLACEHOLDER_OPS, RESULT_ATTRS, Trait, traits
 
 MAIN = ""  # a body is known by its function's name, and the main graph by this
 _STAYING_A_CALL = ("_noinline", "_XlaMustCompile")
@@ -102,7 +102,7 @@ def effects(nodes: Iterable[Node], graph: Graph) -> Trait:
 
 def is_pure(node: Node, graph: Graph) -> bool:
     """True if the outputs follow from the inputs alone, and running the node changes nothing."""
-    return not effects([node], graph)
+    return node.op not in PLACEHOLDER_OPS and not effects([node], graph)
 
 
 class Callers:

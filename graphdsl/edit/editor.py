@@ -108,6 +108,8 @@ class GraphEditor:
         nodes = self._writable().nodes
         if consumer := next(iter(self.uses.consumers(node.name, control=False)), None):
             raise ValueError(f"{consumer.name} still reads {node.name}")
+        if self.function and node.name in self.function.args:
+            raise ValueError(f"{node.name} is an argument of {self.name}")
         node, rewired = nodes.pop(node.name), self._rewired.pop(node.name, [])
         self._note(node, None)
         sources = (self._current(tensor).node for tensor in self._successors.pop(node.name, ()))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from graphdsl import registry
-from graphdsl.analysis.calls import is_pure
+from graphdsl.analysis.calls import effects
 from graphdsl.ir.devices import merge_devices
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Function, Graph, Node, TensorId
@@ -35,7 +35,7 @@ def copy_body(
         if node.op in ENTER_OPS:
             attrs["frame_name"] = f"{call.name}/{attrs.get('frame_name')}"
         copy = replace(node, inputs=tuple(map(moved, node.inputs)), attrs=attrs)
-        waits = [start] if start and not is_pure(node, graph) else []
+        waits = [start] if start and effects([node], graph) else []
         copy.control_inputs = (*(names.get(name, name) for name in node.control_inputs), *waits)
         copy.name, copy.device = names[node.name], merge_devices(call.device, node.device)
         if node.name in given:

@@ -13,16 +13,18 @@ _COLOCATED = "loc:@"
 
 
 class NameGenerator:
-    """Gives out `stem`, `stem_1` and so on. A count for each stem keeps that linear."""
+    """Gives out `stem`, `stem_1` and so on, each once. A count for each stem keeps that linear."""
 
     def __init__(self, *taken: Container[str]) -> None:
-        self._taken, self._counts = taken, dict[str, int]()
+        self._given, self._counts = set[str](), dict[str, int]()
+        self._taken = (self._given, *taken)
 
     def fresh(self, stem: str) -> str:
         while True:
             count = self._counts[stem] = self._counts.get(stem, -1) + 1
             name = f"{stem}_{count}" if count else stem
             if not any(name in names for names in self._taken):
+                self._given.add(name)
                 return name
 
 

@@ -6,6 +6,7 @@ import graphdsl
 from graphdsl import pipeline
 from graphdsl.analysis.calls import effects, is_pure
 from graphdsl.analysis.resources import find_resources
+from graphdsl.ir.graph import Node
 from graphdsl.registry.traits import Trait
 
 FIND = "op: LookupTableFindV2, Tin: int64, keys: 1, Tout: int64, default_value: -1"
@@ -95,3 +96,4 @@ def test_effects_are_found_inside_functions(tmp_path):
     graph = pipeline.analyze(tmp_path / "a.yaml").model.graph
     assert effects([graph.nodes["fills"]], graph) == Trait.WRITES_STATE
     assert is_pure(graph.nodes["y/table_handle"], graph)
+    assert not is_pure(Node("fed", "Placeholder"), graph)

@@ -96,6 +96,28 @@ def test_a_node_that_is_still_read_cannot_be_removed(edited):
         edited(PLAIN, lambda editor, node: editor.remove(node))
 
 
+def test_an_argument_cannot_be_removed(edited):
+    text = """
+        subgraphs: {f: {function: {}, inputs: {it: "float32[]"}, outputs: {y: {op: Neg, x: 1.0}}}}
+        nodes: {y: {call: f, args: [{op: Neg, x: 1.0}]}}
+    """
+    with pytest.raises(ValueError, match="it is an argument of f"):
+        edited(text, lambda editor, node: editor.remove(node))
+
+
+def test_a_body_whose_names_look_generated_is_inlined(edited):
+    text = """
+        subgraphs:
+          f:
+            function: {}
+            inputs: {x: "float32[]"}
+            nodes: {NoOp: {op: Neg, x: x}, NoOp_1: {op: Square, x: NoOp}}
+            outputs: [NoOp_1]
+        nodes: {it: {call: f, args: [{op: Neg, x: 3.0}]}}
+    """
+    assert run(edited(text, inline)) == {"it": 9}
+
+
 def test_the_model_follows_a_chain_of_moves(edited):
     text = """
         inputs: {x: "float32[]"}

@@ -18,6 +18,7 @@ def checked(run, model, device=None, weights=None, report=None):
     result = run_passes(model, [run], report or Report(), device, weights)
     assert state_of(model) == before, "the pass changed its input"
     assert missing(result) == [], "the model names what is not in its graph"
+    emit.to_bytes(result.graph)  # fails on a function whose results name what is gone
     assert rejected(result.graph) <= rejected(model.graph), "TensorFlow refuses the result"
     return result
 
