@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 from graphdsl import emit, formats, rules
@@ -17,7 +16,7 @@ from graphdsl.formats.init_ops import warn_of_random_values, with_init
 from graphdsl.frontend import Compiled, compile_spec
 from graphdsl.ir.devices import Device
 from graphdsl.ir.graph import Array
-from graphdsl.ir.model import Model, Purpose
+from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
 from graphdsl.passes import lowering
@@ -84,7 +83,7 @@ def _passes(model: Model, freeze: bool = False) -> list[Pass]:
     if freeze:
         from graphdsl.passes import freeze as freezing
 
-        passes = [partial(prune, roots=model.roots(Purpose.RUN)), *passes, freezing.freeze]
+        passes = [freezing.keep_freezable, *passes, freezing.freeze]
     return [*passes, lowering.lower]
 
 

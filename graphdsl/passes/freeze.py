@@ -20,11 +20,30 @@ from graphdsl.ir.names import with_function_names
 from graphdsl.ir.traversal import topological_order, upstream
 from graphdsl.passes.lowering import lower
 from graphdsl.passes.manager import PassContext, run_passes
-from graphdsl.registry.traits import LOOP_OPS, MERGE_OPS, forwarding_ports, source_of
+from graphdsl.passes.prune import prune
+from graphdsl.registry.traits import LOOP_OPS, MERGE_OPS, Trait, forwarding_ports, source_of, traits
 from graphdsl.runtime.running import Runner
 
 # The variable that each handle stood for.
 Handles = dict[TensorId, Variable]
+
+
+def keep_freezable(model: Model, context: PassContext) -> Model:
+    """Prunes to the outputs and signatures, but for those that assign: they would be wrong."""
+    nodes, signatures = model.graph.nodes, dict(model.signatures)
+    for_outputs = upstream(nodes, [tensor.node for tensor in model.outputs.values()])
+    if others := upstream(nodes, model.roots(Purpose.SERVE)) - for_outputs:
+        variables = find_resources(model.graph, lambda node: node.name in model.variables)
+        accesses = (a for variable in variables for a in variable.accesses if a.entry in others)
+        writers = {a.entry for a in accesses if traits(a.node.op) & Trait.WRITES_STATE}
+        for name, signature in model.signatures.items():
+            if writer := min(writers & upstream(nodes, signature.roots()), default=None):
+                message = f"the signature {quoted(name)} is left out, since it assigns a variable"
+                hint = "to keep it, `export` without freezing"
+                context.report.warning("frozen-assignment", nodes[writer].origin, message, hint)
+                del signatures[name]
+    model = replace(model, signatures=signatures)
+    return prune(model, context, model.roots(Purpose.RUN))
 
 
 def freeze(model: Model, context: PassContext) -> Model:

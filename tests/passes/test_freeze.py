@@ -129,3 +129,29 @@ def test_weights_are_not_copied(tmp_path):
     text = 'variables: {w: "float32[1000, 1000]"}\noutputs: {y: w}\n'
     frozen = graphdsl.build(written(tmp_path, text), freeze=True, weights=weights)
     assert np.shares_memory(frozen._model.graph.nodes["w"].attrs["value"].values, weights["w"])
+
+
+def test_a_signature_that_assigns_is_left_out_whole(tmp_path):
+    text = """\
+inputs: {x: "float32[batch]"}
+variables: {n: {init: [2.0]}}
+subgraphs:
+  add:
+    inputs: [n, x]
+    nodes: {put: {op: AssignAddVariableOp, resource: n, value: x}}
+    outputs: {y: {op: ReadVariableOp, resource: n, after: put}}
+nodes:
+  y: {op: Mul, x: x, y: n}
+  z: {op: Sub, x: x, y: n}
+  count: {op: StatefulPartitionedCall, args: {n: n, x: x}, f: add}
+signatures:
+  serving_default: {inputs: {x: x}, outputs: {y: y}}
+  reads: {inputs: {x: x}, outputs: {z: z}}
+  counts: {inputs: {x: x}, outputs: {count: count}}
+"""
+    frozen = graphdsl.build(written(tmp_path, text), freeze=True)
+    assert [(d.code, d.line) for d in frozen.warnings] == [("frozen-assignment", 11)]
+    assert "count" not in {node.name for node in nodes_of(frozen)}
+    assert frozen.run({"x": [5]}, ["y", "z"]) == {"y": [10], "z": [3]}
+    signatures = graphdsl.import_graph(frozen.export(tmp_path / "out")).signatures
+    assert set(signatures) == {"serving_default", "reads"}
