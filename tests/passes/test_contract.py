@@ -25,10 +25,15 @@ SPECS = sorted(support.SPECS.glob("*.yaml"))
 
 
 @pytest.fixture(scope="module")
-def drop_identities():
+def documented():
     page, names = (support.ROOT / "docs/architecture.md").read_text(), {}
-    exec(re.search(r"(?s)```python\n(.*?)```", page)[1], names)
-    return names["drop_identities"]
+    exec("".join(re.findall(r"(?s)```python\n(.*?)```", page)), names)
+    return names
+
+
+@pytest.fixture
+def drop_identities(documented):
+    return documented["drop_identities"]
 
 
 def identities(model):
@@ -67,6 +72,14 @@ def test_the_documented_pass_keeps_the_recorded_outputs(corpus, drop_identities)
         with Runner(result, Options()) as runner:
             manifest.assert_close(runner.run(feeds), expected)
     assert dropped > 20
+
+
+def test_the_documented_pattern_runs(documented, tmp_path):
+    text = "inputs: {x: float32}\nnodes: {y: {op: Rsqrt, x: {op: Identity, input: x}}}"
+    (tmp_path / "a.yaml").write_text(text)
+    model, found = documented["try_passes"](tmp_path / "a.yaml", {"x": 16})
+    assert {"Sqrt", "Reciprocal"} <= {node.op for node in model.graph.nodes.values()}
+    assert found["y"] == pytest.approx(0.25)
 
 
 def assigns(model, context):
