@@ -197,3 +197,41 @@ def test_a_functions_own_gradient_is_used():
     """`slope` says that each function's derivative is x, and so the loop's is x * x**2."""
     found = graphdsl.build(Spec(**yaml.safe_load(OWN_GRADIENT))).run({"x": 3})
     assert found == {"direct": 3, "called": 30, "opaque": 3, "looped": 27}
+
+
+def wrapped_gradient(tf, tmp_path, function):
+    """Returns a spec of the gradient of a graph that TensorFlow wrote, and TensorFlow's own."""
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [2], name="x")
+        y = tf.identity(function(x, graph), name="y")
+        (tmp_path / "m.pb").write_bytes(graph.as_graph_def().SerializeToString())
+        with tf.compat.v1.Session() as session:
+            expected = session.run(tf.gradients(y, x)[0], {x: [0.3, -1.6]})
+    spec = Spec(
+        inputs={"x": "float32[2]"},
+        subgraphs={"model": {"file": str(tmp_path / "m.pb"), "inputs": ["x"], "outputs": ["y"]}},
+        nodes={"m": {"use": "model", "x": "x"}},
+        gradients={"g": {"of": "m.y", "wrt": ["x"]}},
+        outputs={"dx": "g.x"},
+    )
+    return spec, expected
+
+
+def test_an_overridden_gradient_is_tensorflows(tf, tmp_path):
+    def straight_through(x, graph):
+        with graph.gradient_override_map({"Round": "Identity", "StopGradient": "Neg"}):
+            return tf.nn.silu(x) * tf.round(x) + tf.stop_gradient(x * x)
+
+    spec, expected = wrapped_gradient(tf, tmp_path, straight_through)
+    found = graphdsl.build(spec).run({"x": [0.3, -1.6]})
+    np.testing.assert_allclose(found["dx"], expected, 1e-6)
+
+
+def test_a_custom_gradient_is_not_ignored(tf, tmp_path):
+    @tf.custom_gradient
+    def reversal(x):
+        return tf.identity(x), tf.negative
+
+    spec, _ = wrapped_gradient(tf, tmp_path, lambda x, _: reversal(x))
+    with pytest.raises(graphdsl.SpecError, match=r"CustomGradient-\d+ is custom; delete"):
+        graphdsl.build(spec)

@@ -18,6 +18,7 @@ from graphdsl.engine import op_libraries
 
 # The attribute that tells our nodes from autodiff's, even where TensorFlow renames them.
 MARK = "_graphdsl_mark"
+OVERRIDE = "_gradient_op_type"  # names a gradient that replaces the op's own
 
 
 class Route(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from graphdsl.engine.autodiff import block_cells
+from graphdsl.engine.autodiff.client import OVERRIDE
 from graphdsl.engine.autodiff.tf_internals import registered
 from graphdsl.registry.traits import CALL_OPS
 
@@ -22,6 +23,25 @@ THROUGH = {
     **dict.fromkeys(("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"), (0, 1, 2)),
     **dict.fromkeys(("CTCLoss", "CTCLossV2", "SoftmaxCrossEntropyWithLogits"), (0,)),
 }
+
+
+def overriding(op: Any) -> Callable[..., Any] | None:
+    """Returns the gradient that `gradient_override_map` or `custom_gradient` gave a node."""
+    name = op.node_def.attr[OVERRIDE].s.decode(errors="replace")
+    if not name or op.type in CALL_OPS or _is_silu(op):
+        return None
+    return GRADIENTS.get(name) or registered(name) or partial(_lost, name)
+
+
+def _is_silu(op: Any) -> bool:
+    """True for the end of `tf.nn.silu`, whose custom gradient only saves memory."""
+    if op.type != "IdentityN" or len(op.inputs) < 2 or (product := op.inputs[0].op).type != "Mul":
+        return False
+    return product.inputs[0] is op.inputs[1] and product.inputs[1].op.type == "Sigmoid"
+
+
+def _lost(name: str, *_: Any) -> None:
+    raise LookupError(f"its gradient {name} is custom; delete {OVERRIDE} to use the op's own")
 
 
 def declared(library: Any, op: Any) -> Callable[..., Any] | None:

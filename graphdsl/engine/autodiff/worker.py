@@ -20,7 +20,7 @@ import tensorflow as tf
 
 from graphdsl.engine.autodiff import tf_internals
 from graphdsl.engine.autodiff.client import MARK, Failure, GradientRequest, GradientResponse, Route
-from graphdsl.engine.autodiff.gradients import GRADIENTS, THROUGH, declared
+from graphdsl.engine.autodiff.gradients import GRADIENTS, THROUGH, declared, overriding
 from graphdsl.engine.autodiff.tf_internals import registered
 from graphdsl.registry.traits import BRANCH_OPS, LOOP_OPS
 
@@ -52,8 +52,8 @@ def _gradient_function(routes: dict[int, Route], library: Any, op: Any) -> Any:
         return registered(op.type)
     if mark not in routes:
         return lambda *_: [None] * len(op.inputs)
-    function = GRADIENTS.get(op.type) or declared(library, op) or registered(op.type)
-    return partial(_through, function, mark, routes[mark])
+    function = declared(library, op) or overriding(op) or GRADIENTS.get(op.type)
+    return partial(_through, function or registered(op.type), mark, routes[mark])
 
 
 def _through(function: Any, mark: int, route: Route, op: Any, *grads: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from operator import or_
 
 from graphdsl import registry
 from graphdsl.analysis import calls
-from graphdsl.engine.autodiff.client import Route
+from graphdsl.engine.autodiff.client import OVERRIDE, Route
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Function, Graph, Node, TensorId
@@ -99,6 +99,8 @@ class Paths:
             summaries = zip(*map(self._summary, functions), strict=True)
             links = [_union(options) << skipped for options in summaries]
             links = _after_any_number_of_turns(links) if node.op in LOOP_OPS else links
+        elif OVERRIDE in node.attrs:
+            links = [_bits(range(len(node.inputs)))] * len(kinds)
         elif node.op == "IdentityN":
             links = [1 << port for port in range(len(kinds))]
         else:
