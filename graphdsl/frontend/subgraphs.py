@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from graphdsl import formats
 from graphdsl.diagnostics import SHIPPED, DiagnosticError, Origin, Report, quoted, suggest
 from graphdsl.frontend import embedded, inputs, operands, outputs, unused
 from graphdsl.frontend.params import Params
@@ -70,6 +71,10 @@ def _from_file(scope: Scope, name: str, path: Path, shown: str, origin: Origin) 
         raise program.reported(DiagnosticError("cannot-read", message), origin)
     key = path.resolve()
     if key not in program.choices.files:
+        if not formats.is_spec(path):
+            message = f"{quoted(shown, 300)} is not a spec"
+            hint = "a graph is taken as {file: ..., inputs: [...], outputs: [...]}"
+            raise program.reported(DiagnosticError("wrong-kind-of-file", message, hint), origin)
         report = Report()
         program.choices.files[key] = (read_file(path, report, shown), report.diagnostics)
     spec, diagnostics = program.choices.files[key]

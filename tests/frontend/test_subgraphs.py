@@ -69,6 +69,13 @@ def test_a_subgraph_file_finds_its_own_files(shop):
     }
 
 
+def test_a_graph_given_as_a_spec_is_named_on_the_users_line(shop):
+    (shop.folder / "m.pb").write_bytes(shop.build("nodes: {y: {op: Neg, x: 1.0}}").to_bytes())
+    (found,) = shop.check("subgraphs: {m: m.pb}\nnodes: {y: {use: m}}")
+    assert (found.code, found.line) == ("wrong-kind-of-file", 1)
+    assert "{file:" in found.hint
+
+
 def test_device_training_and_seed_pass_down(shop):
     nodes = shop.nodes(
         """
