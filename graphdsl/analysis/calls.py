@@ -8,7 +8,7 @@ from contextlib import suppress
 from graphdsl import registry
 from graphdsl.ir.graph import Function, Graph, Node, functions_in
 from graphdsl.ir.traversal import reachable
-from graphdsl.registry.traits import CALL_OPS, PLACEHOLDER_OPS, RESULT_ATTRS, Trait, traits
+from graphdsl.registry.traits import CALL_OPS, RESULT_ATTRS, STRUCTURAL_OPS, Trait, traits
 
 MAIN = ""  # a body is known by its function's name, and the main graph by this
 _STAYING_A_CALL = ("_noinline", "_XlaMustCompile")
@@ -101,8 +101,8 @@ def effects(nodes: Iterable[Node], graph: Graph) -> Trait:
 
 
 def is_pure(node: Node, graph: Graph) -> bool:
-    """True if the outputs follow from the inputs alone, and running the node changes nothing."""
-    return node.op not in PLACEHOLDER_OPS and not effects([node], graph)
+    """True if the outputs follow from the inputs alone, and the node has no other purpose."""
+    return node.op not in STRUCTURAL_OPS and not effects([node], graph)
 
 
 class Callers:

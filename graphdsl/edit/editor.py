@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from graphdsl import registry
-from graphdsl.analysis.calls import MAIN, inlinable
+from graphdsl.analysis.calls import MAIN, effects, inlinable
 from graphdsl.edit.assembler import Assembler, insert
 from graphdsl.edit.inlining import copy_body, forwarding
 from graphdsl.edit.notes import without_notes, without_stale_notes
@@ -49,6 +49,13 @@ class GraphEditor:
         roots = [name for name, node in nodes.items() if node.op in ops] if self.has_frames else []
         return Uses(nodes).downstream(roots, control=True)
 
+    @cached_property
+    def _in_order(self) -> set[str]:
+        """The nodes that have an effect or a control input, or come after one that has."""
+        graph = self.original
+        roots = [name for name, n in graph.nodes.items() if n.control_inputs or effects([n], graph)]
+        return Uses(graph.nodes).downstream(roots, control=True).union(roots)
+
     def nodes(self) -> Iterator[Node]:
         """Yields each node that the body began with and still has, as it is by then."""
         return (self.body.nodes[name] for name in self.original.nodes if name in self.body.nodes)
@@ -76,10 +83,14 @@ class GraphEditor:
         nodes[node.name] = without_stale_notes(old, node, self.body)
         self._note(old, nodes[node.name])
 
-    def replace_node(self, node: Node, outputs: Sequence[TensorId]) -> None:
-        """Makes the node pass on `outputs`. Its name, consumers and control inputs stay."""
+    def replace_node(self, node: Node, outputs: Sequence[TensorId], *, wait: bool = True) -> None:
+        """Makes the node pass on `outputs`. Its name, consumers and control inputs stay.
+
+        With `wait`, an input that is no longer read still runs first, if that can matter.
+        """
         kinds = [registry.tensor_type(self.body, tensor) for tensor in outputs]
         new = forwarding(self.body.nodes[node.name], outputs, kinds)
+        new.control_inputs += self._unread(node, outputs) if wait else ()
         if shapes := node.attrs.get("_output_shapes"):
             new.attrs["_output_shapes"] = shapes
         self._append(new, node)
@@ -112,8 +123,9 @@ class GraphEditor:
             raise ValueError(f"{node.name} is an argument of {self.name}")
         node, rewired = nodes.pop(node.name), self._rewired.pop(node.name, [])
         self._note(node, None)
-        sources = (self._current(tensor).node for tensor in self._successors.pop(node.name, ()))
-        handed = tuple(dict.fromkeys((*node.control_inputs, *sources)))
+        if sources := list(map(self._current, self._successors.pop(node.name, ()))):
+            node = replace(node, control_inputs=node.control_inputs + self._unread(node, sources))
+        handed = tuple(dict.fromkeys((*node.control_inputs, *(t.node for t in sources))))
         for other in self.uses.consumers(node.name, control=True):
             self._wait(other, handed, instead_of=node.name)
         for name in filter(nodes.__contains__, rewired if node.control_inputs else ()):
@@ -216,6 +228,13 @@ class GraphEditor:
             inputs = [list(map(self._current, owner.inputs))] if owner.inputs else []
             self.assembler(owner).add(op, *inputs, name=name, after=owner.control_inputs)
         return tuple(TensorId(self._gates[owner.name], port) for port in range(len(owner.inputs)))
+
+    def _unread(self, node: Node, outputs: Sequence[TensorId]) -> tuple[str, ...]:
+        """Returns the producers that must still run first, though `outputs` do not read them."""
+        nodes, new = self.body.nodes, {*(t.node for t in outputs), *self._added.get(node.name, ())}
+        kept = new.union(node.control_inputs, *(nodes[n].predecessors() for n in new if n in nodes))
+        unread = dict.fromkeys(tensor.node for tensor in node.inputs if tensor.node not in kept)
+        return tuple(name for name in unread if name in self._in_order)
 
     def _current(self, tensor: TensorId) -> TensorId:
         while tensor.node not in self.body.nodes and tensor in self._moved:

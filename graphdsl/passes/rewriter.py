@@ -168,6 +168,6 @@ class Rewriter:
         """Adds the node's own op with other inputs or attributes, and returns its outputs."""
         return self.ops(self.node.op, *inputs, **self.node.attrs | changes)
 
-    def finish(self, outputs: Sequence[Value]) -> None:
+    def finish(self, outputs: Sequence[Value], *, wait: bool = True) -> None:
         """Replaces the node by one of its name that passes on `outputs`."""
-        self.site.editor.replace_node(self.node, [value.tensor for value in outputs])
+        self.site.editor.replace_node(self.node, [value.tensor for value in outputs], wait=wait)

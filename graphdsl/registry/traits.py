@@ -134,6 +134,9 @@ def ops_with(trait: Trait) -> frozenset[str]:
 
 PLACEHOLDER_OPS = ops_with(Trait.PLACEHOLDER)
 REQUIRED_INPUT_OPS = PLACEHOLDER_OPS - {"PlaceholderWithDefault"}
+# These have no effect, yet a node of the same value cannot stand in for one.
+STRUCTURAL_OPS = PLACEHOLDER_OPS | SWITCH_OPS | MERGE_OPS | _FORWARDING_OPS - _COPYING_OPS
+STRUCTURAL_OPS |= {"LoopCond", "ControlTrigger"}
 VARIABLE_OPS = ops_with(Trait.VARIABLE)
 TABLE_OPS = ops_with(Trait.TABLE)
 STATIC_TABLE_OPS = frozenset({"HashTable", "HashTableV2", "AnonymousHashTable"})

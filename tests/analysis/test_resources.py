@@ -96,4 +96,5 @@ def test_effects_are_found_inside_functions(tmp_path):
     graph = pipeline.analyze(tmp_path / "a.yaml").model.graph
     assert effects([graph.nodes["fills"]], graph) == Trait.WRITES_STATE
     assert is_pure(graph.nodes["y/table_handle"], graph)
-    assert not is_pure(Node("fed", "Placeholder"), graph)
+    for op in ("Placeholder", "Enter", "RefExit", "Switch", "Merge", "NextIteration", "LoopCond"):
+        assert not is_pure(Node("it", op), graph)

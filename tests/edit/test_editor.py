@@ -10,6 +10,7 @@ from graphdsl.edit.editor import GraphEditor
 from graphdsl.engine.session import Options
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import TensorId
+from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
 from graphdsl.passes.manager import edit_bodies
 from graphdsl.runtime.running import Runner
@@ -161,6 +162,28 @@ def test_whatever_waited_for_a_removed_node_inherits_its_control_inputs(edited):
         ("add", "call"),
     )
     assert run(model) == {"sum": 5, "count": 11}
+
+
+def fold_away(editor, node):
+    editor.replace_all_uses(TensorId(node.name), editor.assembler(node).constant(7.0))
+    editor.remove(node)
+
+
+@pytest.mark.parametrize("edit", [seven, fold_away])
+def test_an_input_that_is_no_longer_read_keeps_its_effects(edited, edit):
+    text = """
+        variables: {v: {init: 1.0}}
+        nodes:
+          bump: {op: AssignAddVariableOp, resource: v, value: 1}
+          first: {op: Neg, x: 1.0, after: bump}
+          idle: {op: Neg, x: 1.0}
+          it: {op: AddV2, x: {op: Abs, x: first}, y: idle}
+          y: {op: Mul, x: it, y: {op: ReadVariableOp, resource: v, after: it}}
+        outputs: [y]
+    """
+    model = edited(text, edit)
+    assert run(model) == {"y": 14}
+    assert "idle" not in upstream(model.graph.nodes, ["y"])
 
 
 def test_a_functions_result_hands_its_control_inputs_to_the_function(edited):

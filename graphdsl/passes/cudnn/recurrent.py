@@ -63,7 +63,7 @@ def backprop(w: Rewriter) -> None:
     if not call.is_lstm:
         outputs.append(w.op("ZerosLike", w.input("input_c")))
     outputs.append(w.reshape(w.cast(d_params, w.node.attrs["T"]), call.params_length))
-    w.finish(outputs)
+    w.finish(outputs, wait=False)  # the inputs that it leaves unread are the forward op's
 
 
 def _are_a_pair(site: RewriteContext, node: Node, consumer: Node) -> bool:

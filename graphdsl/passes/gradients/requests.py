@@ -64,8 +64,8 @@ def _derived(
         report.add(mistake, request.origin)
         return None
     for name, gradient in zip(request.results, found, strict=True):
-        if gradient:
-            editor.replace_node(graph.nodes[name], [gradient])
+        if gradient:  # the substitute's input only lent it a shape
+            editor.replace_node(graph.nodes[name], [gradient], wait=False)
     return editor.finish()[0]
 
 
