@@ -223,7 +223,7 @@ def fill(scope: Scope, part: Embedded) -> dict[str, Located]:
     function_nodes = (node for f in part.functions.values() for node in f.nodes.values())
     in_functions = {node.attrs.get("shared_name") for node in function_nodes}
     for copy in copies.values():
-        node = with_function_names(copy, functions)
+        node = with_function_names(copy, functions.get)
         # Two copies, or two files, must not share a loop's frame or a table.
         for key in ("frame_name", "shared_name"):
             if isinstance(text := node.attrs.get(key), str) and text and text not in in_functions:
@@ -251,7 +251,7 @@ def _add_functions(scope: Scope, part: Embedded) -> dict[str, str]:
             names[name] = free_name(name, graph.functions, library.taken)
             library.taken.add(names[name])
         for name, function in part.functions.items():
-            nodes = {key: with_function_names(node, names) for key, node in function.nodes.items()}
+            nodes = {key: with_function_names(n, names.get) for key, n in function.nodes.items()}
             graph.functions[names[name]] = replace(function, name=names[name], nodes=nodes)
             if source.gradient_functions.get(name) in names:
                 graph.gradient_functions[names[name]] = names[source.gradient_functions[name]]

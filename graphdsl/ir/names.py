@@ -61,12 +61,12 @@ def with_colocation(attrs: Attrs, rename: Callable[[str], str | None]) -> Attrs:
     return attrs if tuple(kept) == groups else attrs | {"_class": tuple(kept)}
 
 
-def with_function_names(node: Node, names: Mapping[str, str]) -> Node:
+def with_function_names(node: Node, rename: Callable[[str], str | None]) -> Node:
     def swap(value: Any) -> Any:
         if isinstance(value, FunctionRef):
             attrs = tuple((key, swap(item)) for key, item in value.attrs)
-            return FunctionRef(names.get(value.name, value.name), attrs)
+            return FunctionRef(rename(value.name) or value.name, attrs)
         return tuple(map(swap, value)) if isinstance(value, tuple) else value
 
     attrs = {key: swap(value) for key, value in node.attrs.items()}
-    return replace(node, op=names.get(node.op, node.op), attrs=attrs)
+    return replace(node, op=rename(node.op) or node.op, attrs=attrs)

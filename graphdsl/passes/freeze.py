@@ -6,16 +6,17 @@ from dataclasses import replace
 from typing import Any
 
 from graphdsl import registry
-from graphdsl.analysis.calls import arguments, callees, result_functions
+from graphdsl.analysis.calls import arguments, callees, inlinable, result_functions
 from graphdsl.analysis.resources import find_resources, needed_initializers
 from graphdsl.diagnostics import Report, quoted, spec_error
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.edit.prune import prune_graph
+from graphdsl.emit import attr_key
 from graphdsl.engine.session import Options
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Function, Node, Shape, Tensor, TensorId
-from graphdsl.ir.model import Model, Purpose, Variable
+from graphdsl.ir.graph import Function, Graph, Node, Shape, Tensor, TensorId
+from graphdsl.ir.model import Model, Purpose, Signature, Variable
 from graphdsl.ir.names import with_function_names
 from graphdsl.ir.traversal import topological_order, upstream
 from graphdsl.passes.lowering import lower
@@ -42,8 +43,26 @@ def keep_freezable(model: Model, context: PassContext) -> Model:
                 hint = "to keep it, `export` without freezing"
                 context.report.warning("frozen-assignment", nodes[writer].origin, message, hint)
                 del signatures[name]
+    # Keras saves a model as two signatures, which must not make a graph with two inputs.
+    calls = {name: _only_call(signature, model.graph) for name, signature in signatures.items()}
+    default = next((name for name in calls if for_outputs >= set(signatures[name].roots())), "")
+    for name in (name for name, call in calls.items() if call and call == calls.get(default)):
+        signatures[name] = signatures[default]._replace(method=signatures[name].method)
     model = replace(model, signatures=signatures)
     return prune(model, context, model.roots(Purpose.RUN))
+
+
+def _only_call(signature: Signature, graph: Graph) -> object:
+    """Describes a signature that is one call, less the names of its tensors and its function."""
+    call, *others = {graph.nodes[tensor.node] for tensor in signature.outputs.values()}
+    if others or call.control_inputs or not (f := inlinable(call, graph)):
+        return None
+    fed = {item.tensor: (name, *item[1:]) for name, item in signature.inputs.items()}
+    ports = {name: tensor.port for name, tensor in signature.outputs.items()}
+    edges = {name: (n.op, n.inputs, n.control_inputs) for name, n in f.nodes.items()}
+    attrs = {(n, k): attr_key(v) for n in edges for k, v in f.nodes[n].attrs.items() if k[0] != "_"}
+    given = [fed.get(tensor, tensor) for tensor in call.inputs]
+    return set(fed.values()), given, ports, f.args, f.results, f.control, edges, attrs
 
 
 def freeze(model: Model, context: PassContext) -> Model:
@@ -151,7 +170,7 @@ class _Freezer:
         kinds = [{port: v.dtype for port, v in option.items()} for option in options]
         if kinds != kinds[:1] * len(kinds) or (node.op in LOOP_OPS and options[0] != held):
             raise _cannot_freeze(node, next(iter(held.values())))
-        return with_function_names(node, renamed), options[0]
+        return with_function_names(node, renamed.get), options[0]
 
     def _frozen_function(self, name: str, given: dict[str, Variable]) -> tuple[Function, Handles]:
         key = (name, *given.items())

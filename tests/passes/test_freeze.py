@@ -155,3 +155,28 @@ signatures:
     assert frozen.run({"x": [5]}, ["y", "z"]) == {"y": [10], "z": [3]}
     signatures = graphdsl.import_graph(frozen.export(tmp_path / "out")).signatures
     assert set(signatures) == {"serving_default", "reads"}
+
+
+def test_a_keras_export_freezes_to_one_input_and_keeps_both_signatures(tmp_path, tf):
+    model = tf.keras.Sequential([tf.keras.Input([3], name="x"), tf.keras.layers.Dense(2)])
+    model.export(tmp_path / "keras", verbose=False)
+    frozen = graphdsl.build(graphdsl.import_graph(tmp_path / "keras"), freeze=True)
+    frozen.save(tmp_path / "frozen.pb")
+    x = np.float32([[1, 2, 3]])
+    (found,) = graphdsl.build(tmp_path / "frozen.pb").run({"serving_default_x": x}).values()
+    np.testing.assert_allclose(found, model(x), 1e-5)
+    loaded = tf.saved_model.load(str(frozen.export(tmp_path / "out")))
+    for name in ("serve", "serving_default"):
+        np.testing.assert_allclose(loaded.signatures[name](x=x)["output_0"], found, 1e-5)
+
+
+def test_signatures_that_differ_in_a_constant_stay_apart(tmp_path, tf):
+    def times(factor):
+        return tf.function(lambda x: {"y": x * factor}).get_concrete_function(tf.TensorSpec([None]))
+
+    signatures = {"serving_default": times(2.0), "other": times(3.0)}
+    tf.saved_model.save(tf.Module(), str(tmp_path / "saved"), signatures)
+    frozen = graphdsl.build(graphdsl.import_graph(tmp_path / "saved"), freeze=True)
+    loaded = tf.saved_model.load(str(frozen.export(tmp_path / "out")))
+    found = [loaded.signatures[name](x=tf.ones([1]))["y"].numpy() for name in signatures]
+    assert found == [2, 3]

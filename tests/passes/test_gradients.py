@@ -235,3 +235,27 @@ def test_a_custom_gradient_is_not_ignored(tf, tmp_path):
     spec, _ = wrapped_gradient(tf, tmp_path, lambda x, _: reversal(x))
     with pytest.raises(graphdsl.SpecError, match=r"CustomGradient-\d+ is custom; delete"):
         graphdsl.build(spec)
+
+
+SHARED_BRANCH = """
+subgraphs:
+  f: {function: {}, inputs: {x: float32}, outputs: {y: {op: Square, x: {op: Sin, x: x}}}}
+  h: {function: {}, inputs: {x: float32}, outputs: {y: {op: Neg, x: x}}}
+inputs: {x: "float32[]", k: "int32[]"}
+nodes:
+  case: {op: Case, branch_index: k, input: [x], branches: [f, h, f]}
+  either: {op: If, cond: {op: Less, x: k, y: 1}, input: [x], then_branch: f, else_branch: f}
+gradients:
+  of_case: {of: "case:0", wrt: [x]}
+  of_if: {of: "either:0", wrt: [x]}
+  second: {of: of_case.x, wrt: [x]}
+outputs: {first: of_case.x, again: second.x, both: of_if.x}
+"""
+
+
+def test_one_function_in_several_branches():
+    first, again = np.sin(2 * 0.7), 2 * np.cos(2 * 0.7)
+    with graphdsl.build(Spec(**yaml.safe_load(SHARED_BRANCH))).session() as session:
+        for k, expected in enumerate([(first, again), (-1, 0), (first, again)]):
+            found = session.run({"x": 0.7, "k": k})
+            np.testing.assert_allclose(list(found.values()), [*expected, first], 1e-5)

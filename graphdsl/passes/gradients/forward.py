@@ -40,11 +40,7 @@ def prepare(
                 editor.update(replace(node, attrs=attrs))
             if node.op not in LOOP_OPS | BRANCH_OPS:
                 continue
-            # Autodiff changes a function for the sake of one node, but names it as if for all.
-            names = dict.fromkeys(node.functions())
-            copies = {old: editor.copy_function(old, f"{old}_{label}") for old in names}
-            node = with_function_names(node, {old: copy.name for old, copy in copies.items()})
-            editors = {copy.name: copy for copy in copies.values()}
+            node, editors = _with_own_functions(node, editor, label)
             if is_loop := node.op in LOOP_OPS:
                 routes[name] = route._replace(counter=len(node.inputs))
                 node = _with_counter(node, editor, editors.values())
@@ -57,6 +53,16 @@ def prepare(
                 pending.append((function.name, inner_sources, inner_targets))
         graph, _ = editor.finish()
     return graph, found
+
+
+def _with_own_functions(
+    node: Node, editor: GraphEditor, label: str
+) -> tuple[Node, dict[str, GraphEditor]]:
+    """Gives each branch, or part of a loop, a copy: autodiff changes a function for one use."""
+    copies = [(old, editor.copy_function(old, f"{old}_{label}")) for old in node.functions()]
+    unused = {old: iter([copy.name for name, copy in copies if name == old]) for old, _ in copies}
+    node = with_function_names(node, lambda old: next(unused[old]) if old in unused else None)
+    return node, {copy.name: copy for _, copy in copies}
 
 
 def _routes_without_calls(
