@@ -146,8 +146,8 @@ class Graph:
             weights=weights,
             device=device or self._device,
             version=version,
-            inputs=[inputs] if isinstance(inputs, str) else inputs,
-            outputs=[outputs] if isinstance(outputs, str) else outputs,
+            inputs=[inputs] if isinstance(inputs, str) else [*map(str, inputs)],
+            outputs=[outputs] if isinstance(outputs, str) else [*map(str, outputs)],
         )
         for diagnostic in report.diagnostics:
             if diagnostic not in self.warnings:

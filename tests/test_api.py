@@ -147,6 +147,17 @@ def test_errors_point_at_the_python_line():
     assert [(d.file, d.line - first) for d in found] == [(__file__, n) for n in (3, 4, 7, 8)]
 
 
+def test_a_handle_names_a_tensor_in_a_test_and_an_export(tmp_path):
+    b = Builder()
+    x = b.input("x", "float32[batch]")
+    y = b.add(ops.Neg(x=x), "y")
+    b.output("z", ops.Abs(x=y))
+    b.test("negates", {x: [1]}, {y: [-1]})
+    path = graphdsl.build(b.spec()).export(tmp_path, inputs=[x], outputs=[y])
+    assert list(b.spec().tests["negates"].feed) == ["x"]
+    assert graphdsl.build(graphdsl.import_graph(path)).run({"x": [2]}) == {"y": [-2]}
+
+
 def test_builder_handles():
     b = Builder()
     x = b.input("x", np.float32, [4])

@@ -132,7 +132,8 @@ def _reading(path: Path) -> Iterator[None]:
     except Exception as error:  # NumPy, zipfile, zlib and safetensors share no narrower class.
         if "pickled" in str(error):  # NumPy's guess at any file that it does not know
             message = f"{quoted(path.name)} is not an array file (a pickle is never read)"
-            raise DiagnosticError("invalid-file", message, "use " + ", ".join(SUFFIXES)) from None
+            hint = "the suffix must say which kind it is: " + ", ".join(SUFFIXES)
+            raise DiagnosticError("invalid-file", message, hint) from None
         if "Python objects" in str(error) or "allow_pickle" in str(error):
             message = f"{quoted(path.name)} holds pickled objects, which are never read"
             hint = "save text with dtype str or bytes"

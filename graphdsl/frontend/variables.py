@@ -33,7 +33,7 @@ def add_variable(scope: Scope, written: sections.Variable, site: OperandSite) ->
     name = scope.full_path(site.name)
     if not scope.params.is_wanted(written, name):
         return LEFT_OUT
-    entry = scope.params.resolve(written, name)
+    entry = scope.params.resolve(written, name, skip=("when",))
     shape = None if entry.shape is None else literals.known_shape(entry.shape)
     with under("init"):
         dtype, shape, initial, random = _initial_value(scope, entry, shape, name)

@@ -56,10 +56,8 @@ def _output_names(node: Node, model: Model) -> dict[str, TensorId]:
     found: dict[str, TensorId] = {}
     for output, ports in named_ports(node, model.graph).items():
         name = f"{node.name}.{output}"
-        items = (
-            [(name, ports)]
-            if isinstance(ports, int)
-            else [(f"{name}:{i}", p) for i, p in enumerate(ports)]
-        )
-        found |= {text: TensorId(node.name, port) for text, port in items}
+        if isinstance(ports, int):
+            found[name] = TensorId(node.name, ports)
+        else:
+            found |= {f"{name}:{i}": TensorId(node.name, port) for i, port in enumerate(ports)}
     return found

@@ -21,9 +21,7 @@ class InsertionPoint:
     """The graph that holds the replaced node, or the body of a loop within it."""
 
     assembler: Assembler
-    captured: dict[Value, TensorId] = field(
-        default_factory=dict
-    )  # outer values, and their arguments
+    captured: dict[Value, TensorId] = field(default_factory=dict)  # each outer value's argument
 
 
 @dataclass(frozen=True, eq=False)

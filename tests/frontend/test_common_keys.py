@@ -27,6 +27,15 @@ def test_when_has_one_reading(shop, value, is_kept):
     assert shop.found(text) == []
 
 
+def test_a_list_in_when_keeps_a_variable_as_it_keeps_a_node(shop):
+    nodes = shop.nodes("""
+        params: {layers: [8]}
+        variables: {v: {shape: [], when: $layers}}
+        nodes: {y: {op: Neg, x: v, when: $layers}}
+    """)
+    assert {"v", "y"} <= set(nodes)
+
+
 def test_a_variable_that_is_left_out_is_not_unused(shop):
     assert shop.found("variables: {v: {shape: [], when: 0}}\nnodes: {y: {op: Neg, x: 1}}") == []
 
