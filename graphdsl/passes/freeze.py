@@ -45,7 +45,7 @@ def keep_freezable(model: Model, context: PassContext) -> Model:
                 del signatures[name]
     # Keras saves a model as two signatures, which must not make a graph with two inputs.
     calls = {name: _only_call(signature, model.graph) for name, signature in signatures.items()}
-    default = next((name for name in calls if for_outputs >= set(signatures[name].roots())), "")
+    default = next((n for n in calls if calls[n] and for_outputs >= {*signatures[n].roots()}), "")
     for name in (name for name, call in calls.items() if call and call == calls.get(default)):
         signatures[name] = signatures[default]._replace(method=signatures[name].method)
     model = replace(model, signatures=signatures)
@@ -54,8 +54,8 @@ def keep_freezable(model: Model, context: PassContext) -> Model:
 
 def _only_call(signature: Signature, graph: Graph) -> object:
     """Describes a signature that is one call, less the names of its tensors and its function."""
-    call, *others = {graph.nodes[tensor.node] for tensor in signature.outputs.values()}
-    if others or call.control_inputs or not (f := inlinable(call, graph)):
+    calls = {graph.nodes[tensor.node] for tensor in signature.outputs.values()}
+    if len(calls) != 1 or (call := calls.pop()).control_inputs or not (f := inlinable(call, graph)):
         return None
     fed = {item.tensor: (name, *item[1:]) for name, item in signature.inputs.items()}
     ports = {name: tensor.port for name, tensor in signature.outputs.items()}

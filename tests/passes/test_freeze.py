@@ -180,3 +180,13 @@ def test_signatures_that_differ_in_a_constant_stay_apart(tmp_path, tf):
     loaded = tf.saved_model.load(str(frozen.export(tmp_path / "out")))
     found = [loaded.signatures[name](x=tf.ones([1]))["y"].numpy() for name in signatures]
     assert found == [2, 3]
+
+
+def test_a_signature_without_outputs_is_frozen(tmp_path):
+    text = """\
+inputs: {x: "float32[batch]"}
+nodes: {y: {op: Neg, x: x}}
+outputs: [y]
+signatures: {serving_default: [y], idle: {inputs: {x: x}, outputs: {}}}
+"""
+    assert graphdsl.build(written(tmp_path, text), freeze=True).run({"x": [1]}) == {"y": [-1]}
