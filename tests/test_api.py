@@ -158,6 +158,15 @@ def test_a_handle_names_a_tensor_in_a_test_and_an_export(tmp_path):
     assert graphdsl.build(graphdsl.import_graph(path)).run({"x": [2]}) == {"y": [-2]}
 
 
+def test_a_builders_test_may_lack_a_feed_and_a_bad_one_is_an_error():
+    b = Builder()
+    b.test("unfed", None, {"y": 1})
+    assert b.spec().tests["unfed"].feed == {}
+    for feed in ([1], {1: [1]}):
+        with pytest.raises(graphdsl.SpecError, match="wrong-type"):
+            b.test("bad", feed, {"y": 1})
+
+
 def test_builder_handles():
     b = Builder()
     x = b.input("x", np.float32, [4])

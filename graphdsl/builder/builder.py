@@ -175,7 +175,6 @@ class Builder:
     def test(
         self, name: str, feed: Values, expect: Values, *, tolerance: float | None = None
     ) -> None:
-        feed, expect = ({str(key): part[key] for key in part} for part in (feed, expect))
         self._put("tests", name, _given(feed=feed, expect=expect, tolerance=tolerance))
 
     def _in_scope(self, node: Any) -> Any:

@@ -259,21 +259,21 @@ def list_of(read: Reader, subject: str = "", minimum: int = 0, or_one: bool = Fa
     return read_list
 
 
-def mapping_of(read: Reader) -> Reader:
+def mapping_of(read: Reader, read_key: Reader = read_text) -> Reader:
     def read_mapping(value: Any) -> dict[str, Any]:
         if value is None:
             return {}
         if not isinstance(value, Mapping):
             raise wrong("a mapping of names", value, "write one `name: value` on each line")
-        return dict(zip(text_keys(value), read_each(read, value.items()), strict=True))
+        return dict(zip(text_keys(value, read_key), read_each(read, value.items()), strict=True))
 
     return read_mapping
 
 
-def text_keys(mapping: Mapping[Any, Any]) -> Iterable[str]:
+def text_keys(mapping: Mapping[Any, Any], read: Reader = read_text) -> Iterable[str]:
     for key in mapping:
         if type(key) is not str or not key.isascii():
-            return read_each(read_text, zip(map(str, mapping), mapping, strict=True))
+            return read_each(read, zip(map(str, mapping), mapping, strict=True))
     return mapping
 
 

@@ -119,7 +119,9 @@ class Training(Part):
     after: Names = None
 
 
-_Tensors = Annotated[dict[str, Tensor], Read(scalars.mapping_of(tensors.read_tensor))]
+_Tensors = Annotated[
+    dict[str, Tensor], Read(scalars.mapping_of(tensors.read_tensor, read_reference))
+]
 _read_tolerance = scalars.at_least("tolerance", 0, scalars.read_float)
 
 
