@@ -15,7 +15,7 @@ from graphdsl.ir.devices import Device
 from graphdsl.ir.graph import Array
 from graphdsl.ir.model import Model
 from graphdsl.pipeline import Weights
-from graphdsl.runtime.running import Runner
+from graphdsl.runtime.running import Runner, as_names
 from graphdsl.schema.spec import Spec
 from graphdsl.support.files import StrPath
 from graphdsl.syntax import reader, writer
@@ -146,8 +146,8 @@ class Graph:
             weights=weights,
             device=device or self._device,
             version=version,
-            inputs=[inputs] if isinstance(inputs, str) else [*map(str, inputs)],
-            outputs=[outputs] if isinstance(outputs, str) else [*map(str, outputs)],
+            inputs=[inputs] if isinstance(inputs, str) else as_names(inputs),
+            outputs=[outputs] if isinstance(outputs, str) else as_names(outputs),
         )
         for diagnostic in report.diagnostics:
             if diagnostic not in self.warnings:

@@ -69,7 +69,7 @@ class Runner:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             with explained(self.model):
-                plan = self._plans[key] = _Plan(self.model, self._session, *map(_as_names, key))
+                plan = self._plans[key] = _Plan(self.model, self._session, *map(as_names, key))
         values = plan.checked(feeds)
         try:
             results = dict(zip(plan.names, plan.call(values), strict=True))
@@ -116,7 +116,7 @@ class Runner:
             self.call(initial, [], [name])
 
 
-def _as_names(names: Any) -> Any:
+def as_names(names: Any) -> Any:
     """Replaces each of a Builder's handles with its name."""
     return names and tuple(map(str, names))
 
