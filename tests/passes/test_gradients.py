@@ -237,6 +237,17 @@ def test_a_custom_gradient_is_not_ignored(tf, tmp_path):
         graphdsl.build(spec)
 
 
+@pytest.mark.parametrize("arguments", [1, 2])
+def test_a_custom_gradient_that_resembles_silu_is_not_ignored(tf, tmp_path, arguments):
+    @tf.custom_gradient
+    def gated(*given):
+        return given[0] * tf.sigmoid(given[-1]), lambda grad: [-grad] * arguments
+
+    spec, _ = wrapped_gradient(tf, tmp_path, lambda x, _: gated(*[x, x * x][:arguments]))
+    with pytest.raises(graphdsl.SpecError, match=r"CustomGradient-\d+ is custom; delete"):
+        graphdsl.build(spec)
+
+
 SHARED_BRANCH = """
 subgraphs:
   f: {function: {}, inputs: {x: float32}, outputs: {y: {op: Square, x: {op: Sin, x: x}}}}

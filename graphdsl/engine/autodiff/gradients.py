@@ -35,9 +35,11 @@ def overriding(op: Any) -> Callable[..., Any] | None:
 
 def _is_silu(op: Any) -> bool:
     """True for the end of `tf.nn.silu`, whose custom gradient only saves memory."""
-    if op.type != "IdentityN" or len(op.inputs) < 2 or (product := op.inputs[0].op).type != "Mul":
+    if op.type != "IdentityN" or len(op.inputs) != 3 or (product := op.inputs[0].op).type != "Mul":
         return False
-    return product.inputs[0] is op.inputs[1] and product.inputs[1].op.type == "Sigmoid"
+    (_, x, beta), gate = op.inputs, product.inputs[1].op
+    scaled = gate.inputs[0].op if gate.type == "Sigmoid" and product.inputs[0] is x else None
+    return bool(scaled and scaled.type == "Mul" and [*map(id, scaled.inputs)] == [id(beta), id(x)])
 
 
 def _lost(name: str, *_: Any) -> None:
