@@ -146,8 +146,8 @@ class Graph:
             weights=weights,
             device=device or self._device,
             version=version,
-            inputs=[inputs] if isinstance(inputs, str) else as_names(inputs),
-            outputs=[outputs] if isinstance(outputs, str) else as_names(outputs),
+            inputs=as_names(inputs),
+            outputs=as_names(outputs),
         )
         for diagnostic in report.diagnostics:
             if diagnostic not in self.warnings:

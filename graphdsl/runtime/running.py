@@ -64,8 +64,7 @@ class Runner:
     ) -> dict[str, Array]:
         """Returns the model's outputs, or the fetches. A node with no output only runs."""
         key = (tuple(feeds), None if fetches is None else tuple(fetches))
-        plan = self._plans.get(key)
-        if plan is None:
+        if (plan := self._plans.get(key)) is None:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             with explained(self.model):
@@ -117,8 +116,8 @@ class Runner:
 
 
 def as_names(names: Any) -> Any:
-    """Replaces each of a Builder's handles with its name."""
-    return names and tuple(map(str, names))
+    """Returns a tuple of names, given one name, or several names or handles of a Builder."""
+    return (names,) if isinstance(names, str) else names and tuple(map(str, names))
 
 
 def _runs_anywhere(graph: Graph) -> bool:
