@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, Self
 from warnings import warn
 
 from graphdsl import emit, pipeline
-from graphdsl.diagnostics import Diagnostic, Report, SpecError, quoted, spec_error
+from graphdsl.diagnostics import Diagnostic, Report, SpecError, quoted, spec_error, waivable
+from graphdsl.diagnostics.waivers import allowing
 from graphdsl.engine import loader
 from graphdsl.ir.devices import Device
 from graphdsl.ir.graph import Array
@@ -18,15 +20,18 @@ from graphdsl.pipeline import Weights
 from graphdsl.runtime.running import Runner, as_names
 from graphdsl.schema.spec import Spec
 from graphdsl.support.files import StrPath
+from graphdsl.support.guard import Guard, guarding
 from graphdsl.syntax import reader, writer
 
 RunDevice = Literal["auto", "cpu", "gpu"]
+Codes = Sequence[str] | str
 
 
-def load(path: StrPath) -> Spec:
+def load(path: StrPath, *, allow: Codes = ()) -> Spec:
     """Reads a YAML or JSON spec. Its fields are checked; its references and shapes are not yet."""
     report = Report()
-    spec = reader.read_file(path, report)
+    with allowing(waivable(allow)):
+        spec = reader.read_file(path, report)
     report.raise_errors()
     assert spec is not None
     return spec
@@ -37,21 +42,34 @@ def dump(spec: Spec) -> str:
     return writer.dump(spec)
 
 
-def import_graph(path: StrPath) -> Spec:
+def import_graph(path: StrPath, *, allow: Codes = ()) -> Spec:
     """Returns a GraphDef or a SavedModel as a spec. Large tensors stay in memory, as arrays."""
     from graphdsl import importer
 
-    return importer.import_model(path, Report()).spec
+    with allowing(waivable(allow)):
+        return importer.import_model(path, Report()).spec
 
 
 def check(
-    spec: Spec | StrPath, *, params: Mapping[str, Any] | None = None, device: Device | None = None
+    spec: Spec | StrPath,
+    *,
+    params: Mapping[str, Any] | None = None,
+    device: Device | None = None,
+    allow: Codes = (),
 ) -> list[Diagnostic]:
-    """Returns every error and warning that `build` would find."""
+    """Returns every error and warning that `build` would find, also in a build for training."""
     try:
-        return build(spec, params=params, device=device).warnings
+        graph = build(spec, params=params, device=device, allow=allow)
     except SpecError as error:
         return error.diagnostics
+    if not graph._model.left_out:
+        return graph.warnings
+    in_training = check(
+        spec, params={**(params or {}), "training": True}, device=device, allow=allow
+    )
+    report = Report()
+    report.extend([*graph.warnings, *in_training])
+    return report.diagnostics
 
 
 def build(
@@ -61,6 +79,7 @@ def build(
     device: Device | None = None,
     freeze: bool = False,
     weights: Weights | None = None,
+    allow: Codes = (),
 ) -> Graph:
     """Checks a spec and makes its graph. Without a `device`, ops stay as they are written."""
     if not isinstance(spec, Spec | str | os.PathLike):
@@ -71,17 +90,31 @@ def build(
     if weights is not None and not freeze:
         hint = "freeze it, or give the weights to `run`, `session` or `export`"
         raise spec_error("conflicting-fields", "a GraphDef holds weights only when frozen", hint)
-    report = Report()
-    model = pipeline.build(spec, params, device, report, freeze, weights)
-    return Graph(model, device, report.diagnostics)
+    report, allowed = Report(), waivable(allow)
+    with allowing(allowed), guarding(Guard()) as guard:
+        model = pipeline.build(spec, params, device, report, freeze, weights)
+    return Graph(model, device, report.diagnostics, allowed, guard)
 
 
 class Graph:
-    """A checked graph, made by `build`."""
+    """A checked graph, made by `build`. What that allowed stays allowed."""
 
-    def __init__(self, model: Model, device: Device | None, warnings: list[Diagnostic]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        device: Device | None,
+        warnings: list[Diagnostic],
+        allowed: frozenset[str] = frozenset(),
+        guard: Guard | None = None,
+    ) -> None:
         self._model, self._device = model, device
+        self._allowed, self._read = allowed, guard.read if guard else set()
         self.warnings = warnings
+
+    @contextmanager
+    def _permitting(self, allow: Codes = (), force: bool = False) -> Iterator[None]:
+        with allowing(self._allowed | waivable(allow)), guarding(Guard(self._read, force)):
+            yield
 
     def __repr__(self) -> str:
         return f"<Graph {self._model.name!r} with {len(self._model.graph.nodes)} nodes>"
@@ -90,9 +123,10 @@ class Graph:
         """Returns the serialised GraphDef."""
         return emit.to_bytes(self._model.graph, strip_defaults)
 
-    def save(self, path: StrPath, *, strip_defaults: bool = False) -> None:
-        """Writes the GraphDef, as text if the path ends in `.pbtxt`."""
-        emit.write(self._model.graph, path, strip_defaults)
+    def save(self, path: StrPath, *, strip_defaults: bool = False, force: bool = False) -> None:
+        """Writes the GraphDef, as text if the path ends in `.pbtxt`. `force` may replace a spec."""
+        with self._permitting(force=force):
+            emit.write(self._model.graph, path, strip_defaults)
 
     def to_graph_def(self) -> Any:
         """Returns a `tf.compat.v1.GraphDef`. This imports TensorFlow's Python package."""
@@ -107,9 +141,11 @@ class Graph:
         xla: bool = False,
         target: str = "",
         weights: Weights | None = None,
+        allow: Codes = (),
     ) -> dict[str, Array]:
         """Initialises the variables, and computes the outputs or else the fetches."""
-        with self.session(device=device, xla=xla, target=target, weights=weights) as session:
+        opened = self.session(device=device, xla=xla, target=target, weights=weights, allow=allow)
+        with opened as session:
             return session.run(feeds, fetches)
 
     def session(
@@ -119,12 +155,14 @@ class Graph:
         xla: bool = False,
         target: str = "",
         weights: Weights | None = None,
+        allow: Codes = (),
     ) -> Session:
         """Returns a session with its variables initialised, or loaded from `weights`."""
         model = self._model
         wanted = "cpu" if (device, self._device) == ("auto", "cpu") else device
-        chosen = pipeline.choose_device(wanted, model, target)
-        return Session(pipeline.open_session(model, chosen, xla, target, weights), chosen)
+        with self._permitting(allow):
+            chosen = pipeline.choose_device(wanted, model, target)
+            return Session(pipeline.open_session(model, chosen, xla, target, weights), chosen)
 
     def export(
         self,
@@ -135,20 +173,22 @@ class Graph:
         version: int | None = None,
         inputs: Sequence[str] | str = (),
         outputs: Sequence[str] | str = (),
+        allow: Codes = (),
     ) -> Path:
         """Writes the SavedModel `folder/N` and returns its path. Warnings are Python warnings."""
         from graphdsl.serving.export import export
 
-        exported = export(
-            self._model,
-            Path(folder),
-            report := Report(),
-            weights=weights,
-            device=device or self._device,
-            version=version,
-            inputs=as_names(inputs),
-            outputs=as_names(outputs),
-        )
+        with self._permitting(allow):
+            exported = export(
+                self._model,
+                Path(folder),
+                report := Report(),
+                weights=weights,
+                device=device or self._device,
+                version=version,
+                inputs=as_names(inputs),
+                outputs=as_names(outputs),
+            )
         for diagnostic in report.diagnostics:
             if diagnostic not in self.warnings:
                 warn(str(diagnostic), stacklevel=2)

@@ -78,10 +78,16 @@ class Builder:
         return Expr(f"${name}")
 
     def input(
-        self, name: str, dtype: Any = None, shape: Dims | None = None, *, default: Any = None
+        self,
+        name: str,
+        dtype: Any = None,
+        shape: Dims | None = None,
+        *,
+        default: Any = None,
+        allow: Sequence[str] | None = None,
     ) -> Output:
         """Adds an input. `dtype` may be the short form, `float32[batch, 3]`."""
-        return self._put_named("inputs", name, _typed(dtype, shape, default=default))
+        return self._put_named("inputs", name, _typed(dtype, shape, default=default, allow=allow))
 
     def constant(
         self,
@@ -106,12 +112,13 @@ class Builder:
         *,
         init: Any = None,
         trainable: bool | None = None,
+        allow: Sequence[str] | None = None,
     ) -> Output:
         """Adds a variable. `shape` may be the short form, `float32[3, 4]`."""
         if isinstance(shape, str) and not scalars.is_expression(shape):
             dtype, shape = shape, None
         device = self._scope.device or None
-        fields = _typed(dtype, shape, init=init, trainable=trainable, device=device)
+        fields = _typed(dtype, shape, init=init, trainable=trainable, device=device, allow=allow)
         return self._put_named("variables", name, fields)
 
     @overload

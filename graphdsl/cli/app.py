@@ -16,8 +16,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from graphdsl.cli import output
-from graphdsl.diagnostics import NOWHERE, SpecError, file_origin, spec_error
-from graphdsl.support import files
+from graphdsl.diagnostics import NOWHERE, SpecError, file_origin, spec_error, waivers
+from graphdsl.support import files, guard
 from graphdsl.version import __version__
 
 COMMANDS = (
@@ -83,7 +83,8 @@ def run(arguments: Sequence[str]) -> int:
     try:
         try:
             names = [arguments[0]] if arguments and arguments[0] in COMMANDS else COMMANDS
-            make_app(names)(arguments, "graphdsl")
+            with guard.guarding(guard.Guard()), waivers.allowing(()):
+                make_app(names)(arguments, "graphdsl")
         finally:
             sys.stdout.flush()
     except SystemExit as stop:

@@ -30,6 +30,8 @@ def command(
         ),
     ] = False,
     sets: options.Sets = None,
+    allow: options.Allow = None,
+    force: options.Force = False,
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -45,7 +47,8 @@ def command(
         message = "a GraphDef holds weights only with --freeze"
         raise typer.BadParameter(message, param_hint="--weights")
     out = out or spec.parent / f"{spec.stem}.pb"
-    options.refuse_to_overwrite(out, spec, weights)
+    options.require_distinct(out, spec, weights)
+    options.permit(allow, force)
     options.start(verbose, op_libraries)
     from graphdsl import emit, pipeline
 

@@ -24,6 +24,7 @@ def command(
         Format, typer.Option("--format", help="json and github go to standard output.")
     ] = Format.text,
     sets: options.Sets = None,
+    allow: options.Allow = None,
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -34,6 +35,7 @@ def command(
       graphdsl check model.yaml
       graphdsl check specs/*.yaml --device gpu --strict --format github
     """
+    options.permit(allow)
     options.start(verbose, op_libraries)
     from graphdsl import api
 

@@ -11,6 +11,7 @@ def command(
     a: Annotated[Path, typer.Argument(metavar="A", help="A spec, GraphDef or SavedModel folder.")],
     b: Annotated[Path, typer.Argument(metavar="B", help="Another, of any of these kinds.")],
     sets: options.Sets = None,
+    allow: options.Allow = None,
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -21,6 +22,7 @@ def command(
       graphdsl diff frozen.pb edited.yaml
       graphdsl diff models/tagger/1 models/tagger/2
     """
+    options.permit(allow)
     options.start(verbose, op_libraries)
     from graphdsl import formats, pipeline
     from graphdsl.views.model_difference import compare_models

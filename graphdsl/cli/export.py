@@ -26,6 +26,7 @@ def command(
         typer.Option("--output", metavar="NAME", help="A tensor that requests get."),
     ] = None,
     sets: options.Sets = None,
+    allow: options.Allow = None,
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -36,6 +37,7 @@ def command(
       graphdsl export model.yaml --weights trained.npz -o models/digits
       graphdsl export frozen.pb --input images --output logits -o models/frozen
     """
+    options.permit(allow)
     options.start(verbose, op_libraries)
     from graphdsl import pipeline
     from graphdsl.diagnostics import Report

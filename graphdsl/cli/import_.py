@@ -14,6 +14,8 @@ def command(
     out: Annotated[
         Path, typer.Option("-o", "--out", metavar="SPEC.yaml", help="Where to write the spec.")
     ],
+    allow: options.Allow = None,
+    force: options.Force = False,
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -26,7 +28,8 @@ def command(
       graphdsl import frozen.pb -o model.yaml
       graphdsl import saved_model/ -o model.yaml
     """
-    options.refuse_to_overwrite(out, model)
+    options.require_distinct(out, model)
+    options.permit(allow, force)
     options.start(verbose, op_libraries)
     from graphdsl import importer
     from graphdsl.diagnostics import Report

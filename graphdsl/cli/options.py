@@ -8,6 +8,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from graphdsl.diagnostics import SpecError, waivable, waivers
+from graphdsl.support import guard
+
 
 class BuildDevice(StrEnum):
     cpu = "cpu"
@@ -56,7 +59,25 @@ OpLibraries = Annotated[
         help="Load custom ops. This runs the library's native code.",
     ),
 ]
+Allow = Annotated[
+    list[str] | None,
+    typer.Option("--allow", metavar="CODE", help="Go on despite this error or warning."),
+]
+Force = Annotated[
+    bool, typer.Option("--force", help="Replace a spec, or its tensors, with other content.")
+]
 Verbose = Annotated[bool, typer.Option("--verbose", help="Show TensorFlow's own log.")]
+
+
+def permit(allow: list[str] | None, force: bool = False) -> None:
+    """Puts --allow and --force into effect, for the rest of the command."""
+    try:
+        waivers.allow(waivable(allow or ()))
+    except SpecError as error:
+        found = error.diagnostics[0]
+        message = found.message + (f": {found.hint}" if found.hint else "")
+        raise typer.BadParameter(message, param_hint="--allow") from None
+    guard.current().force = force
 
 
 def start(verbose: bool, op_libraries: list[Path] | None) -> None:
@@ -92,7 +113,6 @@ def pairs(items: list[str] | None, flag: str) -> dict[str, str]:
 
 
 def params(sets: list[str] | None) -> dict[str, Any]:
-    from graphdsl.diagnostics import SpecError
     from graphdsl.syntax.reader import read_value
 
     try:
@@ -106,8 +126,10 @@ def require_npz(out: Path) -> None:
         raise typer.BadParameter(f"this is written as .npz, not {out.suffix}", param_hint="-o")
 
 
-def refuse_to_overwrite(out: Path, *inputs: Path | None) -> None:
+def require_distinct(out: Path, *inputs: Path | None) -> None:
+    """Refuses at once an `-o` that the command line also gives as an input."""
     for path in inputs:
-        if path is not None and out.exists() and path.exists() and out.samefile(path):
-            message = f"{out} is an input, and would be overwritten"
-            raise typer.BadParameter(message, param_hint="-o")
+        if path is not None and not path.is_dir():
+            guard.note_read(path)
+    if guard.was_read(out):
+        raise typer.BadParameter(f"{out} is an input, and would be overwritten", param_hint="-o")

@@ -40,6 +40,7 @@ def command(
     ] = "",
     weights: options.Weights = None,
     sets: options.Sets = None,
+    allow: options.Allow = None,
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -54,17 +55,21 @@ def command(
     written = options.pairs(feed, "--feed")
     if out is not None:
         options.require_npz(out)
-        options.refuse_to_overwrite(out, model, feeds, weights)
+        options.require_distinct(out, model, feeds, weights)
+    options.permit(allow)
     options.start(verbose, op_libraries)
     from graphdsl import pipeline
     from graphdsl.cli import values
     from graphdsl.diagnostics import Report
     from graphdsl.engine import cluster
     from graphdsl.formats import array_files
+    from graphdsl.support import guard
 
     report = Report()
     opened = pipeline.read_unchecked(model, options.params(sets), report)
     given = values.read_feeds(opened, written, feeds)
+    if out is not None:
+        guard.require_unread(out)
     chosen = pipeline.choose_device(device.value, opened, target)
     opened = pipeline.for_fetches(opened, fetch or None, given, chosen, report)
     if not target:

@@ -11,6 +11,7 @@ def command(
     out: Annotated[
         Path | None, typer.Option("-o", "--out", help="Write to this file instead.")
     ] = None,
+    force: options.Force = False,
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -22,7 +23,8 @@ def command(
       graphdsl schema --op-library my_ops.so -o graphdsl.schema.json
     """
     if out is not None:
-        options.refuse_to_overwrite(out, *op_libraries or ())
+        options.require_distinct(out, *op_libraries or ())
+    options.permit(None, force)
     if op_libraries:
         options.start(verbose, op_libraries)
     from graphdsl.schema.json_schema import json_schema
@@ -32,6 +34,7 @@ def command(
     if out is None:
         print(text)
         return
-    with files.replacing(out) as stream:
+    is_schema = out.is_file() and b'"$schema"' in out.read_bytes()[:100]
+    with files.replacing(out, False if is_schema else None) as stream:
         stream.write(f"{text}\n".encode())
     output.note(f"wrote {out}")

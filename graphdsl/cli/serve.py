@@ -29,6 +29,7 @@ def command(
     ] = 8501,
     weights: options.Weights = None,
     sets: options.Sets = None,
+    allow: options.Allow = None,
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -43,6 +44,7 @@ def command(
         raise typer.BadParameter("a folder is served as it is: `export` a spec to change it")
     if name == "":
         raise typer.BadParameter("a name cannot be empty", param_hint="--name")
+    options.permit(allow)
     options.start(verbose, op_libraries)
     from urllib.parse import quote
 

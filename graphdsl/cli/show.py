@@ -13,6 +13,7 @@ def command(
         typer.Option("-o", "--out", help="Draw a picture: .svg or .png (with Graphviz), or .dot."),
     ] = None,
     sets: options.Sets = None,
+    allow: options.Allow = None,
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -24,9 +25,10 @@ def command(
       graphdsl show model.yaml -o model.svg
     """
     if out is not None:
-        options.refuse_to_overwrite(out, model)
+        options.require_distinct(out, model)
         if out.suffix.lower() not in (".svg", ".png", ".dot"):
             raise typer.BadParameter("a picture ends in .svg, .png or .dot", param_hint="-o")
+    options.permit(allow)
     options.start(verbose, op_libraries)
     from graphdsl import pipeline
     from graphdsl.diagnostics import Report

@@ -13,6 +13,7 @@ def command(
     device: options.RunOn = options.RunDevice.auto,
     weights: options.Weights = None,
     sets: options.Sets = None,
+    allow: options.Allow = None,
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -23,6 +24,7 @@ def command(
       graphdsl test specs/*.yaml
       graphdsl test model.yaml --device gpu --weights trained.npz
     """
+    options.permit(allow)
     options.start(verbose, op_libraries)
     params, verdicts = options.params(sets), []
     for spec in specs:

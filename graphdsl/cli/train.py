@@ -33,6 +33,7 @@ def command(
     weights: options.Weights = None,
     device: options.RunOn = options.RunDevice.auto,
     sets: options.Sets = None,
+    allow: options.Allow = None,
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -46,7 +47,7 @@ def command(
       graphdsl train model.yaml --data train.npz --weights weights.npz -o weights.npz
     """
     options.require_npz(out)
-    options.refuse_to_overwrite(out, spec, data)
+    options.permit(allow)
     options.start(verbose, op_libraries)
     from graphdsl import pipeline
     from graphdsl.diagnostics import Report

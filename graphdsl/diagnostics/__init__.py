@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from graphdsl.diagnostics.rendering import Note, Span, as_text
+from graphdsl.diagnostics.waivers import ONLY_BY_USER, WAIVABLE, is_waived
 
 Severity = Literal["error", "warning"]
 
@@ -151,7 +152,19 @@ class Report:
     ) -> None:
         self.add(DiagnosticError(code, message, hint, key=key), origin, "warning")
 
+    def refuse(self, mistake: DiagnosticError, origin: Origin, allow: Container[str] = ()) -> None:
+        """Adds an error that a user who means it can waive. `allow` is that of its node."""
+        if not is_waived(mistake.code, allow):
+            how = f"give --allow {mistake.code}"
+            if mistake.code not in ONLY_BY_USER and origin.path:
+                how += f", or write allow: [{mistake.code}] here"
+            hint = f"{mistake.hint}. If" if mistake.hint else "if"
+            mistake.hint = f"{hint} it is meant, {how}"
+            self.add(mistake, origin)
+
     def add(self, mistake: DiagnosticError, origin: Origin, severity: Severity = "error") -> None:
+        if severity == "warning" and is_waived(mistake.code):
+            return
         self.failed |= severity == "error"
         spans = [origin.at(*mistake.at).span(mistake.key)]
         use = origin.via
@@ -185,6 +198,15 @@ class Report:
 
 # The start of the file name under which the subgraphs that ship with graphdsl are shown.
 SHIPPED = "<std>"
+
+
+def waivable(codes: Iterable[str] | str) -> frozenset[str]:
+    """Returns the codes that a user allows. Raises SpecError for one that no waiver can lift."""
+    found = frozenset([codes] if isinstance(codes, str) else codes)
+    for code in sorted(map(str, found - WAIVABLE)):
+        message = f"{quoted(code)} is not a code that can be allowed"
+        raise spec_error("invalid-choice", message, suggest(code, sorted(WAIVABLE)))
+    return found
 
 
 def quoted(value: object, limit: int = 80) -> str:

@@ -12,6 +12,7 @@ from graphdsl.engine import capi
 from graphdsl.engine.capi import tf
 from graphdsl.proto import pool
 from graphdsl.registry import records
+from graphdsl.support import guard
 from graphdsl.support.files import StrPath
 
 loaded: list[Path] = []
@@ -24,6 +25,7 @@ def add_installed_ops() -> None:
 def load_op_library(path: StrPath) -> None:
     """Makes a library's custom ops usable. This runs its native code, so it must be trusted."""
     file = Path(path).resolve()
+    guard.note_read(file)
     try:
         library = capi.call(tf.TF_LoadLibrary, os.fsencode(file))
     except capi.TensorFlowError as error:

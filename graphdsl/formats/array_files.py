@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from graphdsl.diagnostics import DiagnosticError, quoted, suggest
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Array, as_bytes
-from graphdsl.support import files, limits
+from graphdsl.support import files, guard, limits
 
 SUFFIXES = (".npy", ".npz", ".safetensors", ".json")
 
@@ -119,6 +119,7 @@ def _unless_a_bomb(archive: Any, path: Path) -> Any:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    guard.note_read(path)
     try:
         yield
     except DiagnosticError:
@@ -169,10 +170,15 @@ def _storable(array: Array) -> Array:
 
 
 def write_npz(path: files.StrPath, arrays: Mapping[str, Array]) -> None:
+    with files.replacing(path) as stream:
+        dump_npz(stream, arrays)
+
+
+def dump_npz(stream: BinaryIO, arrays: Mapping[str, Array]) -> None:
     """Writes the same bytes for the same arrays, under any names (`numpy.savez` does neither)."""
     import zipfile
 
-    with files.replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+    with zipfile.ZipFile(stream, "w") as archive:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, _storable(np.asarray(array)), allow_pickle=False)

@@ -12,6 +12,7 @@ from graphdsl import registry
 from graphdsl.analysis.defaults import declared_dims
 from graphdsl.decode import parse_tensor_id
 from graphdsl.diagnostics import DiagnosticError, quoted
+from graphdsl.engine.checkpoints import checkpoint_files
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Graph, Shape, Tensor, TensorId
 from graphdsl.ir.model import Input, Model, Purpose, Restore, Signature
@@ -19,6 +20,8 @@ from graphdsl.ir.names import free_name
 from graphdsl.ir.traversal import upstream
 from graphdsl.proto import attr_protos, pool
 from graphdsl.registry.traits import VARIABLE_OPS
+from graphdsl.support import guard
+from graphdsl.support.project import Project
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
@@ -36,9 +39,9 @@ def choose(saved_model: Any) -> Any:
     return min(saved_model.meta_graphs, key=rank)
 
 
-def describe(model: Model, meta: Any, checkpoint: Path, assets: Path) -> None:
-    """Fills in a model that so far has only its graph."""
-    graph = model.graph
+def describe(model: Model, meta: Any, file: Path, checkpoint: Path) -> None:
+    """Fills in a model that so far has only its graph, and was read from `file`."""
+    graph, own = model.graph, Project.of_model(file)
     for name in sorted(meta.signature_def):
         if not name.startswith("__saved_model_"):
             model.signatures[name] = _signature(graph, name, meta.signature_def[name])
@@ -46,7 +49,10 @@ def describe(model: Model, meta: Any, checkpoint: Path, assets: Path) -> None:
         first = model.signatures[main_signature(model.signatures)]
         model.inputs, model.outputs = dict(first.inputs), dict(first.outputs)
     for item in _asset_files(meta):
-        _add_asset(model, item, assets)
+        _add_asset(model, item, file.parent / "assets", own)
+    for part in checkpoint_files(checkpoint):
+        own.require(part, part.name)
+        guard.note_read(part)
     model.initializers = [_tensor(graph, name, "the init op").node for name in _init_ops(meta)]
     model.init_ops, saver = list(model.initializers), meta.saver_def
     if saver.restore_op_name and (Path(f"{checkpoint}.index").is_file() or _needs_values(model)):
@@ -125,14 +131,14 @@ def _asset_files(meta: Any) -> list[Any]:
     return [pool.message("AssetFileDef").FromString(item.value) for item in packed]
 
 
-def _add_asset(model: Model, item: Any, folder: Path) -> None:
+def _add_asset(model: Model, item: Any, folder: Path, own: Project) -> None:
     """Makes an asset's path a constant, as it is in a spec. TensorFlow's loader would feed it."""
-    inside = PurePosixPath(item.filename)
-    if inside.is_absolute() or ".." in inside.parts or not inside.parts:
-        message = f"the asset {quoted(item.filename)} lies outside the model's assets folder"
-        raise DiagnosticError("invalid-graph", message)
+    if not PurePosixPath(item.filename).parts:
+        raise DiagnosticError("invalid-graph", "an asset has no file name")
     name = _tensor(model.graph, item.tensor_info.name, "an asset").node
-    path = model.assets[name] = folder / inside
+    path = model.assets[name] = folder / item.filename
+    own.require(path, item.filename)
+    guard.note_read(path)
     attrs = {"dtype": dtypes.STRING, "value": Tensor.of(os.fsencode(path), dtypes.STRING)}
     model.graph.nodes[name] = replace(model.graph.nodes[name], op="Const", inputs=(), attrs=attrs)
 

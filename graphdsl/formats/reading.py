@@ -41,7 +41,7 @@ def read_with_meta_graph(path: files.StrPath) -> tuple[Model, Any]:
         graph = decode.from_proto(message if meta is None else meta.graph_def, origin)
         model = Model(graph, name, origin, init_is_known=meta is not None, kind=kind)
         if meta is not None:
-            meta_graph.describe(model, meta, checkpoint, folder / "assets")
+            meta_graph.describe(model, meta, file.absolute(), checkpoint)
     except DiagnosticError as error:
         raise spec_error(error.code, error.message, error.hint, origin) from None
     if not model.signatures:

@@ -60,7 +60,7 @@ def define(scope: Scope, name: str, written: GraphFile, parent: Definition) -> D
                 part = _read(scope, entry, parent, origin)
                 inputs = {alias: _input_type(part, tensor) for alias, tensor in part.inputs.items()}
                 spec = Spec(inputs=inputs, outputs=list(part.outputs))
-                known[key] = Definition(name, spec, origin, parent.folder, embedded=part)
+                known[key] = Definition(name, spec, origin, parent.folder, None, embedded=part)
         except SpecError as error:
             scope.program.report.extend(error.diagnostics)
             raise AlreadyReported from None
@@ -68,7 +68,8 @@ def define(scope: Scope, name: str, written: GraphFile, parent: Definition) -> D
 
 
 def _read(scope: Scope, entry: Any, parent: Definition, origin: Origin) -> Embedded:
-    path = parent.folder / entry.file
+    with under("file"):
+        path = scope.program.named_file(parent, entry.file)
     if "\0" in entry.file or not path.exists():
         message = f"{quoted(entry.file, 300)} is not a file"
         raise DiagnosticError("cannot-read", message, f"looked in {parent.folder}", at=("file",))

@@ -66,8 +66,9 @@ def add_input(scope: Scope, written: sections.Input, site: OperandSite) -> Bindi
         tensor = assembler.add(
             "PlaceholderWithDefault", default.tensor, name=site.name, shape=Shape(static)
         )
+    node = body.graph.nodes[site.name]
+    node.allow = tuple(entry.allow or ())
     if written.attrs:
-        node = body.graph.nodes[site.name]
         node.attrs |= attributes.extra_attrs(scope, written, site.name, registry.get(node.op))
     scope.program.model.inputs[site.name] = Input(tensor, dtype, dims, entry.default is not None)
     return Binding([Value(tensor, dtype)], (site.name,))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,16 @@ import numpy as np
 from graphdsl import emit
 from graphdsl.diagnostics import DiagnosticError, Origin, quoted
 from graphdsl.formats import array_files
-from graphdsl.frontend.program import Binding, BodyState, Declared, Literal, OperandSite, Value
+from graphdsl.frontend.program import (
+    FAILURES,
+    Binding,
+    BodyState,
+    Declared,
+    Literal,
+    OperandSite,
+    Value,
+    under,
+)
 from graphdsl.frontend.scope import Scope
 from graphdsl.ir import arrays, dtypes
 from graphdsl.ir.dtypes import DType
@@ -31,14 +41,13 @@ _KIND_RANKS = {"int": 1, "float": 2, "complex": 3}
 
 def read_literal(scope: Scope, written: tensors.Tensor, owner: str) -> Literal:
     """Reads a constant, from its file if it has one. `owner` is the full path of its node."""
-    tensor = scope.params.resolve(written, owner)
-    if isinstance(tensor.value, dict) and isinstance(written.value, str):
-        return read_literal(scope, tensors.read_tensor(tensor.value), owner)
+    tensor = _resolved(scope, written, owner)
     dtype = None if tensor.dtype is None else dtypes.BY_NAME[tensor.dtype]
     shape = None if tensor.shape is None else known_shape(tensor.shape)
     if tensor.asset is not None:
         folder = scope.definition.folder
-        path = (folder / tensor.asset).absolute()
+        with under("asset"):
+            path = scope.program.named_file(scope.definition, tensor.asset).absolute()
         if "\0" in tensor.asset or not path.is_file():
             message = f"the asset {quoted(tensor.asset)} is not a file"
             raise DiagnosticError("cannot-read", message, f"looked in {folder}", at=("asset",))
@@ -47,9 +56,22 @@ def read_literal(scope: Scope, written: tensors.Tensor, owner: str) -> Literal:
     return Literal(value, dtype, shape, bool(tensor.compact))
 
 
+def is_from_file(scope: Scope, written: tensors.Tensor, owner: str) -> bool:
+    with suppress(*FAILURES):  # reported where it is read
+        return _resolved(scope, written, owner).value is None
+    return False
+
+
+def _resolved(scope: Scope, written: tensors.Tensor, owner: str) -> tensors.Tensor:
+    tensor = scope.params.resolve(written, owner)
+    if isinstance(tensor.value, dict) and isinstance(written.value, str):
+        return _resolved(scope, tensors.read_tensor(tensor.value), owner)
+    return tensor
+
+
 def _file_value(scope: Scope, file: str, key: str | None) -> Any:
-    path = scope.definition.folder / file
     try:
+        path = scope.program.named_file(scope.definition, file)
         return array_files.read_array(path, key, scope.program.choices.arrays)
     except DiagnosticError as mistake:
         mistake.at = mistake.at or ("file",)

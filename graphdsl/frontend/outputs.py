@@ -175,7 +175,8 @@ def add_tests(scope: Scope) -> None:
             tolerance = DEFAULT_TOLERANCE if tolerance is None else tolerance
             feed, fed = _test_values(scope, written.feed, origin.at("feed"), is_feed=True)
             expect, wanted = _test_values(scope, written.expect, origin.at("expect"), is_feed=False)
-            test = Test(name, feed, expect, fed, wanted, tolerance, origin)
+            reads_files = any(literals.is_from_file(scope, v, name) for v in written.feed.values())
+            test = Test(name, feed, expect, fed, wanted, tolerance, origin, reads_files)
             scope.program.model.tests.append(test)
 
 

@@ -136,6 +136,7 @@ class Params:
                 return value
             if value[1:2] == "$":
                 return Verbatim(value[1:])
+            self._program.reads_training |= "training" in value
             return _verbatim(expressions.evaluate(value, lambda name: self.look_up(name, owner)))
         if not has_expression(value):
             return value

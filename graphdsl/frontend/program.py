@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from graphdsl import registry
 from graphdsl.analysis.defaults import is_default_output
 from graphdsl.diagnostics import DiagnosticError, Origin, Report, Step
+from graphdsl.diagnostics.waivers import ONLY_BY_USER, allowing
 from graphdsl.edit.assembler import Assembler, insert
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
@@ -19,9 +22,11 @@ from graphdsl.ir.graph import Dims, Graph, Node, Shape, Tensor, TensorId
 from graphdsl.ir.model import Model, Variable
 from graphdsl.registry.traits import PLACEHOLDER_OPS, source_of
 from graphdsl.rules.context import WillRewrite
+from graphdsl.schema.base import Part
 from graphdsl.schema.scalars import DiagnosticErrors, mistakes_in
 from graphdsl.schema.spec import Spec
-from graphdsl.support import limits
+from graphdsl.support import guard, limits
+from graphdsl.support.project import Project
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -143,12 +148,22 @@ class Definition(NamedTuple):
     spec: Spec
     origin: Origin
     folder: Path
+    project: Project | None  # where the files that it names must lie; anywhere, from Python
     outer: Definition | None = None
     embedded: Any = None  # for a GraphDef, the nodes to copy in, since `spec` has none
 
     def declaring(self, name: str) -> Definition | None:
         """Returns the innermost definition, from this one out, that has the subgraph `name`."""
         return self if name in self.spec.subgraphs else self.outer and self.outer.declaring(name)
+
+
+class Unchained(NamedTuple):
+    """Copies under `repeat` of which none feeds the next: right only if something reads each."""
+
+    mistake: DiagnosticError
+    origin: Origin
+    body: BodyState
+    outputs: dict[str, set[str]]  # by the prefix of each copy but the last, its outputs' nodes
 
 
 @dataclass
@@ -181,6 +196,8 @@ class Program:
         self.root = BodyState(self, model.graph)
         self.stale = False  # a choice has changed, so this attempt will be thrown away
         self.broken = False  # an error has been reported
+        self.is_training = False
+        self.reads_training = False  # an expression has asked for `$training`
         self.nodes_left = limits.NODES
         self.searches_left = 1000  # for a similar name, each of which reads every name
         self.function_names: dict[str, str] = {}
@@ -188,6 +205,29 @@ class Program:
         self.node_cache: dict[Any, tuple[Node, Binding]] = {}
         self.size_reads: dict[tuple[str, str], str] = {}  # by dimension and scope, the Shape node
         self.unused: dict[Any, Any] = {}
+        self.unchained: list[Unchained] = []
+        self._given_paths: set[Path] = set()  # named by the user, so a spec may read them
+        self._named: set[tuple[Project | None, Path]] = set()
+
+    def named_file(self, definition: Definition, name: str) -> Path:
+        """Returns the path of a file that a spec names, if it may name it."""
+        path = definition.folder / name
+        if (definition.project, path) not in self._named:
+            if definition.project is not None:
+                definition.project.including(self._given_paths).require(path, name)
+            guard.note_read(path)
+            self._named.add((definition.project, path))
+        return path
+
+    def note_given(self, value: Any, folder: Path) -> None:
+        """Notes the paths in a param's value that comes from the command line or from Python."""
+        if isinstance(value, Part):
+            self.note_given([getattr(value, key, None) for key in ("file", "asset")], folder)
+        elif isinstance(value, list | dict):
+            for item in value.values() if isinstance(value, dict) else value:
+                self.note_given(item, folder)
+        elif isinstance(value, str) and value.strip("/") and os.path.exists(folder / value):  # noqa: PTH110
+            self._given_paths.add(folder / value)
 
     def fail(self, error: Exception, origin: Origin) -> None:
         self.broken = True
@@ -231,6 +271,21 @@ class BodyState:
 
     def assembler(self, owner: str, origin: Origin, device: str = "") -> Assembler:
         return Assembler(self.graph, owner, origin, device)
+
+    @contextmanager
+    def waiving(self, codes: Collection[str]) -> Iterator[None]:
+        """Waives the codes while the block compiles, and on each node that it adds anywhere."""
+        if not codes:
+            yield
+            return
+        functions, main = self.graph.functions, self.program.root.graph
+        known, counts = set(functions), [(body, len(body.nodes)) for body in {self.graph, main}]
+        with allowing(set(codes) - ONLY_BY_USER):
+            yield
+        added = [islice(reversed(body.nodes.values()), len(body.nodes) - n) for body, n in counts]
+        added += (islice(functions[name].nodes.values(), None) for name in functions.keys() - known)
+        for node in chain(*added):
+            node.allow = (*node.allow, *codes)
 
     def producer(self, tensor: TensorId) -> Node:
         """Returns the node that makes a table or a dataset, whose attributes give its dtypes."""

@@ -9,7 +9,17 @@ from typing import Any, NamedTuple
 from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, Origin, Report, file_origin, quoted, suggest
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.frontend import entries, inputs, op_nodes, outputs, size, subgraphs, unused, variables
+from graphdsl.frontend import (
+    entries,
+    inputs,
+    op_nodes,
+    outputs,
+    size,
+    subgraphs,
+    training_mode,
+    unused,
+    variables,
+)
 from graphdsl.frontend.functions import library, library_calls
 from graphdsl.frontend.params import Params
 from graphdsl.frontend.program import FAILURES, Choices, Definition, Program
@@ -21,7 +31,8 @@ from graphdsl.rules.context import WillRewrite
 from graphdsl.schema import scalars
 from graphdsl.schema.base import PartSource, source_of
 from graphdsl.schema.spec import Spec
-from graphdsl.support import limits
+from graphdsl.support import guard, limits
+from graphdsl.support.project import Project
 from graphdsl.syntax.document import Document
 
 
@@ -46,15 +57,32 @@ def compile_spec(
     document = source if isinstance(source, Document) else None
     name = Path(document.name).stem if document else "graph"
     folder = document.folder if document else Path.cwd()
-    definition = Definition(name, spec, Origin(PartSource(spec)), folder)
+    project = Project.around(folder) if document else None
+    definition = Definition(name, spec, Origin(PartSource(spec)), folder, project)
     if document:
+        guard.note_read(folder / Path(document.name).name)
         choices.files[(folder / Path(document.name).name).resolve()] = (spec, [])
+    program = _compile(definition, params, choices, report.failed)
+    report.extend(program.report.diagnostics)
+    model = program.model
+    is_set = "training" in params or program.is_training
+    if model.gradients and program.reads_training and not (is_set or report.failed):
+        again = Choices(will_rewrite, files=choices.files, arrays=choices.arrays)
+        other = _compile(definition, {**params, "training": True}, again, failed=False)
+        in_training = None if other.report.failed else other.model
+        model = training_mode.for_inference(model, in_training, report)
+    is_same = model.graph is program.model.graph
+    return Compiled(model, program.root.inference if is_same else ShapeInference(model.graph))
+
+
+def _compile(
+    definition: Definition, params: Mapping[str, Any], choices: Choices, failed: bool
+) -> Program:
     while True:
         with limits.room_to_nest():
-            program = _attempt(definition, params, choices, report.failed)
+            program = _attempt(definition, params, choices, failed)
         if not program.stale:
-            report.extend(program.report.diagnostics)
-            return Compiled(program.model, program.root.inference)
+            return program
 
 
 def _attempt(
@@ -63,12 +91,15 @@ def _attempt(
     spec, origin = definition.spec, definition.origin
     graph = Graph(Versions(registry.GRAPH_VERSION))
     model = Model(graph, definition.name, origin, declares_variables=True)
+    model.is_imported = spec.versions is not None
     program = Program(model, choices)
     program.broken = failed
-    params = Params(program, spec.params, _overrides(program, spec, given), origin, "", False)
+    overrides = _overrides(program, spec, given)
+    program.note_given(overrides, definition.folder)
+    params = Params(program, spec.params, overrides, origin, "", False)
     scope = Scope(_Compiler(), program.root, definition, origin, params)
     try:
-        params.training()
+        program.is_training = params.training()
         model.name = params.field(spec, "name", "") or model.name
     except FAILURES as error:
         program.fail(error, origin)
@@ -85,8 +116,8 @@ def _attempt(
     outputs.add_outputs(scope)
     library.finish(scope)
     subgraphs.finish_body(program.root)
-    with program.reporting(origin.at("variables"), go_on=True):
-        variables.add_state_nodes(program, origin.at("variables"), spec.init is not None)
+    if spec.init is not None or model.variables or model.initializers:
+        _add_state(program)
     in_order = (*spec.inputs, *model.inputs)
     model.inputs = {name: model.inputs[name] for name in in_order if name in model.inputs}
     _choose_size_sources(program, inputs_by_dim)
@@ -95,7 +126,17 @@ def _attempt(
     if not program.broken and not program.report.failed:
         unused.note(scope)
         unused.warn(program)
+        unused.refuse_unread_copies(program)
     return program
+
+
+def _add_state(program: Program) -> None:
+    model, origin = program.model, program.model.origin.at("variables")
+    variables.check_state_names(program)
+    if not program.broken:
+        with program.reporting(origin, go_on=True):
+            variables.add_state_nodes(model, origin)
+        variables.note_trained(model)
 
 
 def _overrides(program: Program, spec: Spec, given: Mapping[str, Any]) -> dict[str, Any]:

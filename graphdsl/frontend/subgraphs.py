@@ -15,10 +15,12 @@ from graphdsl.frontend.params import Params
 from graphdsl.frontend.program import AlreadyReported, BodyState, Definition, Located, OperandSite
 from graphdsl.frontend.scope import Scope
 from graphdsl.schema import nodes, scalars, tensors
-from graphdsl.schema.base import PartSource
+from graphdsl.schema.base import PartSource, source_of
 from graphdsl.schema.existing import GraphFile
 from graphdsl.schema.spec import Spec, Unreadable
 from graphdsl.support import files, limits
+from graphdsl.support.project import Project
+from graphdsl.syntax.document import Document
 from graphdsl.syntax.reader import read_file
 
 _STD = Path(__file__).parent.parent / "std"
@@ -56,12 +58,17 @@ def _defined(scope: Scope, name: str, parent: Definition) -> Definition:
     if isinstance(entry, Unreadable):
         raise AlreadyReported
     if isinstance(entry, Spec):
-        return Definition(name, entry, origin, parent.folder, parent)
+        project, source = parent.project, source_of(entry)
+        if project is None and isinstance(source, Document):
+            project = Project.around(source.folder)
+        return Definition(name, entry, origin, parent.folder, project, parent)
     if isinstance(entry, GraphFile):
         return embedded.define(scope, name, entry, parent)
     with scope.program.reporting(origin):
         file = scalars.read_text(scope.params.static(entry, name))
-    return _from_file(scope, name, parent.folder / file, files.shown(parent.folder / file), origin)
+        path = scope.program.named_file(parent, file)
+    project = parent.project or Project.around(path.absolute().parent)
+    return _from_file(scope, name, path, files.shown(path), origin)._replace(project=project)
 
 
 def _from_file(scope: Scope, name: str, path: Path, shown: str, origin: Origin) -> Definition:
@@ -81,7 +88,9 @@ def _from_file(scope: Scope, name: str, path: Path, shown: str, origin: Origin) 
     program.report.extend(diagnostics)
     if spec is None:
         raise AlreadyReported
-    return Definition(name, spec, Origin(PartSource(spec)), path.absolute().parent)
+    return Definition(
+        name, spec, Origin(PartSource(spec)), path.absolute().parent, scope.definition.project
+    )
 
 
 def split_fields(
@@ -136,6 +145,8 @@ def open_copy(
     """Returns the scope of one copy: under the site's name, or in a function's own body."""
     callers, path = caller.callers, caller.full_path(site.name)
     given = _param_values(caller, written_params, path)
+    if caller.definition.project is None and definition.project is not None:
+        caller.program.note_given(given, definition.folder)
     if any(outer.spec is definition.spec for outer in callers):
         chain = " -> ".join(outer.name for outer in (*callers[1:], definition))
         message = f"the subgraph {quoted(definition.name)} uses itself: {chain}"

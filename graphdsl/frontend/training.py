@@ -112,6 +112,7 @@ def add_step(scope: Scope, written: sections.Training, site: OperandSite) -> Bin
     applied = [optimizer.apply(value.variable, gradient).node for value, gradient in pairs]
     assembler.add("NoOp", name=name, after=applied)
     scope.program.model.steps[name] = TrainingStep(name, loss.tensor, site.origin)
+    scope.program.model.training_state |= {f"{name}/"}
     return Binding((), (name,))
 
 

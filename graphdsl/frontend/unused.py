@@ -1,4 +1,4 @@
-"""Warnings for nodes, inputs and params that nothing uses."""
+"""Nodes, inputs, params and copies that nothing uses."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from graphdsl.diagnostics import SHIPPED, quoted
 from graphdsl.frontend.operands import waives
 from graphdsl.frontend.program import Program
 from graphdsl.frontend.scope import LEFT_OUT, Scope
+from graphdsl.ir.uses import Uses
 from graphdsl.schema.base import Part
 from graphdsl.schema.spec import Spec
 
@@ -28,13 +29,15 @@ def note(scope: Scope) -> None:
 
 def _is_idle(scope: Scope, name: str) -> bool:
     section, binding = scope.sections[name], scope.bindings[name]
+    if waives(scope.entry(name), "unused-input" if section == "inputs" else "unused-node"):
+        return False
     if section == "inputs":
         # A function's argument may only hold its place, and an input may only give a size.
         is_function = not scope.body.is_root and not scope.prefix
         return not is_function and scope.params.used.isdisjoint(scope.entry(name).shape or ())
     if section != "nodes":
         return section in ("constants", "variables") and binding is not LEFT_OUT
-    if binding is LEFT_OUT or not binding.tensors or waives(scope.entry(name), "unused-node"):
+    if binding is LEFT_OUT or not binding.tensors:
         return False
     nodes = scope.body.graph.nodes
     found = [nodes[node] for node in binding.control if node in nodes]
@@ -59,6 +62,16 @@ def warn(program: Program) -> None:
             else:
                 hint = "remove it, or list it under `outputs`"
                 report.warning("unused-node", place, f"nothing reads {shown}", hint, key=True)
+
+
+def refuse_unread_copies(program: Program) -> None:
+    for mistake, origin, body, copies in program.unchained:
+        uses = Uses(body.graph.nodes)
+        for prefix, names in copies.items():
+            readers = (node for name in names for node in uses.consumers(name, control=True))
+            if all(node.name.startswith(prefix) for node in readers):
+                program.report.refuse(mistake, origin)
+                break
 
 
 def _mentions(value: Any, conditional: bool, found: set[str]) -> None:

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from graphdsl.diagnostics import DiagnosticError, quoted
+from graphdsl.diagnostics.waivers import is_waived
 from graphdsl.frontend import operands, outputs, subgraphs
 from graphdsl.frontend.program import (
     Binding,
@@ -13,6 +14,7 @@ from graphdsl.frontend.program import (
     Located,
     Operand,
     OperandSite,
+    Unchained,
     Value,
     VariableValue,
     try_each,
@@ -39,14 +41,19 @@ def given_inputs(scope: Scope, node: nodes.Use, owner: str) -> list[tuple[str, A
 def add_use(scope: Scope, node: nodes.Use, site: OperandSite) -> Binding:
     owner, graph_nodes = scope.full_path(site.name), scope.body.graph.nodes
     definition = _definition(scope, node, owner)
-    written, params = subgraphs.split_fields(definition, node.model_extra or {})
+    fields, allow = dict(node.model_extra or {}), None
+    if "allow" not in (*definition.spec.params, *definition.spec.inputs):
+        with under("allow"):
+            allow = nodes.read_names(scope.params.static(fields.pop("allow", None), owner))
+    written, params = subgraphs.split_fields(definition, fields)
     count = scope.params.field(node, "repeat", owner)
     given = _read_inputs(scope, written, site)
     before = len(graph_nodes)
-    if count is None:
-        results = subgraphs.fill(subgraphs.open_copy(scope, definition, params, site), given)
-    else:
-        results = _repeat(scope, definition, given, params, count, site)
+    with scope.body.waiving(allow or ()):
+        if count is None:
+            results = subgraphs.fill(subgraphs.open_copy(scope, definition, params, site), given)
+        else:
+            results = _repeat(scope, definition, given, params, count, site)
     if site.context.after:
         results = {name: _waiting(scope, name, *results[name], site) for name in sorted(results)}
     added = list(islice(reversed(graph_nodes.values()), len(graph_nodes) - before))
@@ -97,6 +104,7 @@ def _repeat(
 ) -> Tensors:
     program, declared, known = scope.program, definition.spec.inputs, scope.params.values
     results = _passed_through(definition, given) if count == 0 else {}
+    unchained: dict[str, set[str]] = {}
     for index in range(count):
         place, before = site._replace(name=f"{site.name}/{index}"), program.nodes_left
         outer = {"index": known["index"]} if "index" in known else {}
@@ -113,17 +121,21 @@ def _repeat(
         if index == 0 and (before - program.nodes_left) * (count - 1) > program.nodes_left:
             message = f"these copies would have more than {limits.NODES:,} nodes"
             raise DiagnosticError("limit", message, at=("repeat",))
-        if index == 1 and results and declared and not results.keys() & declared.keys():
-            message = f"no output of {quoted(definition.name)} is named like an input"
-            example = f"outputs: {{{min(declared)}: ...}}"
-            hint = f"so no copy feeds the next. To chain them, write {example}"
-            program.report.warning("copies-not-chained", site.origin.at("repeat"), message, hint)
+        if index < count - 1 and results and declared and not results.keys() & declared.keys():
+            tensors = (item[0] for item, _ in results.values() if isinstance(item, Value))
+            unchained[f"{place.name}/"] = {tensor.node for tensor in tensors}
         # Later copies read the nodes that the first made for its constants, not new ones.
         for name, (_, at) in given.items():
             if isinstance(value := copy.bindings[name].tensors[0], Value | VariableValue):
                 given[name] = (value, at)
         for name in results.keys() & declared.keys():
             given[name] = (results[name][0], given[name][1] if name in given else site)
+    if unchained and not is_waived("copies-not-chained"):
+        message = f"no output of {quoted(definition.name)} is named like an input, "
+        message += "so no copy feeds the next, and only the last is read"
+        hint = f"to chain them, write outputs: {{{min(declared)}: ...}}"
+        mistake = DiagnosticError("copies-not-chained", message, hint, at=("repeat",))
+        program.unchained.append(Unchained(mistake, site.origin, scope.body, unchained))
     return results
 
 

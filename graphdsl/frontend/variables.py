@@ -13,12 +13,13 @@ from graphdsl.diagnostics import DiagnosticError, Origin, quoted
 from graphdsl.edit.assembler import Assembler
 from graphdsl.frontend import literals, operands
 from graphdsl.frontend.params import seed_for
-from graphdsl.frontend.program import Binding, OperandSite, Program, Value, under
+from graphdsl.frontend.program import Binding, Literal, OperandSite, Program, Value, under
 from graphdsl.frontend.scope import LEFT_OUT, Scope
 from graphdsl.ir import arrays, dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Shape, Tensor, TensorId, show_dims
-from graphdsl.ir.model import Variable
+from graphdsl.ir.model import Model, Variable
+from graphdsl.registry.traits import Trait, ops_with, source_of
 from graphdsl.schema import sections, tensors
 from graphdsl.schema.sections import RandomInit
 
@@ -46,7 +47,8 @@ def add_variable(scope: Scope, written: sections.Variable, site: OperandSite) ->
     # A loop's body may be compiled again, once the shapes of its arguments have been widened.
     if scope.body.is_root or name not in scope.program.model.variables:
         device = operands.requested_device(scope, written, site, name)
-        create(scope.program, variable, site.origin, device, initial)
+        with scope.body.waiving(entry.allow or ()):
+            create(scope.program, variable, site.origin, device, initial)
     value = scope.body.variable(variable, site.origin)
     handle = Value(value.handle, dtypes.RESOURCE)
     return Binding([handle, value], (handle.tensor.node,), {"resource": 0}, main=1)
@@ -92,6 +94,8 @@ def _initial_value(
     if isinstance(init, tensors.Tensor):
         literal = literals.read_literal(scope, init, name)
         dtype = dtype if entry.dtype else literal.dtype or dtype
+        if literal.asset is not None and dtype is dtypes.STRING:
+            return dtype, shape or (), _asset_initializer(scope, literal, shape or ()), False
         may_fill = shape is not None and literal.shape is None
         if may_fill and not isinstance(literal.value, list) and not np.ndim(literal.value):
             return dtype, shape, fill_initializer(arrays.convert(literal.value, dtype)), False
@@ -110,6 +114,16 @@ def _initial_value(
     else:
         random = scope.params.resolve(init, name)
     return dtype, shape, _random(random, dtype, shape or (), name), True
+
+
+def _asset_initializer(scope: Scope, literal: Literal, shape: tuple[int, ...]) -> Initializer:
+    def initial(assembler: Assembler, variable: Variable) -> TensorId:
+        name = variable.initial.node
+        path = assembler.constant(literal.value, dtypes.STRING, f"{name}/value" if shape else name)
+        literals.note_asset(scope.program.root, path.node, literal)
+        return assembler.add("Fill", list(shape), path, name=name) if shape else path
+
+    return initial
 
 
 def _random(init: RandomInit, dtype: DType, shape: Sequence[int], name: str) -> Initializer:
@@ -160,23 +174,34 @@ def _fans(shape: Sequence[int]) -> tuple[int, int]:
     return window * shape[-2], window * shape[-1]
 
 
-def add_state_nodes(program: Program, origin: Origin, has_init: bool) -> None:
-    model, assembler = program.model, program.root.assembler("", origin)
-    variables = [model.variables[name] for name in sorted(model.variables)]
-    if not (has_init or variables or model.initializers):
-        return
-    for name in ("init", "save", "restore", "save/path") if variables else ("init",):
+def check_state_names(program: Program) -> None:
+    """Reports a node that has a name which `add_state_nodes` needs."""
+    model = program.model
+    for name in ("init", "save", "restore", "save/path") if model.variables else ("init",):
         if node := model.graph.nodes.get(name):
             message = f"{quoted(name)} is the name of a node that graphdsl adds"
             hint = "rename it. A spec with variables or an init section gets init, save and restore"
             program.fail(DiagnosticError("name-clash", message, hint, key=True), node.origin)
-    if program.broken:
-        return
+
+
+def add_state_nodes(model: Model, origin: Origin) -> None:
+    assembler = Assembler(model.graph, "", origin)
+    variables = [model.variables[name] for name in sorted(model.variables)]
     initializers = {*(variable.assign for variable in variables), *model.initializers}
     assembler.add("NoOp", name="init", after=sorted(initializers))
-    model.init_ops.append("init")
+    model.init_ops = ["init"]
     if variables:
         _add_save_and_restore(assembler, variables)
+
+
+def note_trained(model: Model) -> None:
+    """Marks the variables that an optimiser's op changes, in a step or written by hand."""
+    nodes = model.graph.nodes
+    for node in nodes.values() if model.variables else ():
+        if node.op in ops_with(Trait.OPTIMIZES) and node.inputs[0].node in nodes:
+            name = source_of(nodes, node.inputs[0]).node
+            if name in model.variables:
+                model.variables[name] = model.variables[name]._replace(trained=True)
 
 
 def _add_save_and_restore(assembler: Assembler, variables: Sequence[Variable]) -> None:

@@ -10,13 +10,11 @@ import numpy as np
 
 from graphdsl import registry
 from graphdsl.edit.assembler import Assembler
-from graphdsl.edit.prune import prune_graph
-from graphdsl.engine.session import Options
 from graphdsl.ir.graph import Array, Node, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.proto import pool
 from graphdsl.registry.traits import VARIABLE_OPS
-from graphdsl.runtime.running import Runner
+from graphdsl.runtime.confined import open_confined
 
 DENSE_TABLE_OPS = ("MutableDenseHashTable", "MutableDenseHashTableV2")
 
@@ -47,8 +45,7 @@ def read_state(model: Model, resources: Iterable[Node]) -> dict[str, list[Array]
             reads[node.name] = [*assembler.outputs(export), *node.inputs]
     model = replace(model, init_ops=[], initializers=[])
     roots = [tensor.node for tensors in (*reads.values(), tests.values()) for tensor in tensors]
-    model = model.with_graph(prune_graph(graph, [*roots, *model.startup_roots()]))
-    with Runner(model, Options()) as runner:
+    with open_confined(model.with_graph(graph), roots) as runner:
         results = runner.call({}, list(tests.values())) if tests else []
         restored = dict(zip(tests, results, strict=True))
         reads = {name: tensors for name, tensors in reads.items() if restored.get(name, True)}

@@ -17,27 +17,29 @@ from graphdsl.syntax import writer
 
 
 def save(imported: Imported, path: Path) -> list[Path]:
-    """Writes the tensors, the assets and last the spec, changed to name them. Returns the paths."""
-    written = [path, *_save_tensors(imported, path.with_name(f"{path.stem}.tensors.npz"))]
-    written += _save_assets(imported, path.with_name(f"{path.stem}.assets"))
-    text = writer.dump(imported.spec)
-    with files.replacing(path) as stream:
-        stream.write(text.encode())
-    return written
+    """Writes the tensors, the assets and the spec, changed to name them. Returns the paths."""
+    with files.together() as drafts:
+        written = _save_tensors(imported, path.with_name(f"{path.stem}.tensors.npz"), drafts)
+        written += _save_assets(imported, path.with_name(f"{path.stem}.assets"), drafts)
+        text = writer.dump(imported.spec)
+        with drafts.open(path, is_source=True) as stream:
+            stream.write(text.encode())
+    return [path, *written]
 
 
-def _save_tensors(imported: Imported, path: Path) -> list[Path]:
+def _save_tensors(imported: Imported, path: Path, drafts: files.Drafts) -> list[Path]:
     arrays: dict[str, Array] = {}
     for stem, tensor, array in imported.large:
         key = free_name(stem, arrays)
         arrays[key] = array
         _change(tensor, value=None, file=escaped(path.name), key=escaped(key))
     if arrays:
-        array_files.write_npz(path, arrays)
+        with drafts.open(path, is_source=True) as stream:
+            array_files.dump_npz(stream, arrays)
     return [path] if arrays else []
 
 
-def _save_assets(imported: Imported, folder: Path) -> list[Path]:
+def _save_assets(imported: Imported, folder: Path, drafts: files.Drafts) -> list[Path]:
     spec = imported.spec
     tensors = [*spec.constants.values(), *(getattr(n, "value", None) for n in spec.nodes.values())]
     names: dict[str, str] = {}
@@ -45,14 +47,14 @@ def _save_assets(imported: Imported, folder: Path) -> list[Path]:
         if isinstance(tensor, Tensor) and (source := tensor.asset) is not None:
             if source not in names:
                 names[source] = free_name(Path(source).name, names.values())
-                _copy(Path(source), folder / names[source])
+                _copy(Path(source), folder / names[source], drafts)
             _change(tensor, asset=escaped(f"{folder.name}/{names[source]}"))
     return [folder] if names else []
 
 
-def _copy(source: Path, target: Path) -> None:
+def _copy(source: Path, target: Path, drafts: files.Drafts) -> None:
     try:
-        with source.open("rb") as original, files.replacing(target) as stream:
+        with source.open("rb") as original, drafts.open(target, is_source=True) as stream:
             shutil.copyfileobj(original, stream)
     except OSError as error:
         message = f"cannot read the asset: {files.reason(error)}"

@@ -37,6 +37,7 @@ class Variable(NamedTuple):
     trainable: bool = True
     random: bool = False  # its initial value is drawn at random
     optimizer_state: bool = False
+    trained: bool = False  # a step changes it, in this build or in one for training
 
     @property
     def value(self) -> TensorId:
@@ -108,6 +109,7 @@ class Test(NamedTuple):
     fetched: dict[str, TensorId]
     tolerance: float
     origin: Origin = NOWHERE
+    reads_files: bool = False  # a feed comes from a file
 
 
 class Purpose(Enum):
@@ -133,6 +135,10 @@ class Model:
     steps: dict[str, TrainingStep] = field(default_factory=dict)
     tests: list[Test] = field(default_factory=list)
     aliases: dict[str, TensorId] = field(default_factory=dict)  # such as `block.x` and `grads.w`
+    # The variables that only training has. A name that ends in a slash stands for all under it.
+    training_state: frozenset[str] = frozenset()
+    left_out: dict[str, str] = field(default_factory=dict)  # by node, the step that took it along
+    is_imported: bool = False  # a spec of TensorFlow's graph, whose loader runs nodes by name
     init_is_known: bool = True  # a bare GraphDef cannot say what runs at start-up
     declares_variables: bool = False  # `variables` says which nodes make up a weight
     lacks_signatures: bool = False  # TensorFlow 2 saved it so, and its graph computes nothing

@@ -22,6 +22,7 @@ class Trait(Flag):
     TABLE = auto()
     INITIALIZES = auto()  # gives a variable or a table its whole contents
     SEEDED = auto()  # draws random numbers that follow from its inputs alone
+    OPTIMIZES = auto()  # applies a gradient to the variable that is its first input
     # Effects.
     READS_STATE = auto()
     WRITES_STATE = auto()  # and a later call can see the change
@@ -69,7 +70,8 @@ _TABLE = {
     "BoostedTrees{Predict,EnsembleResourceHandleOp}",
     Trait.STATE: "Assign{Add,Sub}{,VariableOp} RngReadAndSkip "
     "{,Resource}{CountUpTo,StridedSliceAssign} LookupTable{Insert,InsertV2,RemoveV2} "
-    "{,Resource}Scatter{Mul,Div} {,Resource}Scatter{,Nd}{Add,Sub,Min,Max,Update} "
+    "{,Resource}Scatter{Mul,Div} {,Resource}Scatter{,Nd}{Add,Sub,Min,Max,Update}",
+    Trait.STATE | Trait.OPTIMIZES: ""
     "{,Resource}{,Sparse}Apply{Adadelta,Adagrad,AdagradDA,AdagradV2,CenteredRMSProp,Ftrl,FtrlV2} "
     "{,Resource}{,Sparse}Apply{Momentum,ProximalAdagrad,ProximalGradientDescent,RMSProp} "
     "{,Resource}Apply{AdaMax,Adam,AddSign,GradientDescent,PowerSign} "
@@ -100,6 +102,11 @@ _TABLE = {
     Trait.OTHER_IO: "Print{,V2} Debug{Identity,NanCount,NumericSummary} Copy{,Host} CacheDataset "
     "DecodeProtoV2 EncodeProto RegisterDataset{,V2} DatasetFromGraph XlaCustomCall{,V2} "
     "RemoteCall",
+    Trait.OTHER_IO | Trait.STATE | Trait.BLOCKS | Trait.ASSUMED: "CacheDatasetV2 Skipgram "
+    "DataServiceDataset{,V2,V3,V4} DistributedSave DebugIdentity{V2,V3} Send Recv "
+    "Rpc{Call,Client,Server,ServerStart} FileSystemSetConfiguration CalibrationStatisticsSaver "
+    "StoreMinibatchStatisticsInFdo Collective{Reduce,Gather,BcastSend,BcastRecv}{,V2} "
+    "Collective{AllToAllV2,AllToAllV3,ReduceV3,ReduceScatterV2,InitializeCommunicator}",
 }  # fmt: skip
 
 

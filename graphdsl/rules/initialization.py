@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphdsl import registry
 from graphdsl.analysis.resources import Resource, find_resources, shared_name
-from graphdsl.diagnostics import quoted
+from graphdsl.diagnostics import Severity, quoted
 from graphdsl.ir.graph import Node
 from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import upstream
@@ -15,7 +15,7 @@ _STARTING_EMPTY = STATIC_TABLE_OPS | VARIABLE_OPS
 
 
 def findings(body: BodyContext, ops: set[str]) -> list[Finding]:
-    """Warns of each resource that is read before it is initialized. `ops` are the main graph's."""
+    """Finds each resource that is read before it is initialized. `ops` are the main graph's."""
     model = body.model
     if ops.isdisjoint(_STARTING_EMPTY) and not model.graph.functions:
         return []
@@ -55,4 +55,5 @@ def _uninitialized(model: Model, reader: Node, resource: Resource, names: list[s
         )
     op = registry.find(reader.op)
     field = op.inputs[0].name if op else ""
-    return Finding(reader, "warning", "never-filled", field, message, hint)
+    severity: Severity = "warning" if model.is_imported else "error"
+    return Finding(reader, severity, "never-filled", field, message, hint)

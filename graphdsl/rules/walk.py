@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from graphdsl import registry
 from graphdsl.analysis.calls import called_functions
 from graphdsl.diagnostics import Report
+from graphdsl.diagnostics.waivers import is_waived
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.devices import Device
 from graphdsl.ir.graph import AttrVariable, Function, Node
@@ -33,7 +34,7 @@ def check(
     """Reports what is not waived, and returns the top-level nodes that got an error."""
     failed: set[str] = set()
     for body, all_found in _by_body(BodyContext(model, inference, device, will_rewrite)):
-        found = [item for item in all_found if item.code not in item.node.allow]
+        found = [item for item in all_found if not is_waived(item.code, item.node.allow)]
         broken = {item.node.name for item in found if item.severity == "error"}
         silenced = body.uses.downstream(broken, control=False)
         if len(silenced & broken) == len(broken):  # they lie on one loop

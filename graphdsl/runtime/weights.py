@@ -40,17 +40,21 @@ def read_weights(path: StrPath, model: Model) -> dict[str, Array]:
 def check_weights(found: Mapping[str, Any], model: Model, origin: Origin) -> dict[str, Array]:
     """Returns each variable's value in its dtype and shape. Optimiser state may be left out.
 
-    Other arrays are ignored: training leaves state behind that a model for inference lacks.
+    An array that no variable takes belongs to another model, unless training left it behind.
     """
     if not model.variables:
         message = f"{quoted(model.name)} has no `variables`, so it takes no weights"
         raise spec_error("invalid-weights", message, None, origin)
     report, weights = Report(), {}
     absent = [variable for name, variable in model.variables.items() if name not in found]
+    surplus = [name for name in found if not (name in model.variables or _is_state(name, model))]
     if missing := [variable.name for variable in absent if not variable.optimizer_state]:
-        surplus = [name for name in found if name not in model.variables]
         message = f"there are no weights for {_listed(missing)}"
         report.error("invalid-weights", origin, message, _renaming_hint(missing[0], surplus))
+    elif surplus:
+        message = f"no variable takes the weights for {_listed(surplus)}"
+        hint = "they are of another model, or of a build with other params"
+        report.refuse(DiagnosticError("unused-weights", message, hint), origin._replace(path=()))
     # Part of a step's state, such as another optimiser's count of steps, would mislead it.
     afresh = {_step_of(variable, model) for variable in absent} - {None}
     for name, variable in model.variables.items():
@@ -91,6 +95,11 @@ def _fits(shape: tuple[int, ...], dims: Dims) -> bool:
     if dims is None or len(dims) != len(shape):
         return dims is None
     return all(dim in (None, size) for dim, size in zip(dims, shape, strict=True))
+
+
+def _is_state(name: str, model: Model) -> bool:
+    own = model.training_state
+    return name in own or str(name).startswith(tuple(step for step in own if step.endswith("/")))
 
 
 def _step_of(variable: Variable, model: Model) -> str | None:

@@ -43,6 +43,7 @@ class Input(Part):
     default: Annotated[Tensor | None, Read(optional(tensors.read_tensor))] = None
     attrs: Annotated[dict[str, Any] | None, Read(read_extra_attrs)] = None
     device: TextField = None
+    allow: Names = None
 
 
 def _read_pair(value: Any) -> Any:
@@ -94,6 +95,7 @@ class Variable(Part):
     trainable: BoolField = None
     when: WhenField = None
     device: TextField = None
+    allow: Names = None
 
 
 class Gradients(Part):

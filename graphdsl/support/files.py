@@ -7,16 +7,18 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from graphdsl.diagnostics import SpecError, file_origin, spec_error
+from graphdsl.support import guard
 
 StrPath = str | os.PathLike[str]
 
 
 def read_bytes(path: StrPath, limit: int) -> bytes:
+    guard.note_read(path)
     try:
         with Path(path).open("rb") as stream:
             size = os.fstat(stream.fileno()).st_size
@@ -31,27 +33,57 @@ def read_bytes(path: StrPath, limit: int) -> bytes:
     return data
 
 
-@contextmanager
-def replacing(path: StrPath) -> Iterator[BinaryIO]:
-    """Yields a stream that replaces `path` if the block succeeds, and else leaves it untouched."""
-    target = Path(path)
-    try:
-        if target.exists() and not target.is_file():
-            # Renaming over a device or a pipe, such as /dev/stdout, would destroy it.
-            with target.open("wb") as stream:
-                yield stream
-            return
-        target = target.resolve()
-        with draft_in(target.parent) as draft:
+class Drafts:
+    """Files that are written aside, and take their places together if the guard lets each."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self._cleanup = cleanup
+        self._written: list[tuple[Path, Path]] = []
+
+    @contextmanager
+    def open(self, path: StrPath, is_source: bool | None = None) -> Iterator[BinaryIO]:
+        """Yields the stream of one file. `is_source` is as for `guard.require_replaceable`."""
+        target = Path(path)
+        try:
+            if target.exists() and not target.is_file():
+                # Renaming over a device or a pipe, such as /dev/stdout, would destroy it.
+                with target.open("wb") as stream:
+                    yield stream
+                return
+            guard.require_unread(target)
+            draft = self._cleanup.enter_context(draft_in(target.resolve().parent))
             with draft.open("xb") as stream:
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
+            guard.require_replaceable(target, draft, is_source)
             if target.exists():
                 shutil.copymode(target, draft)
-            draft.replace(target)
-    except OSError as error:
-        raise cannot_write(path, error) from None
+        except OSError as error:
+            raise cannot_write(path, error) from None
+        self._written.append((draft, target))
+
+    def publish(self) -> None:
+        for draft, target in self._written:
+            try:
+                draft.replace(target.resolve())
+            except OSError as error:
+                raise cannot_write(target, error) from None
+
+
+@contextmanager
+def together() -> Iterator[Drafts]:
+    """Yields drafts that replace their files, in order, if the block succeeds, and else none."""
+    with ExitStack() as cleanup:
+        yield (drafts := Drafts(cleanup))
+        drafts.publish()
+
+
+@contextmanager
+def replacing(path: StrPath, is_source: bool | None = None) -> Iterator[BinaryIO]:
+    """Yields a stream that replaces `path` if the block succeeds, and else leaves it untouched."""
+    with together() as drafts, drafts.open(path, is_source) as stream:
+        yield stream
 
 
 @contextmanager

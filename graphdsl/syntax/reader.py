@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from graphdsl.diagnostics import Origin, Report, SpecError
+from graphdsl.diagnostics import DiagnosticError, Origin, Report, SpecError
 from graphdsl.schema.base import traced
 from graphdsl.schema.spec import Spec, read_spec
 from graphdsl.support import files, limits
@@ -23,7 +23,7 @@ def read_file(path: files.StrPath, report: Report, name: str | None = None) -> S
         report.extend(error.diagnostics)
         return None
     if content is None:
-        report.warning("empty-file", Origin(document), "the file is empty, and so is its graph")
+        report.refuse(DiagnosticError("empty-file", "the file is empty"), Origin(document))
     spec, mistakes = read_spec({} if content is None else content)
     for mistake in mistakes:
         report.add(mistake, Origin(document))

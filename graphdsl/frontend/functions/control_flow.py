@@ -88,7 +88,7 @@ def add_next_state(
             message = f"the loop has {len(state)} variables, but {found}"
             hint: str | None = "give the arguments by name to pass the rest through"
             raise _fail(body, DiagnosticError("wrong-count", message, hint))
-        _warn_of_swap(body, list(body.target.definition.spec.inputs)[first:][: len(state)], labels)
+        _refuse_swap(body, list(body.target.definition.spec.inputs)[first:][: len(state)], labels)
     for name in [] if with_others else sorted(outputs.keys() - set(labels)):
         message = f"{subject} gives {quoted(name)}, which is not one of the loop's variables"
         hint = suggest(name, labels, "variables")
@@ -104,11 +104,12 @@ def add_next_state(
     return labels
 
 
-def _warn_of_swap(body: Body, inputs: list[str], outputs: list[str]) -> None:
+def _refuse_swap(body: Body, inputs: list[str], outputs: list[str]) -> None:
     if inputs != outputs and sorted(inputs) == sorted(outputs):
         message = f"the outputs {', '.join(outputs)} feed the inputs {', '.join(inputs)}, in order"
         hint = "a list of arguments binds by position; give a mapping to bind by name"
-        body.state.program.report.warning("swapped-variables", body.site.origin, message, hint)
+        mistake = DiagnosticError("swapped-variables", message, hint)
+        body.state.program.report.refuse(mistake, body.site.origin)
 
 
 def branches(call: Call) -> None:

@@ -41,11 +41,13 @@ DESCRIPTIONS = {
     "Input": {
         "shape": "Sizes, names, or null for an unknown size.",
         "default": "The value where none is fed.",
+        "allow": "Codes of the checks to waive for this input.",
     },
     "Variable": {
         "init": "The first value: a named initialiser, a distribution or a tensor.",
         "trainable": "Whether training steps change it.",
         "when": "If false, the variable is left out.",
+        "allow": "Codes of the checks to waive for this variable.",
     },
     "RandomInit": {"uniform": "[low, high]", "normal": "[mean, stddev]"},
     "Gradients": {

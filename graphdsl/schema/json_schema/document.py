@@ -100,7 +100,7 @@ def _layer(spec: Spec) -> Schema:
     required = [name for name, entry in spec.inputs.items() if entry.default is None]
     return {
         "description": (spec.description or "").strip(),
-        "properties": dict.fromkeys(nodes.Use.model_fields, True) | given,
+        "properties": dict.fromkeys([*nodes.Use.model_fields, "allow"], True) | given,
         "required": required + [name for name, value in spec.params.items() if value is None],
         "additionalProperties": False,
     }
