@@ -79,8 +79,9 @@ def serve_through_python(base: Path) -> None:
     import tensorflow as tf
 
     class PythonFunction:
-        def __init__(self, folder: Path, inputs: dict[str, Any]) -> None:
-            self.inputs, self.loaded = inputs, tf.saved_model.load(str(folder))
+        def __init__(self, folder: Path, ours: Any) -> None:
+            self.inputs, self.declared = ours.inputs, ours.declared
+            self.loaded = tf.saved_model.load(str(folder))
             self.signature = self.loaded.signatures["serving_default"]
 
         def __call__(self, arrays: list[Any]) -> dict[str, Any]:
@@ -91,8 +92,8 @@ def serve_through_python(base: Path) -> None:
 
     def load(folder: Path) -> Any:
         servable: Any = server.load(folder)
-        inputs = servable.functions["serving_default"].inputs
-        servable.functions = {"serving_default": PythonFunction(folder, inputs)}
+        ours = servable.functions["serving_default"]
+        servable.functions = {"serving_default": PythonFunction(folder, ours)}
         return servable
 
     versions, listener = Versions(base, load, print), server.listen("127.0.0.1", 0)

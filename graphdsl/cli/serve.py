@@ -63,7 +63,7 @@ def command(
         name = name or versions.model_name(base)
         url = f"{server.address(listener)}/v1/models/{quote(name, safe='')}"
         output.note(f"serving version {loaded.current.number} at {url}")
-        server.Server(name, loaded).run(listener)
+        server.Server(name, loaded, host).run(listener)
 
 
 def _exported(

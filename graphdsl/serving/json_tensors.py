@@ -3,71 +3,72 @@
 from __future__ import annotations
 
 import base64
-import json
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from graphdsl.diagnostics import quoted
+from graphdsl.diagnostics import listed, quoted
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Array, as_bytes, as_text
+from graphdsl.ir.graph import Array, as_bytes
+from graphdsl.ir.model import Input
+from graphdsl.serving import json_pieces
+from graphdsl.serving.json_pieces import LISTS, LongList, NonFinite
 from graphdsl.serving.rest_errors import RestError
+
+PIECE_VALUES = 2048
 
 _INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint32", "uint64")
 # The dtypes that REST carries, and what the JSON parser may have made of one element.
 CARRIED: dict[DType, set[type]] = {
-    dtypes.FLOAT32: {int, float},
-    dtypes.FLOAT64: {int, float},
+    dtypes.FLOAT32: {int, float, NonFinite},
+    dtypes.FLOAT64: {int, float, NonFinite},
     dtypes.BOOL: {bool},
     dtypes.STRING: {str, dict},
     **{dtypes.BY_NAME[name]: {int} for name in _INTEGERS},
 }
 _PROTOCOL_NAMES = {dtypes.FLOAT32: "float", dtypes.FLOAT64: "double"}
 _DEEPEST = 32
-
-_decode = json.JSONDecoder().raw_decode
-_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+_EXACT_BELOW = 2.0**24  # float32 holds every smaller integer
+_REQUEST_KEYS = ("signature_name", "instances", "inputs")
+_HALF_PAIR = "JSON Parse error: a string holds half of a surrogate pair"
+# Once parsed, these halves of a pair look like bytes that are not UTF-8, which are let through.
+_BYTE_HALF = re.compile(rb"\\udc[89a-f]", re.IGNORECASE)
+_ESCAPES = re.compile(rb"\\(?:ud[89ab]..\\u|(udc[89a-f])|.)", re.IGNORECASE)
 
 
 def parse(body: bytes) -> dict[str, Any]:
     """Returns the request's object. Text after it is ignored, as by the real server."""
-    text = as_text(body).lstrip(" \t\r\n")
-    if not text:
-        raise RestError("JSON Parse error: The document is empty")
-    try:
-        request = _decode(text)[0]
-    except json.JSONDecodeError as error:
-        problem = error.msg.replace("Expecting value", "Invalid value").removesuffix(" at")
-        raise RestError(f"JSON Parse error: {problem}. at offset: {error.pos}") from None
-    except (RecursionError, ValueError):
-        raise RestError("JSON Parse error: a list is too deep, or a number too long") from None
+    request = json_pieces.decode(body)
     if type(request) is not dict:
         raise RestError(f"JSON Value: {quoted(request)} Is not object")
+    if _BYTE_HALF.search(body) and any(escape[1] for escape in _ESCAPES.finditer(body)):
+        raise RestError(_HALF_PAIR)
     return request
 
 
 def dump(value: Any) -> bytes:
-    text = _encode(value)
-    try:
-        return as_bytes(text)
-    except UnicodeEncodeError:  # a message that repeats half of a surrogate pair
-        return text.encode("utf-8", "replace")
+    return json_pieces.encode(value)
 
 
-def read_inputs(request: Mapping[str, Any], inputs: Mapping[str, DType]) -> list[Array]:
-    """Returns the arrays of a predict request, in the order of `inputs`."""
+def read_inputs(request: Mapping[str, Any], inputs: Mapping[str, Input]) -> list[Array | None]:
+    """Returns a predict request's arrays in the order of `inputs`, with None for one left out."""
     if "instances" in request and "inputs" in request:
         raise RestError("Not formatted correctly: give only one of 'inputs' or 'instances'")
-    if "instances" in request:
-        columns = _columns_of_rows(request["instances"], list(inputs))
-    elif "inputs" in request:
-        columns = _named_columns(request["inputs"], list(inputs))
-    else:
+    if "instances" not in request and "inputs" not in request:
         raise RestError("Missing 'inputs' or 'instances' key")
-    return [_to_array(columns[name], dtype, name) for name, dtype in inputs.items()]
+    for name in inputs:
+        if name in request and name not in _REQUEST_KEYS:
+            raise RestError(f"Input {name}: it belongs inside 'inputs' or 'instances'")
+    if "instances" in request:
+        arrays = _unstacked(_read_rows(request["instances"], inputs), inputs)
+    else:
+        arrays = _read_columns(request["inputs"], inputs)
+    return [arrays.get(name) for name in inputs]
 
 
 def _has_names(value: Any) -> bool:
@@ -78,53 +79,137 @@ def _is_base64(value: dict[str, Any]) -> bool:
     return len(value) == 1 and type(value.get("b64")) is str
 
 
-def _only(names: list[str], key: str) -> str:
+def _only(inputs: Mapping[str, Input], key: str) -> str:
+    """Returns the input that values without a name are for."""
+    names = [name for name, item in inputs.items() if not item.optional] or list(inputs)
     if len(names) > 1:
         raise RestError(f"{key} holds plain values, but needs objects that name {', '.join(names)}")
     return names[0]
 
 
-def _columns_of_rows(rows: Any, names: list[str]) -> Mapping[str, Any]:
-    if type(rows) is not list:
+def _check_names(given: dict[str, Any], inputs: Mapping[str, Input], place: str) -> None:
+    problems = [
+        f"Missing named input: {name} in {place}."
+        for name, item in inputs.items()
+        if name not in given and not item.optional
+    ][:1]
+    unknown = next((name for name in given if name not in inputs), None)
+    if unknown is not None:
+        known = listed(list(inputs), 100)
+        problems.append(f"Unknown input: {quoted(unknown)} in {place}. The inputs are: {known}")
+    if problems:
+        raise RestError(" ".join(problems))
+
+
+def _read_columns(columns: Any, inputs: Mapping[str, Input]) -> dict[str, Array]:
+    if not _has_names(columns):
+        columns = {_only(inputs, "inputs"): columns}
+    _check_names(columns, inputs, "'inputs' object")
+    for name in columns:
+        _require_carried(inputs[name].dtype, name, 501)
+    return {name: _to_array(value, inputs[name].dtype, name) for name, value in columns.items()}
+
+
+def _read_rows(rows: Any, inputs: Mapping[str, Input]) -> dict[str, Array]:
+    if type(rows) not in LISTS:
         raise RestError("Expecting 'instances' to be an list/array")
     if not rows:
         raise RestError("No values in 'instances' array")
-    if not _has_names(rows[0]):
-        return {_only(names, "instances"): rows}
-    keys = set(names)
-    for index, row in enumerate(rows):
-        if not _has_names(row) or row.keys() != keys:
-            message = f"Failed to process element: {index} of 'instances' list."
-            raise RestError(f"{message} It must be an object whose keys are: {', '.join(names)}")
-    return {name: [row[name] for row in rows] for name in names}
+    first = next(iter(rows))
+    if not _has_names(first):
+        name = _only(inputs, "instances")
+        _require_carried(inputs[name].dtype, name, 400)
+        return {name: _to_array(rows, inputs[name].dtype, name)}
+    _check_row(first, 0, first, inputs)
+    keys, count = first.keys(), 0
+    parts: dict[str, list[Array]] = {name: [] for name in keys}
+    for piece in json_pieces.pieces(rows):
+        for index, row in enumerate(piece, count):
+            if not _has_names(row) or row.keys() != keys:
+                _check_row(row, index, first, inputs)
+        count += len(piece)
+        for name, arrays in parts.items():
+            _require_carried(inputs[name].dtype, name, 400)
+            arrays.append(_to_array([row[name] for row in piece], inputs[name].dtype, name))
+    return {name: _joined(parts.pop(name), name, 0) for name in keys}
 
 
-def _named_columns(columns: Any, names: list[str]) -> Mapping[str, Any]:
-    if not _has_names(columns):
-        return {_only(names, "inputs"): columns}
-    for name in names:
-        if name not in columns:
-            raise RestError(f"Missing named input: {name} in 'inputs' object.")
-    return columns  # type: ignore[no-any-return]
+def _check_row(row: Any, index: int, first: dict[str, Any], inputs: Mapping[str, Input]) -> None:
+    try:
+        if _has_names(row):
+            _check_names(row, inputs, "the object")
+        if not _has_names(row) or row.keys() != first.keys():
+            raise RestError(f"It must be an object whose keys are: {', '.join(first)}")
+    except RestError as error:
+        message = f"Failed to process element: {index} of 'instances' list. {error.message}"
+        raise RestError(message) from None
 
 
-def _to_array(value: Any, dtype: DType, name: str) -> Array:
-    label = _PROTOCOL_NAMES.get(dtype, dtype.name)
+def _unstacked(arrays: dict[str, Array], inputs: Mapping[str, Input]) -> dict[str, Array]:
+    """Keeps one copy of each input without a batch axis, such as a scalar, that every row repeats.
+
+    Stacked, it would be broadcast along the last axis of the other inputs, and not along the rows.
+    If no input has rows to go with, all stay stacked, as in the real server.
+    """
+
+    def is_batched(item: Input) -> bool:
+        return item.dims is None or (len(item.dims) > 0 and type(item.dims[0]) is not int)
+
+    repeated = {
+        name: rows
+        for name, rows in arrays.items()
+        if not is_batched(inputs[name]) and rows.ndim == len(inputs[name].dims or ()) + 1
+    }
+    if len(repeated) == len(arrays) and not any(map(is_batched, inputs.values())):
+        return arrays
+    for name, rows in repeated.items():
+        if not np.array_equal(rows[1:], rows[:-1], equal_nan=rows.dtype.kind == "f"):
+            raise RestError(f"Input {name}: it has no batch axis, so it must be alike in every row")
+    return arrays | {name: rows[0, ...] for name, rows in repeated.items()}
+
+
+def _label(dtype: DType) -> str:
+    return _PROTOCOL_NAMES.get(dtype, dtype.name)
+
+
+def _require_carried(dtype: DType, name: str, status: int) -> None:
     if dtype not in CARRIED:
-        raise RestError(f"Input {name}: no conversion of a JSON Value to type: {label}", 501)
+        message = f"Input {name}: no conversion of a JSON Value to type: {_label(dtype)}"
+        raise RestError(message, status)
+
+
+def _ragged(name: str, level: int) -> RestError:
+    return RestError(f"Input {name}: the lists at level {level} differ in size")
+
+
+def _joined(parts: list[Array], name: str, level: int) -> Array:
+    if len(parts) == 1:
+        return parts[0]
+    if len({part.shape[1:] for part in parts}) > 1:
+        raise _ragged(name, level + 1)
+    return np.concatenate(parts)
+
+
+def _to_array(value: Any, dtype: DType, name: str, level: int = 0) -> Array:
+    """Returns the array of a value that lies within `level` lists."""
+    if type(value) is LongList:
+        parts = [_to_array(piece, dtype, name, level) for piece in value.pieces()]
+        return _joined(parts, name, level)
     shape: list[int] = []
     items, kinds = [value], {type(value)}
     while list in kinds:
         if len(kinds) > 1 or len(set(map(len, items))) > 1:
-            raise RestError(f"Input {name}: the lists at level {len(shape)} differ in size")
-        if len(shape) == _DEEPEST:
+            raise _ragged(name, level + len(shape))
+        if level + len(shape) == _DEEPEST:
             raise RestError(f"Input {name}: lists are nested more than {_DEEPEST} deep")
         shape.append(len(items[0]))
         items = list(chain.from_iterable(items))
         kinds = set(map(type, items))
+    if LongList in kinds:
+        return _to_array(items[0], dtype, name, level + 1)[np.newaxis]
 
     def misfit(item: Any) -> RestError:
-        return RestError(f"Input {name}: {quoted(item)} is not of expected type: {label}")
+        return RestError(f"Input {name}: {quoted(item)} is not of expected type: {_label(dtype)}")
 
     if not kinds <= CARRIED[dtype]:
         raise misfit(next(item for item in items if type(item) not in CARRIED[dtype]))
@@ -135,11 +220,30 @@ def _to_array(value: Any, dtype: DType, name: str) -> Array:
         for extreme in (min(items), max(items)):
             if not limits.min <= extreme <= limits.max:
                 raise misfit(extreme)
+    elif dtype.kind == "float":
+        return read_floats(items, dtype, f"Input {name}").reshape(shape)
+    return np.array(items, dtype.numpy).reshape(shape)
+
+
+def read_floats(numbers: list[Any], dtype: DType, owner: str) -> Array:
+    """Returns the nearest floats. Refuses a number that has none, or an integer that changes."""
+
+    def misfit(number: object) -> RestError:
+        problem = "is out of range for" if type(number) is not int else "cannot be held exactly by"
+        shown = "a number" if number == math.inf or number == -math.inf else quoted(number)
+        return RestError(f"{owner}: {shown} {problem} type: {_label(dtype)}")
+
     try:
         with np.errstate(over="ignore"):
-            return np.array(items, dtype.numpy).reshape(shape)
+            array = np.array(numbers, dtype.numpy)
     except OverflowError:
-        raise misfit(max(items, key=abs)) from None
+        raise misfit(math.inf) from None
+    (large,) = (np.abs(array) >= _EXACT_BELOW).nonzero()
+    for index, held in zip(large.tolist(), array[large].tolist(), strict=True):
+        number = numbers[index]
+        if (type(number) is int and number != held) or (type(number) is float and math.isinf(held)):
+            raise misfit(number)
+    return array
 
 
 def read_string(item: str | dict[str, Any]) -> bytes:
@@ -149,10 +253,10 @@ def read_string(item: str | dict[str, Any]) -> bytes:
     try:
         if isinstance(item, str):
             return as_bytes(item)
-        digits = "".join(item["b64"].split())
-        return base64.b64decode(digits + "=" * (-len(digits) % 4), validate=True)
+        digits = as_bytes(item["b64"]).translate(None, b" \t\r\n\v\f")
+        return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
     except UnicodeEncodeError:
-        raise RestError("JSON Parse error: a string holds half of a surrogate pair") from None
+        raise RestError(_HALF_PAIR) from None
     except ValueError:
         raise RestError("Unable to base64 decode") from None
 
@@ -161,14 +265,50 @@ def write_outputs(outputs: Mapping[str, Array], in_rows: bool) -> dict[str, Any]
     """Returns the response to a predict request. A lone output loses its name."""
     if in_rows:
         _require_rows(outputs)
-    columns = {name: to_json(array, name) for name, array in outputs.items()}
-    response: Any = columns
-    if len(columns) == 1:
-        (response,) = columns.values()
-    elif in_rows:
-        rows = zip(*columns.values(), strict=True)
-        response = [dict(zip(columns, row, strict=True)) for row in rows]
+    response: Any
+    if in_rows and len(outputs) > 1:
+        response = write_rows(outputs, lambda row: dict(zip(outputs, row, strict=True)))
+    else:
+        response = {name: write_tensor(array, name) for name, array in outputs.items()}
+        if len(outputs) == 1:
+            (response,) = response.values()
     return {"predictions" if in_rows else "outputs": response}
+
+
+def write_tensor(array: Array, name: str = "") -> Any:
+    """Returns what `to_json` does, but as a LongList if the array is large."""
+    if not array.ndim or _weight(array) <= PIECE_VALUES:
+        return to_json(array, name)
+    return write_rows({name: array}, None)
+
+
+def write_rows(columns: Mapping[str, Array], join: Callable[[Any], Any] | None) -> Any:
+    """Returns a list of what `join` makes of each row's values. A lone column needs no `join`."""
+    count = len(next(iter(columns.values())))
+    step = PIECE_VALUES * count // sum(map(_weight, columns.values()))
+
+    def piece(start: int) -> list[Any]:
+        lists = [
+            to_json(array[start : start + step], name)
+            if step or not count
+            else [write_tensor(array[start, ...], name)]
+            for name, array in columns.items()
+        ]
+        return lists[0] if join is None else list(map(join, zip(*lists, strict=True)))
+
+    def pieces() -> Iterator[list[Any]]:
+        return map(piece, range(0, count, step or 1))
+
+    return piece(0) if step >= count else LongList(count, pieces)
+
+
+def _weight(array: Array) -> int:
+    """Returns how many numbers would take as long to write. A string is judged by a sample."""
+    count = math.prod(size or 1 for size in array.shape)
+    if not (array.dtype.hasobject and array.size):
+        return count
+    sample = array.flat[:: array.size // PIECE_VALUES + 1]
+    return count * (1 + sum(map(len, sample)) // len(sample) // 64)
 
 
 def _require_rows(outputs: Mapping[str, Array]) -> None:
@@ -185,19 +325,29 @@ def _require_rows(outputs: Mapping[str, Array]) -> None:
 
 
 def to_json(array: Array, name: str = "") -> Any:
-    """Returns nested lists for the encoder. Strings are `b64` where `name` ends in `_bytes`."""
+    """Returns nested lists for the encoder.
+
+    A string is `b64` if `name` ends in `_bytes`, or if it is not UTF-8, which JSON could not hold.
+    """
     dtype = dtypes.from_numpy(array.dtype)
     if dtype not in CARRIED:
         raise RestError(f"Failed to write JSON value for tensor type: {dtype}")
     if dtype is dtypes.STRING:
-        write = base64_object if name.endswith("_bytes") else as_text
+        write = _base64_object if name.endswith("_bytes") else _text
         array = np.array([write(item) for item in array.flat], object).reshape(array.shape)
     elif dtype is dtypes.FLOAT32:
         array = _short_floats(array.ravel()).reshape(array.shape)
     return array.tolist()
 
 
-def base64_object(data: bytes) -> dict[str, str]:
+def _text(data: bytes) -> str | dict[str, str]:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return _base64_object(data)
+
+
+def _base64_object(data: bytes) -> dict[str, str]:
     return {"b64": base64.b64encode(data).decode()}
 
 

@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import asyncio
+import gzip
+import io
+import math
 import re
+import time
+import zlib
+from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
 from urllib.parse import unquote
 
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from graphdsl.diagnostics import SpecError
-from graphdsl.serving import json_tensors
+from graphdsl.serving import hosts, json_tensors
 from graphdsl.serving.rest_errors import RestError
 from graphdsl.serving.versions import HIGHEST_VERSION, Current, Versions
 from graphdsl.support import files
 
 BODY_BYTES = 64 << 20
+CALL_SECONDS = 30.0
+_SEND_BYTES = 1 << 20
 
 _MODEL = r"/v1/models/(?P<name>[^/:]+)(?:/versions/(?P<version>\d+)|/labels/(?P<label>[^/:]+))?"
 _ROUTES = {
@@ -28,11 +35,26 @@ _ROUTES = {
 }
 
 
+class _Timer:
+    """Times the model's part of a request, for another thread to read."""
+
+    _deadline = math.inf
+
+    def __enter__(self) -> None:
+        self._deadline = time.monotonic() + CALL_SECONDS
+
+    def __exit__(self, *_: object) -> None:
+        self._deadline = math.inf
+
+    def seconds_left(self) -> float:
+        return min(CALL_SECONDS, self._deadline - time.monotonic())
+
+
 class Application:
     """The routes. All work on a body, its JSON included, is done in `pool`, off the event loop."""
 
-    def __init__(self, name: str, versions: Versions, pool: Executor) -> None:
-        self._name, self._versions, self._pool = name, versions, pool
+    def __init__(self, name: str, versions: Versions, pool: Executor, any_host: bool) -> None:
+        self._name, self._versions, self._pool, self._any_host = name, versions, pool, any_host
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -42,13 +64,17 @@ class Application:
         except ClientDisconnect:
             return
         except Exception as error:
-            message = f"Internal error: {files.reason(error)}"
-            await _json(500, json_tensors.dump({"error": message}))(scope, receive, send)
+            message = f"Internal error: {type(error).__name__}. The server's log has the reason."
+            await _reply(send, 500, json_tensors.dump({"error": message}))
             raise
-        await _json(status, body)(scope, receive, send)
+        await _reply(send, status, body)
 
     async def _respond(self, request: Request) -> bytes:
+        if not self._any_host:
+            hosts.refuse_web_pages(request.scope["headers"])
         verb, path = request.method, request.scope["raw_path"].decode("latin-1")
+        if query := request.scope["query_string"]:  # the real server's routes must match it too
+            path += "?" + query.decode("latin-1")
         route = _ROUTES[verb].fullmatch(path) if verb in _ROUTES else None
         if route is None and not path.startswith("/v1/"):
             raise RestError("Not Found", 404)
@@ -63,11 +89,24 @@ class Application:
         if method == "metadata":
             return json_tensors.dump(self._metadata(name, number))
         body = await _read_body(request)
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._pool, self._call_model, name, number, method, body)
+        is_gzip = "gzip" in request.headers.get("content-encoding", "")
 
-    def _call_model(self, name: str, number: int | None, method: str, body: bytes) -> bytes:
-        return self._find(name, number).servable.respond(method, body)
+        def work(timer: _Timer) -> bytes:
+            servable = self._find(name, number).servable
+            return servable.respond(method, _decompressed(body) if is_gzip else body, timer)
+
+        return await self._in_pool(work)
+
+    async def _in_pool(self, work: Callable[[_Timer], bytes]) -> bytes:
+        """Gives up on time even where TensorFlow, which cancels only between ops, does not."""
+        timer = _Timer()
+        call = asyncio.get_running_loop().run_in_executor(self._pool, work, timer)
+        while (seconds := timer.seconds_left()) > 0:
+            await asyncio.wait([call], timeout=seconds)
+            if call.done():
+                return call.result()
+        call.cancel()
+        raise RestError(f"Timed out: the model took more than {CALL_SECONDS:g} seconds", 504)
 
     def _find(self, name: str, number: int | None) -> Current:
         current = self._versions.current
@@ -93,8 +132,15 @@ class Application:
         return [{"version": str(number), **states[number]} for number in numbers]
 
 
-def _json(status: int, body: bytes) -> Response:
-    return Response(body, status, media_type="application/json")
+async def _reply(send: Send, status: int, body: bytes) -> None:
+    """Sends the body in parts, since the connection copies all that it cannot send at once."""
+    headers = [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    for start in range(0, len(body), _SEND_BYTES):
+        end = start + _SEND_BYTES
+        await send(
+            {"type": "http.response.body", "body": body[start:end], "more_body": end < len(body)}
+        )
 
 
 def _version(digits: str) -> int:
@@ -104,7 +150,8 @@ def _version(digits: str) -> int:
 
 
 def _state(state: str, error: SpecError | None) -> dict[str, Any]:
-    message = error.diagnostics[0].message if error else ""
+    # The error's own message may hold a path.
+    message = "This version cannot be loaded. The server's log has the reason." if error else ""
     status = {"error_code": "UNKNOWN" if error else "OK", "error_message": message}
     return {"state": state, "status": status}
 
@@ -117,8 +164,23 @@ async def _read_body(request: Request) -> bytes:
         found.append(await Request(scope, receive).body())
 
     async def refuse(_: Message) -> None:
-        limit = files.human_size(BODY_BYTES)
-        raise RestError(f"The request body is larger than the limit of {limit}", 413)
+        raise _too_large()
 
     await RequestBodyLimitMiddleware(read, BODY_BYTES)(request.scope, request.receive, refuse)
     return found[0]
+
+
+def _decompressed(body: bytes) -> bytes:
+    try:
+        with gzip.open(io.BytesIO(body)) as stream:
+            data = stream.read(BODY_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise RestError(f"The request body is not the gzip that its header says: {error}") from None
+    if len(data) > BODY_BYTES:
+        raise _too_large()
+    return data
+
+
+def _too_large() -> RestError:
+    limit = files.human_size(BODY_BYTES)
+    return RestError(f"The request body is larger than the limit of {limit}", 413)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ipaddress
 import os
 import socket
 import threading
@@ -13,7 +12,8 @@ import uvicorn
 
 from graphdsl.diagnostics import NOWHERE, Report, quoted, spec_error
 from graphdsl.engine.session import Options, has_gpu
-from graphdsl.serving.rest import Application
+from graphdsl.serving import hosts, rest
+from graphdsl.serving.connections import Connection
 from graphdsl.serving.servable import Servable
 from graphdsl.serving.versions import Versions
 from graphdsl.support import files
@@ -27,16 +27,13 @@ _THREADS = min(32, (os.cpu_count() or 1) + 4)
 
 def load(folder: Path) -> Servable:
     """Loads a version. Like the real server, it refuses a graph with a node that has no kernel."""
-    return Servable(folder, Options(gpu=has_gpu(), placement="all"))
+    options = Options(gpu=has_gpu(), placement="all", timeout_ms=round(rest.CALL_SECONDS * 1000))
+    return Servable(folder, options, echo=True)
 
 
 def check_host(host: str, report: Report) -> None:
-    """Warns unless the host is loopback by its text: what another name resolves to can change."""
-    try:
-        is_local = ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        is_local = host.lower() == "localhost"
-    if not is_local:
+    """Warns unless the host is loopback."""
+    if not hosts.is_loopback(host):
         message = f"there is no authentication: anyone who can reach {quoted(host)} can call this"
         hint = "leave --host out to serve this machine only, or put a proxy that checks in front"
         report.warning("open-server", NOWHERE, message, hint)
@@ -62,11 +59,13 @@ def address(listener: socket.socket) -> str:
 
 
 class Server:
-    def __init__(self, name: str, versions: Versions) -> None:
+    def __init__(self, name: str, versions: Versions, host: str = "127.0.0.1") -> None:
+        """`host` is what `listen` was given. Unless it is loopback, clients may use any name."""
         self._versions = versions
         self._pool = ThreadPoolExecutor(_THREADS, "model")
         config = uvicorn.Config(
-            Application(name, versions, self._pool),
+            rest.Application(name, versions, self._pool, any_host=not hosts.is_loopback(host)),
+            http=Connection,
             log_config=None,  # its own would close the handlers that the process has
             log_level="error",
             access_log=False,

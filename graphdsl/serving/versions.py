@@ -1,4 +1,4 @@
-"""The numbered folders of a model, of which the highest that loads is served."""
+"""The numbered folders of a model, of which the highest is served."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from graphdsl.diagnostics import SpecError, file_origin, spec_error
+from graphdsl.diagnostics import SpecError, file_origin, listed, quoted, spec_error
 from graphdsl.serving.servable import Servable
 from graphdsl.support import files
 
 HIGHEST_VERSION = 2**63 - 1
+_LOADED_FILES = ("saved_model.pb*", "variables/*", "assets/**/*")
 
 # Told the number of each version that is tried, and why it failed if it did.
 Listener = Callable[[int, SpecError | None], None]
@@ -58,38 +59,50 @@ class Versions:
     """
 
     def __init__(self, base: Path, load: Callable[[Path], Servable], notify: Listener) -> None:
-        """Loads from `base`, a SavedModel or a folder of numbered ones, or raises SpecError."""
+        """Loads from `base`, a SavedModel or a folder of numbered ones, or raises SpecError.
+
+        Like the real server it tries only the highest, so that what starts here starts there.
+        """
         self._base, self._load, self._notify = base, load, notify
         self._failed_as: dict[int, object] = {}
         self.ended: dict[int, SpecError | None] = {}
         try:
             folders = self._folders()
+            if not folders:
+                raise _nothing_to_serve(base)
         except OSError as error:
             message = f"cannot read the folder: {files.reason(error)}"
             raise spec_error("cannot-read", message, None, file_origin(base)) from None
-        first = self._newest_that_loads(folders, None)
-        if first is None and not folders:
-            message = "this folder holds no SavedModel, and no numbered versions of one"
-            hint = "write one with `graphdsl export MODEL -o FOLDER`"
-            raise spec_error("wrong-kind-of-file", message, hint, file_origin(base))
-        if first is None:
-            raise SpecError(d for error in self.ended.values() if error for d in error.diagnostics)
-        self.current = first
-        for number, failure in self.ended.items():
-            notify(number, failure)
+        number = max(folders)
+        self._loaded_as = _contents(folders[number])
+        self.current = Current(number, load(folders[number]))
 
     def refresh(self) -> None:
         """Moves to the highest version that loads. The old one serves until the new one can."""
         with suppress(OSError):
-            known, old = self.ended, self.current.number
-            new = self._newest_that_loads(self._folders(), old)
-            for number, failure in self.ended.items():
-                if failure is not known.get(number):
-                    self._notify(number, failure)
-            if new is not None:
-                self.current = new
-                self.ended = {n: e for n, e in self.ended.items() if n != new.number} | {old: None}
-                self._notify(new.number, None)
+            for number, folder in sorted(self._folders().items(), reverse=True):
+                contents, is_current = _contents(folder), number == self.current.number
+                if is_current and contents == self._loaded_as:
+                    return
+                # A version that is being copied in fails at first, so it is tried at each change.
+                is_new = self._failed_as.get(number) != contents
+                if (is_new and self._move_to(number, folder, contents)) or is_current:
+                    return
+
+    def _move_to(self, number: int, folder: Path, contents: object) -> bool:
+        try:
+            new = Current(number, self._load(folder))
+        except SpecError as error:
+            self._failed_as[number] = contents
+            # A copy, since the error's traceback would keep the whole graph alive.
+            self.ended = self.ended | {number: SpecError(error.diagnostics)}
+            self._notify(number, self.ended[number])
+            return False
+        ended = self.ended | {self.current.number: None}
+        self.current, self._loaded_as = new, contents
+        self.ended = {other: error for other, error in ended.items() if other != number}
+        self._notify(number, None)
+        return True
 
     def _folders(self) -> dict[int, Path]:
         if is_saved_model(self._base):
@@ -97,26 +110,27 @@ class Versions:
             return {1 if number is None else number: self._base}
         return {number: path for number, path in numbered(self._base).items() if path.is_dir()}
 
-    def _newest_that_loads(self, folders: dict[int, Path], loaded: int | None) -> Current | None:
-        for number in sorted(folders, reverse=True):
-            if number == loaded:
-                break
-            # A version that is being copied in fails at first, so it is tried at each change.
-            contents = _contents(folders[number])
-            if self._failed_as.get(number) != contents:
-                try:
-                    return Current(number, self._load(folders[number]))
-                except SpecError as error:
-                    self._failed_as[number] = contents
-                    # A copy, since the error's traceback would keep the whole graph alive.
-                    self.ended = self.ended | {number: SpecError(error.diagnostics)}
-        return None
+
+def _nothing_to_serve(base: Path) -> SpecError:
+    message = "this folder holds no SavedModel, and no numbered versions of one"
+    hint = "write one with `graphdsl export MODEL -o FOLDER`"
+    models = [
+        quoted(entry.name)
+        for entry in sorted(base.iterdir())
+        if entry.is_dir() and any(map(is_saved_model, [entry, *entry.glob("[0-9]*")]))
+    ]
+    if models:
+        hint = f"name the folder of one model inside it: {listed(models)}"
+    return spec_error("wrong-kind-of-file", message, hint, file_origin(base))
 
 
 def _contents(folder: Path) -> object:
+    """Returns a value that changes when a file that the loader reads is written or replaced."""
     found = []
-    for path in sorted(folder.rglob("*")):
+    for path in sorted(path for pattern in _LOADED_FILES for path in folder.glob(pattern)):
         with suppress(OSError):
             status = path.stat()
-            found.append((path, status.st_size, status.st_mtime_ns, status.st_mode))
+            found.append(
+                (path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            )
     return found

@@ -39,11 +39,14 @@ def call(folder, signature="serving_default", **feeds):
 
 
 @contextmanager
-def serving(base, name="m"):
-    """A client of a server on a free port of loopback. Its `told` lists the versions tried."""
+def serving(base, name="m", host="127.0.0.1"):
+    """A client of a server on a free port of loopback. Its `told` lists the versions tried.
+
+    The server is told that it listens on `host`.
+    """
     told = []
     versions = Versions(base, server.load, lambda *event: told.append(event))
-    running = server.Server(name, versions)
+    running = server.Server(name, versions, host)
     with server.listen("127.0.0.1", 0) as listener:
         thread = threading.Thread(target=running.run, args=(listener,), daemon=True)
         with httpx.Client(base_url=server.address(listener), trust_env=False, timeout=30) as client:

@@ -7,12 +7,14 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 from graphdsl.ir import dtypes
+from graphdsl.ir.graph import TensorId
+from graphdsl.ir.model import Input
 from graphdsl.serving import json_tensors
 from graphdsl.serving.rest_errors import RestError
 
 
 def read(body, **inputs):
-    kinds = {name: dtypes.BY_NAME[dtype] for name, dtype in inputs.items()}
+    kinds = {name: Input(TensorId(name), dtypes.BY_NAME[t], None) for name, t in inputs.items()}
     return json_tensors.read_inputs(json_tensors.parse(body.encode()), kinds)
 
 
@@ -26,9 +28,12 @@ def write(in_rows=False, **outputs):
         ('{"instances": [[1, 2.5]]}', "float32", [[1, 2.5]]),
         ('{"instances": [{"x": 1}, {"x": 2}]}', "int8", [1, 2]),
         (' {"inputs": 3, "other": 1} trailing', "int32", 3),
-        ('{"inputs": {"x": [[], []], "surplus": 1}}', "int32", [[], []]),
+        ('{"inputs": {"x": [[], []]}}', "int32", [[], []]),
         ('{"inputs": [NaN, Infinity, -Infinity]}', "float64", [np.nan, np.inf, -np.inf]),
-        ('{"inputs": 1e40}', "float32", np.inf),
+        ('{"inputs": [NaN, Infinity, -Infinity]}', "float32", [np.nan, np.inf, -np.inf]),
+        ('{"inputs": [3.4028235e38, 1e-60]}', "float32", [np.finfo(np.float32).max, 0]),
+        ('{"inputs": [16777216, -16777218, 16777217.0]}', "float32", [2**24, -(2**24) - 2, 2**24]),
+        ('{"inputs": [16777217, 1e39]}', "float64", [2**24 + 1, 1e39]),
         ('{"inputs": [18446744073709551615, 1]}', "uint64", [2**64 - 1, 1]),
         ('{"inputs": [9007199254740993]}', "int64", [2**53 + 1]),
         ('{"inputs": [true, false]}', "bool", [True, False]),
@@ -62,6 +67,18 @@ def test_rows_of_several_inputs_are_stacked():
         ('{"inputs": {"y": 1}}', "int32"),
         ('{"inputs": [[1], [1, 2]]}', "int32"),
         ('{"inputs": [[1], 2]}', "int32"),
+        ('{"inputs": {"x": 1, "y": 1}}', "int32"),
+        ('{"instances": [{"x": 1}, {"x": 1, "y": 1}]}', "int32"),
+        ('{"instances": [{}]}', "int32"),
+        ('{"instances": [1], "x": 2}', "int32"),
+        ('{"inputs": [1e39]}', "float32"),
+        ('{"instances": [Infinity, -1e39]}', "float32"),
+        ('{"inputs": 1e999}', "float64"),
+        ('{"inputs": [0.5, 16777217]}', "float32"),
+        ('{"instances": [{"x": -1700000001}]}', "float32"),
+        ('{"inputs": 9007199254740993}', "float64"),
+        ('{"inputs": 1' + "0" * 39 + "}", "float32"),
+        ('{"inputs": "\\udc80"}', "string"),
         ('{"inputs": 1.0}', "int32"),
         ('{"inputs": true}', "int32"),
         ('{"inputs": 2147483648}', "int32"),
@@ -98,9 +115,11 @@ def test_several_inputs_need_names(body):
 def test_dtypes_that_rest_cannot_carry(dtype):
     with pytest.raises(RestError) as as_input:
         read('{"inputs": 1}', x=dtype)
+    with pytest.raises(RestError) as as_row:
+        read('{"instances": [1]}', x=dtype)
     with pytest.raises(RestError) as as_output:
         write(y=np.zeros(1, dtypes.BY_NAME[dtype].numpy))
-    assert (as_input.value.status, as_output.value.status) == (501, 400)
+    assert [e.value.status for e in (as_input, as_row, as_output)] == [501, 400, 400]
 
 
 def test_floats_have_six_digits_or_nine():
@@ -115,6 +134,11 @@ def test_several_outputs_by_row_and_by_column():
         "predictions": [{"n": 1, "raw_bytes": first}, {"n": 2, "raw_bytes": second}]
     }
     assert json.loads(write(**outputs)) == {"outputs": {"n": [1, 2], "raw_bytes": [first, second]}}
+
+
+def test_bytes_that_are_not_text_come_back_as_base64():
+    strings = np.array([b"\xff", "é".encode()], object)
+    assert json.loads(write(y=strings)) == {"outputs": [{"b64": "/w=="}, "é"]}
 
 
 @pytest.mark.parametrize("outputs", [{"a": np.zeros(())}, {"a": np.zeros(1), "b": np.zeros(2)}])
