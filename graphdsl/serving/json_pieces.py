@@ -9,6 +9,7 @@ from __future__ import annotations
 import io
 import json
 import re
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -70,6 +71,11 @@ def pieces(items: list[Any] | LongList) -> Iterator[list[Any]]:
     return items.pieces() if isinstance(items, LongList) else iter([items])
 
 
+def _let_others_run() -> None:
+    """Gives up the GIL. NumPy's short releases restart a thread's wait for it, without end."""
+    time.sleep(1e-6)
+
+
 def decode(data: bytes) -> Any:
     """Returns the first value in `data`, where any list may be a LongList. Raises RestError."""
     start = _skip(_BLANKS, data, 0)
@@ -107,6 +113,7 @@ def _scan(data: bytes, first: int, depth: int) -> tuple[Callable[[], Any], int]:
     closer, is_list = _CLOSERS[opener], opener == b"["
 
     def piece(start: int, stop: int, inner: Any, decoder: json.JSONDecoder = _READER) -> Any:
+        _let_others_run()
         text = b"".join([opener, memoryview(data)[start:stop], b"[]" if inner else b"", closer])
         items = _decode(decoder, text, start - 1)
         if inner and decoder is _READER:
@@ -169,6 +176,7 @@ def _texts(value: Any, brackets: bool = True) -> Iterator[str]:
         opener, parts = "[", (_texts(item) for item in value)
     yield opener * brackets
     for index, part in enumerate(parts):
+        _let_others_run()
         yield ", " if index else ""
         yield from part
     yield ("]" if opener == "[" else "}") * brackets

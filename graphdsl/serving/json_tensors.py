@@ -122,16 +122,17 @@ def _read_rows(rows: Any, inputs: Mapping[str, Input]) -> dict[str, Array]:
         return {name: _to_array(rows, inputs[name].dtype, name)}
     _check_row(first, 0, first, inputs)
     keys, count = first.keys(), 0
-    parts: dict[str, list[Array]] = {name: [] for name in keys}
+    for name in keys:
+        _require_carried(inputs[name].dtype, name, 400)
+    columns = {name: _Rows(inputs[name].dtype, name) for name in keys}
     for piece in json_pieces.pieces(rows):
         for index, row in enumerate(piece, count):
             if not _has_names(row) or row.keys() != keys:
                 _check_row(row, index, first, inputs)
         count += len(piece)
-        for name, arrays in parts.items():
-            _require_carried(inputs[name].dtype, name, 400)
-            arrays.append(_to_array([row[name] for row in piece], inputs[name].dtype, name))
-    return {name: _joined(parts.pop(name), name, 0) for name in keys}
+        for name, column in columns.items():
+            column.extend([row[name] for row in piece])
+    return {name: column.array() for name, column in columns.items()}
 
 
 def _check_row(row: Any, index: int, first: dict[str, Any], inputs: Mapping[str, Input]) -> None:
@@ -182,19 +183,34 @@ def _ragged(name: str, level: int) -> RestError:
     return RestError(f"Input {name}: the lists at level {level} differ in size")
 
 
-def _joined(parts: list[Array], name: str, level: int) -> Array:
-    if len(parts) == 1:
-        return parts[0]
-    if len({part.shape[1:] for part in parts}) > 1:
-        raise _ragged(name, level + 1)
-    return np.concatenate(parts)
+class _Rows:
+    """An array that grows in place. Joining parts at the end would take twice the memory."""
+
+    def __init__(self, dtype: DType, name: str, level: int = 0) -> None:
+        self._dtype, self._name, self._level = dtype, name, level
+        self._values: Any = [] if dtype is dtypes.STRING else bytearray()
+        self._count = 0
+        self._shape: tuple[int, ...] | None = None
+
+    def extend(self, rows: list[Any]) -> None:
+        part = _to_array(rows, self._dtype, self._name, self._level)
+        if self._shape not in (None, part.shape[1:]):
+            raise _ragged(self._name, self._level + 1)
+        self._shape, self._count = part.shape[1:], self._count + len(part)
+        self._values.extend(part.flat if part.dtype.hasobject else part.data)
+
+    def array(self) -> Array:
+        read = np.array if self._dtype is dtypes.STRING else np.frombuffer
+        return read(self._values, self._dtype.numpy).reshape(self._count, *self._shape or ())
 
 
 def _to_array(value: Any, dtype: DType, name: str, level: int = 0) -> Array:
     """Returns the array of a value that lies within `level` lists."""
     if type(value) is LongList:
-        parts = [_to_array(piece, dtype, name, level) for piece in value.pieces()]
-        return _joined(parts, name, level)
+        rows = _Rows(dtype, name, level)
+        for piece in value.pieces():
+            rows.extend(piece)
+        return rows.array()
     shape: list[int] = []
     items, kinds = [value], {type(value)}
     while list in kinds:
