@@ -24,6 +24,7 @@ from graphdsl.passes.manager import Pass, PassContext, run_passes
 from graphdsl.passes.prune import prune
 from graphdsl.passes.xla import compile_loops
 from graphdsl.registry.traits import VARIABLE_OPS, Trait
+from graphdsl.rules import inference, never_run
 from graphdsl.runtime import running
 from graphdsl.schema.spec import Spec
 from graphdsl.support import gc_pause
@@ -81,9 +82,11 @@ def _passes(model: Model, freeze: bool = False) -> list[Pass]:
 
         passes.append(derive)
     if freeze:
+        from graphdsl.passes import assets
         from graphdsl.passes import freeze as freezing
 
-        passes = [freezing.keep_freezable, *passes, freezing.freeze]
+        first = [freezing.keep_freezable, assets.adopt_vocabularies, freezing.check_for_inference]
+        passes = [*first, *passes, assets.embed_assets, freezing.freeze]
     return [*passes, lowering.lower]
 
 
@@ -123,9 +126,11 @@ def open_model(path: StrPath, params: Params = None, report: Report | None = Non
     return read(path, params, report).model
 
 
-def read_unchecked(path: StrPath, params: Params, report: Report) -> Model:
+def read_unchecked(
+    path: StrPath, params: Params, report: Report, fetches: Iterable[str] = ()
+) -> Model:
     """Returns a model to prune before it is checked. A spec that does not compile is refused."""
-    model = read(path, params, report).model
+    model = read(path, params, report, fetches).model
     if report.failed:
         for_device(model, None, report)  # raises, with the other mistakes as well
     return model
@@ -159,6 +164,14 @@ def for_fetches(
     return for_device(model, device, report)
 
 
+def initial_weights(model: Model, roots: Iterable[str]) -> str | None:
+    """Returns a remark, if the roots need variables that mean little until they are trained."""
+    names = inference.untrained(model, upstream(model.graph.nodes, roots))
+    if not names:
+        return None
+    return f"{inference.describe_untrained(model, names)}; trained ones come from --weights"
+
+
 def open_session(
     model: Model,
     device: Device,
@@ -189,16 +202,22 @@ def choose_device(wanted: str, model: Model, target: str = "") -> Device:
     return "cpu"
 
 
-def read(source: Spec | StrPath, params: Params, report: Report) -> Compiled:
-    """Compiles a spec as far as its mistakes allow, or reads a graph. Shapes are not checked."""
+def read(
+    source: Spec | StrPath, params: Params, report: Report, fetches: Iterable[str] = ()
+) -> Compiled:
+    """Compiles a spec as far as its mistakes allow, or reads a graph. Shapes are not checked.
+
+    `fetches` are what this command will run by name.
+    """
     with _reporting(report, raising=False):
-        if isinstance(source, Spec):
-            return compile_spec(source, params or {}, report, lowering.will_rewrite)
-        if formats.is_spec(source):
-            spec = read_file(source, report)
+        if isinstance(source, Spec) or formats.is_spec(source):
+            spec = source if isinstance(source, Spec) else read_file(source, report)
             if spec is None:
                 raise SpecError([])
-            return compile_spec(spec, params or {}, report, lowering.will_rewrite)
+            compiled = compile_spec(spec, params or {}, report, lowering.will_rewrite)
+            if not report.failed:
+                never_run.check(compiled.model, report, (f.partition(":")[0] for f in fetches))
+            return compiled
         model = formats.read_model(source)
         if params:
             raise spec_error("unknown-param", "only a spec has params to set", None, model.origin)
@@ -218,12 +237,12 @@ def _reporting(report: Report, raising: bool = True) -> Iterator[None]:
         report.raise_errors()
 
 
-def _check(model: Model, inference: ShapeInference, device: Device | None, report: Report) -> None:
+def _check(model: Model, shapes: ShapeInference, device: Device | None, report: Report) -> None:
     graph, is_partial = model.graph, report.failed
-    rejections = inference.verify()
-    failed = rules.check(model, inference, device, report, lowering.will_rewrite)
+    rejections = shapes.verify()
+    failed = rules.check(model, shapes, device, report, lowering.will_rewrite)
     skip = failed | Uses(graph.nodes).downstream(failed, control=False)
-    add_rejections(rejections, inference, report, skip, is_partial, model.origin)
+    add_rejections(rejections, shapes, report, skip, is_partial, model.origin)
     emit.check_size(graph)
     report.raise_errors()
 

@@ -5,11 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
-from graphdsl.analysis.calls import MAIN, Callers, arguments, called_functions, result_functions
+from graphdsl.analysis.calls import (
+    MAIN,
+    Callers,
+    arguments,
+    called_functions,
+    callees,
+    result_functions,
+)
 from graphdsl.analysis.resources import Resource, find_resources, shared_name
 from graphdsl.ir.graph import Graph, Node, TensorId
 from graphdsl.ir.model import Model
-from graphdsl.ir.traversal import reachable
+from graphdsl.ir.traversal import reachable, upstream
 from graphdsl.registry.traits import (
     LOOP_OPS,
     VARIABLE_OPS,
@@ -35,6 +42,7 @@ _NAMING_ATTRS = {
     "DecodeProtoV2": ("descriptor_source", ("local://", "bytes://")),
     "EncodeProto": ("descriptor_source", ("local://", "bytes://")),
 }
+_ASSIGNING_OPS = ("Assign", "AssignVariableOp")
 _REARRANGING_OPS = ("Reshape", "ExpandDims", "Squeeze")
 
 
@@ -50,6 +58,24 @@ def reaches_outside(node: Node, body: Graph) -> bool:
         return name.op != "Const" or any(name.attrs["value"].values)
     urls = node.attrs.get("debug_urls", node.attrs.get("debug_ops_spec"))
     return urls is None or bool(urls)
+
+
+def path_variables(model: Model) -> set[str]:
+    """Returns the shared names of the variables that start-up sets from an asset's path.
+
+    Their values are not saved, since the asset will lie elsewhere.
+    """
+    nodes, found = model.graph.nodes, set()
+    starting = upstream(nodes, [*model.init_ops, *model.initializers] if model.assets else ())
+    for variable in find_resources(model.graph, _holds_text) if starting else ():
+        writers = [access.entry for access in variable.initializers() if access.entry in starting]
+        if not upstream(nodes, writers).isdisjoint(model.assets):
+            found.add(shared_name(variable.handle))
+    return found
+
+
+def _holds_text(node: Node) -> bool:
+    return node.op in VARIABLE_OPS and node.attrs["dtype"].kind == "string"
 
 
 class FileAccess:
@@ -87,11 +113,15 @@ class FileAccess:
         ends = (end for end in reachable([place], self._earlier) if not self._earlier(end))
         return [(body, self._bodies[body].nodes[tensor.node]) for body, tensor in ends]
 
-    def passes_on(self, body: str, node: Node) -> bool:
-        """True if the node may only carry an input elsewhere, as `sources` follows it."""
-        is_call = bool(result_functions(node, self._graph))
-        carries = node.op in ("Assign", "AssignVariableOp", "Pack", *_REARRANGING_OPS)
-        return is_call or carries or bool(self._earlier((body, TensorId(node.name))))
+    def used_inputs(self, body: str, node: Node) -> list[TensorId]:
+        """Returns the inputs whose value the node uses, and does not just carry elsewhere."""
+        carries = node.op in (*_ASSIGNING_OPS, "VarIsInitializedOp", "ReadVariableOp")
+        if carries or (
+            not callees(node, self._graph) and self._earlier((body, TensorId(node.name)))
+        ):
+            return []
+        passed = {port for ports in arguments(node, self._graph).values() for port in ports}
+        return [tensor for port, tensor in enumerate(node.inputs) if port not in passed]
 
     def _earlier(self, place: Place) -> list[Place]:
         body, (name, port) = place
@@ -128,7 +158,7 @@ class FileAccess:
             is_it = node.op in VARIABLE_OPS and shared_name(node) == shared_name(variable.handle)
             if is_it or any(access.node is node for access in variable.accesses):
                 for _, writer in variable.accesses:
-                    if writer.op in ("Assign", "AssignVariableOp"):
+                    if writer.op in _ASSIGNING_OPS:
                         found.append((self._homes[writer], writer.inputs[1]))
                     elif writer.op in ops_with(Trait.WRITES_STATE):
                         return []
@@ -136,10 +166,7 @@ class FileAccess:
 
     @cached_property
     def _variables(self) -> list[Resource]:
-        def holds_text(node: Node) -> bool:
-            return node.op in VARIABLE_OPS and node.attrs["dtype"].kind == "string"
-
-        return find_resources(self._graph, holds_text)
+        return find_resources(self._graph, _holds_text)
 
     @cached_property
     def _homes(self) -> dict[Node, str]:

@@ -53,6 +53,11 @@ def shared_name(handle: Node) -> str:
     return str(handle.attrs.get("shared_name") or handle.name)
 
 
+def table_op(verb: str, table: Node) -> str:
+    """Returns the op that exports or fills this table: older tables have ops of their own."""
+    return f"LookupTable{verb}" + ("" if registry.output_types(table)[0].is_reference else "V2")
+
+
 def find_resources(graph: Graph, wanted: Callable[[Node], bool] = lambda _: True) -> list[Resource]:
     """Returns the resources whose handles are `wanted`. With none, no index is built."""
     bodies = dict(graph.named_bodies())

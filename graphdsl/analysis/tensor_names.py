@@ -81,8 +81,8 @@ def find_tensor(model: Model, text: str) -> TensorId | str:
     if not readings and (gone := parse(str(text), model.left_out.__contains__)):
         step = quoted(model.left_out[gone[0].owner])
         message = f"{quoted(text)} is left out, since the step {step} depends on $training"
-        hint = 'build with --set training=true, or in Python params={"training": True}'
-        raise DiagnosticError("left-out", message, hint)
+        cure = 'build with --set training=true, or in Python params={"training": True}'
+        raise DiagnosticError("left-out", message, cure)
     if not readings:
         hint = suggest(str(text), [*model.outputs, *model.aliases, *graph.nodes])
         raise DiagnosticError("unknown-name", f"nothing is called {quoted(text)}", hint)

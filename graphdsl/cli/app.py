@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import gc
 import importlib
 import io
@@ -37,7 +36,6 @@ COMMANDS = (
 )
 _WITHOUT_TENSORFLOW = ("init", "ops", "schema")
 _GRACEFUL = ("train", "serve")  # these may take their time over one Ctrl-C
-_OUTPUT_ERRORS = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
 
 def _show_version(wanted: bool) -> None:
@@ -104,7 +102,7 @@ def _as_spec_error(error: Exception, verbose: bool) -> SpecError:
         return error
     if isinstance(error, MemoryError):
         return spec_error("out-of-memory", "there is not enough memory")
-    if isinstance(error, OSError) and error.errno in _OUTPUT_ERRORS:
+    if isinstance(error, OSError) and error.errno in files.OUTPUT_ERRORS:
         return files.cannot_write(error.filename or "standard output", error)
     if verbose:
         import traceback

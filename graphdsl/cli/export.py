@@ -12,7 +12,10 @@ def command(
         Path, typer.Option("-o", "--out", metavar="DIR", help="The folder of the model's versions.")
     ],
     weights: options.Weights = None,
-    device: options.Device = None,
+    device: Annotated[
+        options.BuildDevice,
+        typer.Option("--device", case_sensitive=False, help="What the server will run it on."),
+    ] = options.BuildDevice.cpu,
     version: Annotated[
         int | None,
         typer.Option("--version", metavar="N", min=0, help="By default, the next free number."),

@@ -63,10 +63,11 @@ def command(
     from graphdsl.diagnostics import Report
     from graphdsl.engine import cluster
     from graphdsl.formats import array_files
+    from graphdsl.runtime import running
     from graphdsl.support import guard
 
     report = Report()
-    opened = pipeline.read_unchecked(model, options.params(sets), report)
+    opened = pipeline.read_unchecked(model, options.params(sets), report, fetch or ())
     given = values.read_feeds(opened, written, feeds)
     if out is not None:
         guard.require_unread(out)
@@ -79,6 +80,9 @@ def command(
         given |= values.random_feeds(opened, fetch or None, given)
     with pipeline.open_session(opened, chosen, xla, target, weights) as runner:
         results = runner.run(given, fetch or None)
+    roots = (tensor.node for tensor in running.find_fetches(opened, fetch or None)[0].values())
+    if weights is None and (remark := pipeline.initial_weights(opened, roots)):
+        output.note(remark)
     output.note(f"ran on the {chosen.upper()}" + (f" of {target}" if target else ""))
     if out is not None:
         array_files.write_npz(out, results)

@@ -9,6 +9,7 @@ import typer
 
 from graphdsl.cli import options, output
 from graphdsl.diagnostics import Report, SpecError
+from graphdsl.diagnostics.waivers import allowing
 
 
 def command(
@@ -73,12 +74,19 @@ def _exported(
 ) -> Path:
     """Exports a model to `scratch`, so that what is served is what the real server would get."""
     from graphdsl import pipeline
+    from graphdsl.ir.model import Purpose
     from graphdsl.serving.export import export
     from graphdsl.serving.versions import plain_name
 
     source = pipeline.read_unchecked(path, options.params(sets), report)
     base = scratch / plain_name(source.name)
-    export(source, base, report, weights=weights, device=pipeline.choose_device("auto", source))
+    if weights is None and (
+        remark := pipeline.initial_weights(source, source.roots(Purpose.SERVE))
+    ):
+        output.note(remark)
+    # This export stays on this machine, where `serve` runs whatever the model does.
+    with allowing({"untrained-weights", "touches-files", "outside-op"}):
+        export(source, base, report, weights=weights, device=pipeline.choose_device("auto", source))
     return base
 
 

@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-import threading
+import signal
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +13,7 @@ from graphdsl.cli import options, output
 if TYPE_CHECKING:
     from graphdsl.runtime.training import Progress
 
-_INTERRUPTED = 130
+_STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def command(
@@ -39,7 +39,7 @@ def command(
 ) -> None:
     """Run a spec's training steps on shuffled batches, and save its variables.
 
-    Ctrl-C saves what has been learnt so far.
+    Ctrl-C, SIGTERM or SIGHUP saves what has been learnt so far.
 
     \b
     Examples:
@@ -47,30 +47,59 @@ def command(
       graphdsl train model.yaml --data train.npz --weights weights.npz -o weights.npz
     """
     options.require_npz(out)
+    options.require_distinct(out, spec, data)
     options.permit(allow)
     options.start(verbose, op_libraries)
     from graphdsl import pipeline
     from graphdsl.diagnostics import Report
-    from graphdsl.formats import array_files
     from graphdsl.runtime import training
-    from graphdsl.runtime.weights import read_weights
+    from graphdsl.runtime.weight_files import Destination
 
     report = Report()
     model = pipeline.read_unchecked(spec, {"training": True} | options.params(sets), report)
     # Whatever can be refused is refused before the wait for autodiff.
     batches = training.read_batches(data, model, batch_size)
-    values = None if weights is None else read_weights(weights, model)
-    training.check_writable(out)
+    training.require_saved_state(model)
+    destination = Destination(out, weights)
+    values = destination.starting_values(model)
     chosen = pipeline.choose_device(device.value, model)
     model = pipeline.for_device(model, chosen, report)
     output.show(report.diagnostics)
-    with pipeline.open_session(model, chosen, weights=values) as runner:
-        steps = training.train(runner, batches, epochs)
-        finished = _interruptibly(_shown(steps, epochs, len(batches)))
-        array_files.write_npz(out, training.learnt(runner))
-    output.note(f"{'trained on the ' + chosen.upper() if finished else 'interrupted'}; wrote {out}")
-    if not finished:
-        raise typer.Exit(_INTERRUPTED)
+    with pipeline.open_session(model, chosen, weights=values) as runner, _stopping() as signals:
+        before = training.count_non_finite(runner.variables())
+        with closing(_shown(training.train(runner, batches, epochs), epochs, len(batches))) as work:
+            finished = all(not signals for _ in work)
+        previous = destination.save(training.learnt(runner, before))
+        ending = f"trained on the {chosen.upper()}" if finished else "interrupted"
+        _note(
+            f"{ending}; wrote {out}"
+            + (f", and kept its old weights as {previous}" if previous else "")
+        )
+    if signals:
+        raise typer.Exit(128 + signals[0])
+
+
+@contextmanager
+def _stopping() -> Iterator[list[int]]:
+    """Yields the signals received so far, which end nothing until the weights are saved.
+
+    The supervisor ends the process at a second Ctrl-C.
+    """
+    received: list[int] = []
+    earlier = {number: signal.getsignal(number) for number in _STOPPING_SIGNALS}
+    for number, handler in earlier.items():
+        if handler is not signal.SIG_IGN or number == signal.SIGINT:  # as under nohup
+            signal.signal(number, lambda number, _: received.append(number))
+    try:
+        yield received
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _note(text: str) -> None:
+    with suppress(OSError):  # the terminal or the pipe has gone, and training must not
+        output.note(text)
 
 
 def _shown(batches: Iterator[Progress], epochs: int, per_epoch: int) -> Generator[None]:
@@ -81,33 +110,19 @@ def _shown(batches: Iterator[Progress], epochs: int, per_epoch: int) -> Generato
     label = progress.TextColumn("{task.description}", markup=False)
     columns = progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn()
     hidden = not screen.is_terminal
-    with progress.Progress(label, *columns, console=screen, transient=True, disable=hidden) as bar:
-        task = bar.add_task("", total=epochs * per_epoch)
+    bar = progress.Progress(label, *columns, console=screen, transient=True, disable=hidden)
+    task = bar.add_task("", total=epochs * per_epoch)
+    try:
+        with suppress(OSError):
+            bar.start()
         for epoch, batch, losses in batches:
             labels = (f"{name} loss" if len(losses) > 1 else "loss" for name in losses)
             shown = "  ".join(map("{} {:.4g}".format, labels, losses.values()))
             text = f"epoch {epoch}/{epochs}  {shown}"
             bar.update(task, advance=1, description=text)
             if batch == per_epoch:
-                output.note(text)
+                _note(text)
             yield
-
-
-def _interruptibly(work: Generator[None]) -> bool:
-    """Returns True if the work ran to its end. It runs on a thread because a running step holds
-    up signals: one Ctrl-C waits for the step, and a second does not.
-    """
-    from concurrent.futures import ThreadPoolExecutor
-
-    def until_stopped() -> bool:
-        with closing(work):
-            return all(not stop.is_set() for _ in work)
-
-    stop, pool = threading.Event(), ThreadPoolExecutor(1)
-    done = pool.submit(until_stopped)
-    try:
-        pool.shutdown(wait=False)
-        return done.result()
-    except KeyboardInterrupt:
-        stop.set()
-        return done.result()
+    finally:
+        with suppress(OSError, SystemExit):  # rich exits at a broken pipe
+            bar.stop()

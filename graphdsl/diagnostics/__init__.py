@@ -152,11 +152,13 @@ class Report:
     ) -> None:
         self.add(DiagnosticError(code, message, hint, key=key), origin, "warning")
 
-    def refuse(self, mistake: DiagnosticError, origin: Origin, allow: Container[str] = ()) -> None:
-        """Adds an error that a user who means it can waive. `allow` is that of its node."""
-        if not is_waived(mistake.code, allow):
+    def refuse(
+        self, mistake: DiagnosticError, origin: Origin, allow: Container[str] | None = None
+    ) -> None:
+        """Adds an error that a user who means it can waive. `allow` is its node's, if any."""
+        if not is_waived(mistake.code, allow or ()):
             how = f"give --allow {mistake.code}"
-            if mistake.code not in ONLY_BY_USER and origin.path:
+            if allow is not None and mistake.code not in ONLY_BY_USER and origin.path:
                 how += f", or write allow: [{mistake.code}] here"
             hint = f"{mistake.hint}. If" if mistake.hint else "if"
             mistake.hint = f"{hint} it is meant, {how}"

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, Origin, SpecError
+from graphdsl.diagnostics.waivers import ONLY_BY_USER, allowing
 from graphdsl.frontend import attributes, inputs, literals, node_cache, operands, uses
 from graphdsl.frontend.dtype_inference import Given, infer_dtypes
 from graphdsl.frontend.functions import dispatch, library_calls
@@ -106,11 +107,13 @@ def _add_op(scope: Scope, node: nodes.Op, site: OperandSite, owner: str) -> Bind
     given = _read_inputs(scope, node, plan, site)
     if broken or given is None:
         raise AlreadyReported
+    allow = tuple(scope.params.field(node, "allow", owner) or ()) if node.allow else ()
     call = None
     if plan.has_functions:
         passed = library_calls.exact_call(scope, node, op, site, attrs)
         if passed is None:
-            call = dispatch.add_functions(scope, node, site, attrs, given)
+            with allowing({*allow} - ONLY_BY_USER):
+                call = dispatch.add_functions(scope, node, site, attrs, given)
             passed = call.given
         order = {arg.name: index for index, arg in enumerate(op.inputs)}
         given = sorted(given + passed, key=lambda item: order[item.arg.name])
@@ -129,7 +132,6 @@ def _add_op(scope: Scope, node: nodes.Op, site: OperandSite, owner: str) -> Bind
         attrs |= attributes.extra_attrs(scope, node, owner, op)
     if scope.prefix:
         attrs = _within_copy(scope, node, attrs)
-    allow = tuple(scope.params.field(node, "allow", owner) or ()) if node.allow else ()
     if op.removed_in is not None:
         _check_version(scope, op, origin, allow)
     outputs = _outputs(op, name, attrs)

@@ -70,7 +70,7 @@ def refuse_unread_copies(program: Program) -> None:
         for prefix, names in copies.items():
             readers = (node for name in names for node in uses.consumers(name, control=True))
             if all(node.name.startswith(prefix) for node in readers):
-                program.report.refuse(mistake, origin)
+                program.report.refuse(mistake, origin, ())
                 break
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl import registry
+from graphdsl.analysis.resources import table_op
 from graphdsl.edit.assembler import Assembler
 from graphdsl.ir.graph import Array, Node, TensorId
 from graphdsl.ir.model import Model
@@ -17,11 +17,6 @@ from graphdsl.registry.traits import VARIABLE_OPS
 from graphdsl.runtime.confined import open_confined
 
 DENSE_TABLE_OPS = ("MutableDenseHashTable", "MutableDenseHashTableV2")
-
-
-def table_op(verb: str, table: Node) -> str:
-    """Returns the op that exports or fills this table: older tables have ops of their own."""
-    return f"LookupTable{verb}" + ("" if registry.output_types(table)[0].is_reference else "V2")
 
 
 def read_state(model: Model, resources: Iterable[Node]) -> dict[str, list[Array]]:

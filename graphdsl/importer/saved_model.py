@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from graphdsl import registry
+from graphdsl.analysis.resources import table_op
 from graphdsl.diagnostics import Report, quoted
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.prune import prune_graph
@@ -168,7 +169,7 @@ def _add_initializer(graph: Graph, name: str, values: list[Array]) -> str:
         return assembler.add("Assign", handle, value, name=own, validate_shape=False).node
     items = map(Tensor.of, values, (resource.attrs["key_dtype"], resource.attrs["value_dtype"]))
     verb = "Insert" if resource.op in restored.DENSE_TABLE_OPS else "Import"
-    return assembler.add(restored.table_op(verb, resource), handle, *items, name=own).node
+    return assembler.add(table_op(verb, resource), handle, *items, name=own).node
 
 
 def _restore_before_init(model: Model, restores: dict[str, str]) -> None:

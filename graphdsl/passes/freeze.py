@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from graphdsl import registry
 from graphdsl.analysis.calls import arguments, callees, inlinable, result_functions
 from graphdsl.analysis.resources import find_resources, needed_initializers
-from graphdsl.diagnostics import Report, quoted, spec_error
+from graphdsl.diagnostics import DiagnosticError, Report, quoted, spec_error
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.edit.prune import prune_graph
+from graphdsl.edit.startup import part_for
 from graphdsl.emit import attr_key
-from graphdsl.engine.session import Options
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Function, Graph, Node, Shape, Tensor, TensorId
+from graphdsl.ir.graph import Array, Function, Graph, Node, Shape, Tensor, TensorId
 from graphdsl.ir.model import Model, Purpose, Signature, Variable
 from graphdsl.ir.names import with_function_names
 from graphdsl.ir.traversal import topological_order, upstream
@@ -23,7 +24,8 @@ from graphdsl.passes.lowering import lower
 from graphdsl.passes.manager import PassContext, run_passes
 from graphdsl.passes.prune import prune
 from graphdsl.registry.traits import LOOP_OPS, MERGE_OPS, Trait, forwarding_ports, source_of, traits
-from graphdsl.runtime.running import Runner
+from graphdsl.rules import inference
+from graphdsl.runtime.confined import open_confined
 
 # The variable that each handle stood for.
 Handles = dict[TensorId, Variable]
@@ -65,10 +67,24 @@ def _only_call(signature: Signature, graph: Graph) -> object:
     return set(fed.values()), given, ports, f.args, f.results, f.control, edges, attrs
 
 
+def check_for_inference(model: Model, context: PassContext) -> Model:
+    """Returns the model as it is, or reports why it should not be frozen."""
+    nodes, report = model.graph.nodes, context.report
+    live = upstream(nodes, model.roots(Purpose.RUN))
+    runs = set(part_for(model, live).graph.nodes)
+    inference.check_weights(model, runs, context.weights, report)
+    inference.check_mode(model.graph, live, report)
+    # What only gives a variable its value runs now or never, and is not in the frozen graph.
+    tables = find_resources(model.graph, lambda node: node.name not in model.variables)
+    filling = needed_initializers(model.graph, tables, live, model.initializers)
+    inference.check_files(model, live | upstream(nodes, filling), report)
+    return model
+
+
 def freeze(model: Model, context: PassContext) -> Model:
     """Makes each variable a constant: its weights, or else the value that `init` gives it.
 
-    An assignment that the outputs wait for is left out, with a warning.
+    An assignment that the outputs wait for is left out, which is an error if they read it.
     """
     roots, weights = model.roots(Purpose.RUN), context.weights
     editor = GraphEditor(prune_graph(model.graph, [*roots, *model.initializers]), keep_order=False)
@@ -76,7 +92,8 @@ def freeze(model: Model, context: PassContext) -> Model:
         attrs = {"dtype": model.variables[name].dtype}  # the value follows, if it is still needed
         editor.update(replace(editor.body.nodes[name], op="Const", attrs=attrs))
     handles = {TensorId(name): variable for name, variable in model.variables.items()}
-    _Freezer(editor, context.report, upstream(editor.body.nodes, roots)).run(editor, handles)
+    freezer = _Freezer(editor, upstream(editor.body.nodes, roots))
+    freezer.run(editor, handles)
 
     graph = editor.body
     live = upstream(graph.nodes, roots)
@@ -87,8 +104,9 @@ def freeze(model: Model, context: PassContext) -> Model:
     init_ops = ["init"] if initializers else []
 
     editor = GraphEditor(prune_graph(editor.finish()[0], [*roots, *init_ops]))
+    freezer.report_assignments(editor.body, context.report)
     variables = [item for name, item in model.variables.items() if name in editor.body.nodes]
-    values = _initial_values(model, [v for v in variables if v.name not in weights])
+    values = _initial_values(model, [v for v in variables if v.name not in weights], weights)
     for name, dtype, *_ in variables:
         value = values.get(name) or Tensor.of(weights[name], dtype)
         editor.update(replace(editor.body.nodes[name], attrs={"dtype": dtype, "value": value}))
@@ -96,7 +114,9 @@ def freeze(model: Model, context: PassContext) -> Model:
     return model.with_graph(*editor.finish())
 
 
-def _initial_values(model: Model, variables: list[Variable]) -> dict[str, Tensor]:
+def _initial_values(
+    model: Model, variables: list[Variable], weights: Mapping[str, Array]
+) -> dict[str, Tensor]:
     nodes = model.graph.nodes
     changed_by_init = upstream(nodes, model.initializers)
     found, to_run = {}, {}
@@ -107,14 +127,11 @@ def _initial_values(model: Model, variables: list[Variable]) -> dict[str, Tensor
         else:
             to_run[variable.name] = variable
     if to_run:
-        needed = [variable.assign for variable in to_run.values()]
-        needed += [] if changed_by_init.isdisjoint(to_run) else model.initializers
-        editor = GraphEditor(model.graph)
-        editor.update(replace(nodes["init"], control_inputs=tuple(needed)))
-        graph = prune_graph(editor.finish()[0], ["init", *(v.value.node for v in to_run.values())])
-        part = replace(model, variables=to_run).with_graph(graph)
-        with Runner(run_passes(part, [lower], Report(), "cpu"), Options()) as runner:
-            values = runner.variables()
+        reads = [variable.value for variable in to_run.values()]
+        roots = [tensor.node for tensor in reads]
+        part = run_passes(part_for(model, roots), [lower], Report(), "cpu")
+        with open_confined(part, roots, weights) as runner:
+            values = dict(zip(to_run, runner.call({}, reads), strict=True))
         found |= {name: Tensor.of(value, to_run[name].dtype) for name, value in values.items()}
     return found
 
@@ -122,9 +139,11 @@ def _initial_values(model: Model, variables: list[Variable]) -> dict[str, Tensor
 class _Freezer:
     """Makes every handle carry its variable's value instead, into functions too."""
 
-    def __init__(self, main: GraphEditor, report: Report, needed: set[str]) -> None:
-        self._main, self._report, self._needed = main, report, needed
+    def __init__(self, main: GraphEditor, needed: set[str]) -> None:
+        self._main, self._needed = main, needed
         self._quiet = False
+        self._assignments: list[tuple[Node, Variable]] = []
+        self._reads: list[tuple[str, str, str]] = []  # a body, a node in it, and its variable
         self._copies: dict[object, tuple[Function, Handles]] = {}
 
     def run(self, editor: GraphEditor, handles: Handles) -> None:
@@ -142,16 +161,26 @@ class _Freezer:
                 editor.add(_retyped(renamed, held, passed), node)
             elif held and registry.output_types(node):
                 _read(node, held, editor.assembler(node))
+                self._reads += ((editor.name, name, variable.name) for variable in held.values())
             elif held:
                 editor.remove(node)
-                self._warn(node, next(iter(held.values())))
+                self._assignments += () if self._quiet else [(node, next(iter(held.values())))]
             handles |= {TensorId(name, port): variable for port, variable in passed.items()}
 
-    def _warn(self, node: Node, variable: Variable) -> None:
-        if not self._quiet:
-            message = f"{quoted(node.name)} is left out, since {quoted(variable.name)} is frozen"
-            hint = "the outputs see the frozen value. Updates for training take `when: $training`."
-            self._report.warning("frozen-assignment", node.origin, message, hint, key=True)
+    def report_assignments(self, frozen: Graph, report: Report) -> None:
+        """Reports what was left out. `frozen` is the result, which has only what is needed."""
+        bodies = {name: body.nodes for name, body in frozen.named_bodies()}
+        read = {variable for body, name, variable in self._reads if name in bodies.get(body, ())}
+        for node, variable in self._assignments:
+            subject = f"{quoted(node.name)} is left out, since {quoted(variable.name)} is frozen"
+            hint = "updates for training take `when: $training`, and `export` keeps variables"
+            if variable.name in read:
+                message = f"the outputs would change: {subject}"
+                mistake = DiagnosticError("frozen-assignment", message, hint, key=True)
+                report.refuse(mistake, node.origin, node.allow)
+            elif "frozen-assignment" not in node.allow:
+                report.warning("frozen-assignment", node.origin, subject, hint, key=True)
+        report.raise_errors()
 
     def _with_frozen_functions(
         self, node: Node, held: dict[int, Variable]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Container, Iterator
 
 from graphdsl.analysis.calls import MAIN, called_functions
+from graphdsl.analysis.file_access import FileAccess
 from graphdsl.diagnostics import DiagnosticError, Report, quoted
 from graphdsl.diagnostics.waivers import is_waived
 from graphdsl.ir.graph import Graph, Node
@@ -43,7 +44,22 @@ def check_weights(model: Model, needed: set[str], given: Container[str], report:
     if names := untrained(model, needed, given):
         message, hint = describe_untrained(model, names), "give trained ones with --weights"
         mistake = DiagnosticError("untrained-weights", message, hint, key=True)
-        report.refuse(mistake, model.graph.nodes[names[0]].origin)
+        report.refuse(mistake, model.graph.nodes[names[0]].origin, ())
+
+
+def check_files(model: Model, names: set[str], report: Report) -> None:
+    """Refuses a read of a fixed path, whose file would be left behind. Warns of other access."""
+    access = FileAccess(model)
+    for body, node in access.foreign(names):
+        sources = [source for _, source in access.path_sources(body, node)]
+        if any(source.op == "Const" and source.name not in model.assets for source in sources):
+            message = f"{quoted(node.name)} ({node.op}) reads a file that would be left behind"
+            hint = "in a spec, a file that is written {asset: NAME} goes with the model"
+            mistake = DiagnosticError("touches-files", message, hint, key=True)
+            report.refuse(mistake, node.origin, node.allow)
+        elif node.op not in ops_with(Trait.CALLS_PYTHON) and "touches-files" not in node.allow:
+            message = f"{quoted(node.name)} ({node.op}) reaches outside the model where it runs"
+            report.warning("touches-files", node.origin, message, key=True)
 
 
 def check_mode(graph: Graph, live: set[str], report: Report) -> None:

@@ -54,7 +54,7 @@ def check_weights(found: Mapping[str, Any], model: Model, origin: Origin) -> dic
     elif surplus:
         message = f"no variable takes the weights for {_listed(surplus)}"
         hint = "they are of another model, or of a build with other params"
-        report.refuse(DiagnosticError("unused-weights", message, hint), origin._replace(path=()))
+        report.refuse(DiagnosticError("unused-weights", message, hint), origin)
     # Part of a step's state, such as another optimiser's count of steps, would mislead it.
     afresh = {_step_of(variable, model) for variable in absent} - {None}
     for name, variable in model.variables.items():

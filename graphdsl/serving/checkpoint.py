@@ -1,4 +1,4 @@
-"""An export's variables: written by TensorFlow's own SaveV2, and the nodes that restore them."""
+"""An export's state: written by TensorFlow's own SaveV2, and the nodes that restore it."""
 
 from __future__ import annotations
 
@@ -7,17 +7,24 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from graphdsl.diagnostics import quoted, spec_error
+from graphdsl.analysis.file_access import path_variables
+from graphdsl.analysis.resources import find_resources, shared_name, table_op
+from graphdsl.diagnostics import RunError, quoted, spec_error
 from graphdsl.edit.assembler import Assembler
-from graphdsl.engine.session import Options
+from graphdsl.engine.checkpoints import checkpoint_files
 from graphdsl.ir import dtypes
+from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Array, Graph, Node, TensorId
 from graphdsl.ir.model import Model, Restore
 from graphdsl.ir.traversal import upstream
-from graphdsl.registry.traits import VARIABLE_OPS
+from graphdsl.registry.traits import MUTABLE_TABLE_OPS, VARIABLE_OPS
+from graphdsl.runtime.confined import open_confined
 from graphdsl.runtime.running import Runner
 from graphdsl.serving.signatures import needed_by_any
+
+_STATE_OPS = VARIABLE_OPS | MUTABLE_TABLE_OPS
 
 # Nodes that an export adds are named under this.
 PREFIX = "export"
@@ -27,34 +34,93 @@ Saver = tuple[Restore, list[Node]]
 
 
 def write(model: Model, graph: Graph, weights: Mapping[str, Array], prefix: Path) -> Saver | None:
-    """Starts the model, saves the variables that `graph` has, and adds their restoring to it."""
-    variables = _lasting_variables(model, graph)
-    if not variables:
+    """Starts the model, saves the state that `graph` has, and adds its restoring to `graph`."""
+    if model.restore and not model.restore.has_values:
+        name = model.restore.prefix.name
+        message = f"the model has variables, but its checkpoint {name}.index is missing"
+        raise spec_error("no-values", message, None, model.origin)
+    if model.restore and model.restore.op in graph.nodes:
+        return _copy(model.restore, graph, prefix)
+    if model.restore:
+        handles, optional = _restored_state(model, graph)
+        model = replace(model, init_ops=[], initializers=[])
+    else:
+        handles, optional = _lasting_variables(model, graph), set()
+    if not handles:
         return None
     saving = Assembler(model.graph.copy(), PREFIX, model.origin)
-    ready = [_is_initialized(saving, node) for node in variables]
-    names, values = [node.name for node in variables], [read(saving, node) for node in variables]
-    save = saving.add("SaveV2", os.fsencode(prefix), names, [""] * len(names), values)
-    with Runner(replace(model, graph=saving.graph), Options(), weights) as runner:
-        states = zip(variables, runner.call({}, ready), strict=True)
-        _require_values([node for node, is_ready in states if not is_ready])
+    tests = {node: _is_initialized(saving, node) for node in handles if node.op in VARIABLE_OPS}
+    contents = {node: _contents(saving, node) for node in handles}
+    roots = [t.node for tensors in contents.values() for t in tensors.values()]
+    roots += (tensor.node for tensor in tests.values())
+    # Which variables a SavedModel restores is known only once it has.
+    if optional:
+        with open_confined(replace(model, graph=saving.graph), roots) as runner:
+            empty = _empty(runner, tests)
+        contents = {
+            n: found for n, found in contents.items() if n not in optional or n not in empty
+        }
+        tests = {node: test for node, test in tests.items() if node in contents}
+    if not contents:
+        return None
+    stored = {name: tensor for tensors in contents.values() for name, tensor in tensors.items()}
+    save = saving.add("SaveV2", os.fsencode(prefix), [*stored], [""] * len(stored), stored.values())
+    with open_confined(replace(model, graph=saving.graph), [*roots, save.node], weights) as runner:
+        _require_values(_empty(runner, tests))
         prefix.parent.mkdir()
-        runner.call({}, [], [save.node])
-    return _add_restore(Assembler(graph, PREFIX, model.origin), variables, prefix), variables
+        run_writer(runner, save.node)
+    kinds = {
+        node: {k: saving.dtype(t) for k, t in found.items()} for node, found in contents.items()
+    }
+    return _add_restore(Assembler(graph, PREFIX, model.origin), kinds, prefix), [*tests]
 
 
-def copy(model: Model, graph: Graph, restore: Restore, prefix: Path) -> Saver:
-    """Copies a SavedModel's checkpoint and keeps its saver: it may restore more than variables."""
-    source = restore.prefix
-    if not restore.has_values:
-        message = f"the model has variables, but its checkpoint {source.name}.index is missing"
-        raise spec_error("no-values", message, None, model.origin)
+def run_writer(runner: Runner, node: str, feeds: Mapping[TensorId, Any] = {}) -> None:
+    """Runs a node that writes one of the export's files. Raises OSError, as any write would."""
+    try:
+        runner.call(feeds, [], [node])
+    except RunError as error:
+        raise OSError(error.diagnostics[0].message.rpartition("; ")[2]) from None
+
+
+def _copy(restore: Restore, graph: Graph, prefix: Path) -> Saver:
+    """Copies a SavedModel's checkpoint and keeps its saver, which restores what ours cannot."""
     prefix.parent.mkdir()
-    for file in source.parent.iterdir():
-        ending = file.name.removeprefix(source.name)
-        if ending != file.name and ending.startswith((".index", ".data-")):
-            shutil.copyfile(file, f"{prefix}{ending}")
+    for file in checkpoint_files(restore.prefix):
+        shutil.copyfile(file, f"{prefix}{file.name.removeprefix(restore.prefix.name)}")
     return restore, [node for node in graph.nodes.values() if node.op in VARIABLE_OPS]
+
+
+def _restored_state(model: Model, graph: Graph) -> tuple[list[Node], set[Node]]:
+    """Returns the handles of what `graph` needs of a checkpoint, and those that it also sets."""
+    assert model.restore is not None
+    restored = upstream(model.graph.nodes, [model.restore.op])
+    outside = (node for node in model.graph.nodes.values() if node.name in restored)
+    savers = {(node.op, shared_name(node)): node for node in outside if node.op in _STATE_OPS}
+    handles, optional = [], set()
+    for state in find_resources(graph, lambda node: node.op in _STATE_OPS):
+        saver = savers.get((state.handle.op, shared_name(state.handle)))
+        is_outside = graph.nodes.get(state.handle.name) is state.handle
+        handle = state.handle if is_outside else saver
+        is_set = bool(state.initializers()) or state.handle.op not in VARIABLE_OPS
+        if handle is not None and (saver or not is_set):
+            handles.append(graph.nodes.setdefault(handle.name, handle))
+            optional |= {handle} if is_set and handle.op in VARIABLE_OPS else set()
+    return handles, optional
+
+
+def _contents(assembler: Assembler, handle: Node) -> dict[str, TensorId]:
+    """Returns the tensors that hold a variable or a table, by their names in the checkpoint."""
+    if handle.op in VARIABLE_OPS:
+        return {handle.name: read(assembler, handle)}
+    kinds = {"Tkeys": handle.attrs["key_dtype"], "Tvalues": handle.attrs["value_dtype"]}
+    keys = assembler.add(table_op("Export", handle), TensorId(handle.name), **kinds)
+    return {f"{handle.name}:keys": keys, f"{handle.name}:values": TensorId(keys.node, 1)}
+
+
+def _empty(runner: Runner, tests: Mapping[Node, TensorId]) -> list[Node]:
+    states = runner.call({}, [*tests.values()]) if tests else []
+    return [node for node, is_ready in zip(tests, states, strict=True) if not is_ready]
 
 
 def read(assembler: Assembler, variable: Node) -> TensorId:
@@ -74,7 +140,9 @@ def _lasting_variables(model: Model, graph: Graph) -> list[Node]:
         steps = [n for n in steps if n.name in live or dtypes.STRING in n.attrs.values()]
     assigned = {node.inputs[0].node for node in steps}
     started = upstream(model.graph.nodes, model.init_ops)
+    paths = path_variables(model)
     variables = (node for node in graph.nodes.values() if node.op in VARIABLE_OPS)
+    variables = (node for node in variables if shared_name(node) not in paths)
     return [node for node in variables if node.name in started or node.name not in assigned]
 
 
@@ -92,15 +160,23 @@ def _require_values(empty: list[Node]) -> None:
         raise spec_error("no-values", message, hint, empty[0].origin)
 
 
-def _add_restore(assembler: Assembler, variables: list[Node], prefix: Path) -> Restore:
-    names = [node.name for node in variables]
+def _add_restore(
+    assembler: Assembler, stored: Mapping[Node, Mapping[str, DType]], prefix: Path
+) -> Restore:
+    kinds = {name: dtype for parts in stored.values() for name, dtype in parts.items()}
     path = assembler.constant("", dtypes.STRING, assembler.fresh_name("checkpoint"))
-    kinds = [node.attrs["dtype"] for node in variables]
-    values = assembler.add("RestoreV2", path, names, [""] * len(names), dtypes=kinds)
-    steps = []
-    for port, node in enumerate(variables):
-        op, key = ("AssignVariableOp", "dtype") if node.op == "VarHandleOp" else ("Assign", "T")
-        inputs = (TensorId(node.name), TensorId(values.node, port))
-        steps.append(assembler.add(op, *inputs, **{key: node.attrs["dtype"]}).node)
+    first = assembler.add("RestoreV2", path, [*kinds], [""] * len(kinds), dtypes=[*kinds.values()])
+    values, steps = {name: TensorId(first.node, port) for port, name in enumerate(kinds)}, []
+    for node, parts in stored.items():
+        attrs: dict[str, Any]
+        if node.op == "VarHandleOp":
+            op, attrs = "AssignVariableOp", {"dtype": node.attrs["dtype"]}
+        elif node.op in VARIABLE_OPS:
+            op, attrs = "Assign", {"T": node.attrs["dtype"], "validate_shape": False}
+        else:
+            keys = node.attrs["key_dtype"], node.attrs["value_dtype"]
+            op, attrs = table_op("Import", node), dict(zip(("Tin", "Tout"), keys, strict=True))
+        inputs = TensorId(node.name), *map(values.get, parts)
+        steps.append(assembler.add(op, *inputs, **attrs).node)
     restore = assembler.add("NoOp", name=assembler.fresh_name("restore"), after=steps)
     return Restore(restore.node, path, prefix)

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
-from graphdsl import registry, rules
+from graphdsl import registry
 from graphdsl.analysis.calls import effects, with_bodies
 from graphdsl.diagnostics import DiagnosticError, Report, Severity, quoted
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.graph import Graph, Node, TensorId, show_dims
 from graphdsl.ir.model import Model, Signature
-from graphdsl.ir.traversal import topological_order, upstream
+from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
-from graphdsl.passes import lowering
-from graphdsl.registry.traits import BRANCH_OPS, MERGE_OPS, SWITCH_OPS, Trait, ops_with
+from graphdsl.registry.traits import VARIABLE_OPS, Trait, ops_with
+from graphdsl.rules import inference
 from graphdsl.serving.json_tensors import CARRIED
-from graphdsl.serving.signatures import needed_by
+from graphdsl.serving.signatures import needed_by, needed_by_any
 
-_TRAINING_FLAG = re.compile(r"training|is_train|learning_phase|phase_train", re.IGNORECASE)
 _NO_AXIS = "it has no batch axis"
-_FOR_INFERENCE = "export the model as it is built for inference: in a spec, use $training"
 _AXIS_HINT = (
     "REST's `instances` and the server's batching need one open first axis on every "
     "input and output, as in float32[batch, 3]. Without it, send `inputs`."
@@ -35,37 +32,29 @@ def changes_state(graph: Graph, signature: Signature) -> bool:
     return bool(effects(nodes, graph) & (Trait.WRITES_STATE | Trait.WRITES_FILE))
 
 
-def check(model: Model, inference: ShapeInference, device: str | None, report: Report) -> None:
-    """Checks a pruned and lowered model. `inference` is over the part that a loader runs."""
-    checker = _Checker(model, inference, report)
-    live: set[str] = set()
+def check_as_written(model: Model, weights: Container[str], report: Report) -> None:
+    """Checks a pruned model before it is lowered, while its dropout can still be told."""
+    live = needed_by_any(model.graph, model)
+    runs = live | upstream(model.graph.nodes, model.initializers)
+    inference.check_weights(model, runs, weights, report)
+    inference.check_mode(model.graph, live, report)
+    inference.check_files(model, runs, report)
+
+
+def check(model: Model, shapes: ShapeInference, report: Report) -> None:
+    """Checks a pruned and lowered model. `shapes` is over the part that a loader runs."""
+    checker = _Checker(model, shapes, report)
     for name, signature in model.signatures.items():
-        needed = needed_by(inference.graph, signature)
-        live |= needed
         checker.dtypes(name, signature)
-        checker.batching(signature, needed)
+        checker.batching(signature, needed_by(shapes.graph, signature))
     checker.ops()
-    if device is None:
-        checker.cpu_kernels()
-    checker.files(live | upstream(inference.graph.nodes, model.initializers))
-    checker.training(live)
-
-
-def check_weights(model: Model, graph: Graph, report: Report) -> None:
-    """Warns of random initial values, in a model that was given no weights."""
-    drawn = [name for name, item in model.variables.items() if item.random and name in graph.nodes]
-    drawn = [name for name in drawn if "untrained-weights" not in graph.nodes[name].allow]
-    if drawn:
-        others = f" and {len(drawn) - 1} more hold their" if drawn[1:] else " holds its"
-        message = f"{quoted(drawn[0])}{others} random initial values"
-        hint = "give trained ones with --weights"
-        report.warning("untrained-weights", graph.nodes[drawn[0]].origin, message, hint, key=True)
+    checker.cut_weights()
 
 
 class _Checker:
-    def __init__(self, model: Model, inference: ShapeInference, report: Report) -> None:
-        self._model, self._inference, self._report = model, inference, report
-        self._graph, self._nodes = inference.graph, inference.graph.nodes
+    def __init__(self, model: Model, shapes: ShapeInference, report: Report) -> None:
+        self._model, self._inference, self._report = model, shapes, report
+        self._graph, self._nodes = shapes.graph, shapes.graph.nodes
         self._uses = Uses(self._nodes)
 
     def _add(self, node: Node, problem: DiagnosticError, severity: Severity = "warning") -> None:
@@ -89,17 +78,30 @@ class _Checker:
                 self._add(node, DiagnosticError("not-for-rest", message, hint))
 
     def batching(self, signature: Signature, needed: set[str]) -> None:
-        """Reports the first fault in batching only, since the rest mostly follow from it."""
-        if found := next(self._batch_faults(signature, needed), None):
+        """Refuses a mixing of rows, or else warns of the first fault: the rest mostly follow."""
+        fixed = [t.node for t in signature.outputs.values() if not self._is_open(t)]
+        reshapes = list(self._fixing_reshapes(signature, needed, fixed))
+        for node, problem in (fault for fault in reshapes if self._mixes_rows(fault[0], signature)):
+            problem.message += ", and so mixes the rows of different callers"
+            problem.key = True
+            return self._report.refuse(problem, node.origin, node.allow)
+        if found := next(self._batch_faults(signature, reshapes), None):
             self._add(*found)
+        return None
 
-    def _batch_faults(self, signature: Signature, needed: set[str]) -> Iterator[_Fault]:
+    def _mixes_rows(self, reshape: Node, signature: Signature) -> bool:
+        """True if a larger batch is taken in, and not refused. One sequence may gain an axis."""
+        before, after = map(self._inference.shape, (reshape.inputs[0], TensorId(reshape.name)))
+        is_batched = any("batch" in (item.dims or ())[:1] for item in signature.inputs.values())
+        return None in (after or ()) and (is_batched or after != (1, *(before or ())))
+
+    def _batch_faults(self, signature: Signature, reshapes: list[_Fault]) -> Iterator[_Fault]:
         def fault(tensor: TensorId, message: str) -> _Fault:
             return self._nodes[tensor.node], DiagnosticError("no-batch-axis", message, _AXIS_HINT)
 
         first: dict[object, str] = {}  # by first axis, the first input that has it
-        for key, (tensor, _, sizes, _) in signature.inputs.items():
-            if sizes is not None and (not sizes or type(sizes[0]) is int):
+        for key, (tensor, _, sizes, optional) in signature.inputs.items():
+            if sizes is not None and not optional and (not sizes or type(sizes[0]) is int):
                 yield fault(tensor, f"input {quoted(key)} is {show_dims(sizes)}: {_NO_AXIS}")
             if sizes and sizes[0] and first.setdefault(sizes[0], key) and len(first) > 1:
                 other = quoted(next(iter(first.values())))
@@ -107,7 +109,7 @@ class _Checker:
         if not signature.inputs:
             return
         fixed = {key: t for key, t in signature.outputs.items() if not self._is_open(t)}
-        yield from self._fixing_reshapes(signature, needed, [t.node for t in fixed.values()])
+        yield from reshapes
         for key, tensor in fixed.items():
             dims = show_dims(self._inference.shape(tensor))
             yield fault(tensor, f"output {quoted(key)} is {dims}: {_NO_AXIS}")
@@ -147,62 +149,17 @@ class _Checker:
                 hint = "a stock TensorFlow Serving refuses it: build one with the op linked in"
                 self._add(node, DiagnosticError("custom-op", message, hint))
 
-    def cpu_kernels(self) -> None:
-        """Reports what a CPU cannot run as written: without --device, a server has only that."""
-        model = self._model.with_graph(self._graph)
-        for found in rules.findings(model, self._inference, "cpu"):
-            node, problem = found.node, DiagnosticError(found.code, found.message, found.hint)
-            if found.severity != "error" or found.code in node.allow:
-                continue
-            if lowering.will_rewrite(node, "cpu"):
-                message = f"{quoted(node.name)} ({node.op}) runs on a GPU only, as it is written"
-                hint = "export with --device cpu, or with --device gpu for a server that has one"
-                problem = DiagnosticError("needs-device", message, hint)
-            self._add(node, problem, "error")
-
-    def files(self, live: set[str]) -> None:
-        assets = set(self._model.assets)
-        from_assets = assets | self._uses.downstream(assets, control=False)
-        for node in with_bodies(self._graph, live):
-            if node.op not in ops_with(Trait.READS_FILE | Trait.WRITES_FILE):
-                continue
-            # A function's path comes from its caller, so there any asset is taken to be it.
-            is_inner = self._nodes.get(node.name) is not node
-            has_asset = assets if is_inner else from_assets.intersection(node.predecessors())
-            if node.op in ops_with(Trait.WRITES_FILE) or not has_asset:
-                message = f"{quoted(node.name)} ({node.op}) touches files on the server"
-                hint = "a file that is written {asset: NAME} is copied into the export"
-                self._add(node, DiagnosticError("touches-files", message, hint))
-
-    def training(self, live: set[str]) -> None:
-        always = live - self._branches(live)
-        for node in with_bodies(self._graph, always, lambda call, _: call.op not in BRANCH_OPS):
-            attrs, subject = node.attrs, quoted(node.name)
-            if attrs.get("is_training") is True and attrs.get("dropout", True):
-                message = f"{subject} ({node.op}) has is_training on"
-            elif (node.op in ops_with(Trait.RANDOM) and not attrs.get("deterministic")) or (
-                node.op in ops_with(Trait.SEEDED) and "dropout" in node.name.lower()
-            ):
-                message = f"{subject} draws random numbers for each request, as dropout does"
-            elif _TRAINING_FLAG.search(node.name) and self._is_true(node):
-                message = f"{subject} is true"
-            else:
-                continue
-            self._add(node, DiagnosticError("training-mode", message, _FOR_INFERENCE))
-
-    def _branches(self, live: set[str]) -> set[str]:
-        """Returns the nodes between a Switch and its Merge, which run only if a flag says so."""
-        inside: set[str] = set()
-        for node in topological_order(self._nodes, live):
-            follows = node.op not in MERGE_OPS and not inside.isdisjoint(node.predecessors())
-            if follows or node.op in SWITCH_OPS:
-                inside.add(node.name)
-        return inside
-
-    def _is_true(self, node: Node) -> bool:
-        if node.op == "PlaceholderWithDefault" and self._nodes.get(node.name) is node:
-            node = self._nodes[node.inputs[0].node]
-            if _TRAINING_FLAG.search(node.name):
-                return False  # the default is reported under its own name
-        value = node.attrs["value"] if node.op == "Const" else None
-        return bool(value and value.dtype.kind == "bool" and not value.shape and value.array())
+    def cut_weights(self) -> None:
+        """Refuses a checkpoint that has to be copied whole, with weights that are cut away."""
+        model = self._model
+        if model.restore and model.restore.op in self._nodes:
+            runs = needed_by_any(self._graph, model) | upstream(self._nodes, model.initializers)
+            variables = (node for node in self._nodes.values() if node.op in VARIABLE_OPS)
+            # A scalar integer is a count of steps.
+            weights = (
+                n for n in variables if n.attrs["dtype"].kind != "int" or n.attrs["shape"].dims
+            )
+            if cut := [node.name for node in weights if node.name not in runs]:
+                message = f"no output needs {quoted(cut[0])}, yet the export would hold its value"
+                hint = "this checkpoint has more than variables and tables, so it is copied whole"
+                self._report.refuse(DiagnosticError("unused-weights", message, hint), model.origin)

@@ -13,7 +13,7 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Array
 from graphdsl.ir.model import Input, Model
 from graphdsl.serving import json_tensors
-from graphdsl.serving.signatures import DEFAULT_SIGNATURE
+from graphdsl.serving.signatures import DEFAULT_SIGNATURE, default_of
 from graphdsl.serving.versions import model_name
 from graphdsl.serving.warmup import FILE, Request
 
@@ -24,13 +24,13 @@ _MOST_VALUES = 2_000_000
 
 
 def example_body(model: Model, requests: list[Request]) -> bytes | None:
-    """Returns a predict request (a test's, or zeros), or None if REST cannot call the model."""
+    """Returns a predict request (a test's, or defaults and zeros), if REST can call the model."""
     name = DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in model.signatures else min(model.signatures)
     inputs = model.signatures[name].inputs
     if not inputs or any(item.dtype not in json_tensors.CARRIED for item in inputs.values()):
         return None
     values = next((request.inputs for request in requests if request.signature == name), None)
-    values = values or {key: _zeros(item) for key, item in inputs.items()}
+    values = values or {key: _example(model, item) for key, item in inputs.items()}
     if sum(math.prod(value.shape) for value in values.values()) > _MOST_VALUES:
         return None
     body: dict[str, Any] = {} if name == DEFAULT_SIGNATURE else {"signature_name": name}
@@ -38,7 +38,9 @@ def example_body(model: Model, requests: list[Request]) -> bytes | None:
     return json_tensors.dump(body)
 
 
-def _zeros(item: Input) -> Array:
+def _example(model: Model, item: Input) -> Array:
+    if default := default_of(model, item):
+        return default.array()
     shape = [size if type(size) is int else 1 for size in (item.dims or ())]
     zero = np.array(b"" if item.dtype is dtypes.STRING else 0, item.dtype.numpy)
     return np.broadcast_to(zero, (1,) if item.dims is None else shape)

@@ -9,18 +9,31 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphdsl import pipeline
+from graphdsl.analysis.file_access import FileAccess
 from graphdsl.diagnostics import Report, SpecError, file_origin, quoted, spec_error
+from graphdsl.diagnostics.waivers import is_waived
 from graphdsl.engine.session import Options, has_gpu
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.devices import Device
-from graphdsl.ir.model import Model
+from graphdsl.ir.model import Model, Purpose
+from graphdsl.ir.traversal import upstream
+from graphdsl.passes.assets import adopt_vocabularies
 from graphdsl.passes.manager import run_passes
-from graphdsl.serving import checks, commands, pruning, saved_model, signatures, versions, warmup
+from graphdsl.serving import (
+    checks,
+    commands,
+    dimensions,
+    pruning,
+    saved_model,
+    signatures,
+    versions,
+    warmup,
+)
 from graphdsl.serving.servable import Servable
 from graphdsl.support import files
 
 # A code of the checks for serving, and the general warning that it makes needless.
-_SAYS_IT_BETTER = {"needs-device": "needs-device", "fixed-batch-size": "fixed-size"}
+_SAYS_IT_BETTER = {"fixed-batch-size": "fixed-size"}
 
 
 class Exported(NamedTuple):
@@ -43,6 +56,7 @@ def export(
     if device not in (None, "cpu", "gpu"):
         message = f"the device cannot be {quoted(device)}"
         raise spec_error("invalid-choice", message, "it is cpu or gpu")
+    device = device or "cpu"
     highest = versions.HIGHEST_VERSION
     if version is not None and (type(version) is not int or not 0 <= version <= highest):
         message = f"a version is a whole number from 0 to {highest}"
@@ -51,23 +65,29 @@ def export(
     values = pipeline.weight_values(source, weights)
     try:
         model = signatures.select(source, inputs, outputs, report)
-        model = run_passes(model, [pruning.prune_for_serving], report, device)
+        model = run_passes(model, [pruning.prune_for_serving, adopt_vocabularies], report, device)
     except (LookupError, TypeError):
         # Pruning comes first so that a broken node can be cut away. One that cannot is named here.
         pipeline.for_device(source, device)
         raise
-    model = pipeline.for_device(model, device, general := Report())
+    checks.check_as_written(model, values, own := Report())
+    try:
+        model = pipeline.for_device(model, device, general := Report())
+    except SpecError as error:
+        raise SpecError([*own.diagnostics, *error.diagnostics]) from None
+    model = run_passes(model, [dimensions.hold_dimensions], report)
     inference = ShapeInference(pruning.serving_part(model))
     inference.verify()
-    checks.check(model, inference, device, report)
-    if weights is None:
-        checks.check_weights(model, inference.graph, report)
+    checks.check(model, inference, report)
+    report.extend(own.diagnostics)
     said = {_SAYS_IT_BETTER.get(found.code) for found in report.diagnostics}
     report.extend(found for found in general.diagnostics if found.code not in said)
     report.raise_errors()
     with _draft(base) as draft:
         saved_model.write(model, inference, values, draft)
-        requests = _try_out(model, draft, device == "gpu", report)
+        tried = _try_out(model, draft, device == "gpu", report)
+        # A test's file may hold real records, which are not for whoever gets the export.
+        requests = [request for request in tried if not request.test.reads_files]
         if requests:
             warmup.write(requests, model, draft)
         body = commands.example_body(model, requests)
@@ -80,6 +100,11 @@ def export(
 
 def _try_out(model: Model, draft: Path, gpu: bool, report: Report) -> list[warmup.Request]:
     """Loads the files as the real server would, and returns the warm-up requests to keep."""
+    runs = upstream(model.graph.nodes, [*model.roots(Purpose.SERVE), *model.initializers])
+    if not is_waived("outside-op") and (found := next(FileAccess(model).foreign(runs), None)):
+        message = f"the export was not tried, since {quoted(found[1].name)} would reach outside it"
+        report.warning("not-tried", model.origin, message)
+        return []
     requests, can_run = warmup.from_tests(model), not gpu or has_gpu()
     options = Options(gpu=gpu, placement="as requested") if can_run else Options()
     try:

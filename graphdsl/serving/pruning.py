@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from graphdsl.analysis.resources import Resource, find_resources, needed_initializers
+from graphdsl.analysis.file_access import path_variables
+from graphdsl.analysis.resources import Resource, find_resources, needed_initializers, shared_name
 from graphdsl.diagnostics import Report, quoted
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.edit.prune import prune_graph
+from graphdsl.edit.startup import ungrouped
 from graphdsl.formats.init_ops import needs_feed, with_init
 from graphdsl.ir.devices import DeviceSpec, with_devices
-from graphdsl.ir.graph import Graph
+from graphdsl.ir.graph import Graph, Node
 from graphdsl.ir.model import Model, Purpose
-from graphdsl.ir.traversal import reachable, upstream
+from graphdsl.ir.traversal import upstream
 from graphdsl.passes.manager import PassContext
 from graphdsl.passes.prune import prune
-from graphdsl.registry.traits import STATIC_TABLE_OPS, VARIABLE_OPS, Trait, ops_with
+from graphdsl.registry.traits import STATIC_TABLE_OPS, TABLE_OPS, VARIABLE_OPS, Trait, ops_with
 from graphdsl.serving import signatures
 
 
@@ -30,10 +32,16 @@ def prune_for_serving(model: Model, context: PassContext) -> Model:
         # Its `init` fills tables, but what that gives to variables is not their trained values.
         model = replace(with_init(model), init_ops=[])
     # The checkpoint holds all that an initializer did to variables, so that is not done twice.
-    resources = find_resources(graph, lambda handle: handle.op not in VARIABLE_OPS)
-    initializers = model.initializers
-    if not model.restore:
-        initializers = needed_initializers(graph, resources, live, _ungrouped(graph, initializers))
+    # A SavedModel's holds their values from before its init op, and none holds an asset's path.
+    paths = path_variables(model)
+
+    def is_filled_on_loading(handle: Node) -> bool:
+        return bool(model.restore) or handle.op not in VARIABLE_OPS or shared_name(handle) in paths
+
+    resources = find_resources(graph, is_filled_on_loading)
+    candidates = ungrouped(graph, model.initializers)
+    candidates += (item.assign for name, item in model.variables.items() if name in paths)
+    initializers = needed_initializers(graph, resources, live, candidates)
     runs = live | upstream(graph.nodes, initializers)
     read = [r for r in resources if any(access.entry in live for access in r.accesses)]
     initializers = [*initializers, *_unlisted_initializers(graph, read, runs, context.report)]
@@ -50,22 +58,28 @@ def prune_for_serving(model: Model, context: PassContext) -> Model:
 
 
 def serving_part(model: Model) -> Graph:
-    """Returns what a loader runs of a pruned model. A spec's initial values are left behind."""
+    """Returns what a loader runs of a pruned model.
+
+    A spec's initial values are left behind, and so is a SavedModel's saver where ours will do.
+    """
     editor = GraphEditor(model.graph)
     # A table that waited for a variable's first value must not have it assigned again.
-    done = {variable.assign for variable in model.variables.values()}
+    done = {variable.assign for variable in model.variables.values()} - {*model.initializers}
     for name in upstream(model.graph.nodes, model.initializers, done):
         node = model.graph.nodes[name]
         kept = tuple(other for other in node.control_inputs if other not in done)
         editor.update(replace(node, control_inputs=kept))
-    startup = replace(model, init_ops=[]).startup_roots()
-    return prune_graph(editor.finish()[0], [*model.roots(Purpose.SERVE), *startup])
+    graph, roots = editor.finish()[0], [*model.roots(Purpose.SERVE), *model.initializers]
+    if _has_other_state(model, part := prune_graph(graph, roots)):
+        return prune_graph(graph, [*roots, *replace(model, init_ops=[]).startup_roots()])
+    return part
 
 
-def _ungrouped(graph: Graph, names: list[str]) -> list[str]:
-    """Returns the nodes, with each NoOp replaced by its control inputs."""
-    groups = {name: n.control_inputs for name, n in graph.nodes.items() if n.op == "NoOp"}
-    return [name for name in reachable(names, lambda n: groups.get(n, ())) if name not in groups]
+def _has_other_state(model: Model, graph: Graph) -> bool:
+    """True if a checkpoint holds more for this graph than variables and tables, such as trees."""
+    restored = upstream(model.graph.nodes, [model.restore.op] if model.restore else ())
+    known = VARIABLE_OPS | TABLE_OPS
+    return bool(find_resources(graph, lambda node: node.name in restored and node.op not in known))
 
 
 def _unlisted_initializers(

@@ -41,9 +41,7 @@ def write(
     meta.meta_info_def.stripped_default_attrs = True
     _describe_signatures(meta, model, inference)
     prefix = folder / "variables" / "variables"
-    if restore := model.restore:
-        _describe_saver(meta, model, assembler, checkpoint.copy(model, graph, restore, prefix))
-    elif saver := checkpoint.write(model, graph, weights, prefix):
+    if saver := checkpoint.write(model, graph, weights, prefix):
         _describe_saver(meta, model, assembler, saver)
     if steps := [*model.initializers, *_copy_assets(meta, model, assembler, folder / "assets")]:
         init = assembler.add("NoOp", name=assembler.fresh_name("init"), after=steps)
@@ -60,9 +58,12 @@ def _describe_signatures(meta: Any, model: Model, inference: ShapeInference) -> 
     for name, signature in model.signatures.items():
         proto = meta.signature_def[name]
         proto.method_name = signature.method or _PREDICT
-        for key, (tensor, _, dims, _) in signature.inputs.items():
+        for key, item in signature.inputs.items():
+            dims = item.dims
             sizes = None if dims is None else tuple(d if type(d) is int else None for d in dims)
-            describe(proto.inputs[key], tensor, sizes)
+            describe(proto.inputs[key], item.tensor, sizes)
+            if default := signatures.default_of(model, item):
+                attr_protos.write_tensor(proto.defaults[key], default)
         for key, tensor in signature.outputs.items():
             describe(proto.outputs[key], tensor, inference.shape(tensor))
 
@@ -139,6 +140,8 @@ def _copy_asset(source: Path, folder: Path, model: Model, name: str) -> str:
         else:
             shutil.copyfile(source, target)
     except OSError as error:
+        if error.errno in files.OUTPUT_ERRORS:
+            raise
         message = f"cannot copy the asset {quoted(str(source), 300)}: {files.reason(error)}"
         raise spec_error("cannot-read", message, None, model.graph.nodes[name].origin) from None
     return target.name

@@ -10,10 +10,10 @@ from graphdsl.diagnostics import Report, quoted, spec_error
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.edit.prune import prune_graph
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.ir.graph import Graph, TensorId
-from graphdsl.ir.model import Model, Signature
+from graphdsl.ir.graph import Graph, Tensor, TensorId
+from graphdsl.ir.model import Input, Model, Signature
 from graphdsl.ir.traversal import upstream
-from graphdsl.registry.traits import PLACEHOLDER_OPS, REQUIRED_INPUT_OPS
+from graphdsl.registry.traits import PLACEHOLDER_OPS, REQUIRED_INPUT_OPS, source_of
 from graphdsl.runtime import running
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -30,7 +30,7 @@ def needed_by_any(graph: Graph, model: Model) -> set[str]:
 
 
 def select(model: Model, inputs: Sequence[str], outputs: Sequence[str], report: Report) -> Model:
-    """Returns the model with the signatures to export. A file's own keep their optional inputs."""
+    """Returns the model with the signatures to export."""
     signatures = dict(model.signatures)
     if not (outputs or signatures or model.outputs or model.lacks_signatures):
         message = "nothing in this graph looks like an output"
@@ -50,25 +50,19 @@ def select(model: Model, inputs: Sequence[str], outputs: Sequence[str], report: 
     model = replace(model, signatures=signatures)
     if inputs:
         model = _with_inputs(model, inputs, report)
-    else:
-        for name, signature in signatures.items():
-            if signature.method is None:
-                signatures[name] = _without_defaults(model.graph, signature, report)
     for name, signature in model.signatures.items():
         _require_inputs(model.graph, name, signature, report)
     return model
 
 
-def _without_defaults(graph: Graph, signature: Signature, report: Report) -> Signature:
-    """Drops the optional inputs: REST demands every input, so a default would be of no use."""
-    required = {name: item for name, item in signature.inputs.items() if not item.optional}
-    for name, item in signature.inputs.items() if required else ():
-        node = graph.nodes[item.tensor.node]
-        if item.optional and "default-input" not in node.allow:
-            message = f"input {quoted(name)} keeps its default, and requests cannot set it"
-            hint = "to have every request give it, name it and the other inputs with --input"
-            report.warning("default-input", node.origin, message, hint, key=True)
-    return signature._replace(inputs=required or signature.inputs)
+def default_of(model: Model, item: Input) -> Tensor | None:
+    """Returns an optional input's default, if that is a constant. An asset's path is not."""
+    nodes = model.graph.nodes
+    if nodes[item.tensor.node].op != "PlaceholderWithDefault":
+        return None
+    source = nodes[source_of(nodes, nodes[item.tensor.node].inputs[0]).node]
+    is_constant = source.op == "Const" and source.name not in model.assets
+    return source.attrs["value"] if is_constant else None
 
 
 def _with_inputs(model: Model, names: Sequence[str], report: Report) -> Model:

@@ -17,7 +17,7 @@ from graphdsl.ir.graph import Array, Graph, Shape, Tensor, Versions
 from graphdsl.ir.model import Model, Test
 from graphdsl.proto import attr_protos, pool
 from graphdsl.runtime.running import Runner
-from graphdsl.serving import checks
+from graphdsl.serving import checkpoint, checks, signatures
 from graphdsl.serving.servable import Servable
 
 FILE = Path("assets.extra", "tf_serving_warmup_requests")
@@ -32,6 +32,7 @@ class Request(NamedTuple):
     signature: str
     inputs: dict[str, Array]
     test: Test
+    is_whole: bool  # the signature takes all that the test feeds
 
 
 def from_tests(model: Model) -> list[Request]:
@@ -40,14 +41,17 @@ def from_tests(model: Model) -> list[Request]:
     for name, signature in model.signatures.items() if model.tests else ():
         if checks.changes_state(model.graph, signature):
             continue
+        inputs = signature.inputs.items()
+        known = ((item.tensor, signatures.default_of(model, item)) for _, item in inputs)
+        defaults = {tensor: default.array() for tensor, default in known if default}
         for test in model.tests:
-            values = {tensor: test.feed[key] for key, tensor in test.fed.items()}
-            inputs = signature.inputs.items()
+            values = defaults | {tensor: test.feed[key] for key, tensor in test.fed.items()}
             try:
                 feeds = {key: arrays.convert(values[i.tensor], i.dtype) for key, i in inputs}
             except (KeyError, DiagnosticError):
                 continue
-            requests.append(Request(name, feeds, test))
+            is_whole = len(values) == len(feeds) and len(test.fed) == len(test.feed)
+            requests.append(Request(name, feeds, test, is_whole))
     return requests[:_MOST_REQUESTS]
 
 
@@ -62,9 +66,10 @@ def that_run(requests: list[Request], servable: Servable, report: Report) -> lis
         except TensorFlowError as error:
             message = f"the export fails on the test {quoted(test.name)}: {gist(error.message)}"
             failure = DiagnosticError("warm-up-failed", message, key=True)
-            # The test may depend on an input that the signature lacks.
-            is_whole = len(test.feed) == len(request.inputs)
-            report.add(failure, test.origin, "error" if is_whole else "warning")
+            if request.is_whole:
+                report.refuse(failure, test.origin)
+            else:
+                report.add(failure, test.origin, "warning")
     return good
 
 
@@ -76,7 +81,7 @@ def write(requests: list[Request], model: Model, folder: Path) -> None:
     dataset = assembler.add("TensorSliceDataset", [records], output_shapes=[Shape(())])
     done = assembler.add("DatasetToTFRecord", dataset, os.fsencode(folder / FILE), "")
     with Runner(Model(assembler.graph, model.name, model.origin), Options()) as runner:
-        runner.call({records: [_record(request, model) for request in requests]}, [], [done.node])
+        checkpoint.run_writer(runner, done.node, {records: [_record(r, model) for r in requests]})
 
 
 def _record(request: Request, model: Model) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import shutil
@@ -15,6 +16,7 @@ from graphdsl.diagnostics import SpecError, file_origin, spec_error
 from graphdsl.support import guard
 
 StrPath = str | os.PathLike[str]
+OUTPUT_ERRORS = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
 
 def read_bytes(path: StrPath, limit: int) -> bytes:

@@ -109,7 +109,7 @@ def _refuse_swap(body: Body, inputs: list[str], outputs: list[str]) -> None:
         message = f"the outputs {', '.join(outputs)} feed the inputs {', '.join(inputs)}, in order"
         hint = "a list of arguments binds by position; give a mapping to bind by name"
         mistake = DiagnosticError("swapped-variables", message, hint)
-        body.state.program.report.refuse(mistake, body.site.origin)
+        body.state.program.report.refuse(mistake, body.site.origin, ())
 
 
 def branches(call: Call) -> None:

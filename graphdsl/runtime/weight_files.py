@@ -1,0 +1,69 @@
+"""Where `train` saves: a file that it may have started from, or whose old weights it keeps."""
+
+from __future__ import annotations
+
+import errno
+import filecmp
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
+
+from graphdsl.formats import array_files
+from graphdsl.ir.graph import Array
+from graphdsl.ir.model import Model
+from graphdsl.runtime.weights import read_weights
+from graphdsl.support import files, guard
+
+
+class Destination:
+    """Made before training starts, so that none is lost to a path that cannot be written."""
+
+    def __init__(self, path: Path, start: Path | None) -> None:
+        guard.require_unread(path)
+        _require_writable(path)
+        self._path, self._start = path, start
+        self._resumes = bool(start and start.exists() and path.exists() and path.samefile(start))
+
+    def starting_values(self, model: Model) -> dict[str, Array] | None:
+        if self._start is None:
+            return None
+        # To carry on in one file is the one way to replace a file that was read.
+        with guard.guarding(guard.Guard() if self._resumes else guard.current()):
+            return read_weights(self._start, model)
+
+    def save(self, arrays: Mapping[str, Array]) -> Path | None:
+        """Writes the arrays. Returns where the old ones are kept, if any would have been lost."""
+        path, previous = self._path, None
+        with files.together() as drafts:
+            with drafts.open(path) as stream:
+                array_files.dump_npz(stream, arrays)
+            if path.is_file() and not self._is_outdated_by(arrays, stream.name):
+                previous = self._previous()
+                with path.open("rb") as old, files.replacing(previous) as copy:
+                    shutil.copyfileobj(old, copy)
+        return previous
+
+    def _is_outdated_by(self, arrays: Mapping[str, Array], draft: str) -> bool:
+        if not self._resumes:
+            return not self._path.stat().st_size or filecmp.cmp(self._path, draft, shallow=False)
+        with guard.guarding(guard.Guard()):
+            return array_files.read_arrays(self._path, ()).keys() <= arrays.keys()
+
+    def _previous(self) -> Path:
+        stem = self._path.name.removesuffix(".npz")
+        names = (f"{stem}.previous{'' if n == 1 else f'-{n}'}.npz" for n in count(1))
+        return next(p for p in map(self._path.with_name, names) if not guard.was_read(p))
+
+
+def _require_writable(path: Path) -> None:
+    try:
+        if path.is_dir():
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if path.is_file() or not path.exists():
+            folder = next(parent for parent in path.resolve().parents if parent.exists())
+            tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise files.cannot_write(path, error) from None
