@@ -160,8 +160,8 @@ class Report:
             how = f"give --allow {mistake.code}"
             if allow is not None and mistake.code not in ONLY_BY_USER and origin.path:
                 how += f", or write allow: [{mistake.code}] here"
-            hint = f"{mistake.hint}. If" if mistake.hint else "if"
-            mistake.hint = f"{hint} it is meant, {how}"
+            hint = mistake.hint and mistake.hint + ("" if mistake.hint[-1] in ".?" else ".")
+            mistake.hint = f"{hint} If it is meant, {how}" if hint else f"if it is meant, {how}"
             self.add(mistake, origin)
 
     def add(self, mistake: DiagnosticError, origin: Origin, severity: Severity = "error") -> None:

@@ -26,6 +26,7 @@ def check(model: Model, report: Report, fetched: Iterable[str] = ()) -> None:
     if not model.outputs:
         return
     run = {*fetched, *model.startup_roots(), *model.roots(Purpose.RUN), *model.steps}
+    run.update(["save"] if model.variables else ())
     run.update(tensor.node for test in model.tests for tensor in test.fetched.values())
     waited_for = run.union(*(node.predecessors() for node in nodes.values()))
     groups = {name: node.control_inputs for name, node in nodes.items() if node.op == "NoOp"}
