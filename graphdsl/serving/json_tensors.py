@@ -152,21 +152,23 @@ def _unstacked(arrays: dict[str, Array], inputs: Mapping[str, Input]) -> dict[st
     Stacked, it would be broadcast along the last axis of the other inputs, and not along the rows.
     If no input has rows to go with, all stay stacked, as in the real server.
     """
-
-    def is_batched(item: Input) -> bool:
-        return item.dims is None or (len(item.dims) > 0 and type(item.dims[0]) is not int)
-
     repeated = {
         name: rows
         for name, rows in arrays.items()
-        if not is_batched(inputs[name]) and rows.ndim == len(inputs[name].dims or ()) + 1
+        if not _is_batched(inputs[name]) and rows.ndim == len(inputs[name].dims or ()) + 1
     }
-    if len(repeated) == len(arrays) and not any(map(is_batched, inputs.values())):
+    if not repeated or (
+        len(repeated) == len(arrays) and not any(map(_is_batched, inputs.values()))
+    ):
         return arrays
     for name, rows in repeated.items():
         if not np.array_equal(rows[1:], rows[:-1], equal_nan=rows.dtype.kind == "f"):
             raise RestError(f"Input {name}: it has no batch axis, so it must be alike in every row")
     return arrays | {name: rows[0, ...] for name, rows in repeated.items()}
+
+
+def _is_batched(item: Input) -> bool:
+    return item.dims is None or (len(item.dims) > 0 and type(item.dims[0]) is not int)
 
 
 def _label(dtype: DType) -> str:
@@ -245,18 +247,20 @@ def read_floats(numbers: list[Any], dtype: DType, owner: str) -> Array:
     """Returns the nearest floats. Refuses a number that has none, or an integer that changes."""
 
     def misfit(number: object) -> RestError:
-        problem = "is out of range for" if type(number) is not int else "cannot be held exactly by"
-        shown = "a number" if number == math.inf or number == -math.inf else quoted(number)
-        return RestError(f"{owner}: {shown} {problem} type: {_label(dtype)}")
+        shown = "a number" if number in (math.inf, -math.inf) else quoted(number)
+        if type(number) is int:
+            problem = f"would be rounded as type: {_label(dtype)}. If that is meant, add .0 to it"
+        else:
+            problem = f"is out of range for type: {_label(dtype)}"
+        return RestError(f"{owner}: {shown} {problem}")
 
     try:
         with np.errstate(over="ignore"):
             array = np.array(numbers, dtype.numpy)
     except OverflowError:
         raise misfit(math.inf) from None
-    (large,) = (np.abs(array) >= _EXACT_BELOW).nonzero()
-    for index, held in zip(large.tolist(), array[large].tolist(), strict=True):
-        number = numbers[index]
+    for index in (np.abs(array) >= _EXACT_BELOW).nonzero()[0].tolist():
+        number, held = numbers[index], array.item(index)
         if (type(number) is int and number != held) or (type(number) is float and math.isinf(held)):
             raise misfit(number)
     return array

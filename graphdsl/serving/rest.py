@@ -99,14 +99,25 @@ class Application:
 
     async def _in_pool(self, work: Callable[[_Timer], bytes]) -> bytes:
         """Gives up on time even where TensorFlow, which cancels only between ops, does not."""
-        timer = _Timer()
-        call = asyncio.get_running_loop().run_in_executor(self._pool, work, timer)
-        while (seconds := timer.seconds_left()) > 0:
-            await asyncio.wait([call], timeout=seconds)
-            if call.done():
-                return call.result()
-        call.cancel()
-        raise RestError(f"Timed out: the model took more than {CALL_SECONDS:g} seconds", 504)
+        timer, loop = _Timer(), asyncio.get_running_loop()
+        alarm: asyncio.TimerHandle
+
+        def check() -> None:
+            nonlocal alarm
+            if (seconds := timer.seconds_left()) > 0:
+                alarm = loop.call_later(seconds, check)
+            else:
+                limit.reschedule(0)
+
+        alarm = loop.call_later(CALL_SECONDS, check)
+        try:
+            async with asyncio.timeout(None) as limit:
+                return await loop.run_in_executor(self._pool, work, timer)
+        except TimeoutError:
+            message = f"Timed out: the model took more than {CALL_SECONDS:g} seconds"
+            raise RestError(message, 504) from None
+        finally:
+            alarm.cancel()
 
     def _find(self, name: str, number: int | None) -> Current:
         current = self._versions.current
