@@ -15,7 +15,8 @@ from graphdsl.ir.traversal import reachable, upstream
 def part_for(model: Model, roots: Iterable[str]) -> Model:
     """Returns the model with only the roots, and the start-up of the state that they use."""
     graph, roots = model.graph, list(roots)
-    live, initializers = upstream(graph.nodes, roots), ungrouped(graph, model.initializers)
+    live, assigns = upstream(graph.nodes, roots), {v.assign for v in model.variables.values()}
+    initializers = [name for name in ungrouped(graph, model.init_ops) if name not in assigns]
     if initializers:
         initializers = needed_initializers(graph, find_resources(graph), live, initializers)
     live |= upstream(graph.nodes, initializers)

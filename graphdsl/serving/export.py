@@ -64,7 +64,8 @@ def export(
     _free_number(base, version)
     values = pipeline.weight_values(source, weights)
     try:
-        model = signatures.select(source, inputs, outputs, report)
+        model = dimensions.without_shared_checks(source) if outputs else source
+        model = signatures.select(model, inputs, outputs, report)
         model = run_passes(model, [pruning.prune_for_serving, adopt_vocabularies], report, device)
     except (LookupError, TypeError):
         # Pruning comes first so that a broken node can be cut away. One that cannot is named here.

@@ -14,7 +14,7 @@ import numpy as np
 from graphdsl.diagnostics import listed, quoted
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Array, as_bytes
+from graphdsl.ir.graph import Array, show_dims, as_bytes
 from graphdsl.ir.model import Input
 from graphdsl.serving import json_pieces
 from graphdsl.serving.json_pieces import LISTS, LongList, NonFinite
@@ -68,7 +68,19 @@ def read_inputs(request: Mapping[str, Any], inputs: Mapping[str, Input]) -> list
         arrays = _unstacked(_read_rows(request["instances"], inputs), inputs)
     else:
         arrays = _read_columns(request["inputs"], inputs)
+    for name, array in arrays.items():
+        _check_shape(name, array.shape, inputs)
     return [arrays.get(name) for name in inputs]
+
+
+def _check_shape(name: str, shape: tuple[int, ...], inputs: Mapping[str, Input]) -> None:
+    """Refuses a shape that is not the signature's, which the graph might broadcast in silence."""
+    dims = inputs[name].dims
+    # TensorFlow Serving's own examples send plain numbers for one input that is a column.
+    if dims is None or (len(inputs) == 1 and dims[1:] == (1,) and len(shape) == 1):
+        return
+    if len(dims) != len(shape) or any(d not in (None, n) for d, n in zip(dims, shape, strict=True)):
+        raise RestError(f"Input {name}: its shape is {show_dims(dims)}, not {show_dims(shape)}")
 
 
 def _has_names(value: Any) -> bool:

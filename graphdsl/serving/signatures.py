@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from graphdsl.analysis.defaults import default_inputs
 from graphdsl.diagnostics import Report, quoted, spec_error
+from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.edit.prune import prune_graph
 from graphdsl.engine.shape_inference import ShapeInference
@@ -52,7 +53,21 @@ def select(model: Model, inputs: Sequence[str], outputs: Sequence[str], report: 
         model = _with_inputs(model, inputs, report)
     for name, signature in model.signatures.items():
         _require_inputs(model.graph, name, signature, report)
-    return model
+    return _with_copied_inputs(model)
+
+
+def _with_copied_inputs(model: Model) -> Model:
+    """Puts an Identity between an input and an output that is the same: none may be fetched."""
+    graph, found = model.graph.copy(), {}
+    for name, signature in model.signatures.items():
+        fed, outputs = {item.tensor for item in signature.inputs.values()}, dict(signature.outputs)
+        for key in [key for key, tensor in outputs.items() if tensor in fed]:
+            source = graph.nodes[outputs[key].node]
+            outputs[key] = Assembler(graph, source.name, source.origin).add(
+                "Identity", outputs[key]
+            )
+        found[name] = signature._replace(outputs=outputs)
+    return model if found == model.signatures else replace(model, graph=graph, signatures=found)
 
 
 def default_of(model: Model, item: Input) -> Tensor | None:

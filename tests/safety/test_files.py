@@ -115,7 +115,9 @@ def test_what_the_user_names_is_free(desk):
     for part in ("spec.yaml", graphdsl.load("spec.yaml")):
         outer = graphdsl.Spec(subgraphs={"s": part}, outputs={"y": {"use": "s"}})
         assert [d.code for d in graphdsl.check(outer)] == ["outside-file"]
-    given = graphdsl.Spec(subgraphs={"s": "spec.yaml"}, outputs={"y": {"use": "s", "p": str(secret)}})
+    given = graphdsl.Spec(
+        subgraphs={"s": "spec.yaml"}, outputs={"y": {"use": "s", "p": str(secret)}}
+    )
     assert graphdsl.build(given).run()["y"] == b"hidden"
 
 
@@ -131,7 +133,9 @@ def test_a_git_work_tree_is_one_project_less_its_own_files(desk):
 def test_a_models_asset_is_no_link_to_another_file(desk):
     desk.write("labels.txt", "a")
     desk.write("keys.txt", "hidden")
-    asset = graphdsl.build(desk.write("spec.yaml", READS_ASSET)).export("theirs") / "assets/labels.txt"
+    asset = (
+        graphdsl.build(desk.write("spec.yaml", READS_ASSET)).export("theirs") / "assets/labels.txt"
+    )
     asset.unlink()
     asset.symlink_to("../../../keys.txt")
     for command in ("import theirs -o mine.yaml", "export theirs -o out", "run theirs --random"):

@@ -56,17 +56,29 @@ class Maker:
             count = 2 if how == "repeat" else 1
             return self.add({"use": part, "repeat": count, **args}), value + count * amount
         if how == "call":
-            return self.add({"op": "StatefulPartitionedCall", "f": part, "args": args}), value + amount
+            return self.add(
+                {"op": "StatefulPartitionedCall", "f": part, "args": args}
+            ), value + amount
         if how == "branch":
-            other = self.add({"inputs": ["x"], "outputs": {"x": {"op": "Neg", "x": "x"}}}, "subgraphs")
+            other = self.add(
+                {"inputs": ["x"], "outputs": {"x": {"op": "Neg", "x": "x"}}}, "subgraphs"
+            )
             limit = self.random.choice([0, 9])
             test = {"op": "Greater", "x": "$batch", "y": limit}
-            node = {"op": "If", "cond": test, "input": args, "then_branch": part, "else_branch": other}
+            node = {
+                "op": "If",
+                "cond": test,
+                "input": args,
+                "then_branch": part,
+                "else_branch": other,
+            }
             return self.add(node), value + amount if limit == 0 else -value
         turn = self.spec["subgraphs"][part]
         turn["inputs"].append("i")
         turn["outputs"]["i"] = {"op": "AddV2", "x": "i", "y": 1}
-        go = self.add({"inputs": ["i"], "outputs": {"go": {"op": "Less", "x": "i", "y": 3}}}, "subgraphs")
+        go = self.add(
+            {"inputs": ["i"], "outputs": {"go": {"op": "Less", "x": "i", "y": 3}}}, "subgraphs"
+        )
         loop = self.add({"op": "While", "input": {**args, "i": 0}, "cond": go, "body": part})
         return f"{loop}.x", value + 3 * amount
 
@@ -109,7 +121,9 @@ class Maker:
         path = self.add({"asset": name}, "constants")
         if self.random.random() < 0.4:  # as TensorFlow 2 keeps one
             handle = self.add({"op": "VarHandleOp", "dtype": "string", "shape": []})
-            self.spec["init"].append(self.add({"op": "AssignVariableOp", "resource": handle, "value": path}))
+            self.spec["init"].append(
+                self.add({"op": "AssignVariableOp", "resource": handle, "value": path})
+            )
             path = self.add({"op": "ReadVariableOp", "resource": handle, "dtype": "string"})
         length = {"op": "StringLength", "input": {"op": "ReadFile", "filename": "p"}}
         return {"p": path}, self.cast(length), len(text)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import graphdsl
+from graphdsl.proto import pool
 from tests import support
 from tests.serving import helpers
 
@@ -104,13 +105,18 @@ def test_a_default_stays_in_the_signature(desk, tf):
     desk.write("spec.yaml", text)
     assert '"temperature": 4.0' in desk.ok(SHIP[0]).out
     function = tf.saved_model.load("out/1").signatures["serving_default"]
-    assert function(x=tf.constant([8.0]))["y"].numpy() == 2
     assert function(x=tf.constant([8.0]), temperature=tf.constant(2.0))["y"].numpy() == 4
     with helpers.serving(Path("out")) as client:
         for inputs, y in (({"x": [8], "temperature": 2}, 4), ({"x": [8]}, 2), ([8], 2)):
             assert client.post("/v1/models/m:predict", json={"inputs": inputs}).json() == {
                 "outputs": [y]
             }
+        assert client.post("/v1/models/m:predict", json={"inputs": [[8]]}).status_code == 400
+    saved = pool.message("SavedModel").FromString(Path("out/1/saved_model.pb").read_bytes())
+    default = saved.meta_graphs[0].signature_def["serving_default"].defaults["temperature"]
+    assert (
+        tf.make_ndarray(type(tf.make_tensor_proto(0)).FromString(default.SerializeToString())) == 4
+    )
     desk.ok(f"{SHIP[0]} --input x")
     assert helpers.call(Path("out/2"), x=[8])["y"] == 2
 
@@ -121,7 +127,7 @@ def test_any_server_refuses_dimensions_that_disagree(desk, tf, outputs):
     desk.ok(SHIP[0])
     function = tf.saved_model.load("out/1").signatures["serving_default"]
     assert function(a=tf.ones(2), b=tf.zeros(2))["y"].numpy().tolist() == [1, 1]
-    with pytest.raises(tf.errors.InvalidArgumentError, match='the dimension "n" differs'):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="the dimension n differs"):
         function(a=tf.ones(2), b=tf.zeros(1))
 
 
@@ -153,6 +159,8 @@ def test_a_cut_export_holds_nothing_that_was_cut_away(desk):
     """
     desk.write("spec.yaml", text)
     desk.ok(SHIP[0])
+    desk.ok("export out/1 --output c -o last")
+    assert desk.results("last --feed word=[confidential]") == {"c": [0]}
     desk.ok("export out/1 --output a -o cut")
     for secret in (struct.pack("f", 1234.5), b"private", b"confidential"):
         assert (desk.holds("out", secret), desk.holds("cut", secret)) == (True, False)
