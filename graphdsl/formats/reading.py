@@ -40,6 +40,7 @@ def read_with_meta_graph(path: files.StrPath) -> tuple[Model, Any]:
     try:
         graph = decode.from_proto(message if meta is None else meta.graph_def, origin)
         model = Model(graph, name, origin, init_is_known=meta is not None, kind=kind)
+        model.is_imported = True
         if meta is not None:
             meta_graph.describe(model, meta, file.absolute(), checkpoint)
     except DiagnosticError as error:

@@ -14,14 +14,19 @@ from graphdsl.rules.context import BodyContext, Finding
 _STARTING_EMPTY = STATIC_TABLE_OPS | VARIABLE_OPS
 
 
+def starting_empty(model: Model) -> list[Resource]:
+    """Returns the resources that cannot be read until something in the spec fills them."""
+    return find_resources(
+        model.graph, lambda n: n.op in _STARTING_EMPTY and shared_name(n) not in model.variables
+    )
+
+
 def findings(body: BodyContext, ops: set[str]) -> list[Finding]:
     """Finds each resource that is read before it is initialized. `ops` are the main graph's."""
     model = body.model
     if ops.isdisjoint(_STARTING_EMPTY) and not model.graph.functions:
         return []
-    resources = find_resources(
-        model.graph, lambda n: n.op in _STARTING_EMPTY and shared_name(n) not in model.variables
-    )
+    resources = starting_empty(model)
     at_start = upstream(body.nodes, model.startup_roots() if resources else ())
     initializing = {access.entry for resource in resources for access in resource.initializers()}
     waiting = initializing | body.uses.downstream(initializing, control=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache
 
 from graphdsl.analysis.calls import with_bodies
 from graphdsl.diagnostics import DiagnosticError, Report, quoted
@@ -10,6 +11,7 @@ from graphdsl.ir.graph import Graph, Node
 from graphdsl.ir.model import Model, Purpose
 from graphdsl.ir.traversal import reachable
 from graphdsl.registry.traits import Trait, ops_with
+from graphdsl.rules.initialization import starting_empty
 
 # An optimiser's update is a step, which is run by name. A random draw is there for its value.
 _WRITING_OPS = ops_with(Trait.WRITES_STATE | Trait.WRITES_FILE)
@@ -32,9 +34,18 @@ def check(model: Model, report: Report, fetched: Iterable[str] = ()) -> None:
     groups = {name: node.control_inputs for name, node in nodes.items() if node.op == "NoOp"}
     guarding = run.union(*(n.predecessors() for name, n in nodes.items() if name not in groups))
     guarding.update(reachable(guarding & groups.keys(), lambda name: groups.get(name, ())))
+
+    @cache
+    def never_filling() -> set[str]:
+        """Returns the initializers whose absence is reported at a reader, as never-filled."""
+        each = ({access.entry for access in r.initializers()} for r in starting_empty(model))
+        return set[str]().union(*(names for names in each if names.isdisjoint(waited_for)))
+
     for name, node in nodes.items():
         ops = () if name in guarding else _ops_run_by(node, model.graph)
         if name not in waited_for and not _WRITING_OPS.isdisjoint(ops):
+            if name in never_filling():
+                continue
             hint = "name it under `init`, under the `after` of a node that needs it, or under "
             hint += "that of a NoOp that you run by name"
         elif "Assert" in ops and (node.op == "Assert" or name not in waited_for):
