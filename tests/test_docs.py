@@ -225,7 +225,7 @@ def make_gpu_graph(name):
         nodes={"rnn": {"use": "std.rnn", "x": "x", "units": 2}},
         outputs={"logits": "rnn.last"},
     )
-    graphdsl.build(spec, device="gpu", freeze=True).save(name)
+    graphdsl.build(spec, device="gpu", freeze=True, allow="untrained-weights").save(name)
 
 
 def make_digits_weights(name):

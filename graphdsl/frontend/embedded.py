@@ -181,7 +181,9 @@ def _verified(scope: Scope, part: Embedded, origin: Origin) -> Embedded:
     originals = {alone.nodes[f"file/{name}"]: node for name, node in part.nodes.items()}
     waived: dict[Node, Node] = {}
     will_rewrite = scope.program.choices.will_rewrite
-    for node, _, code, *_ in rules.findings(Model(alone, "", is_imported=True), inference, None, will_rewrite):
+    for node, _, code, *_ in rules.findings(
+        Model(alone, "", is_imported=True), inference, None, will_rewrite
+    ):
         own = originals.get(node, node)
         waived[own] = replace(own, allow=(*waived.get(own, own).allow, code))
     graph = replace(alone, nodes=part.nodes).map_nodes(lambda node: waived.get(node, node))

@@ -48,11 +48,15 @@ def check_weights(model: Model, needed: set[str], given: Container[str], report:
 
 
 def check_files(model: Model, names: set[str], report: Report) -> None:
-    """Refuses a read of a fixed path, whose file would be left behind. Warns of other access."""
+    """Refuses a file that would be left behind: a vocabulary, or a path of this machine.
+
+    Any other access is a warning: a request looks for the file where the model runs.
+    """
     access = FileAccess(model)
     for body, node in access.foreign(names):
-        sources = [source for _, source in access.path_sources(body, node)]
-        if any(source.op == "Const" and source.name not in model.assets for source in sources):
+        sources = (s for _, s in access.path_sources(body, node) if s.name not in model.assets)
+        paths = [path for s in sources if s.op == "Const" for path in s.attrs["value"].values]
+        if any(node.op in ops_with(Trait.INITIALIZES) or path[:1] == b"/" for path in paths):
             message = f"{quoted(node.name)} ({node.op}) reads a file that would be left behind"
             hint = "in a spec, a file that is written {asset: NAME} goes with the model"
             mistake = DiagnosticError("touches-files", message, hint, key=True)

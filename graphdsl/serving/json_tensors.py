@@ -14,7 +14,7 @@ import numpy as np
 from graphdsl.diagnostics import listed, quoted
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Array, show_dims, as_bytes
+from graphdsl.ir.graph import Array, as_bytes, show_dims
 from graphdsl.ir.model import Input
 from graphdsl.serving import json_pieces
 from graphdsl.serving.json_pieces import LISTS, LongList, NonFinite

@@ -4,22 +4,23 @@ import typer
 
 from graphdsl.cli import app
 
-SHARED = "--set --op-library --verbose"
+SHARED = "--set --allow --op-library --verbose"
 FLAGS = {
     "init": "",
     "check": f"--device --strict --format {SHARED}",
-    "build": f"-o --out --device --freeze --weights --strip-defaults {SHARED}",
+    "build": "-o --out --device --freeze --weights --strip-defaults "
+    "--set --allow --force --op-library --verbose",
     "run": "--feed --feeds --random --fetch -o --out --json --device --xla --target --weights "
     + SHARED,
     "test": f"--device --weights {SHARED}",
     "train": f"--data -o --out --epochs --batch-size --weights --device {SHARED}",
     "export": f"-o --out --weights --device --version --input --output {SHARED}",
     "serve": f"--name --host --port --weights {SHARED}",
-    "import": "-o --out --op-library --verbose",
+    "import": "-o --out --allow --force --op-library --verbose",
     "show": f"-o --out {SHARED}",
     "diff": SHARED,
     "ops": "--op-library --verbose",
-    "schema": "-o --out --op-library --verbose",
+    "schema": "-o --out --force --op-library --verbose",
 }
 
 

@@ -51,7 +51,8 @@ def test_a_crash_in_a_kernel_gives_tensorflows_reason_and_keeps_the_earlier_file
 
 
 def test_a_crash_in_an_export_leaves_no_draft(tmp_path):
-    done = support.cli("export", CRASHING / "running.yaml", "-o", "model", cwd=tmp_path)
+    flags = ["-o", "model", "--allow", "outside-op"]  # so that it is tried, though it writes a file
+    done = support.cli("export", CRASHING / "running.yaml", *flags, cwd=tmp_path)
     assert (done.returncode, "error[crashed]" in done.stderr) == (1, True)
     assert list(tmp_path.glob("model/*")) == []
 

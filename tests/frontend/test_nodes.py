@@ -310,7 +310,7 @@ def test_default_outputs_are_the_unread_nodes_that_change_no_state(shop):
         nodes:
           inner: {op: Neg, x: w}
           last: {op: Exp, x: inner}
-          set: {op: AssignVariableOp, resource: w, value: 3}
+          set: {op: AssignVariableOp, resource: w, value: 3, allow: [never-run]}
           noise: {op: RandomUniform, shape: [0], dtype: float32}
     """)
     assert results == {"last": 1.0, "noise": []}

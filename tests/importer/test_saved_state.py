@@ -1,5 +1,7 @@
 """Handles that are passed on, tables, awkward names, and an imported spec inside another."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -102,7 +104,8 @@ def test_each_copy_has_its_own_tables(tables, tmp_path):
 
 
 def test_a_file_with_saved_tables_is_not_used_without_them(tables, tmp_path):
-    text = f"subgraphs: {{part: {{file: '{tables}'}}}}\nnodes: {{a: {{use: part, k: [1]}}}}"
+    shutil.copytree(tables, tmp_path / "tables")
+    text = "subgraphs: {part: {file: tables}}\nnodes: {a: {use: part, k: [1]}}"
     assert helpers.errors(text, tmp_path) == [("unsupported", 1)]
 
 

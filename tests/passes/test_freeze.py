@@ -57,7 +57,12 @@ def test_a_frozen_graph_computes_the_same_with_no_state(tmp_path, tf, trained):
     shapes = {name: variable.dims for name, variable in live._model.variables.items()}
     weights = {name: random.normal(size=dims) for name, dims in shapes.items()} if trained else None
     expected = live.run(FEEDS, weights=weights)
-    frozen = graphdsl.build(written(tmp_path, SPEC), freeze=True, weights=weights)
+    frozen = graphdsl.build(
+        written(tmp_path, SPEC),
+        freeze=True,
+        weights=weights,
+        allow=[] if trained else ["untrained-weights"],
+    )
     found = support.stock_run(
         tf, frozen.to_bytes(), {n: f"{n}:0" for n in expected}, {"x:0": FEEDS["x"]}
     )
@@ -67,12 +72,14 @@ def test_a_frozen_graph_computes_the_same_with_no_state(tmp_path, tf, trained):
     assert not {node.name for node in nodes} & {"unused", "idle", "init", "save", "loss", "step"}
 
 
-def test_an_assignment_is_left_out_with_a_warning(tmp_path, tf):
+def test_an_assignment_that_no_output_reads_is_left_out_with_a_warning(tmp_path, tf):
     text = """\
 inputs: {x: "float32[batch, 2]"}
 nodes: {y: {use: std.batch_norm, x: x, epsilon: 0}}
 """
-    frozen = graphdsl.build(written(tmp_path, text), params={"training": True}, freeze=True)
+    frozen = graphdsl.build(
+        written(tmp_path, text), params={"training": True}, freeze=True, allow="training-mode"
+    )
     assert {(d.code, d.line) for d in frozen.warnings} == {("frozen-assignment", 2)}
     assert not [node for node in nodes_of(frozen) if "Assign" in node.op]
     found = support.stock_run(tf, frozen.to_bytes(), "y:0", {"x:0": [[1, 8], [3, 4]]})

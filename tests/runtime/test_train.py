@@ -96,7 +96,7 @@ def test_a_loss_that_is_not_a_number_stops_training(regressions, tmp_path):
         with pytest.raises(graphdsl.SpecError, match='loss of "adam" is NaN in epoch 1, batch 1'):
             list(training.train(runner, batches, 5))
         with pytest.raises(graphdsl.SpecError, match=r'"adam_." has become NaN'):
-            training.learnt(runner)
+            training.learnt(runner, dict.fromkeys(runner.model.variables, 0))
 
 
 @pytest.mark.parametrize(

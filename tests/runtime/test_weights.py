@@ -36,7 +36,7 @@ def read(tmp_path, model, arrays):
 
 
 def test_each_kind_of_file_gives_the_same_weights(tmp_path, model, tf):
-    stored = GOOD | STATE | {"unused": np.zeros(2)}
+    stored = GOOD | STATE
     save_file(stored, tmp_path / "w.safetensors")
     tf.raw_ops.SaveV2(
         prefix=str(tmp_path / "ckpt"),

@@ -7,6 +7,7 @@ from graphdsl.diagnostics import SpecError
 from tests.serving.helpers import call, export, write_spec
 
 ROWS = 'inputs: {x: "float32[batch, 4]"}\n'
+WORDS = 'inputs: {x: "string[batch]"}\n'
 IMAGES = 'inputs: {x: "float32[batch, 2, 2, 2]"}\n'
 NORM = "op: FusedBatchNormV3, x: x, scale: [1, 1], offset: [0, 0], mean: [0, 0], variance: [1, 1]"
 NOISE = "{op: RandomUniform, shape: [4], dtype: float32}"
@@ -42,20 +43,17 @@ def node(text, inputs=ROWS):
             ["no-batch-axis"],
         ),
         (node("op: Reshape, tensor: x, shape: [1, 2, 2]"), ["fixed-batch-size"]),
-        (node("op: Reshape, tensor: x, shape: [1, -1]"), ["fixed-batch-size"]),
         (node("op: Reshape, tensor: x, shape: [-1, 2, 2]"), []),
         (node("op: Reshape, tensor: x, shape: [$batch, 2, 2]"), []),
         (node("op: Cast, x: x, DstT: float16"), ["not-for-rest"]),
         (node("op: Neg, x: 1.0", ""), ["not-for-rest"]),
         (node(f"op: Mul, x: x, y: {NOISE}"), ["training-mode"]),
-        (node(f"{NORM}, is_training: true", IMAGES), ["training-mode"]),
         (node(f"{NORM}, is_training: false", IMAGES), []),
-        (weighted("{normal: [0, 1]}"), ["untrained-weights"]),
         (weighted("ones"), []),
         (
             node("op: StringJoin, inputs: [x, {op: ReadFile, filename: {value: a.txt}}]",
                  'inputs: {x: "string[batch]"}\n'),
-            ["touches-files"],
+            ["not-tried", "touches-files"],
         ),
     ],
 )  # fmt: skip
@@ -68,7 +66,16 @@ def test_warnings_do_not_stop_an_export(tmp_path, spec, expected):
 @pytest.mark.parametrize(
     ("spec", "code", "hint"),
     [
-        (CHANNELS_FIRST, "needs-device", "--device cpu"),
+        (node("op: Reshape, tensor: x, shape: [1, -1]"), "fixed-batch-size", "$batch"),
+        (node(f"{NORM}, is_training: true", IMAGES), "training-mode", "$training"),
+        (weighted("{normal: [0, 1]}"), "untrained-weights", "--weights"),
+        (
+            node(
+                "op: StringJoin, inputs: [x, {op: ReadFile, filename: {value: /data/a.txt}}]", WORDS
+            ),
+            "touches-files",
+            "asset",
+        ),
         (node("op: PyFunc, input: [x], token: f, Tout: [float32]"), "python-op", "ops"),
         (
             node(
@@ -95,8 +102,8 @@ def test_errors_leave_nothing_behind(tmp_path, spec, code, hint):
     assert not (tmp_path / "out").exists()
 
 
-def test_the_hinted_device_mends_a_gpu_only_op(tmp_path):
-    folder, warnings = export(write_spec(tmp_path, CHANNELS_FIRST), tmp_path / "out", device="cpu")
+def test_an_export_is_for_a_cpu_by_default(tmp_path):
+    folder, warnings = export(write_spec(tmp_path, CHANNELS_FIRST), tmp_path / "out")
     pooled = call(folder, x=[[[[1, 2], [3, 4]], [[8, 7], [6, 5]]]])["y"]
     assert (pooled.tolist(), warnings) == ([[[[4]], [[8]]]], [])
 
@@ -107,15 +114,18 @@ def test_a_custom_op_is_a_warning(tmp_path, monkeypatch):
     assert export(spec, tmp_path / "out")[1] == ["custom-op"]
 
 
-@pytest.mark.parametrize(("default", "expected"), [(False, []), (True, ["training-mode"])])
+@pytest.mark.parametrize(("default", "expected"), [(False, []), (True, ["error training-mode"])])
 def test_dropout_behind_a_flag_is_judged_by_the_flag(tmp_path, tf, default, expected):
     with tf.Graph().as_default() as graph:
         x = tf.compat.v1.placeholder(tf.float32, [None, 4], "x")
         flag = tf.compat.v1.placeholder_with_default(default, [], "is_training")
         tf.identity(tf.cond(flag, lambda: tf.nn.dropout(x, 0.5), lambda: x), "y")
     (tmp_path / "g.pb").write_bytes(graph.as_graph_def().SerializeToString())
-    _, warnings = export(tmp_path / "g.pb", tmp_path / "out", inputs=["x"], outputs=["y"])
-    assert warnings == expected
+    try:
+        found = export(tmp_path / "g.pb", tmp_path / "out", inputs=["x"], outputs=["y"])[1]
+    except SpecError as error:
+        found = [f"error {item.code}" for item in error.diagnostics]
+    assert found == expected
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ QUOTES = """
 def test_the_printed_commands_work(spec, tmp_path, capsys):
     source = spec if isinstance(spec, Path) else write_spec(tmp_path, spec)
     base = tmp_path / "my model's"
-    assert app.run(["export", str(source), "-o", str(base)]) == 0
+    assert app.run(["export", str(source), "-o", str(base), "--allow", "untrained-weights"]) == 0
     lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith(" ")]
     native, docker, own, curl = map(shlex.split, lines)
     assert native[-2:] == ["--model_name=my_model_s", f"--model_base_path={base}"]
@@ -55,8 +55,8 @@ def test_the_printed_commands_work(spec, tmp_path, capsys):
 
 def test_graph_export(tmp_path):
     graph = graphdsl.build(write_spec(tmp_path, DOUBLE))
-    with pytest.warns(UserWarning, match="untrained-weights"):
-        assert graph.export(tmp_path / "out") == tmp_path / "out" / "1"
+    with pytest.warns(UserWarning, match="no-batch-axis"):
+        assert graph.export(tmp_path / "out", weights={"w": 3}, outputs=["y", "w"]).name == "1"
     folder = graph.export(str(tmp_path / "out"), weights={"w": 3}, version=5, outputs="y")
     assert (folder.name, call(folder, x=[2])["y"].tolist()) == ("5", [6])
     for wrong in ({"version": -1}, {"device": "tpu"}, {"weights": {"v": 1}}):

@@ -9,6 +9,7 @@ import graphdsl
 from graphdsl import pipeline
 from graphdsl.cli import app, values
 from graphdsl.diagnostics import Report
+from graphdsl.diagnostics.waivers import allowing
 from graphdsl.ir import arrays
 from graphdsl.serving import server
 from tests import support
@@ -50,7 +51,8 @@ def in_every_loader(tf, tmp_path):
 @pytest.mark.parametrize("spec", sorted(support.SPECS.glob("*.yaml")), ids=lambda path: path.stem)
 def test_an_example_gives_the_same_values_with_its_source_gone(spec, tmp_path, in_every_loader):
     source = shutil.copytree(support.SPECS, tmp_path / "source")
-    folder, _ = export(source / spec.name, tmp_path / "out", device="cpu")
+    with allowing({"untrained-weights", "training-mode"}):
+        folder, _ = export(source / spec.name, tmp_path / "out", device="cpu")
     shutil.rmtree(source)
     whole = pipeline.read(spec, None, Report()).model
     for name, signature in whole.signatures.items():
@@ -123,7 +125,7 @@ def test_opencv_agrees_on_a_frozen_cnn_with_a_fused_batch_norm(tmp_path):
           probabilities: {op: Softmax, logits: logits}
         outputs: [probabilities]
     """
-    frozen = graphdsl.build(write_spec(tmp_path, spec), freeze=True)
+    frozen = graphdsl.build(write_spec(tmp_path, spec), freeze=True, allow="untrained-weights")
     images = np.random.default_rng(0).random((5, 8, 8, 3), np.float32)
     expected = frozen.run({"images": images})["probabilities"]
     np.testing.assert_allclose(in_opencv(frozen, images, tmp_path), expected, atol=1e-5)

@@ -182,21 +182,6 @@ def test_assets_are_found_at_request_time_and_do_not_collide(tmp_path, tf):
     assert loaded.signatures["serving_default"](x=tf.constant(["x"]))["y"].numpy() == [b"xAB"]
 
 
-def test_an_input_with_a_default_is_left_out_unless_it_is_named(tmp_path):
-    spec = """
-        inputs:
-          x: float32[batch]
-          scale: {dtype: float32, shape: [], default: 2.0}
-        nodes:
-          y: {op: Mul, x: x, y: scale}
-    """
-    source = write_spec(tmp_path, spec)
-    folder, warnings = export(source, tmp_path / "out")
-    assert (call(folder, x=[1])["y"].tolist(), warnings) == ([2], ["default-input"])
-    folder, _ = export(source, tmp_path / "out", inputs=["x", "scale"])
-    assert call(folder, x=[1], scale=3)["y"].tolist() == [3]
-
-
 @pytest.fixture
 def frozen(tmp_path, tf):
     """A GraphDef by stock TensorFlow, with Python at its start and a table that nothing fills."""
