@@ -165,7 +165,8 @@ init: [set]
 outputs: {y: {op: StringJoin, inputs: [x, w]}}
 """.replace("WRITE", WRITE).replace("READ", READ)
 IN_A_DATASET = """{op: DatasetToSingleElement, output_types: [string], output_shapes: [[]], dataset:
-    {op: MapDataset, f: leak, input_dataset: {op: TensorDataset, components: [1], output_shapes: [[]]}}}"""
+    {op: MapDataset, f: leak,
+     input_dataset: {op: TensorDataset, components: [1], output_shapes: [[]]}}}"""
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,9 @@ from tests.errors import test_codes
 SWAPPED = """
 subgraphs:
   go: {inputs: [i, total], outputs: {go: {op: Less, x: i, y: 3}}}
-  turn: {inputs: [i, total], outputs: {total: {op: AddV2, x: total, y: 10}, i: {op: AddV2, x: i, y: 1}}}
+  turn:
+    inputs: [i, total]
+    outputs: {total: {op: AddV2, x: total, y: 10}, i: {op: AddV2, x: i, y: 1}}
 nodes:
   loop: {op: While, input: [0, 0], cond: go, body: turn ALLOW}
 outputs: {y: "loop:0"}

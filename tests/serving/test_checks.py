@@ -70,9 +70,7 @@ def test_warnings_do_not_stop_an_export(tmp_path, spec, expected):
         (node(f"{NORM}, is_training: true", IMAGES), "training-mode", "$training"),
         (weighted("{normal: [0, 1]}"), "untrained-weights", "--weights"),
         (
-            node(
-                "op: StringJoin, inputs: [x, {op: ReadFile, filename: {value: /data/a.txt}}]", WORDS
-            ),
+            node("op: StringJoin, inputs: [x, {op: ReadFile, filename: {value: /a.txt}}]", WORDS),
             "touches-files",
             "asset",
         ),
