@@ -12,7 +12,8 @@ nodes:
     filename: {asset: words.txt}
     key_index: -2
     value_index: -1
-  id: {op: LookupTableFindV2, table_handle: ids, keys: word, default_value: 0}
+  found: {op: LookupTableFindV2, table_handle: ids, keys: word, default_value: 0}
+  id: {op: Reshape, tensor: found, shape: [-1]}
   normal: {use: std.batch_norm, x: {op: GatherV2, params: table, indices: id, axis: 0}}
   dense: {use: std.dense, x: {use: std.dropout, x: normal, rate: 0.25}, units: 1}
   loss: {op: Mean, input: {op: SquaredDifference, x: dense, y: target}, axis: [0, 1]}
