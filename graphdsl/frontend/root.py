@@ -15,6 +15,7 @@ from graphdsl.frontend import (
     op_nodes,
     outputs,
     size,
+    startup_order,
     subgraphs,
     training_mode,
     unused,
@@ -134,6 +135,7 @@ def _add_state(program: Program) -> None:
     model, origin = program.model, program.model.origin.at("variables")
     variables.check_state_names(program)
     if not program.broken:
+        startup_order.wait_for_variables(model)
         with program.reporting(origin, go_on=True):
             variables.add_state_nodes(model, origin)
         variables.note_trained(model)

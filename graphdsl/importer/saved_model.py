@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from graphdsl import registry
 from graphdsl.analysis.resources import table_op
-from graphdsl.diagnostics import Report, quoted
+from graphdsl.diagnostics import DiagnosticError, Report, quoted
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.prune import prune_graph
 from graphdsl.engine.shape_inference import ShapeInference
@@ -111,9 +111,12 @@ def _restored(model: Model, graph: Graph, report: Report) -> dict[str, list[Arra
         if node.op in MUTABLE_TABLE_OPS or (holds and holds.kind != "handle"):
             resources.append(node)
         elif not node.inputs and "handle" in (d.kind for d in registry.output_types(node, graph)):
-            message = f"left out: what the checkpoint holds for {quoted(name)} ({node.op})"
-            hint = "only variables and tables are carried over"
-            report.warning("dropped", model.origin, message, hint)
+            message = (
+                f"the spec would lack what the checkpoint holds for {quoted(name)} ({node.op})"
+            )
+            hint = "only variables and tables are carried over; `run` and `export` keep it all"
+            report.refuse(DiagnosticError("dropped", message, hint), model.origin)
+    report.raise_errors()
     return restored.read_state(model, resources) if resources else {}
 
 

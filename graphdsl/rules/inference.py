@@ -11,9 +11,17 @@ from graphdsl.diagnostics import DiagnosticError, Report, quoted
 from graphdsl.diagnostics.waivers import is_waived
 from graphdsl.ir.graph import Graph, Node
 from graphdsl.ir.model import Model
-from graphdsl.ir.traversal import topological_order
+from graphdsl.ir.traversal import topological_order, upstream
 from graphdsl.ir.uses import Uses
-from graphdsl.registry.traits import BRANCH_OPS, MERGE_OPS, SWITCH_OPS, Trait, ops_with
+from graphdsl.registry.traits import (
+    BRANCH_OPS,
+    MERGE_OPS,
+    PLACEHOLDER_OPS,
+    SWITCH_OPS,
+    Trait,
+    ops_with,
+    source_of,
+)
 
 _TRAINING_FLAG = re.compile(r"training|is_train|learning_phase|phase_train", re.IGNORECASE)
 _BATCH_MOMENTS = re.compile(r"batch_?norm.*/moments/mean", re.IGNORECASE)
@@ -111,7 +119,9 @@ def _findings(
             elif may_drop and (
                 "dropout" in node.name.lower() or (is_random and _masks(node, uses))
             ):
-                yield node, f"{subject} draws a dropout mask for each request", True
+                is_on = not _may_keep_all(node, uses)
+                unless = "" if is_on else ", which changes the result unless its rate is 0"
+                yield node, f"{subject} draws a dropout mask for each request{unless}", is_on
             elif is_random:
                 yield node, f"{subject} draws random numbers for each request", False
 
@@ -121,6 +131,23 @@ def _masks(draw: Node, uses: Uses) -> bool:
     cuts = _reached(draw, uses, _SCALING_OPS, _THRESHOLD_OPS) if draw.op in _UNIFORM_OPS else []
     masked = (n for cut in cuts for n in _reached(cut, uses, {"Cast", "Identity"}, _MASKING_OPS))
     return any(node.op == "Mul" or _selects_zero(node, uses) for node in masked)
+
+
+def _may_keep_all(draw: Node, uses: Uses) -> bool:
+    """True if a dropout's rate is 0, or is the caller's to give, as `keep_prob` usually is."""
+    nodes = uses.nodes
+    for cut in _reached(draw, uses, _SCALING_OPS, _THRESHOLD_OPS):
+        # The mask is `draw >= rate`, or else `floor(keep_prob + draw)`.
+        pair = nodes.get(cut.inputs[0].node, cut) if cut.op == "Floor" else cut
+        keeping = 1 if cut.op in ("Floor", "Less", "LessEqual") else 0
+        for tensor in (t for t in pair.inputs if draw.name not in upstream(nodes, [t.node])):
+            rate = nodes[source_of(nodes, tensor).node]
+            if rate.op == "PlaceholderWithDefault":
+                rate = nodes[source_of(nodes, rate.inputs[0]).node]
+            if rate.op == "Const":
+                return bool((rate.attrs["value"].array() == keeping).all())
+            return any(nodes[name].op in PLACEHOLDER_OPS for name in upstream(nodes, [rate.name]))
+    return False
 
 
 def _selects_zero(select: Node, uses: Uses) -> bool:

@@ -113,6 +113,10 @@ class Runner:
             self.call({restore.path: os.fsencode(restore.prefix)}, [], [restore.op])
         for name in self.model.init_ops:
             self.call(initial, [], [name])
+        # A node under `init` may have given a variable its first value, over the weights.
+        touched = upstream(self.model.graph.nodes, self.model.initializers) & weights.keys()
+        if touched:
+            self.call(initial, [], [variables[name].assign for name in touched])
 
 
 def as_names(names: Any) -> Any:

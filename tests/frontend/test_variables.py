@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import graphdsl
 from tests.support import stock_run
 
 COUNTER = """
@@ -96,3 +97,30 @@ def test_tables_are_filled_from_assets_by_init(shop):
         init: [fill]
     """
     assert shop.run(spec, {"words": ["dog", "emu"]}) == {"ids": [1, -1]}
+
+
+def test_the_nodes_under_init_run_after_the_first_values(shop, tmp_path):
+    """`twice` is needed by `init` and by an output, which must not reset the variable."""
+    text = """
+        variables:
+          online: {shape: [300, 300], init: ones}
+          target: {shape: [300, 300], init: he_normal, allow: [untrained-weights]}
+        nodes:
+          twice: {op: Mul, x: online, y: 2}
+          copy: {op: AssignVariableOp, resource: target, value: twice}
+          learn: {op: NoOp, after: more}
+          more: {op: AssignAddVariableOp, resource: online, value: online}
+        init: [copy]
+        outputs:
+          gap: {op: Max, input: {op: Abs, x: {op: Sub, x: twice, y: target}}, axis: [0, 1]}
+    """
+    graph = shop.build(text)
+    with graph.session() as session:
+        assert session.run()["gap"] == 0
+        session.run({}, "learn")
+        assert session.run()["gap"] == 2
+    weights = {"online": np.full((300, 300), 5), "target": np.zeros((300, 300))}
+    assert graph.run(weights=weights)["gap"] == 10  # weights stand above a first value
+    assert shop.build(text, freeze=True, weights=weights).run()["gap"] == 10
+    with pytest.warns(UserWarning, match="not-for-rest"):
+        assert graphdsl.build(graph.export(tmp_path / "out", weights=weights)).run()["gap"] == 10
