@@ -111,7 +111,7 @@ def _numpy_dtype(dtype: DType) -> np.dtype[Any]:
     if dtype.kind in ("string", "handle"):
         return np.dtype(object)
     name = dtype.name.removeprefix("q")
-    if hasattr(np, name):
+    if name in np.sctypeDict:
         return np.dtype(name)
     import ml_dtypes
 

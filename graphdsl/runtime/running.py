@@ -177,8 +177,6 @@ class _Plan:
 
     def _converted(self, name: str, item: Input, value: Any) -> Array:
         try:
-            if hasattr(value, "__array__") and not isinstance(value, np.ndarray | np.generic):
-                value = np.asarray(value)
             return arrays.convert(value, item.dtype)
         except DiagnosticError as error:
             message = f"input {quoted(name)} takes {item.dtype}, but {error.message}"

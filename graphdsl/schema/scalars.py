@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from graphdsl.diagnostics import DiagnosticError, Step, closest, quoted, suggest
-from graphdsl.ir import dtypes
+from graphdsl.ir import decimals, dtypes
 
 Reader = Callable[[Any], Any]
 
@@ -42,7 +42,7 @@ class Plain(str):
         if kind == 2 and math.isinf(float(self)):
             raise DiagnosticError("value-does-not-fit", f"{self[:40]} is too large for any float")
         if kind:
-            return float(self if kind == 2 else self.replace(".", ""))
+            return decimals.read(self) if kind == 2 else float(self.replace(".", ""))
         return _BOOLS[self]
 
 
@@ -117,6 +117,8 @@ def _number(value: Any) -> Any:
 def read_int(value: Any) -> Any:
     number = _number(value)
     if isinstance(number, float) and number.is_integer():
+        if abs(number) < 2**63 and not decimals.is_whole(number):
+            raise wrong("a whole number", value, "write it with no point or exponent")
         number = int(number)
     if isinstance(number, numbers.Integral) and not isinstance(number, bool):
         if not -(2**63) <= int(number) < 2**63:
@@ -282,7 +284,7 @@ def read_data(value: Any) -> Any:
     kind = type(value)
     if kind is Plain:
         return value.value()
-    if value is None or kind in (int, float, bool, bytes, complex):
+    if value is None or kind in (int, float, bool, bytes, complex, decimals.Rounded):
         return value
     if isinstance(value, str):
         return read_text(value)

@@ -166,6 +166,8 @@ def by_kind(value: Any, kind: str) -> Any:
     if type(value) is Plain:
         return value
     try:
+        if kind != "bool" and scalars.NOT_TEXT.fullmatch(value):
+            return Plain(value).value()
         if kind == "complex":
             return complex(value)
         return scalars.read_bool(value) if kind == "bool" else scalars.read_float(value)
