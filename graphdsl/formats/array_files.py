@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from graphdsl.diagnostics import DiagnosticError, quoted, suggest
-from graphdsl.ir import dtypes
+from graphdsl.ir import decimals, dtypes
 from graphdsl.ir.graph import Array, as_bytes
 from graphdsl.support import files, limits
 
@@ -21,6 +22,19 @@ SUFFIXES = (".npy", ".npz", ".safetensors", ".json")
 # NumPy's format has no name for bfloat16 and its kin, and drops the NULs that end a string.
 # Such an array is stored as a record, whose field names say what it holds.
 _STRING_FIELDS = ["string", "length"]
+
+_SAFETENSORS_DTYPES = {
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+}
 
 
 def read_arrays(path: Path, wanted: Container[str] | None = None) -> dict[str, Any]:
@@ -66,29 +80,41 @@ def _open(path: Path) -> Any:
         return _SafeTensors(path)
     if path.suffix.lower() == ".json":
         return _read_json(path)
-    # Mapped, so that an array's size can be refused before the memory is spent.
+    # Mapped first, so that an array's size can be refused before the memory is spent.
     content = np.load(path, mmap_mode="r", allow_pickle=False)
-    return _unless_a_bomb(content, path) if isinstance(content, Mapping) else content
+    if isinstance(content, Mapping):
+        return _unless_a_bomb(content, path)
+    # A mapped array changes with its file, so one that a graph can hold is read.
+    return content if content.nbytes > limits.GRAPH_BYTES else np.load(path, allow_pickle=False)
 
 
 class _SafeTensors(Mapping[str, Any]):
+    """The library checks the file, but its NumPy reader lacks the 8-bit floats."""
+
     def __init__(self, path: Path) -> None:
-        import ml_dtypes  # noqa: F401  (gives NumPy the name bfloat16)
         from safetensors import safe_open
 
-        file: Any = safe_open(path, "numpy")
-        self._read, self._names = file.get_tensor, dict.fromkeys(file.keys())
+        with path.open("rb") as stream:
+            safe_open(path, "numpy")
+            self._entries = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
+            self._path, self._start = path, stream.tell()
+        self._entries.pop("__metadata__", None)
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self._names:
-            raise KeyError(name)
-        return self._read(name)
+        entry = self._entries[name]
+        if entry["dtype"] not in _SAFETENSORS_DTYPES:
+            message = f"TensorFlow has no dtype for the {entry['dtype']} values of {quoted(name)}"
+            raise DiagnosticError("invalid-file", message, "save them as F32 or BF16")
+        begin, end = entry["data_offsets"]
+        data = np.fromfile(self._path, np.uint8, end - begin, offset=self._start + begin)
+        dtype = dtypes.BY_NAME[_SAFETENSORS_DTYPES[entry["dtype"]]]
+        return data.view(dtype.numpy).reshape(entry["shape"])
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+        return iter(sorted(self._entries))
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self._entries)
 
 
 def _read_json(path: Path) -> Any:
@@ -99,8 +125,15 @@ def _read_json(path: Path) -> Any:
                 raise DiagnosticError("duplicate-key", message)
         return dict(pairs)
 
+    def read_float(text: str) -> float:
+        if math.isinf(number := decimals.read(text)):
+            message = f"{text[:40]} in {quoted(path.name)} is too large for any float"
+            raise DiagnosticError("value-does-not-fit", message)
+        return number
+
     try:
-        return json.loads(path.read_bytes(), object_pairs_hook=without_repeats)
+        data = path.read_bytes()
+        return json.loads(data, object_pairs_hook=without_repeats, parse_float=read_float)
     except json.JSONDecodeError as error:
         place = f"from line {error.lineno}, column {error.colno}"
         problem = f"is not JSON {place}" if error.doc.strip() else "is empty"
