@@ -81,7 +81,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "TF_DeviceListName": (c_char_p, _P, c_int, _P),
     "TF_CloseSession": (None, _P, _P),
     "TF_DeleteSession": (None, _P, _P),
-    "TF_SessionRun": (None, _P, _P, _P, _P, c_int, _P, _P, c_int, _P, c_int, _P, _P),
+    "TF_SessionRun": (None, _P, _BUFFER, _P, _P, c_int, _P, _P, c_int, _P, c_int, _P, _P),
 }
 
 _CODES = [

@@ -37,6 +37,7 @@ class Session:
         self._graph, self._session = graph, session
         self._running: list[None] = []  # one item for each call in flight
         self._closed = False
+        self._run_options: capi.Buffer | None = None
         self._delete = weakref.finalize(self, delete, graph, session)
         self._delete.atexit = False
 
@@ -45,7 +46,7 @@ class Session:
         graph = capi.new_graph(graph_def)
         try:
             with _session_options(options) as pointer:
-                return cls(graph, capi.call(tf.TF_NewSession, graph, pointer))
+                return cls(graph, capi.call(tf.TF_NewSession, graph, pointer))._set_up(options)
         except BaseException:
             tf.TF_DeleteGraph(graph)
             raise
@@ -61,7 +62,8 @@ class Session:
             tf.TF_SetRequireShapeInferenceFns(graph, False)
             with _session_options(options) as pointer:
                 args = (pointer, None, os.fsencode(folder), names, len(tags), graph, None)
-                return cls(graph, capi.call(tf.TF_LoadSessionFromSavedModel, *args))
+                session = capi.call(tf.TF_LoadSessionFromSavedModel, *args)
+                return cls(graph, session)._set_up(options)
         except BaseException:
             tf.TF_DeleteGraph(graph)
             raise
@@ -93,6 +95,12 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _set_up(self, options: Options) -> Self:
+        # Asked of each call: the first session's own setting sizes the pool for the whole process.
+        if options.inline and not options.target:
+            self._run_options = capi.borrow(_on_callers_thread())
+        return self
 
     def _enter(self) -> None:
         # Announced before the test, so that `close` either sees this call or is seen by it.
@@ -143,7 +151,7 @@ class Call:
                 fed.append(tensors.to_tensor(array, dtype))
             status = capi.status()
             tf.TF_SessionRun(
-                owner._session, None,
+                owner._session, owner._run_options,
                 self._feeds, self._fed(*fed), len(fed),
                 self._fetches, fetched, len(fetched),
                 self._targets, len(self._targets),
@@ -164,6 +172,12 @@ def delete(graph: int, session: int) -> None:
     tf.TF_DeleteGraph(graph)
 
 
+@cache
+def _on_callers_thread() -> bytes:
+    """Returns a serialised RunOptions, which the cache keeps alive."""
+    return bytes(pool.message("RunOptions")(inter_op_thread_pool=-1).SerializeToString())
+
+
 def _session_options(options: Options) -> Any:
     config = pool.message("ConfigProto")()
     config.allow_soft_placement = options.placement != "as requested"
@@ -178,8 +192,6 @@ def _session_options(options: Options) -> Any:
         config.graph_options.place_pruned_graph = options.placement == "needed"
         if not options.gpu:
             config.device_count["GPU"] = 0
-        if options.inline:
-            config.inter_op_parallelism_threads = -1
     if options.xla:
         config.graph_options.optimizer_options.global_jit_level = "ON_1"
         config.graph_options.optimizer_options.cpu_global_jit = True

@@ -92,7 +92,8 @@ def from_tensor(tensor: int) -> Array:
         # The buffer is handed over only if nothing else holds it: a variable or a constant may.
         if size >= _WORTH_SHARING and tf.TF_TensorMaybeMove(tensor):
             memory, array = _view(data, size, dtype.numpy, shape)
-            weakref.finalize(memory, tf.TF_DeleteTensor, tensor)
+            # Not at exit: exit handlers and other threads may still read the array.
+            weakref.finalize(memory, tf.TF_DeleteTensor, tensor).atexit = False
             shared = True
             return array
         if size >= _WORTH_SHARING:
