@@ -31,11 +31,11 @@ Chunk = bytes | memoryview
 
 # Field numbers, with the wire type of a length-delimited field.
 _GRAPH_NODE, _GRAPH_LIBRARY, _GRAPH_VERSIONS = b"\x0a", b"\x12", b"\x22"
+_LIBRARY_FUNCTION, _FUNCTION_NODE = b"\x0a", b"\x1a"
 _NODE_NAME, _NODE_OP, _NODE_INPUT = b"\x0a", b"\x12", b"\x1a"
 _NODE_DEVICE, _NODE_ATTR = b"\x22", b"\x2a"
 _MAP_KEY, _MAP_VALUE, _ATTR_TENSOR, _TENSOR_CONTENT = b"\x0a", b"\x12", b"\x42", b"\x22"
 
-_LARGE_TENSOR_BYTES = 1 << 20
 _ONE_BYTE = [bytes([length]) for length in range(0x80)]
 TOO_LARGE_HINT = (
     "keep large weights in `variables`, load them with --weights, and `export` rather than freeze. "
@@ -77,7 +77,7 @@ def to_chunks(graph: Graph, strip_defaults: bool = False) -> list[Chunk]:
         else:
             chunks += framed(_GRAPH_NODE, encoded)
     if graph.functions or graph.gradient_functions or graph.registered_gradients:
-        chunks += framed(_GRAPH_LIBRARY, [_library(graph, encoder)])
+        chunks += framed(_GRAPH_LIBRARY, _library(graph, encoder))
     versions = pool.message("VersionDef")(**graph.versions._asdict())
     chunks.append(_field(_GRAPH_VERSIONS, versions.SerializeToString()))
     _refuse_above_limit(sum(map(len, chunks)), graph)
@@ -170,7 +170,7 @@ class _Encoder:
             key = (name, value if kind is Tensor or kind is DType else attr_key(value))
             encoded = known.get(key)
             if encoded is None:
-                if kind is Tensor and attr_protos.is_packed(value) and _is_large(value):
+                if kind is Tensor and attr_protos.is_large(value):
                     parts += _large_tensor_attr(name, value)
                     whole = False
                     continue
@@ -186,10 +186,6 @@ def _non_default_attrs(node: Node) -> list[str]:
     return [k for k, v in node.attrs.items() if k not in defaults or not same_attr(v, defaults[k])]
 
 
-def _is_large(tensor: Tensor) -> bool:
-    return tensor.nbytes >= _LARGE_TENSOR_BYTES
-
-
 def _large_tensor_attr(name: str, tensor: Tensor) -> list[Chunk]:
     header = pool.message("TensorProto")()
     attr_protos.write_tensor(header, tensor, with_values=False)
@@ -199,19 +195,19 @@ def _large_tensor_attr(name: str, tensor: Tensor) -> list[Chunk]:
     return framed(_NODE_ATTR, [_field(_MAP_KEY, name.encode()), *value])
 
 
-def _library(graph: Graph, encoder: _Encoder) -> bytes:
-    library = pool.message("FunctionDefLibrary")()
+def _library(graph: Graph, encoder: _Encoder) -> list[Chunk]:
+    library, chunks = pool.message("FunctionDefLibrary")(), []
     for name in sorted(graph.functions):
-        _write_function(library.function.add(), graph.functions[name], graph, encoder)
+        chunks += framed(_LIBRARY_FUNCTION, _function(graph.functions[name], graph, encoder))
     for name, gradient in sorted(graph.gradient_functions.items()):
         library.gradient.add(function_name=name, gradient_func=gradient)
     for name, op in sorted(graph.registered_gradients.items()):
         library.registered_gradients.add(gradient_func=name, registered_op_type=op)
-    return library.SerializeToString(deterministic=True)  # type: ignore[no-any-return]
+    return [*chunks, library.SerializeToString(deterministic=True)]
 
 
-def _write_function(proto: Any, function: Function, graph: Graph, encoder: _Encoder) -> None:
-    args = set(function.args)
+def _function(function: Function, graph: Graph, encoder: _Encoder) -> list[Chunk]:
+    proto, args = pool.message("FunctionDef")(), set(function.args)
 
     def tensor_name(tensor: TensorId) -> str:
         """Returns `node:output:index`, as a function names a tensor, or an argument's name."""
@@ -225,16 +221,22 @@ def _write_function(proto: Any, function: Function, graph: Graph, encoder: _Enco
         return f"{tensor.node}:{name}:{tensor.port - ports[name].start}"
 
     _write_signature(proto, function)
+    chunks: list[Chunk] = []  # the nodes from the first with a large tensor on
     for node in function.nodes.values():
         if node.name not in args:
             encoded = encoder.node(node, [tensor_name(tensor) for tensor in node.inputs])
-            whole = encoded if isinstance(encoded, bytes) else b"".join(encoded)
-            proto.node_def.add().MergeFromString(whole)
+            if isinstance(encoded, bytes) and not chunks:
+                proto.node_def.add().MergeFromString(encoded)
+            else:
+                chunks += framed(
+                    _FUNCTION_NODE, [encoded] if isinstance(encoded, bytes) else encoded
+                )
     proto.ret.update({result.name: tensor_name(result.tensor) for result in function.results})
     proto.ret.update(function.undeclared_results)
     proto.control_ret.update(function.control)
     for name, value in function.attrs.items():
         attr_protos.write_attr(proto.attr[name], value)
+    return [proto.SerializeToString(deterministic=True), *chunks]
 
 
 def _write_signature(proto: Any, function: Function) -> None:

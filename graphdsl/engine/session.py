@@ -6,7 +6,7 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal, NamedTuple, Self
 
@@ -28,6 +28,8 @@ class Options(NamedTuple):
     # Which nodes must find a device: those that a call needs; all; or all, exactly as requested.
     placement: Literal["needed", "all", "as requested"] = "needed"
     tasks: tuple[str, ...] = ()  # the part of `target`'s cluster to use; by default, all of it
+    once: bool = False  # each call will run only once
+    optimize: bool = True  # let Grappler rewrite the graph before a call first runs
 
 
 class Session:
@@ -74,11 +76,25 @@ class Session:
         fetches: Sequence[TensorId],
         targets: Sequence[str] = (),
     ) -> Prepared:
+        return self.prepare_with({}, feeds, fetches, targets)
+
+    def prepare_with(
+        self,
+        kept: Mapping[TensorId, tensors.Kept],
+        feeds: Sequence[tuple[TensorId, DType]],
+        fetches: Sequence[TensorId],
+        targets: Sequence[str],
+    ) -> Call:
+        """Like `prepare`, but each call is also fed what is `kept`."""
         self._enter()
         try:
-            return Call(self, feeds, fetches, targets)
+            return Call(self, feeds, fetches, targets, kept)
         finally:
             self._running.pop()
+
+    def evaluate(self, fetches: Sequence[TensorId]) -> list[tensors.Kept]:
+        """Computes tensors that need no feed, and leaves them in TensorFlow's memory."""
+        return self.prepare_with({}, [], fetches, [])([], tensors.Kept)
 
     def close(self) -> None:
         """Cancels the calls in flight, waits for them to return, and frees everything."""
@@ -132,16 +148,20 @@ class Call:
         feeds: Sequence[tuple[TensorId, DType]],
         fetches: Sequence[TensorId],
         targets: Sequence[str],
+        kept: Mapping[TensorId, tensors.Kept],
     ) -> None:
-        self._owner = session
+        self._owner, self._kept = session, kept
+        self._pointers = [tensor.pointer for tensor in kept.values()]
         self._dtypes = [dtype.base for _, dtype in feeds]
-        self._feeds = session._outputs([tensor for tensor, _ in feeds])
+        self._feeds = session._outputs([*(tensor for tensor, _ in feeds), *kept])
         self._fetches = session._outputs(fetches)
         self._targets = (ctypes.c_void_p * len(targets))(*map(session._oper, targets))
-        self._fed = ctypes.c_void_p * len(feeds)
+        self._fed = ctypes.c_void_p * len(self._feeds)
         self._fetched = ctypes.c_void_p * len(fetches)
 
-    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+    def __call__(
+        self, arrays: Sequence[Array], take: Callable[[int], Any] = tensors.from_tensor
+    ) -> list[Any]:
         """Runs once. Each array must already have its feed's NumPy dtype; strings are `bytes`."""
         fetched: Any = self._fetched()
         owner, fed = self._owner, []
@@ -152,13 +172,13 @@ class Call:
             status = capi.status()
             tf.TF_SessionRun(
                 owner._session, owner._run_options,
-                self._feeds, self._fed(*fed), len(fed),
+                self._feeds, self._fed(*fed, *self._pointers), len(self._feeds),
                 self._fetches, fetched, len(fetched),
                 self._targets, len(self._targets),
                 None, status,
             )  # fmt: skip
             capi.raise_status(status)
-            return [tensors.from_tensor(tensor) for tensor in fetched]
+            return [take(tensor) for tensor in fetched]
         finally:
             owner._running.pop()
             for tensor, dtype in zip(fed, self._dtypes, strict=False):
@@ -192,6 +212,8 @@ def _session_options(options: Options) -> Any:
         config.graph_options.place_pruned_graph = options.placement == "needed"
         if not options.gpu:
             config.device_count["GPU"] = 0
+    if not options.optimize:
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
     if options.xla:
         config.graph_options.optimizer_options.global_jit_level = "ON_1"
         config.graph_options.optimizer_options.cpu_global_jit = True

@@ -24,6 +24,14 @@ _strings_in_use: deque[int] = deque()
 _strings_lock = threading.Lock()
 
 
+class Kept:
+    """A TF_Tensor that is fed to many calls without a copy, and deleted with this object."""
+
+    def __init__(self, pointer: int) -> None:
+        self.pointer = pointer
+        weakref.finalize(self, tf.TF_DeleteTensor, pointer).atexit = False
+
+
 @lru_cache(maxsize=256)
 def _dims(shape: tuple[int, ...]) -> Any:
     return (ctypes.c_int64 * len(shape))(*shape)

@@ -12,6 +12,9 @@ from graphdsl.ir import dtypes, graph
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Array, AttrDeclaration, AttrVariable, Dims, FunctionRef, Shape, Tensor
 
+# From this size on, a tensor is taken for weights, and care is taken not to copy it.
+_LARGE_TENSOR_BYTES = 1 << 14
+
 # The field of TensorProto that lists values, and the NumPy type of one entry.
 _VALUE_FIELDS = {
     "float32": ("float_val", "f4"),
@@ -79,10 +82,15 @@ def write_shape(proto: Any, dims: Dims) -> None:
         proto.dim.add(size=-1 if size is None else size)
 
 
+def is_large(tensor: Tensor) -> bool:
+    """True if the tensor's numbers are written in full, and are many."""
+    return tensor.size * tensor.dtype.size >= _LARGE_TENSOR_BYTES and not tensor.compact
+
+
 def is_packed(tensor: Tensor) -> bool:
-    """True if the tensor is written as `tensor_content`, as TensorFlow's Python API would."""
+    """True if it is written as `tensor_content`: if large, or if TensorFlow's Python API would."""
     listed = tensor.dtype.kind in ("string", "bool", "complex", "handle")
-    return tensor.size > 1 and not listed and not tensor.compact
+    return is_large(tensor) or (tensor.size > 1 and not listed and not tensor.compact)
 
 
 def write_tensor(proto: Any, tensor: Tensor, with_values: bool = True) -> None:

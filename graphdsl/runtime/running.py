@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -30,9 +31,12 @@ from graphdsl.ir.graph import Array, Graph, TensorId, show_dims
 from graphdsl.ir.model import Input, Model
 from graphdsl.ir.traversal import upstream
 from graphdsl.registry.traits import REQUIRED_INPUT_OPS, Trait
+from graphdsl.runtime.constants import LargeConstants
+from graphdsl.support import gc_pause
 
 _MOST_PLANS = 256
 _MOST_INLINE_NODES = 300
+_MOST_NODES_TO_OPTIMIZE_ONCE = 3000
 
 
 class Runner:
@@ -47,12 +51,18 @@ class Runner:
         # Placed whole, the loops that XLA is to compile are broken up before it sees them.
         if options.placement == "needed" and not options.xla and _runs_anywhere(model.graph):
             options = options._replace(placement="all")
-        with explained(model):
+        if options.once and not options.xla and not repays_optimizing_once(model.graph):
+            options = options._replace(optimize=False)
+        with explained(model), gc_pause.paused():
             if options.target:
                 self._session = cluster.connect(model.graph, options)
+                self._prepare: Callable[..., session.Prepared] = self._session.prepare
             else:
-                local = with_devices(model.graph, DeviceSpec.without_task)
-                self._session = session.Session.open(emit.to_bytes(local), options)
+                constants = LargeConstants(with_devices(model.graph, DeviceSpec.without_task))
+                self._session = session.Session.open(emit.to_bytes(constants.graph), options)
+                # What is folded is fed from the host's memory, which a GPU would copy at each call.
+                fold = not (options.once or options.gpu)
+                self._prepare = partial(constants.prepare, self._session, fold=fold)
         try:
             self._start(weights or {})
         except BaseException:
@@ -68,7 +78,7 @@ class Runner:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             with explained(self.model):
-                plan = self._plans[key] = _Plan(self.model, self._session, *map(as_names, key))
+                plan = self._plans[key] = _Plan(self.model, self._prepare, *map(as_names, key))
         values = plan.checked(feeds)
         try:
             results = dict(zip(plan.names, plan.call(values), strict=True))
@@ -89,7 +99,7 @@ class Runner:
         typed = [(tensor, registry.tensor_type(self.model.graph, tensor)) for tensor in feeds]
         values = [arrays.convert(feeds[tensor], dtype) for tensor, dtype in typed]
         with explained(self.model):
-            return self._session.prepare(typed, fetches, targets)(values)
+            return self._prepare(typed, fetches, targets)(values)
 
     def variables(self) -> dict[str, Array]:
         """Returns the current value of every variable."""
@@ -135,13 +145,18 @@ def runs_best_inline(graph: Graph) -> bool:
     return is_small and Trait.BLOCKS not in effects(graph.nodes.values(), graph)
 
 
+def repays_optimizing_once(graph: Graph) -> bool:
+    """False if the graph is so large that Grappler would take seconds, to speed up a single run."""
+    return sum(len(body.nodes) for body in graph.bodies()) <= _MOST_NODES_TO_OPTIMIZE_ONCE
+
+
 class _Plan:
     """One choice of feeds and fetches, looked up and checked once."""
 
     def __init__(
         self,
         model: Model,
-        opened: session.Session,
+        prepare: Callable[..., session.Prepared],
         feeds: tuple[str, ...],
         fetches: tuple[str, ...] | None,
     ) -> None:
@@ -159,7 +174,7 @@ class _Plan:
         self.echoes = {name: positions[tensor] for name, tensor in wanted.items() if tensor in fed}
         self.order, self.names = list(wanted), [name for name in wanted if name not in self.echoes]
         typed = [(item.tensor, item.dtype) for _, item in self._inputs]
-        self.call = opened.prepare(typed, [wanted[name] for name in self.names], targets)
+        self.call = prepare(typed, [wanted[name] for name in self.names], targets)
         if not self.names and not targets:
             self.call = lambda _: []
 
