@@ -109,7 +109,7 @@ class Graph:
         weights: Weights | None = None,
     ) -> dict[str, Array]:
         """Initialises the variables, and computes the outputs or else the fetches."""
-        with self.session(device=device, xla=xla, target=target, weights=weights) as session:
+        with self._open(device, xla, target, weights, once=True) as session:
             return session.run(feeds, fetches)
 
     def session(
@@ -121,10 +121,15 @@ class Graph:
         weights: Weights | None = None,
     ) -> Session:
         """Returns a session with its variables initialised, or loaded from `weights`."""
+        return self._open(device, xla, target, weights, once=False)
+
+    def _open(
+        self, device: RunDevice, xla: bool, target: str, weights: Weights | None, once: bool
+    ) -> Session:
         model = self._model
         wanted = "cpu" if (device, self._device) == ("auto", "cpu") else device
         chosen = pipeline.choose_device(wanted, model, target)
-        return Session(pipeline.open_session(model, chosen, xla, target, weights), chosen)
+        return Session(pipeline.open_session(model, chosen, xla, target, weights, once), chosen)
 
     def export(
         self,

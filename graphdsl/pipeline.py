@@ -165,13 +165,14 @@ def open_session(
     xla: bool = False,
     target: str = "",
     weights: Weights | None = None,
+    once: bool = False,
 ) -> running.Runner:
     """Opens a session on a checked model, which is lowered first if it needs to be."""
     with _reporting(report := Report()):
         passes = [lowering.lower, compile_loops] if xla else [lowering.lower]
         lowered = run_passes(model, passes, report, device)
         verify_rewritten_bodies(model.graph, lowered.graph, report)
-    options = session.Options(gpu=device == "gpu", xla=xla, target=target)
+    options = session.Options(gpu=device == "gpu", xla=xla, target=target, once=once)
     return running.Runner(lowered, options, weight_values(model, weights))
 
 

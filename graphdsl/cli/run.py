@@ -72,7 +72,7 @@ def command(
     output.show(report.diagnostics)
     if random:
         given |= values.random_feeds(opened, fetch or None, given)
-    with pipeline.open_session(opened, chosen, xla, target, weights) as runner:
+    with pipeline.open_session(opened, chosen, xla, target, weights, once=True) as runner:
         results = runner.run(given, fetch or None)
     output.note(f"ran on the {chosen.upper()}" + (f" of {target}" if target else ""))
     if out is not None:

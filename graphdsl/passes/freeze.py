@@ -113,7 +113,7 @@ def _initial_values(model: Model, variables: list[Variable]) -> dict[str, Tensor
         editor.update(replace(nodes["init"], control_inputs=tuple(needed)))
         graph = prune_graph(editor.finish()[0], ["init", *(v.value.node for v in to_run.values())])
         part = replace(model, variables=to_run).with_graph(graph)
-        with Runner(run_passes(part, [lower], Report(), "cpu"), Options()) as runner:
+        with Runner(run_passes(part, [lower], Report(), "cpu"), Options(once=True)) as runner:
             values = runner.variables()
         found |= {name: Tensor.of(value, to_run[name].dtype) for name, value in values.items()}
     return found

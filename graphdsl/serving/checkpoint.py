@@ -32,11 +32,12 @@ def write(model: Model, graph: Graph, weights: Mapping[str, Array], prefix: Path
     if not variables:
         return None
     saving = Assembler(model.graph.copy(), PREFIX, model.origin)
-    ready = [_is_initialized(saving, node) for node in variables]
+    unsure = [node for node in variables if node.name not in model.variables]
+    ready = [_is_initialized(saving, node) for node in unsure]
     names, values = [node.name for node in variables], [read(saving, node) for node in variables]
     save = saving.add("SaveV2", os.fsencode(prefix), names, [""] * len(names), values)
-    with Runner(replace(model, graph=saving.graph), Options(), weights) as runner:
-        states = zip(variables, runner.call({}, ready), strict=True)
+    with Runner(replace(model, graph=saving.graph), Options(once=True), weights) as runner:
+        states = zip(unsure, runner.call({}, ready) if unsure else [], strict=True)
         _require_values([node for node, is_ready in states if not is_ready])
         prefix.parent.mkdir()
         runner.call({}, [], [save.node])

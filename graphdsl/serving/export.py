@@ -15,6 +15,7 @@ from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.devices import Device
 from graphdsl.ir.model import Model
 from graphdsl.passes.manager import run_passes
+from graphdsl.runtime.running import repays_optimizing_once
 from graphdsl.serving import checks, commands, pruning, saved_model, signatures, versions, warmup
 from graphdsl.serving.servable import Servable
 from graphdsl.support import files
@@ -82,6 +83,7 @@ def _try_out(model: Model, draft: Path, gpu: bool, report: Report) -> list[warmu
     """Loads the files as the real server would, and returns the warm-up requests to keep."""
     requests, can_run = warmup.from_tests(model), not gpu or has_gpu()
     options = Options(gpu=gpu, placement="as requested") if can_run else Options()
+    options = options._replace(optimize=bool(requests) or repays_optimizing_once(model.graph))
     try:
         servable = Servable(draft, options)
     except SpecError as error:
