@@ -11,8 +11,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphdsl import registry
+from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.lifting import lift_constants, maybe_in_loops
 from graphdsl.ir.graph import Graph, Node, Shape, Tensor, TensorId
+from graphdsl.ir.model import Model
 from graphdsl.ir.names import NameGenerator
 from graphdsl.proto import attr_protos
 
@@ -48,6 +50,25 @@ def as_variables(graph: Graph, taken: Container[str] = ()) -> tuple[Graph, dict[
             node = replace(node, op="ReadVariableOp", inputs=(TensorId(own),), attrs=attrs)
         nodes[name] = node
     return replace(graph, nodes=nodes), moved
+
+
+def with_constants_as_variables(model: Model, part: Graph) -> tuple[Model, Graph]:
+    """Applies `as_variables` to a part of a model, and has the model's start-up assign them.
+
+    A model that starts from a checkpoint is left alone, since that would lack them.
+    """
+    if model.restore:
+        return model, part
+    part, moved = as_variables(part, model.graph.nodes)
+    if not moved:
+        return model, part
+    assembler, assigns = Assembler(model.graph.copy(), "constants", model.origin), []
+    for handle, value in moved.values():
+        assembler.insert(handle)
+        initial = assembler.constant(value)
+        assigns.append(assembler.add("AssignVariableOp", TensorId(handle.name), initial).node)
+    init_ops = [*model.init_ops, assembler.add("NoOp", after=assigns).node]
+    return replace(model, graph=assembler.graph, init_ops=init_ops), part
 
 
 def _is_large(node: Node) -> bool:

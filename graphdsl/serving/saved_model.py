@@ -12,6 +12,7 @@ from typing import Any
 from graphdsl import emit, registry
 from graphdsl.diagnostics import quoted, spec_error
 from graphdsl.edit.assembler import Assembler
+from graphdsl.edit.large_constants import with_constants_as_variables
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Array, Dims, Graph, Shape, Tensor, TensorId
@@ -34,7 +35,8 @@ def write(
     model: Model, inference: ShapeInference, weights: Mapping[str, Array], folder: Path
 ) -> None:
     """Fills the empty `folder`. `inference` is over the model's serving part. Raises OSError."""
-    graph, meta = inference.graph.copy(), pool.message("MetaGraphDef")()
+    model, graph = with_constants_as_variables(model, inference.graph)
+    graph, meta = graph.copy(), pool.message("MetaGraphDef")()
     assembler = Assembler(graph, checkpoint.PREFIX, model.origin)
     meta.meta_info_def.tags.extend(TAGS)
     meta.meta_info_def.tensorflow_version = registry.TENSORFLOW_VERSION
