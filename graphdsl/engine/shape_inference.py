@@ -129,7 +129,7 @@ class ShapeInference:
             nodes = {node.name: node for node in topological_order(nodes)}
         shown = dict(nodes)
         for name, node in nodes.items():
-            if node.op in ("Const", "Placeholder") and (other := substitutes.substitute(node)):
+            if node.op in ("Const", "Placeholder") and (other := substitutes.without_weights(node)):
                 shown[name] = other
             elif node.op in functions:
                 shown[name] = Node(name, "NoOp")
@@ -176,7 +176,7 @@ class ShapeInference:
             count = len(self.graph.functions[node.op].results)
             self._hide(node, [None] * count)
             return self._finish(Node(node.name, "NoOp"), [])
-        shown = substitutes.substitute(node) or node
+        shown = substitutes.without_weights(node) or node
         oper = self._finish(shown, inputs)  # type: ignore[arg-type]
         ports = range(tf.TF_OperationNumOutputs(oper))
         for port, shape in zip(ports, node.attrs.get("_output_shapes") or (), strict=False):

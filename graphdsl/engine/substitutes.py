@@ -11,6 +11,7 @@ import math
 from graphdsl import registry
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Dims, Node, Shape, Tensor
+from graphdsl.proto.attr_protos import is_large
 from graphdsl.registry.traits import PLACEHOLDER_OPS, Trait, traits
 
 _MOST_ELEMENTS = 1 << 18
@@ -74,3 +75,15 @@ def substitute(node: Node) -> Node | None:
         held = {"dtype": attrs["_handle_dtypes"][0], "shape": attrs["_handle_shapes"][0]}
         return Node(node.name, "VarHandleOp", (), held)
     return None
+
+
+def without_weights(node: Node) -> Node | None:
+    """Like `substitute`, but also for a constant of middling size that cannot be sizes or indices.
+
+    A model may have thousands of these, and TensorFlow would copy each several times.
+    """
+    value = node.attrs.get("value") if node.op == "Const" else None
+    if isinstance(value, Tensor) and is_large(value) and value.dtype.name not in ("int32", "int64"):
+        attrs = {"dtype": node.attrs.get("dtype"), "shape": Shape(value.shape)}
+        return Node(node.name, "Placeholder", (), attrs)
+    return substitute(node)
