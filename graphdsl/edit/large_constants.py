@@ -59,13 +59,16 @@ def with_constants_as_variables(model: Model, part: Graph) -> tuple[Model, Graph
     """
     if model.restore:
         return model, part
-    part, moved = as_variables(part, model.graph.nodes)
+    nodes = model.graph.nodes
+    part, moved = as_variables(part, nodes)
     if not moved:
         return model, part
     assembler, assigns = Assembler(model.graph.copy(), "constants", model.origin), []
-    for handle, value in moved.values():
+    for name, (handle, value) in moved.items():
         assembler.insert(handle)
-        initial = assembler.constant(value)
+        is_at_hand = name in nodes and nodes[name].attrs.get("value") is value
+        is_at_hand = is_at_hand and not nodes[name].control_inputs
+        initial = TensorId(name) if is_at_hand else assembler.constant(value)
         assigns.append(assembler.add("AssignVariableOp", TensorId(handle.name), initial).node)
     init_ops = [*model.init_ops, assembler.add("NoOp", after=assigns).node]
     return replace(model, graph=assembler.graph, init_ops=init_ops), part
