@@ -12,7 +12,10 @@ def command(
         Path, typer.Option("-o", "--out", metavar="DIR", help="The folder of the model's versions.")
     ],
     weights: options.Weights = None,
-    device: options.Device = None,
+    device: Annotated[
+        options.BuildDevice,
+        typer.Option("--device", case_sensitive=False, help="What the server will run it on."),
+    ] = options.BuildDevice.cpu,
     version: Annotated[
         int | None,
         typer.Option("--version", metavar="N", min=0, help="By default, the next free number."),
@@ -26,6 +29,7 @@ def command(
         typer.Option("--output", metavar="NAME", help="A tensor that requests get."),
     ] = None,
     sets: options.Sets = None,
+    allow: options.Allow = None,
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -36,6 +40,7 @@ def command(
       graphdsl export model.yaml --weights trained.npz -o models/digits
       graphdsl export frozen.pb --input images --output logits -o models/frozen
     """
+    options.permit(allow)
     options.start(verbose, op_libraries)
     from graphdsl import pipeline
     from graphdsl.diagnostics import Report

@@ -40,6 +40,7 @@ def command(
     ] = "",
     weights: options.Weights = None,
     sets: options.Sets = None,
+    allow: options.Allow = None,
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -54,17 +55,22 @@ def command(
     written = options.pairs(feed, "--feed")
     if out is not None:
         options.require_npz(out)
-        options.refuse_to_overwrite(out, model, feeds, weights)
+        options.require_distinct(out, model, feeds, weights)
+    options.permit(allow)
     options.start(verbose, op_libraries)
     from graphdsl import pipeline
     from graphdsl.cli import values
     from graphdsl.diagnostics import Report
     from graphdsl.engine import cluster
     from graphdsl.formats import array_files
+    from graphdsl.runtime import running
+    from graphdsl.support import guard
 
     report = Report()
-    opened = pipeline.read_unchecked(model, options.params(sets), report)
+    opened = pipeline.read_unchecked(model, options.params(sets), report, fetch or ())
     given = values.read_feeds(opened, written, feeds)
+    if out is not None:
+        guard.require_unread(out)
     chosen = pipeline.choose_device(device.value, opened, target)
     opened = pipeline.for_fetches(opened, fetch or None, given, chosen, report)
     if not target:
@@ -74,6 +80,9 @@ def command(
         given |= values.random_feeds(opened, fetch or None, given)
     with pipeline.open_session(opened, chosen, xla, target, weights, once=True) as runner:
         results = runner.run(given, fetch or None)
+    roots = (tensor.node for tensor in running.find_fetches(opened, fetch or None)[0].values())
+    if weights is None and (remark := pipeline.initial_weights(opened, roots)):
+        output.note(remark)
     output.note(f"ran on the {chosen.upper()}" + (f" of {target}" if target else ""))
     if out is not None:
         array_files.write_npz(out, results)
