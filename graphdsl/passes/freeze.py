@@ -127,7 +127,7 @@ def _initial_values(
         else:
             to_run[variable.name] = variable
     if to_run:
-        reads = [variable.value for variable in to_run.values()]
+        reads = [v.value if name in changed_by_init else v.initial for name, v in to_run.items()]
         roots = [tensor.node for tensor in reads]
         part = run_passes(part_for(model, roots), [lower], Report(), "cpu")
         with open_confined(part, roots, weights) as runner:

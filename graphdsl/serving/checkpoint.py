@@ -13,6 +13,7 @@ from graphdsl.analysis.file_access import path_variables
 from graphdsl.analysis.resources import find_resources, shared_name, table_op
 from graphdsl.diagnostics import RunError, quoted, spec_error
 from graphdsl.edit.assembler import Assembler
+from graphdsl.edit.large_constants import as_variables
 from graphdsl.engine.checkpoints import checkpoint_files
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
@@ -46,11 +47,13 @@ def write(model: Model, graph: Graph, weights: Mapping[str, Array], prefix: Path
         model = replace(model, init_ops=[], initializers=[])
     else:
         handles, optional = _lasting_variables(model, graph), set()
-    if not handles:
-        return None
     saving = Assembler(model.graph.copy(), PREFIX, model.origin)
-    tests = {node: _is_initialized(saving, node) for node in handles if node.op in VARIABLE_OPS}
-    contents = {node: _contents(saving, node) for node in handles}
+    known, feeds = _move_constants(graph, saving)
+    known |= _initial_values(model, handles, weights)
+    started = [node for node in handles if node not in known]
+    tests = {node: _is_initialized(saving, node) for node in started if node.op in VARIABLE_OPS}
+    contents = {node: _contents(saving, node) for node in started}
+    contents |= {node: {node.name: tensor} for node, tensor in known.items()}
     roots = [t.node for tensors in contents.values() for t in tensors.values()]
     roots += (tensor.node for tensor in tests.values())
     # Which variables a SavedModel restores is known only once it has.
@@ -68,11 +71,34 @@ def write(model: Model, graph: Graph, weights: Mapping[str, Array], prefix: Path
     with open_confined(replace(model, graph=saving.graph), [*roots, save.node], weights) as runner:
         _require_values(_empty(runner, tests))
         prefix.parent.mkdir()
-        run_writer(runner, save.node)
+        run_writer(runner, save.node, feeds)
     kinds = {
         node: {k: saving.dtype(t) for k, t in found.items()} for node, found in contents.items()
     }
-    return _add_restore(Assembler(graph, PREFIX, model.origin), kinds, prefix), [*tests]
+    return _add_restore(Assembler(graph, PREFIX, model.origin), kinds, prefix), [*tests, *known]
+
+
+def _move_constants(
+    graph: Graph, saving: Assembler
+) -> tuple[dict[Node, TensorId], dict[TensorId, Array]]:
+    """Makes large constants variables. Returns the tensor to save for each, and their feeds."""
+    changed, moved = as_variables(graph, saving.graph.nodes)
+    if moved:
+        graph.nodes.clear()
+        graph.nodes.update(changed.nodes)
+        graph.functions = changed.functions
+    fed = {handle: saving.placeholder(value.dtype, value.shape) for handle, value in moved.values()}
+    return fed, {fed[handle]: value.array() for handle, value in moved.values()}
+
+
+def _initial_values(
+    model: Model, handles: list[Node], weights: Mapping[str, Array]
+) -> dict[Node, TensorId]:
+    """Returns the variables that end start-up with their `init`, and so need not be assigned."""
+    assigns = (variable.assign for variable in model.variables.values())
+    touched = upstream(model.graph.nodes, model.startup_roots(), assigns)
+    plain = model.variables.keys() - weights.keys() - touched
+    return {node: model.variables[node.name].initial for node in handles if node.name in plain}
 
 
 def run_writer(runner: Runner, node: str, feeds: Mapping[TensorId, Any] = {}) -> None:

@@ -31,7 +31,7 @@ from graphdsl.serving import (
     warmup,
 )
 from graphdsl.serving.servable import Servable
-from graphdsl.support import files
+from graphdsl.support import files, gc_pause
 
 # A code of the checks for serving, and the general warning that it makes needless.
 _SAYS_IT_BETTER = {"fixed-batch-size": "fixed-size"}
@@ -42,6 +42,7 @@ class Exported(NamedTuple):
     commands: str
 
 
+@gc_pause.paused()
 def export(
     source: Model,
     base: Path,
