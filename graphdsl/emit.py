@@ -36,6 +36,7 @@ _NODE_NAME, _NODE_OP, _NODE_INPUT = b"\x0a", b"\x12", b"\x1a"
 _NODE_DEVICE, _NODE_ATTR = b"\x22", b"\x2a"
 _MAP_KEY, _MAP_VALUE, _ATTR_TENSOR, _TENSOR_CONTENT = b"\x0a", b"\x12", b"\x42", b"\x22"
 
+_FEW_VALUES = 8
 _ONE_BYTE = [bytes([length]) for length in range(0x80)]
 TOO_LARGE_HINT = (
     "keep large weights in `variables`, load them with --weights, and `export` rather than freeze. "
@@ -166,8 +167,10 @@ class _Encoder:
         for name in sorted(_non_default_attrs(node) if self._strip_defaults else attrs):
             value = attrs[name]
             kind = type(value)
-            # A tensor goes by its identity, so that a large one is not read twice.
-            key = (name, value if kind is Tensor or kind is DType else attr_key(value))
+            if kind is Tensor:
+                key = (name, _tensor_key(value))
+            else:
+                key = (name, value if kind is DType else attr_key(value))
             encoded = known.get(key)
             if encoded is None:
                 if kind is Tensor and attr_protos.is_large(value):
@@ -178,6 +181,13 @@ class _Encoder:
                 encoded = known[key] = _field(_NODE_ATTR, entry)
             parts.append(encoded)
         return b"".join(parts) if whole else parts
+
+
+def _tensor_key(tensor: Tensor) -> Any:
+    """Returns a few numbers by value, as layers repeat their shapes, and others by identity."""
+    if tensor.values.size > _FEW_VALUES or not tensor.dtype.size:
+        return tensor
+    return tensor.dtype, tensor.shape, tensor.compact, tensor.values.tobytes()
 
 
 def _non_default_attrs(node: Node) -> list[str]:

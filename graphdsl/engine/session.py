@@ -29,7 +29,7 @@ class Options(NamedTuple):
     placement: Literal["needed", "all", "as requested"] = "needed"
     tasks: tuple[str, ...] = ()  # the part of `target`'s cluster to use; by default, all of it
     once: bool = False  # each call will run only once
-    optimize: bool = True  # let Grappler rewrite the graph before a call first runs
+    optimize: bool = True  # let TensorFlow fold and fuse nodes before a call first runs
 
 
 class Session:
@@ -214,6 +214,7 @@ def _session_options(options: Options) -> Any:
             config.device_count["GPU"] = 0
     if not options.optimize:
         config.graph_options.rewrite_options.disable_meta_optimizer = True
+        config.graph_options.optimizer_options.opt_level = "L0"
     if options.xla:
         config.graph_options.optimizer_options.global_jit_level = "ON_1"
         config.graph_options.optimizer_options.cpu_global_jit = True

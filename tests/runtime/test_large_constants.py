@@ -57,7 +57,7 @@ def test_a_constant_and_what_follows_from_it_can_be_fed_and_fetched(monkeypatch)
 
 
 def test_an_update_leaves_the_initial_value_for_init():
-    step = {"op": "AssignAddVariableOp", "resource": "w", "value": C}
+    step = {"op": "AssignAddVariableOp", "resource": "w", "value": C, "allow": ["never-run"]}
     graph = product({"step": step}, variables={"w": {"init": A}})
     for weights, start in ((None, A), ({"w": B}, B)):
         with graph.session(weights=weights) as session:
