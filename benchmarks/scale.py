@@ -1,6 +1,6 @@
-"""How time and memory grow: with nodes, with weights, and over a million calls. Needs Linux.
+"""How time and memory grow: with nodes, weights and layers, and over a million calls. Needs Linux.
 
-python benchmarks/scale.py [nodes] [weights] [calls]
+python benchmarks/scale.py [nodes] [weights] [layers] [calls]
 """
 
 from __future__ import annotations
@@ -18,14 +18,16 @@ from workloads import GRAPHDSL, chain_spec
 import graphdsl
 
 
-def measure(*arguments: object) -> tuple[float, float]:
-    """One command's seconds, and its peak memory in MB."""
+def measure(*arguments: object, cpu: bool = False) -> tuple[float, float]:
+    """One command's seconds, on the clock or of the CPU, and its peak memory in MB."""
     begun = time.perf_counter()
-    process = subprocess.Popen([GRAPHDSL, *map(str, arguments)], stderr=subprocess.DEVNULL)
+    quiet = subprocess.DEVNULL
+    process = subprocess.Popen([GRAPHDSL, *map(str, arguments)], stdout=quiet, stderr=quiet)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"graphdsl {arguments[0]} failed")
-    return time.perf_counter() - begun, usage.ru_maxrss * 1024 / 1e6
+    seconds = usage.ru_utime + usage.ru_stime if cpu else time.perf_counter() - begun
+    return seconds, usage.ru_maxrss * 1024 / 1e6
 
 
 def nodes(folder: Path) -> None:
@@ -48,17 +50,58 @@ def nodes(folder: Path) -> None:
 
 
 def weights(folder: Path) -> None:
-    # Made in a process of its own, since a child's peak starts from its parent's.
-    save = "import numpy, sys; numpy.savez(sys.argv[1], w=numpy.ones((250_000, 1000), 'f4'))"
-    subprocess.run([sys.executable, "-c", save, folder / "w.npz"], check=True)
-    rest = "inputs: {x: 'float32[1, 250000]'}\nnodes: {y: {op: MatMul, a: x, b: w}}\n"
-    (folder / "constant.yaml").write_text("constants: {w: {file: w.npz}}\n" + rest)
-    (folder / "variable.yaml").write_text("variables: {w: {shape: [250000, 1000]}}\n" + rest)
-    for label, arguments in (
-        ("as a constant", [folder / "constant.yaml"]),
-        ("frozen", [folder / "variable.yaml", "--freeze", "--weights", folder / "w.npz"]),
+    """Peak memory over that of the same command on a tiny graph, as a multiple of the weights."""
+    tiny = _peaks(folder / "tiny", "constants", 1, 2)
+    for section, count, size in (
+        ("constants", 1, 7000),
+        ("variables", 1, 7000),
+        ("variables", 200, 500),
     ):
-        print(f"build with 1 GB of weights {label}: peak {measure('build', *arguments)[1]:.0f} MB")
+        peaks = _peaks(folder / f"{section}{count}", section, count, size)
+        megabytes = count * size * size * 4 / 1e6
+        ratios = (
+            f"{label} {(peak - tiny[label]) / megabytes:.1f}×" for label, peak in peaks.items()
+        )
+        print(f"{megabytes:.0f} MB in {count} {section}:", ", ".join(ratios), flush=True)
+
+
+def _peaks(folder: Path, section: str, count: int, size: int) -> dict[str, float]:
+    folder.mkdir()
+    # Made in a process of its own, since a child's peak starts from its parent's.
+    arrays = f"{{f'w{{i}}': numpy.ones(({size}, {size}), 'f4') for i in range({count})}}"
+    save = f"import numpy; numpy.savez('w.npz', **{arrays})"
+    subprocess.run([sys.executable, "-c", save], check=True, cwd=folder)
+    lines = [f"inputs: {{h0: 'float32[batch, {size}]'}}", f"{section}:"]
+    for i in range(count):
+        source = f"{{file: w.npz, key: w{i}}}"
+        lines.append(f"  w{i}: " + (source if section == "constants" else f"{{init: {source}}}"))
+    lines += ["nodes:", *(f"  h{i + 1}: {{op: MatMul, a: h{i}, b: w{i}}}" for i in range(count))]
+    (spec := folder / "model.yaml").write_text("\n".join(lines))
+    commands = {
+        "build": ["build", spec],
+        "--freeze": ["build", spec, "--freeze"],
+        "run": ["run", spec, "--random"],
+        "export": ["export", spec, "-o", folder / "out"],
+        "run .pb": ["run", folder / "model.pb", "--random"],
+        "run SavedModel": ["run", folder / "out", "--random"],
+    }
+    return {label: measure(*arguments)[1] for label, arguments in commands.items()}
+
+
+def layers(folder: Path) -> None:
+    """CPU time with 2,000 `std.dense` layers, whose 4,000 variables must be given values."""
+    lines = [f"  h{i + 1}: {{use: std.dense, x: h{i}, units: 8}}" for i in range(2000)]
+    spec, untrained = folder / "deep.yaml", ["--allow", "untrained-weights"]
+    spec.write_text("\n".join(["inputs: {h0: 'float32[batch, 8]'}", "nodes:", *lines]))
+    commands = {
+        "build": ["build", spec],
+        "run": ["run", spec, "--random"],
+        "--freeze": ["build", spec, "--freeze", *untrained],
+        "export": ["export", spec, "-o", folder / "out", *untrained],
+    }
+    times = {label: measure(*arguments, cpu=True)[0] for label, arguments in commands.items()}
+    for label, seconds in times.items():
+        print(f"{label}: {seconds:.1f} s of CPU, {seconds / times['build']:.2f}× build")
 
 
 def calls(folder: Path) -> None:
@@ -79,6 +122,7 @@ def calls(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("nodes", "weights", "calls"):
+    parts = {part.__name__: part for part in (nodes, weights, layers, calls)}
+    for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
-            {"nodes": nodes, "weights": weights, "calls": calls}[name](Path(scratch))
+            parts[name](Path(scratch))

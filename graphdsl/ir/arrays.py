@@ -103,7 +103,7 @@ def convert(value: Any, dtype: DType) -> Array:
 
 
 def _refuse_masked(array: Any) -> None:
-    if type(array) is not np.ndarray and np.ma.is_masked(array):  # type: ignore[no-untyped-call]
+    if type(array) is not np.ndarray and np.ma.is_masked(array):
         hint = "give them a value with .filled(...)"
         raise DiagnosticError("invalid-value", "some of these values are masked", hint)
 

@@ -31,8 +31,8 @@ def assert_close(found, expected):
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
 
 
-def product(more={}, **sections):
-    nodes = more | {
+def product(more=(), **sections):
+    nodes = dict(more) | {
         "turned": {"op": "Transpose", "x": "w", "perm": [1, 0]},
         "y": {"op": "MatMul", "a": "x", "b": "turned"},
     }
@@ -159,7 +159,8 @@ def test_stock_tensorflow_reads_large_constants_in_a_function(tf):
 # A child's peak starts from its parent's, so a small process stands between them.
 PEAK = """
 import os, subprocess, sys
-child = subprocess.Popen([sys.executable, "-m", "graphdsl", *sys.argv[1:]], stdout=subprocess.DEVNULL)
+command = [sys.executable, "-m", "graphdsl", *sys.argv[1:]]
+child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
 _, status, usage = os.wait4(child.pid, 0)
 print(usage.ru_maxrss * 1024)
 sys.exit(status and 1)
