@@ -11,6 +11,7 @@ def test_run_freezing_and_export_agree_with_stock_tensorflow(tf, tmp_path, monke
     monkeypatch.setattr(running, "_MOST_NODES_TO_OPTIMIZE_ONCE", 0)
     nodes = {f"h{i + 1}": {"use": "std.dense", "x": f"h{i}", "units": 3} for i in range(3)}
     nodes["shift"] = {"op": "AssignAddVariableOp", "resource": "offset", "value": 2.0}
+    nodes["shift"]["after"] = ["offset/assign"]
     nodes["y"] = {"op": "AddV2", "x": "h3", "y": "offset"}
     spec = graphdsl.Spec(
         inputs={"h0": "float32[batch, 3]"},
