@@ -35,7 +35,9 @@ def as_variables(graph: Graph, taken: Container[str] = ()) -> tuple[Graph, dict[
         return graph, {}
     graph = lift_constants(graph, _is_large).copy()
     in_loops, moved = maybe_in_loops(graph), {}
-    shared = {n.attrs.get("shared_name", "") for body in graph.bodies() for n in body.nodes.values()}
+    shared = {
+        n.attrs.get("shared_name", "") for body in graph.bodies() for n in body.nodes.values()
+    }
     names, nodes = NameGenerator(graph.nodes, taken, shared), {}
     for name, node in graph.nodes.items():
         if _is_large(node) and name not in in_loops:
