@@ -144,8 +144,7 @@ class Graph:
         allow: Codes = (),
     ) -> dict[str, Array]:
         """Initialises the variables, and computes the outputs or else the fetches."""
-        opened = self.session(device=device, xla=xla, target=target, weights=weights, allow=allow)
-        with opened as session:
+        with self._open(device, xla, target, weights, allow, once=True) as session:
             return session.run(feeds, fetches)
 
     def session(
@@ -158,11 +157,22 @@ class Graph:
         allow: Codes = (),
     ) -> Session:
         """Returns a session with its variables initialised, or loaded from `weights`."""
+        return self._open(device, xla, target, weights, allow, once=False)
+
+    def _open(
+        self,
+        device: RunDevice,
+        xla: bool,
+        target: str,
+        weights: Weights | None,
+        allow: Codes,
+        once: bool,
+    ) -> Session:
         model = self._model
         wanted = "cpu" if (device, self._device) == ("auto", "cpu") else device
         with self._permitting(allow):
             chosen = pipeline.choose_device(wanted, model, target)
-            return Session(pipeline.open_session(model, chosen, xla, target, weights), chosen)
+            return Session(pipeline.open_session(model, chosen, xla, target, weights, once), chosen)
 
     def export(
         self,

@@ -78,7 +78,7 @@ def command(
     output.show(report.diagnostics)
     if random:
         given |= values.random_feeds(opened, fetch or None, given)
-    with pipeline.open_session(opened, chosen, xla, target, weights) as runner:
+    with pipeline.open_session(opened, chosen, xla, target, weights, once=True) as runner:
         results = runner.run(given, fetch or None)
     roots = (tensor.node for tensor in running.find_fetches(opened, fetch or None)[0].values())
     if weights is None and (remark := pipeline.initial_weights(opened, roots)):

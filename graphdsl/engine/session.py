@@ -6,7 +6,7 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal, NamedTuple, Self
 
@@ -28,6 +28,8 @@ class Options(NamedTuple):
     # Which nodes must find a device: those that a call needs; all; or all, exactly as requested.
     placement: Literal["needed", "all", "as requested"] = "needed"
     tasks: tuple[str, ...] = ()  # the part of `target`'s cluster to use; by default, all of it
+    once: bool = False  # each call will run only once
+    optimize: bool = True  # let TensorFlow fold and fuse nodes before a call first runs
 
 
 class Session:
@@ -37,6 +39,7 @@ class Session:
         self._graph, self._session = graph, session
         self._running: list[None] = []  # one item for each call in flight
         self._closed = False
+        self._run_options: capi.Buffer | None = None
         self._delete = weakref.finalize(self, delete, graph, session)
         self._delete.atexit = False
 
@@ -45,7 +48,7 @@ class Session:
         graph = capi.new_graph(graph_def)
         try:
             with _session_options(options) as pointer:
-                return cls(graph, capi.call(tf.TF_NewSession, graph, pointer))
+                return cls(graph, capi.call(tf.TF_NewSession, graph, pointer))._set_up(options)
         except BaseException:
             tf.TF_DeleteGraph(graph)
             raise
@@ -61,7 +64,8 @@ class Session:
             tf.TF_SetRequireShapeInferenceFns(graph, False)
             with _session_options(options) as pointer:
                 args = (pointer, None, os.fsencode(folder), names, len(tags), graph, None)
-                return cls(graph, capi.call(tf.TF_LoadSessionFromSavedModel, *args))
+                session = capi.call(tf.TF_LoadSessionFromSavedModel, *args)
+                return cls(graph, session)._set_up(options)
         except BaseException:
             tf.TF_DeleteGraph(graph)
             raise
@@ -72,11 +76,25 @@ class Session:
         fetches: Sequence[TensorId],
         targets: Sequence[str] = (),
     ) -> Prepared:
+        return self.prepare_with({}, feeds, fetches, targets)
+
+    def prepare_with(
+        self,
+        kept: Mapping[TensorId, tensors.Kept],
+        feeds: Sequence[tuple[TensorId, DType]],
+        fetches: Sequence[TensorId],
+        targets: Sequence[str],
+    ) -> Call:
+        """Like `prepare`, but each call is also fed what is `kept`."""
         self._enter()
         try:
-            return Call(self, feeds, fetches, targets)
+            return Call(self, feeds, fetches, targets, kept)
         finally:
             self._running.pop()
+
+    def evaluate(self, fetches: Sequence[TensorId]) -> list[tensors.Kept]:
+        """Computes tensors that need no feed, and leaves them in TensorFlow's memory."""
+        return self.prepare_with({}, [], fetches, [])([], tensors.Kept)
 
     def close(self) -> None:
         """Cancels the calls in flight, waits for them to return, and frees everything."""
@@ -93,6 +111,12 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _set_up(self, options: Options) -> Self:
+        # Asked of each call: the first session's own setting sizes the pool for the whole process.
+        if options.inline and not options.target:
+            self._run_options = capi.borrow(_on_callers_thread())
+        return self
 
     def _enter(self) -> None:
         # Announced before the test, so that `close` either sees this call or is seen by it.
@@ -124,16 +148,20 @@ class Call:
         feeds: Sequence[tuple[TensorId, DType]],
         fetches: Sequence[TensorId],
         targets: Sequence[str],
+        kept: Mapping[TensorId, tensors.Kept],
     ) -> None:
-        self._owner = session
+        self._owner, self._kept = session, kept
+        self._pointers = [tensor.pointer for tensor in kept.values()]
         self._dtypes = [dtype.base for _, dtype in feeds]
-        self._feeds = session._outputs([tensor for tensor, _ in feeds])
+        self._feeds = session._outputs([*(tensor for tensor, _ in feeds), *kept])
         self._fetches = session._outputs(fetches)
         self._targets = (ctypes.c_void_p * len(targets))(*map(session._oper, targets))
-        self._fed = ctypes.c_void_p * len(feeds)
+        self._fed = ctypes.c_void_p * len(self._feeds)
         self._fetched = ctypes.c_void_p * len(fetches)
 
-    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+    def __call__(
+        self, arrays: Sequence[Array], take: Callable[[int], Any] = tensors.from_tensor
+    ) -> list[Any]:
         """Runs once. Each array must already have its feed's NumPy dtype; strings are `bytes`."""
         fetched: Any = self._fetched()
         owner, fed = self._owner, []
@@ -143,14 +171,14 @@ class Call:
                 fed.append(tensors.to_tensor(array, dtype))
             status = capi.status()
             tf.TF_SessionRun(
-                owner._session, None,
-                self._feeds, self._fed(*fed), len(fed),
+                owner._session, owner._run_options,
+                self._feeds, self._fed(*fed, *self._pointers), len(self._feeds),
                 self._fetches, fetched, len(fetched),
                 self._targets, len(self._targets),
                 None, status,
             )  # fmt: skip
             capi.raise_status(status)
-            return [tensors.from_tensor(tensor) for tensor in fetched]
+            return [take(tensor) for tensor in fetched]
         finally:
             owner._running.pop()
             for tensor, dtype in zip(fed, self._dtypes, strict=False):
@@ -162,6 +190,12 @@ def delete(graph: int, session: int) -> None:
         tf.TF_CloseSession(session, ignored)
         tf.TF_DeleteSession(session, ignored)
     tf.TF_DeleteGraph(graph)
+
+
+@cache
+def _on_callers_thread() -> bytes:
+    """Returns a serialised RunOptions, which the cache keeps alive."""
+    return bytes(pool.message("RunOptions")(inter_op_thread_pool=-1).SerializeToString())
 
 
 def _session_options(options: Options) -> Any:
@@ -178,8 +212,9 @@ def _session_options(options: Options) -> Any:
         config.graph_options.place_pruned_graph = options.placement == "needed"
         if not options.gpu:
             config.device_count["GPU"] = 0
-        if options.inline:
-            config.inter_op_parallelism_threads = -1
+    if not options.optimize:
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        config.graph_options.optimizer_options.opt_level = "L0"
     if options.xla:
         config.graph_options.optimizer_options.global_jit_level = "ON_1"
         config.graph_options.optimizer_options.cpu_global_jit = True

@@ -24,6 +24,14 @@ _strings_in_use: deque[int] = deque()
 _strings_lock = threading.Lock()
 
 
+class Kept:
+    """A TF_Tensor that is fed to many calls without a copy, and deleted with this object."""
+
+    def __init__(self, pointer: int) -> None:
+        self.pointer = pointer
+        weakref.finalize(self, tf.TF_DeleteTensor, pointer).atexit = False
+
+
 @lru_cache(maxsize=256)
 def _dims(shape: tuple[int, ...]) -> Any:
     return (ctypes.c_int64 * len(shape))(*shape)
@@ -92,7 +100,8 @@ def from_tensor(tensor: int) -> Array:
         # The buffer is handed over only if nothing else holds it: a variable or a constant may.
         if size >= _WORTH_SHARING and tf.TF_TensorMaybeMove(tensor):
             memory, array = _view(data, size, dtype.numpy, shape)
-            weakref.finalize(memory, tf.TF_DeleteTensor, tensor)
+            # Not at exit: exit handlers and other threads may still read the array.
+            weakref.finalize(memory, tf.TF_DeleteTensor, tensor).atexit = False
             shared = True
             return array
         if size >= _WORTH_SHARING:

@@ -30,4 +30,4 @@ def open_confined(
         report.refuse(DiagnosticError("outside-op", message, hint, key=True), node.origin)
     report.raise_errors()
     given = {name: value for name, value in (weights or {}).items() if name in part.variables}
-    return Runner(part, Options(), given)
+    return Runner(part, Options(once=True), given)

@@ -19,6 +19,7 @@ from graphdsl.ir.model import Model, Purpose
 from graphdsl.ir.traversal import upstream
 from graphdsl.passes.assets import adopt_vocabularies
 from graphdsl.passes.manager import run_passes
+from graphdsl.runtime.running import repays_optimizing_once
 from graphdsl.serving import (
     checks,
     commands,
@@ -30,7 +31,7 @@ from graphdsl.serving import (
     warmup,
 )
 from graphdsl.serving.servable import Servable
-from graphdsl.support import files
+from graphdsl.support import files, gc_pause
 
 # A code of the checks for serving, and the general warning that it makes needless.
 _SAYS_IT_BETTER = {"fixed-batch-size": "fixed-size"}
@@ -41,6 +42,7 @@ class Exported(NamedTuple):
     commands: str
 
 
+@gc_pause.paused()
 def export(
     source: Model,
     base: Path,
@@ -108,6 +110,7 @@ def _try_out(model: Model, draft: Path, gpu: bool, report: Report) -> list[warmu
         return []
     requests, can_run = warmup.from_tests(model), not gpu or has_gpu()
     options = Options(gpu=gpu, placement="as requested") if can_run else Options()
+    options = options._replace(optimize=bool(requests) or repays_optimizing_once(model.graph))
     try:
         servable = Servable(draft, options)
     except SpecError as error:
