@@ -1,0 +1,62 @@
+/* Stands in front of the simulated cuDNN, and logs the settings that it leaves out.
+ * Each pass gets a line `rnn_settings ...` just before its own; the harness joins the two. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "simulated.h"
+
+#define NEXT(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
+
+struct dropout {
+    float rate;
+    unsigned long long seed;
+};
+
+/* Newest first, since the address of a destroyed descriptor is used again. */
+static struct network {
+    const void *descriptor;
+    char settings[256];
+    struct network *older;
+} *networks;
+
+int cudnnCreateDropoutDescriptor(struct dropout **made) {
+    *made = calloc(1, sizeof **made);
+    DONE;
+}
+
+int cudnnSetDropoutDescriptor(struct dropout *dropout, void *handle, float rate, void *states,
+                              size_t size, unsigned long long seed) {
+    *dropout = (struct dropout){rate, seed};
+    DONE;
+}
+
+int cudnnSetRNNDescriptor_v8(void *rnn, int algorithm, int cell, int bias, int direction,
+                             int input_mode, int dtype, int precision, int math, int input,
+                             int hidden, int projection, int layers, struct dropout *dropout,
+                             unsigned flags) {
+    static const char *cells[] = {"rnn_relu", "rnn_tanh", "lstm", "gru"};
+    static const char *dtypes[] = {"float32", "float64", "float16"};
+    struct network *network = calloc(1, sizeof *network);
+    network->descriptor = rnn;
+    snprintf(network->settings, sizeof network->settings,
+             "mode=%s directions=%d input_mode=%s dtype=%s input=%d hidden=%d layers=%d "
+             "dropout=%g seed=%llu",
+             cells[cell], direction + 1, input_mode ? "skip_input" : "linear_input",
+             dtype < 3 ? dtypes[dtype] : "other", input, hidden, layers,
+             dropout ? dropout->rate : 0, dropout ? dropout->seed : 0);
+    network->older = __atomic_exchange_n(&networks, network, __ATOMIC_SEQ_CST);
+    return NEXT(cudnnSetRNNDescriptor_v8)(rnn, algorithm, cell, bias, direction, input_mode, dtype,
+                                          precision, math, input, hidden, projection, layers,
+                                          dropout, flags);
+}
+
+/* TensorFlow asks this before each pass, in either direction. */
+int cudnnGetRNNTempSpaceSizes(void *handle, void *rnn, int training, void *data, size_t *work,
+                              size_t *reserve) {
+    struct network *network = networks;
+    while (network->descriptor != rnn) network = network->older;
+    sim_log("rnn_settings", "%s training=%d", network->settings, training);
+    return NEXT(cudnnGetRNNTempSpaceSizes)(handle, rnn, training, data, work, reserve);
+}
