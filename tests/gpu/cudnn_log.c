@@ -1,5 +1,5 @@
 /* Stands in front of the simulated cuDNN, and logs the settings that it leaves out.
- * Each pass gets a line `rnn_settings ...` just before its own; the harness joins the two. */
+ * Each pass gets lines `rnn_settings ...` just before its own; the harness joins them. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>
@@ -52,11 +52,47 @@ int cudnnSetRNNDescriptor_v8(void *rnn, int algorithm, int cell, int bias, int d
                                           dropout, flags);
 }
 
+/* Before a pass, the last dense tensor that its thread described is a state. */
+static _Thread_local int states[3];
+
+int cudnnSetTensorNdDescriptor(void *tensor, int dtype, int rank, const int *dims,
+                               const int *strides) {
+    if (rank == 3) memcpy(states, dims, sizeof states);
+    DONE;
+}
+
 /* TensorFlow asks this before each pass, in either direction. */
 int cudnnGetRNNTempSpaceSizes(void *handle, void *rnn, int training, void *data, size_t *work,
                               size_t *reserve) {
     struct network *network = networks;
     while (network->descriptor != rnn) network = network->older;
-    sim_log("rnn_settings", "%s training=%d", network->settings, training);
+    sim_log("rnn_settings", "%s training=%d states=%d,%d,%d", network->settings, training,
+            states[0], states[1], states[2]);
     return NEXT(cudnnGetRNNTempSpaceSizes)(handle, rnn, training, data, work, reserve);
+}
+
+/* A forward pass leaves its number in the reserve space. A backward pass logs the number that it
+ * finds there, and wipes it, as cuDNN overwrites that buffer. */
+typedef void *any;
+
+int cudnnRNNForward(any handle, any rnn, int training, any lengths, any x_desc, any x, any y_desc,
+                    any y, any h_desc, any hx, any hy, any c_desc, any cx, any cy,
+                    size_t weights_size, any weights, size_t work_size, any work,
+                    size_t reserve_size, long *reserve) {
+    static long passes;
+    sim_log("rnn_settings", "stamp=%ld", reserve_size ? *reserve = ++passes : 0);
+    return NEXT(cudnnRNNForward)(handle, rnn, training, lengths, x_desc, x, y_desc, y, h_desc, hx,
+                                 hy, c_desc, cx, cy, weights_size, weights, work_size, work,
+                                 reserve_size, reserve);
+}
+
+int cudnnRNNBackwardData_v8(any handle, any rnn, any lengths, any y_desc, any y, any dy, any x_desc,
+                            any dx, any h_desc, any hx, any dhy, any dhx, any c_desc, any cx,
+                            any dcy, any dcx, size_t weights_size, any weights, size_t work_size,
+                            any work, size_t reserve_size, long *reserve) {
+    sim_log("rnn_settings", "stamp=%ld", *reserve);
+    *reserve = 0;
+    return NEXT(cudnnRNNBackwardData_v8)(handle, rnn, lengths, y_desc, y, dy, x_desc, dx, h_desc,
+                                         hx, dhy, dhx, c_desc, cx, dcy, dcx, weights_size, weights,
+                                         work_size, work, reserve_size, reserve);
 }

@@ -59,7 +59,7 @@ class Run:
             if match := _PLACEMENT.fullmatch(line):
                 run.placed[match[1]] = Placement(match[2], match[3])
             elif function == "rnn_settings":
-                settings = args
+                settings |= args
             elif re.fullmatch(r"_*(cu|nvml)\w+", function):
                 run.calls.append(Call(function, args | settings if function in _PASSES else args))
         return run
@@ -125,7 +125,8 @@ class SimulatedGpu:
             folder = Path(tempfile.mkdtemp(dir=self.folder))
             (folder / "cases").write_bytes(pickle.dumps(functions[len(runs) :]))
             done, log = self._process("cases", folder, cwd=cwd, **settings)
-            assert (parts := log.split("next case\n")[1:]), done.stderr
+            parts = log.split("next case\n")[1:]
+            assert parts, done.stderr
             with (folder / "results").open("rb") as results:
                 for part in parts:
                     if not results.peek():

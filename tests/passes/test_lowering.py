@@ -97,10 +97,10 @@ def test_a_variable_is_not_read_before_the_node_may_run():
 def test_for_a_gpu_older_versions_become_v3(op, dtype):
     graph = rnn_graph(rnn_values({}, lengths=None, dtype=dtype), {"seed": 5}, op, "widths")
     assert will_rewrite(graph.nodes["rnn"], "gpu") and will_rewrite(graph.nodes["back"], "gpu")
-    nodes = for_device(graph, "gpu").nodes
-    assert (nodes["rnn"].op, nodes["back"].op) == ("CudnnRNNV3", "CudnnRNNBackpropV3")
-    assert nodes["rnn"].attrs["seed"] == nodes["back"].attrs["seed"] == 5
-    assert [n.name for n in nodes.values() if not registry.has_kernel(n.op, n.attrs, "GPU")] == []
+    nodes = for_device(graph, "gpu").nodes.values()
+    calls = [(node.op, node.attrs["seed"]) for node in nodes if node.op.startswith("Cudnn")]
+    assert calls == [("CudnnRNNV3", 5), ("CudnnRNNBackpropV3", 5)]
+    assert {n.op for n in nodes if not registry.has_kernel(n.op, n.attrs, "GPU")} <= {"Const"}
 
 
 def test_v3_for_a_gpu_computes_what_the_older_version_did():

@@ -61,7 +61,8 @@ def test_run_gives_the_grus_gradients(tmp_path):
 def test_what_is_built_for_a_gpu_has_gpu_kernels(stem):
     built = graphdsl.build(support.SPECS / f"{stem}.yaml", device="gpu")
     nodes = decode.from_bytes(built.to_bytes()).nodes.values()
-    on_the_host = {n.name for n in nodes if not registry.has_kernel(n.op, n.attrs, "GPU")}
+    computing = [node for node in nodes if node.op != "Const"]  # an Assert's text is on the host
+    on_the_host = {n.name for n in computing if not registry.has_kernel(n.op, n.attrs, "GPU")}
     assert {name.split("/")[0] for name in on_the_host} <= {"save", "restore"}
     cudnn = {node.op for node in nodes if node.op.startswith("CudnnRNN")}
     assert cudnn <= {"CudnnRNNV3", "CudnnRNNBackpropV3"}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from graphdsl.diagnostics import quoted
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import TensorId, show_dims
-from graphdsl.rules import checks, devices
+from graphdsl.rules import checks
 from graphdsl.rules.checks import differ, expect, expect_rank, first_known
 from graphdsl.rules.context import NotStatic, RuleContext, Sizes, Table
 
@@ -195,9 +195,6 @@ def _lengths(n: RuleContext) -> None:
     if tensors.steps and max(lengths, default=0) > tensors.steps:
         message = f"{n.subject(field)} holds {max(lengths)}, but input has {tensors.steps} steps"
         raise n.error("out-of-range", field, message)
-    if 0 in lengths and n.body.device != "cpu":
-        message = "cuDNN is reported to fail on a sequence of length 0"
-        raise n.warning("unreliable-on-gpu", field, message, "give each row at least one step")
 
 
 def _batch_major_states(n: RuleContext) -> None:
@@ -205,7 +202,7 @@ def _batch_major_states(n: RuleContext) -> None:
     if n.attrs["time_major"] or (tensors.states or 1) == 1 or tensors.batch == 1:
         return
     states = (TensorId(n.node.name, port) for port in ((1, 2) if _is_lstm(n) else (1,)))
-    if any(n.body.is_used(tensor, _FORWARD_OF) for tensor in states):
+    if any(n.body.is_used(tensor, {*_FORWARD_OF, "Reshape"}) for tensor in states):
         message = "the states are shaped batch first, but their values lie layer first"
         hint = "Reshape them (do not Transpose) to [layers × directions, batch, units]"
         raise n.warning("state-order", "time_major", message, hint)
@@ -272,29 +269,31 @@ def _canonical_shapes(n: RuleContext) -> None:
                 raise n.error("wrong-shape", field, message, "transpose it: a row is one unit")
 
 
-def _unpacking_without_projection(n: RuleContext) -> None:
-    if not n.attrs["num_proj"]:
-        hint = "use CudnnRNNParamsToCanonical"
-        raise devices.not_on("gpu", n, "op", "fails without num_proj", hint)
-
-
-def _gpu_doubts(n: RuleContext) -> None:
-    """Warns of GPU kernel faults. They are known from TensorFlow's source only, so not errors."""
-    if n.body.device != "gpu":
+def _gpu_kernel(n: RuleContext) -> None:
+    """Reports what the GPU kernel fails at, in a graph that is not rewritten for a device."""
+    if n.body.device == "cpu" or n.body.will_rewrite(n.node, n.body.device):
         return
-    field, doubt = "op", None
+    field, fault = _gpu_fault(n)
+    message, hint = f"the GPU kernel of {n.op} {fault}", "build with --device gpu or --device cpu"
+    if n.body.device is None:
+        raise n.warning("needs-device", field, message, f"{hint}, which rewrite it")
+    raise n.error("unsupported-on-device", field, message)
+
+
+def _gpu_fault(n: RuleContext) -> tuple[str, str]:
+    """Returns the field to blame, and what the kernel does."""
     if "Canonical" in n.op:
-        doubt = "miscounts the biases: join and split params with Reshape and ConcatV2"
-    elif n.attrs["T"] is dtypes.BFLOAT16 and n.op in _FORWARD_OF:
-        doubt = "loses the reserve space in bfloat16: use float16 or float32"
-    elif n.op in _FORWARD_OF and len(n.body.uses.of(n.tensor("reserve_space"))) > 1:
-        field, doubt = "reserve_space", "overwrites it: give each backprop its own forward op"
+        return "op", "miscounts the biases, and aborts"
+    if n.op in _FORWARD_OF:
+        if n.attrs["T"] is dtypes.BFLOAT16:
+            return "op", "loses the reserve space in bfloat16"
+        if sum(use.node.op in _FORWARD_OF for use in n.body.uses.of(n.tensor("reserve_space"))) > 1:
+            return "reserve_space", "overwrites the reserve space, which another op reads too"
     elif _projection(n) and _Network.of(n).projection:
-        field, doubt = "num_proj", "refuses the narrower state: project with MatMul instead"
-    if doubt:
-        fault, _, hint = doubt.partition(": ")
-        message = f"by its source, the GPU kernel of {n.op} {fault}"
-        raise n.warning("unreliable-on-gpu", field, message, hint)
+        return "num_proj", "refuses a state that is narrower than the cell"
+    elif 0 in n.numbers("sequence_lengths"):
+        return "sequence_lengths", "is reported to fail on a sequence of length 0"
+    raise NotStatic
 
 
 RULES: Table = {
@@ -314,6 +313,5 @@ RULES: Table = {
     "CudnnRNNParamsSize": [_Network.of],
     _PACK: [_canonical_shapes],
     _UNPACK: [_canonical_counts],
-    "CudnnRNNParamsToCanonicalV2": [_unpacking_without_projection],
-    f"{_FORWARD} {_BACKPROP} {_PACK} {_UNPACK}": [_gpu_doubts],
+    f"{_FORWARD} {_BACKPROP} {_PACK} {_UNPACK}": [_gpu_kernel],
 }

@@ -23,7 +23,7 @@ nodes:
   norm_back: {op: FusedBatchNormGradV2, y_backprop: x, x: x, scale: c, reserve_space_1: norm.reserve_space_1, reserve_space_2: norm.reserve_space_2, device: "/CPU:0"}  # error: wrong-pairing
   upgraded: {op: CudnnRNN, input: steps, input_h: h, input_c: h, params: p}
   on_cpu: {op: CudnnRNN, input: steps, input_h: h, input_c: h, params: p, device: "/CPU:0"}  # error: impossible-pin
-  empty_row: {op: CudnnRNNV3, input: steps, input_h: h, input_c: h, params: p, sequence_lengths: [5, 0]}  # warning: unreliable-on-gpu
-  unpacked: {op: CudnnRNNParamsToCanonical, num_layers: 1, num_units: 4, input_size: 3, params: p, num_params: 8}  # warning: unreliable-on-gpu
-  unpacked_v2: {op: CudnnRNNParamsToCanonicalV2, num_layers: 1, num_units: 4, input_size: 3, params: p, num_params_weights: 8, num_params_biases: 8}  # error: unsupported-on-device
+  empty_row: {op: CudnnRNNV3, input: steps, input_h: h, input_c: h, params: p, sequence_lengths: [5, 0]}
+  unpacked: {op: CudnnRNNParamsToCanonical, num_layers: 1, num_units: 4, input_size: 3, params: p, num_params: 8}
+  unpacked_v2: {op: CudnnRNNParamsToCanonicalV2, num_layers: 1, num_units: 4, input_size: 3, params: p, num_params_weights: 8, num_params_biases: 8}
   size: {op: CudnnRNNParamsSize, num_layers: 1, num_units: 4, input_size: 3, T: float32, S: int64}  # error: no-kernel
