@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import Any
 
@@ -13,8 +14,8 @@ from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Node
 from graphdsl.rules.context import NotStatic, RuleContext
 
-# TensorFlow replaces these before it looks for a kernel, or its Python package brings one.
-_NEED_NO_KERNEL = frozenset({"AccumulateNV2", "PyFunc", "PyFuncStateless", "EagerPyFunc"})
+# TensorFlow's Python package brings their kernels.
+_NEED_NO_KERNEL = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
 
 # Every graph with variables has these, and nothing is gained by moving them.
 _AT_HOME_ON_THE_HOST = frozenset({"Const", "SaveV2", "RestoreV2", "MergeV2Checkpoints"})
@@ -36,6 +37,8 @@ def requested_type(device: str) -> str | None:
 @cache
 def deciding_attrs(op: str) -> tuple[str, ...]:
     """Returns the attributes that decide whether the op has a kernel."""
+    if op == "AccumulateNV2":
+        return ("T",)
     return tuple(sorted({name for kernel in registry.kernels(op) for name in kernel.constraints}))
 
 
@@ -46,6 +49,8 @@ def runs_on(node: Node, device: Device) -> bool:
 @lru_cache(maxsize=4096)
 def _runs_on(op: str, values: tuple[Any, ...], device: Device) -> bool:
     attrs = dict(zip(deciding_attrs(op), values, strict=True))
+    if op == "AccumulateNV2":  # TensorFlow replaces it by these before it looks for a kernel
+        return all(_runs_on(part, values, device) for part in ("TemporaryVariable", "AssignAdd"))
     if op == "Cast" and device == "cpu" and all(isinstance(value, DType) for value in values):
         return _cpu_casts(attrs["SrcT"], attrs["DstT"])
     if op in _NEED_NO_KERNEL or getattr(registry.find(op), "internal", False):
@@ -108,6 +113,8 @@ def placement(n: RuleContext) -> None:
         raise n.error("impossible-pin", "device", message, "drop the pin")
     if device == "gpu" and not on_gpu and requested != "CPU" and not _belongs_on_the_host(n):
         message = f"{_described(n)} has no GPU kernel, so it will run on the CPU"
+        if _shares_state(n):
+            message += ", and so will all that uses the same variable or resource"
         hint = _choices(n, "gpu") or "if that is meant, pin it with `device: /CPU:0`"
         raise n.warning("cpu-fallback", "op", message, hint)
 
@@ -132,13 +139,25 @@ def _needs_device(n: RuleContext, requests_cpu: bool) -> Exception:
 
 def _follows_its_resource(n: RuleContext) -> bool:
     """True if the node's resource requests the CPU, which overrules the node's own request."""
+    return any(requested_type(producer.device) == "CPU" for producer in _resources(n))
+
+
+def _shares_state(n: RuleContext) -> bool:
+    """True if the node takes or gives a resource, all of whose users are placed together."""
+    given = registry.output_types(n.node, n.body.inference.graph)
+    return any(_resources(n)) or any(map(_is_resource, given))
+
+
+def _resources(n: RuleContext) -> Iterator[Node]:
+    """Yields the producer of each input that is a resource."""
     for tensor in n.node.inputs:
         producer = n.body.nodes[tensor.node]
-        dtype = registry.output_types(producer, n.body.inference.graph)[tensor.port]
-        is_resource = dtype.is_reference or dtype is dtypes.RESOURCE
-        if is_resource and requested_type(producer.device) == "CPU":
-            return True
-    return False
+        if _is_resource(registry.output_types(producer, n.body.inference.graph)[tensor.port]):
+            yield producer
+
+
+def _is_resource(dtype: DType) -> bool:
+    return dtype.is_reference or dtype is dtypes.RESOURCE
 
 
 def _belongs_on_the_host(n: RuleContext) -> bool:

@@ -52,12 +52,13 @@ int cudnnSetRNNDescriptor_v8(void *rnn, int algorithm, int cell, int bias, int d
                                           dropout, flags);
 }
 
-/* Before a pass, the last dense tensor that its thread described is a state. */
-static _Thread_local int states[3];
+/* Before a pass, its thread describes the states and then the output. */
+static _Thread_local int states[3], latest[3];
 
 int cudnnSetTensorNdDescriptor(void *tensor, int dtype, int rank, const int *dims,
                                const int *strides) {
-    if (rank == 3) memcpy(states, dims, sizeof states);
+    memcpy(states, latest, sizeof states);
+    if (rank == 3) memcpy(latest, dims, sizeof latest);
     DONE;
 }
 

@@ -25,6 +25,8 @@ VARIABLE = "GRAPHDSL_SIMULATED_GPU"
 SOURCE = Path(os.environ.get(VARIABLE, support.ROOT.parent / "shared" / "simulated-gpu")).absolute()
 COMPILER = os.environ.get("CC", "cc")
 
+# Libraries of ours, which pass on to the simulated ones whatever they do not define.
+_IN_FRONT = {"cudnn_log.c": "toolkit/libcudnn.so.9", "driver.c": "driver/libcuda.so.1"}
 _PASSES = ("cudnnRNNForward", "cudnnRNNBackwardData_v8")
 _PLACEMENT = re.compile(r"(\S+): \((\w+)\): \S*/device:(\w+:\d+)")
 
@@ -99,10 +101,11 @@ class SimulatedGpu:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (folder / "built").exists():
                 _build(SOURCE / "build.sh", sys.executable, folder)
-                (cudnn := folder / "toolkit" / "libcudnn.so.9").unlink()
                 linked = ["-Wl,-Bsymbolic,--no-as-needed", folder / "libsimulated.so", "-ldl"]
-                options = ["-shared", "-fPIC", "-Wall", "-I", SOURCE, "-o", cudnn]
-                _build(COMPILER, *options, HERE / "cudnn_log.c", *linked)
+                for source, library in _IN_FRONT.items():
+                    (folder / library).unlink()
+                    options = ["-shared", "-fPIC", "-Wall", "-I", SOURCE, "-o", folder / library]
+                    _build(COMPILER, *options, HERE / source, *linked)
                 (folder / "built").touch()
         return cls(folder)
 
@@ -145,6 +148,8 @@ class SimulatedGpu:
         env = {key: value for key, value in os.environ.items() if not key.startswith("SIM_GPU_")}
         env |= {f"SIM_GPU_{k.upper()}": str(v) for k, v in (settings | {"log": log}).items()}
         env["PYTHONPATH"] = str(support.ROOT)
+        # Memory is then never used twice, so what a kernel should have written reads as zero.
+        env["TF_GPU_ALLOCATOR"] = "cuda_malloc"
         command = [SOURCE / "run.sh", self.folder, HERE / "observed.py", *args]
         return {"args": list(map(str, command)), "env": env}
 

@@ -10,6 +10,7 @@ from graphdsl.ir.graph import TensorId, show_dims
 from graphdsl.rules import checks
 from graphdsl.rules.checks import differ, expect, expect_rank, first_known
 from graphdsl.rules.context import NotStatic, RuleContext, Sizes, Table
+from graphdsl.rules.families import gpu_kernels
 
 _FORWARD_OF = {
     "CudnnRNNBackprop": "CudnnRNN",
@@ -314,4 +315,5 @@ RULES: Table = {
     _PACK: [_canonical_shapes],
     _UNPACK: [_canonical_counts],
     f"{_FORWARD} {_BACKPROP} {_PACK} {_UNPACK}": [_gpu_kernel],
+    **gpu_kernels.RULES,
 }
