@@ -9,6 +9,7 @@ import typer
 
 from graphdsl.cli import options, output
 from graphdsl.diagnostics import Report, SpecError
+from graphdsl.diagnostics.waivers import allowing
 
 
 def command(
@@ -29,6 +30,7 @@ def command(
     ] = 8501,
     weights: options.Weights = None,
     sets: options.Sets = None,
+    allow: options.Allow = None,
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -43,6 +45,7 @@ def command(
         raise typer.BadParameter("a folder is served as it is: `export` a spec to change it")
     if name == "":
         raise typer.BadParameter("a name cannot be empty", param_hint="--name")
+    options.permit(allow)
     options.start(verbose, op_libraries)
     from urllib.parse import quote
 
@@ -63,7 +66,7 @@ def command(
         name = name or versions.model_name(base)
         url = f"{server.address(listener)}/v1/models/{quote(name, safe='')}"
         output.note(f"serving version {loaded.current.number} at {url}")
-        server.Server(name, loaded).run(listener)
+        server.Server(name, loaded, host).run(listener)
 
 
 def _exported(
@@ -71,12 +74,19 @@ def _exported(
 ) -> Path:
     """Exports a model to `scratch`, so that what is served is what the real server would get."""
     from graphdsl import pipeline
+    from graphdsl.ir.model import Purpose
     from graphdsl.serving.export import export
     from graphdsl.serving.versions import plain_name
 
     source = pipeline.read_unchecked(path, options.params(sets), report)
     base = scratch / plain_name(source.name)
-    export(source, base, report, weights=weights, device=pipeline.choose_device("auto", source))
+    if weights is None and (
+        remark := pipeline.initial_weights(source, source.roots(Purpose.SERVE))
+    ):
+        output.note(remark)
+    # This export stays on this machine, where `serve` runs whatever the model does.
+    with allowing({"untrained-weights", "touches-files", "outside-op"}):
+        export(source, base, report, weights=weights, device=pipeline.choose_device("auto", source))
     return base
 
 
