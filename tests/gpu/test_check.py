@@ -10,8 +10,16 @@ from tests.gpu import differential
 from tests.rules import generator
 
 NCHW = {"x": "f[2,4,3,3]", "y_backprop": "f[2,4,3,3]", "data_format": "NCHW", "is_training": False}
+INTEGER_NCHW = {
+    "input": "i[2,4,6,6]",
+    "filter": "i[3,3,4,2]",
+    "strides": [1] * 4,
+    "data_format": "NCHW",
+}
 # Changes to an op's first example that only the GPU kernel refuses, and what TensorFlow then says.
 REFUSED = [
+    ("Conv2D", {"input": "i[2,6,6,4]", "filter": "i[3,3,2,4]"}, "grouped convolutions"),
+    ("Conv2D", INTEGER_NCHW, "only supports the NHWC"),
     ("Conv2DBackpropInput", {"use_cudnn_on_gpu": False}, "without cudnn"),
     ("Conv2DBackpropFilter", {"use_cudnn_on_gpu": False}, "without cudnn"),
     ("LRN", {"beta": 0.0}, "requires beta"),
@@ -27,6 +35,7 @@ REFUSED = [
 ]
 # What the generator reaches only by chance.
 RARE = [
+    ("Conv2D", {"input": "i[2,6,6,4]", "filter": "i[3,3,4,2]"}),
     ("AccumulateNV2", {"inputs": ["u[2,3]", "u[2,3]"]}),
     ("AccumulateNV2", {"inputs": ["i[2,3]", "i[2,3]"]}),
     ("Bincount", {"weights": "f[0]"}),

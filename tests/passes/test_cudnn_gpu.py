@@ -151,6 +151,28 @@ def test_what_the_kernel_fails_at_needs_a_device(attrs, dtype, blamed):
     assert warnings_for(graph, "gpu") == warnings_for(for_gpu(graph), None) == []
 
 
+@pytest.mark.parametrize("attrs", [{}, {"num_proj": 2, "input_mode": "auto_select"}])
+def test_what_is_added_for_a_pinned_node_can_hold_its_pin(attrs):
+    attrs = attrs | {"dropout": 0.5}
+    graph = rnn_graph(rnn_values(attrs, dtype="bfloat16"), attrs, shapes="ranks")
+    graph.nodes["rnn"].device = graph.nodes["back"].device = "/device:GPU:1"
+    assert {code for _, code, _ in warnings_for(for_gpu(graph), "gpu")} <= {"auto-select"}
+
+
+@pytest.mark.parametrize("taken", [True, False])
+def test_a_pair_behind_a_switch_runs_only_in_its_branch(taken):
+    values, a = rnn_values({}, layers=1), lowered.new_graph()
+    refs = lowered.placeholders(a, values | {"taken": np.bool_(taken)}, "widths")
+    otherwise, refs["input"] = a.outputs(a.add("Switch", refs["input"], refs["taken"]))
+    refs |= lowered.add(a, "CudnnRNNV3", "rnn", refs, {})
+    both = [lowered.add(a, "CudnnRNNBackpropV3", name, refs, {}) for name in ("one", "two")]
+    total = a.add("AddN", [outputs["input_backprop"] for outputs in both])
+    merged, feeds = a.add("Merge", [otherwise, total]), values | {"taken": np.array(taken)}
+    found, expected = (run(for_device(g), feeds, [merged]) for g in (for_gpu(a.graph), a.graph))
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+    assert np.array_equal(found[0], values["input"]) != taken
+
+
 def test_a_shared_reserve_space_needs_a_device():
     graph = with_second_backprop(rnn_graph(rnn_values({}), {}))
     assert {found[1:] for found in warnings_for(graph, None)} == {("needs-device", "reserve_space")}

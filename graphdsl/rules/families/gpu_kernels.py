@@ -33,7 +33,21 @@ def _is_inference_with_channels_first(n: RuleContext) -> bool:
     return not n.attrs["is_training"] and n.attrs["data_format"] in ("NCHW", "NCDHW")
 
 
+def _is_integer_beyond_plain(n: RuleContext) -> bool:
+    if n.attrs["T"].kind != "int":
+        return False
+    return n.attrs["data_format"] != "NHWC" or n.size("input", 3) != n.size("filter", 2)
+
+
 RULES: Table = {
+    "Conv2D": [
+        _refused(
+            "op",
+            "takes integers only in NHWC and without groups",
+            _is_integer_beyond_plain,
+            "cast to float32",
+        )
+    ],
     "Conv2DBackpropInput Conv2DBackpropFilter": [
         _refused(
             "use_cudnn_on_gpu",
