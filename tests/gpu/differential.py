@@ -23,11 +23,11 @@ from graphdsl.ir.dtypes import RESOURCE
 from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import reachable
 from graphdsl.passes.lowering import will_rewrite
-from tests.gpu.simulator import Run, SimulatedGpu
+from tests.gpu.simulator import Run, SimulatedGpu, forget_so_far
 from tests.rules import generator
 
 # These act on a number that their kernel writes, which the simulated GPU never does.
-_READ_BACK = "CropAndResize.*|Where"
+_READ_BACK = "CropAndResize.*|Where|.*SparseMatrix.*"
 _WORK = "LaunchKernel|cudnn.*(Forward|Backward|Execute)|cublas.*(emm|emv|trsm)|cufftExec|cusolver"
 
 
@@ -72,7 +72,7 @@ def attempt(op, fields):
     """Returns TensorFlow's complaint and the nodes that were warned of; None if it is refused."""
     try:
         graph, feeds = generator.build(registry.get(op), fields)
-    except (DiagnosticError, TypeError, ValueError, AttributeError, OverflowError):
+    except (DiagnosticError, TypeError, ValueError, AttributeError, OverflowError, KeyError):
         return None  # the mutation made something that is no tensor or attribute
     try:
         model = pipeline.for_device(Model(graph, "case"), "gpu", Report())
@@ -81,6 +81,7 @@ def attempt(op, fields):
     found = rules.findings(model, ShapeInference(model.graph), "gpu", will_rewrite)
     warned = {item.node.name for item in found if item.code == "cpu-fallback"}
     warned = set(reachable(warned, partial(sharing_state, model.graph)))
+    forget_so_far()  # a rule may have tried a kernel in a session of its own
     return complaint(model.graph, feeds), warned
 
 
@@ -106,7 +107,7 @@ def outcomes(gpu, cases):
     for key, run in gpu.batch({k: partial(attempt, *case) for k, case in cases.items()}).items():
         if run.value:
             found.append(Outcome(*cases[key], *run.value, run))
-        elif run.returncode > 0 or run.placed:  # or else TensorFlow aborted while it was checked
+        elif run.returncode > 0 or "it" in run.placed:  # or else it never got past the check
             reason = re.findall(r"(?m)^F.*?\] (.*)", run.stderr) or run.stderr[-200:]
             found.append(Outcome(*cases[key], f"ended with {run.returncode}: {reason}", set(), run))
     return found

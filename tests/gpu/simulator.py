@@ -27,6 +27,7 @@ COMPILER = os.environ.get("CC", "cc")
 
 # Libraries of ours, which pass on to the simulated ones whatever they do not define.
 _IN_FRONT = {"cudnn_log.c": "toolkit/libcudnn.so.9", "driver.c": "driver/libcuda.so.1"}
+_FORGET = "forget the above\n"
 _PASSES = ("cudnnRNNForward", "cudnnRNNBackwardData_v8")
 _PLACEMENT = re.compile(r"(\S+): \((\w+)\): \S*/device:(\w+:\d+)")
 
@@ -55,7 +56,7 @@ class Run:
     @classmethod
     def of(cls, log, **outcome):
         run, settings = cls(**outcome), {}
-        for line in log.splitlines():
+        for line in log.rpartition(_FORGET)[2].splitlines():
             function, _, rest = line.partition(" ")
             args = dict(re.findall(r"(\w+)=(\S*)", rest))
             if match := _PLACEMENT.fullmatch(line):
@@ -162,6 +163,12 @@ class SimulatedGpu:
     def _whole(self, *args, **options):
         done, log = self._process(*args, **options)
         return Run.of(log, returncode=done.returncode, stdout=done.stdout, stderr=done.stderr)
+
+
+def forget_so_far():
+    """Called within a case, leaves what it has placed and called until now out of its `Run`."""
+    with Path(os.environ["SIM_GPU_LOG"]).open("a") as log:
+        log.write(_FORGET)
 
 
 def command_case(*args):
