@@ -23,7 +23,7 @@ WAIVABLE = ONLY_BY_USER | {
     "cpu-fallback", "different-frames", "fixed-size", "impossible-pin", "index-out-of-range",
     "invalid-axis", "invalid-choice", "invalid-size", "invalid-window", "needs-device",
     "negative-epsilon", "never-filled", "no-effect", "no-kernel", "not-sorted", "out-of-range",
-    "silent-zeros", "state-order", "table-mismatch", "unreliable-on-gpu", "unsupported-on-device",
+    "silent-zeros", "state-order", "table-mismatch", "unsupported-on-device",
     "unwritten-output", "wrong-pairing", "wrong-params-length", "wrong-shape",
     # Devices, import, training and serving.
     "custom-op", "dropped", "fixed-batch-size", "frozen-assignment", "gpu-pin-dropped",

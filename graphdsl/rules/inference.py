@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Container, Iterator
 
-from graphdsl.analysis.calls import MAIN, called_functions
+from graphdsl.analysis.calls import called_functions
 from graphdsl.analysis.file_access import FileAccess
 from graphdsl.diagnostics import DiagnosticError, Report, quoted
 from graphdsl.diagnostics.waivers import is_waived
@@ -106,9 +106,9 @@ def _findings(
     called = called_functions(
         graph, main.values(), lambda n, _: into_branches or n.op not in BRANCH_OPS
     )
-    for nodes in ({MAIN: main} | {name: graph.functions[name].nodes for name in called}).values():
+    for nodes in (graph.nodes, *(graph.functions[name].nodes for name in called)):
         uses = Uses(nodes)
-        for node in nodes.values():
+        for node in (main if nodes is graph.nodes else nodes).values():
             attrs, subject = node.attrs, quoted(node.name)
             is_random = node.op in ops_with(Trait.RANDOM) and not attrs.get("deterministic")
             may_drop = is_random or node.op in ops_with(Trait.SEEDED)

@@ -47,7 +47,12 @@ class Input(Part):
 
 
 def _read_pair(value: Any) -> Any:
-    pair = scalars.list_of(scalars.read_float)(value)
+    def read_bound(item: Any) -> Any:
+        number = scalars.read_float(item)
+        is_large = isinstance(number, float) and 2**53 <= abs(number) < 2**64
+        return scalars.read_data(item) if is_large else number  # an int64's must stay whole
+
+    pair = scalars.list_of(read_bound)(value)
     if isinstance(pair, list) and len(pair) != 2:
         raise DiagnosticError("wrong-type", f"expected two numbers, found {len(pair)}")
     return pair

@@ -8,7 +8,6 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from graphdsl.edit.assembler import Assembler
-from graphdsl.ir import dtypes
 from graphdsl.ir.graph import TensorId
 from graphdsl.ir.model import Input, Model
 from graphdsl.ir.traversal import upstream
@@ -87,7 +86,7 @@ def _add_check(model: Model, assembler: Assembler, pair: _Pair) -> str:
     dim, *axes = pair
     add, sizes = assembler.add, list[TensorId]()
     for _, item, axis in axes:
-        shape = add("Shape", item.tensor, out_type=dtypes.INT64)
+        shape = add("Shape", item.tensor)
         sizes.append(add("StridedSlice", shape, [axis], [axis + 1], [1], shrink_axis_mask=1))
     agree = add("Equal", *sizes)
     for size, (_, item, axis) in zip(sizes, axes, strict=True):

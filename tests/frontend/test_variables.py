@@ -124,3 +124,8 @@ def test_the_nodes_under_init_run_after_the_first_values(shop, tmp_path):
     assert shop.build(text, freeze=True, weights=weights).run()["gap"] == 10
     with pytest.warns(UserWarning, match="not-for-rest"):
         assert graphdsl.build(graph.export(tmp_path / "out", weights=weights)).run()["gap"] == 10
+
+
+def test_an_int64_may_be_drawn_between_large_bounds(shop):
+    text = "variables: {w: {dtype: int64, shape: [4], init: {uniform: [%d, %d]}}}\noutputs: {y: w}"
+    assert shop.run(text % (2**62 + 1, 2**62 + 2))["y"] == [2**62 + 1] * 4

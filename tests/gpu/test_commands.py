@@ -13,7 +13,7 @@ from tests import support
 from tests.gpu.simulator import command_case
 
 SPEC = """
-inputs: {x: "float32[batch, 3, 1]", lengths: "int32[rows]"}
+inputs: {x: "float32[batch, 3, 1]", lengths: "int32[batch]"}
 nodes:
   rnn: {use: std.rnn, x: x, lengths: lengths, units: 2, rnn_mode: gru}
   text: {op: AsString, input: x, device: /CPU:0}
@@ -27,7 +27,7 @@ tests:
     expect: {y: {value: 0, shape: [2, 2]}}
 """
 PINNED = """
-inputs: {x: "float32[batch, 3, 1]", lengths: "int32[rows]"}
+inputs: {x: "float32[batch, 3, 1]", lengths: "int32[batch]"}
 nodes:
   rnn: {use: std.rnn, x: x, lengths: lengths, units: 2, device: "/device:GPU:1"}
 outputs: {y: rnn.last}

@@ -46,7 +46,9 @@ def test_another_random_draw_may_be_meant(desk):
 @pytest.mark.parametrize(("default", "status"), [(None, 0), (1, 0), (0.5, 1)])
 def test_dropout_is_judged_by_the_rate_that_a_request_can_give(desk, default, status):
     text = f"""
-    inputs: {{x: "float32[batch]", keep: {{dtype: float32, shape: [], default: {default or "null"}}}}}
+    inputs:
+      x: float32[batch]
+      keep: {{dtype: float32, shape: [], default: {default or "null"}}}
     nodes:
       draw: {{op: RandomUniform, shape: [$batch], dtype: float32}}
     outputs: {{y: {{op: Mul, x: x, y: {{op: Floor, x: {{op: AddV2, x: keep, y: draw}}}}}}}}
