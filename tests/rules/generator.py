@@ -6,7 +6,6 @@ lists where they disagree. Some cases abort TensorFlow, so a worker process runs
 """
 
 import collections
-import copy
 import json
 import os
 import random
@@ -28,7 +27,7 @@ from graphdsl.ir import arrays, dtypes
 from graphdsl.ir.graph import Graph, Shape, Versions
 from graphdsl.ir.model import Model
 from tests import support
-from tests.rules.examples import EXAMPLES
+from tests.rules import examples, sparse_examples
 
 LETTERS = {"f": "float32", "i": "int32", "l": "int64", "b": "bool", "c": "complex64"}
 LETTERS |= {"s": "string", "u": "uint8", "v": "float32", "r": "float32"}
@@ -44,25 +43,34 @@ OTHER_DTYPES = [
     "string",
 ]
 Fed = collections.namedtuple("Fed", "letter dtype dims")
+Made = collections.namedtuple("Made", "op fields")
 
 
 def parsed(value):
     if isinstance(value, list):
         return [parsed(item) for item in value]
+    if isinstance(value, dict):
+        return Made(op := registry.get(value["op"]), fields_of(op, value))
     if isinstance(value, str) and (match := re.fullmatch(r"(\w)(\[.*\])", value)):
         return Fed(match[1], LETTERS[match[1]], json.loads(match[2]))
     return value
 
 
+def fields_of(op, given):
+    known = {arg.name for arg in op.inputs} | (op.attrs.keys() - op.inferred)
+    return {key: parsed(value) for key, value in given.items() if key in known}
+
+
 def uses(pattern=""):
-    for names, given in EXAMPLES:
+    for names, given in examples.EXAMPLES + sparse_examples.EXAMPLES:
         for op in map(registry.get, names.split()):
-            known = {arg.name for arg in op.inputs} | (op.attrs.keys() - op.inferred)
             if re.search(pattern, op.name):
-                yield op, {key: parsed(value) for key, value in given.items() if key in known}
+                yield op, fields_of(op, given)
 
 
 def mutated(value, rng):
+    if isinstance(value, Made):
+        return value._replace(fields=variant(*value, rng))
     if isinstance(value, Fed):
         dims = list(value.dims)
         if rng.random() < 0.3 or not dims:
@@ -92,7 +100,7 @@ def mutated(value, rng):
 
 def variant(op, given, rng):
     """The use with one or two fields changed."""
-    fields = copy.deepcopy(given)
+    fields = dict(given)
     free = {k: list(v) if isinstance(v, tuple) else v for k, v in op.defaults.items()}
     free = {k: v for k, v in free.items() if k not in op.inferred and not k.startswith("seed")}
     for _ in range(rng.choice([1, 1, 1, 2])):
@@ -104,7 +112,7 @@ def variant(op, given, rng):
             fields[name] = rng.choice(attr.allowed)
         elif attr and attr.kind == "type":
             fields[name] = rng.choice(OTHER_DTYPES)
-        elif isinstance(value, Fed | list | int | float | str | bytes):
+        elif isinstance(value, Fed | Made | list | int | float | str | bytes):
             fields[name] = mutated(value, rng)
     return fields
 
@@ -134,6 +142,8 @@ def build(op, fields, blur=None):
     add, feeds, after = Assembler(graph, "", NOWHERE), {}, []
 
     def tensor(value):
+        if isinstance(value, Made):
+            return node(*value)
         if not isinstance(value, Fed):
             return value
         dtype, dims = dtypes.BY_NAME[value.dtype], tuple(value.dims)
@@ -149,25 +159,27 @@ def build(op, fields, blur=None):
             return held
         return fed
 
-    inputs = [fields[arg.name] for arg in op.inputs]
-    inputs = [
-        list(map(tensor, v)) if a.is_list else tensor(v)
-        for a, v in zip(op.inputs, inputs, strict=True)
-    ]
-    attrs = {
-        name: attribute(op.attrs[name].kind, v) for name, v in fields.items() if name in op.attrs
-    }
-    if op.name == "AccumulateNV2":
-        attrs["shape"] = Shape(tuple(fields["inputs"][0].dims))
-    for arg, value in zip(op.inputs, inputs, strict=True):
-        if not arg.is_list and not hasattr(value, "port"):
-            arrays.convert(value, arg.dtype or arrays.natural_dtype(value))
-    add.add(op.name, *inputs, name="it", after=after, **attrs)
+    def node(op, fields, name=""):
+        inputs = [
+            list(map(tensor, fields[arg.name])) if arg.is_list else tensor(fields[arg.name])
+            for arg in op.inputs
+        ]
+        attrs = {k: attribute(op.attrs[k].kind, v) for k, v in fields.items() if k in op.attrs}
+        if op.name == "AccumulateNV2":
+            attrs["shape"] = Shape(tuple(fields["inputs"][0].dims))
+        for arg, value in zip(op.inputs, inputs, strict=True):
+            if not arg.is_list and not hasattr(value, "port"):
+                arrays.convert(value, arg.dtype or arrays.natural_dtype(value))
+        return add.add(op.name, *inputs, name=name, after=after, **attrs)
+
+    node(op, fields, "it")
     emit.to_bytes(graph)
     return graph, feeds
 
 
 def attribute(kind, value):
+    if kind in ("list(type)", "list(shape)"):
+        return [attribute(kind[5:-1], item) for item in value]
     if kind == "type" and isinstance(value, str):
         return dtypes.BY_NAME[value]
     return Shape(tuple(value)) if kind == "shape" else value
@@ -200,6 +212,16 @@ def run(graph, feeds):
     return None
 
 
+def shown(value):
+    if isinstance(value, Made):
+        return f"{value.op.name}{shown(value.fields)}"
+    if isinstance(value, Fed):
+        return f"{value.dtype}{value.dims}"
+    if isinstance(value, dict):
+        return f"({', '.join(f'{key}={shown(item)}' for key, item in value.items())})"
+    return f"[{','.join(map(shown, value))}]" if isinstance(value, list) else repr(value)
+
+
 def work(count, seed, pattern, start):
     """Prints each case before it is built, again before it runs, and again with the outcome."""
     for index, (op, fields, blur) in enumerate(cases(count, seed, pattern)):
@@ -207,10 +229,9 @@ def work(count, seed, pattern, start):
             continue
         try:
             graph, feeds = build(op, fields, blur)
-        except (DiagnosticError, TypeError, ValueError, AttributeError, OverflowError):
+        except (DiagnosticError, TypeError, ValueError, AttributeError, OverflowError, KeyError):
             continue  # the mutation made something that is no tensor or attribute
-        shown = {k: f"{v.dtype}{v.dims}" if isinstance(v, Fed) else v for k, v in fields.items()}
-        case = {"index": index, "op": op.name, "fields": repr(shown), "blurred": bool(blur)}
+        case = {"index": index, "op": op.name, "fields": shown(fields), "blurred": bool(blur)}
         case["original"] = index % count == 0
         case["empty"] = any(not array.size for array in feeds.values())
         signal.alarm(20)
