@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from graphdsl import emit, registry
-from graphdsl.engine import capi, substitutes, tensors
+from graphdsl.engine import capi, preconditions, substitutes, tensors
 from graphdsl.engine.capi import Output, TensorFlowError, tf
 from graphdsl.engine.messages import named_node
 from graphdsl.ir.dtypes import DType
@@ -127,12 +127,15 @@ class ShapeInference:
         nodes, evaluable, functions = self.graph.nodes, self._evaluable, self.graph.functions
         if not _producers_come_first(nodes):
             nodes = {node.name: node for node in topological_order(nodes)}
-        shown = dict(nodes)
+        shown, guarded = dict(nodes), preconditions.PRECONDITIONS
+        unjudged = preconditions.UNJUDGED_OPS
         for name, node in nodes.items():
             if node.op in ("Const", "Placeholder") and (other := substitutes.substitute(node)):
                 shown[name] = other
-            elif node.op in functions:
+            elif node.op in functions or node.op in unjudged:
                 shown[name] = Node(name, "NoOp")
+                self._oper(name)
+            elif node.op in guarded and preconditions.violation(node, self.known_shape):
                 self._oper(name)
             elif name not in self._opers and substitutes.may_be_evaluated(node, evaluable):
                 if node.op in substitutes.CHEAP_TO_EVALUATE:
@@ -176,6 +179,13 @@ class ShapeInference:
             count = len(self.graph.functions[node.op].results)
             self._hide(node, [None] * count)
             return self._finish(Node(node.name, "NoOp"), [])
+        if node.op in preconditions.UNJUDGED_OPS:
+            if (kinds := self.known_dtypes(node)) is None:
+                raise TensorFlowError("INVALID_ARGUMENT", "an attribute is missing or wrong")
+            self._hide(node, [None] * len(kinds))
+            return self._finish(Node(node.name, "NoOp"), [])
+        if reason := preconditions.violation(node, self.known_shape):
+            raise TensorFlowError("INVALID_ARGUMENT", reason)
         shown = substitutes.substitute(node) or node
         oper = self._finish(shown, inputs)  # type: ignore[arg-type]
         ports = range(tf.TF_OperationNumOutputs(oper))

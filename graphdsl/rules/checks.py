@@ -102,7 +102,30 @@ def expect_ascending(n: RuleContext, field: str, rows: Array) -> None:
     for before, after in pairwise(rows.tolist()):
         if after <= before:
             fault = f"must ascend without repeats, but {after} follows {before}"
-            raise n.error("not-sorted", field, f"{n.subject(field)} {fault}")
+            hint = "write them in row-major order, or pass the tensor through SparseReorder"
+            raise n.error("not-sorted", field, f"{n.subject(field)} {fault}", hint)
+
+
+def expect_sorted(n: RuleContext, field: str, hint: str | None = None) -> None:
+    for before, after in pairwise(n.numbers(field)):
+        if after < before:
+            message = f"{n.subject(field)} must be sorted, but {after} follows {before}"
+            raise n.error("not-sorted", field, message, hint)
+
+
+def expect_length(n: RuleContext, field: str, count: int, meaning: str) -> None:
+    """Checks how many tensors, or items of an attribute, a list has."""
+    given = len(n.attrs[field] if field in n.attrs else n.inputs[field])
+    if given != count:
+        message = f"{n.subject(field)} must have {count} items ({meaning}), not {given}"
+        raise n.error("wrong-count", field, message)
+
+
+def expect_dtype_held(n: RuleContext, attr: str, source: RuleContext, held: str) -> None:
+    """Checks the dtype that a node expects inside a tensor against the one that was put there."""
+    if n.attrs[attr] is not source.attrs[held]:
+        found = f"{quoted(source.node.name)} holds {source.attrs[held]}"
+        raise n.error("dtype-mismatch", attr, f"{n.subject(attr)} is {n.attrs[attr]}, but {found}")
 
 
 def expect_axes(n: RuleContext, field: str, rank: int, of: str, repeats: bool = False) -> list[int]:
@@ -230,22 +253,32 @@ def within(fields: str, low: float, high: float = math.inf) -> Rule:
         for number in n.numbers(field):
             if not low <= number <= high:
                 demand = f"{low} or more" if high == math.inf else f"from {low} to {high}"
+                demand = f"{high} or less" if low == -math.inf else demand
                 message = f"{n.subject(field)} must be {demand}, not {shown(number)}"
                 raise n.error("out-of-range", field, message)
 
     return each(fields, check)
 
 
-def one_of(field: str, choices: str) -> Rule:
+def one_of(field: str, choices: str, any_case: bool = False) -> Rule:
     """Returns a rule for a string attribute whose choices only the kernel knows."""
 
     def check(n: RuleContext, field: str) -> None:
-        if n.attrs[field] not in choices.split():
+        if (n.attrs[field].lower() if any_case else n.attrs[field]) not in choices.split():
             message = f"{n.subject(field)} cannot be {quoted(n.attrs[field])}"
             hint = suggest(n.attrs[field], choices.split(), "choices")
             raise n.error("invalid-choice", field, message, hint)
 
     return each(field, check)
+
+
+def positive(fields: str) -> Rule:
+    def check(n: RuleContext, field: str) -> None:
+        if not (number := n.number(field)) > 0:
+            message = f"{n.subject(field)} must be positive, not {shown(number)}"
+            raise n.error("out-of-range", field, message)
+
+    return each(fields, check)
 
 
 def ordered(low: str, high: str, strictly: bool = True) -> Rule:

@@ -78,7 +78,10 @@ class BodyContext:
 
 
 class RuleContext:
-    """A node's inputs and attributes, by the OpDef's names. An unknown one raises `NotStatic`."""
+    """A node's inputs and attributes, by the OpDef's names. An unknown one raises `NotStatic`.
+
+    One tensor of a list is named as in `values[1]`.
+    """
 
     __slots__ = ("_inputs", "attrs", "body", "node", "op")
 
@@ -101,7 +104,11 @@ class RuleContext:
                 yield raised.finding
 
     def has(self, name: str) -> bool:
-        return name in self.attrs or name in self.inputs
+        return name in self.attrs or name.partition("[")[0] in self.inputs
+
+    def items(self, name: str) -> list[str]:
+        """Returns a name for each tensor of a list."""
+        return [f"{name}[{index}]" for index in range(len(self.inputs[name]))]
 
     def first(self, *names: str) -> str:
         """Returns the first of these names that the op has: a family's members differ."""
@@ -113,9 +120,10 @@ class RuleContext:
     def tensor(self, name: str | TensorId) -> TensorId:
         if isinstance(name, TensorId):
             return name
-        if name not in self.inputs:
+        field, _, index = name.partition("[")
+        if field not in self.inputs:
             raise NotStatic
-        return self.inputs[name][0]
+        return self.inputs[field][int(index[:-1] or 0)]
 
     def dtype(self, name: str | TensorId) -> DType:
         return self.body.inference.dtype(self.tensor(name))
@@ -189,7 +197,8 @@ class RuleContext:
 
     def label(self, name: str) -> str:
         """Returns the field's name as users write it."""
-        return registry.get(self.op).spelling(name)
+        field, bracket, index = name.partition("[")
+        return registry.get(self.op).spelling(field) + bracket + index
 
     def subject(self, name: str) -> str:
         return f"{self.label(name)} of {self.op}"
@@ -198,7 +207,7 @@ class RuleContext:
         return f"{self.label(name)} has the shape {show_dims(self.known_dims(name))}"
 
     def error(self, code: str, field: str, message: str, hint: str | None = None) -> RuleViolation:
-        return RuleViolation(Finding(self.node, "error", code, field, message, hint))
+        return RuleViolation(Finding(self.node, "error", code, field.split("[")[0], message, hint))
 
     def warning(
         self, code: str, field: str, message: str, hint: str | None = None

@@ -42,6 +42,8 @@ OTHER_DTYPES = [
     "bool",
     "string",
 ]
+# What building raises when a mutation made something that is no tensor or attribute.
+NO_NODE = (DiagnosticError, TypeError, ValueError, AttributeError, OverflowError, KeyError)
 Fed = collections.namedtuple("Fed", "letter dtype dims")
 Made = collections.namedtuple("Made", "op fields")
 
@@ -229,15 +231,17 @@ def work(count, seed, pattern, start):
             continue
         try:
             graph, feeds = build(op, fields, blur)
-        except (DiagnosticError, TypeError, ValueError, AttributeError, OverflowError, KeyError):
-            continue  # the mutation made something that is no tensor or attribute
+        except NO_NODE:
+            continue
         case = {"index": index, "op": op.name, "fields": shown(fields), "blurred": bool(blur)}
         case["original"] = index % count == 0
         case["empty"] = any(not array.size for array in feeds.values())
         signal.alarm(20)
-        print(json.dumps(case | {"found": None}), flush=True)
+        print(json.dumps(case | {"found": [], "failure": "aborted in the check"}), flush=True)
         case["found"] = judge(graph)
-        if case["found"] is not None:
+        if case["found"] is None:
+            print(json.dumps(case), flush=True)
+        else:
             print(json.dumps(case | {"failure": "aborted"}), flush=True)
             print(json.dumps(case | {"failure": run(graph, feeds)}), flush=True)
 

@@ -15,6 +15,7 @@ import signal
 import sys
 import tempfile
 import traceback
+from contextlib import suppress
 
 import numpy as np
 
@@ -25,14 +26,18 @@ from graphdsl.engine import capi
 from graphdsl.engine.rejections import add_rejections
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Graph, Node, Shape, Versions
+from graphdsl.ir.graph import Graph, Node, Shape, TensorId, Versions
 from graphdsl.ir.model import Model
 from graphdsl.registry.lookup import snapshot_ops
+from tests.rules import generator
 
 SMALL = [0, 1, 1, 1, 2, 2, 3, -1, -2, 9, -9]
 EXTREME = [2**31 - 1, -(2**31), 2**31, 2**32, 2**62, 2**63 - 1, -(2**63)]
 PREFERRED = (dtypes.FLOAT32, dtypes.INT32, dtypes.INT64, dtypes.STRING)
 TEXT = ["", "a", "NHWC", "NCHW", "ROW_SPLITS", "ij,jk->ik"]
+USES = collections.defaultdict(list)
+for used, fields in generator.uses():
+    USES[used.name].append(fields)
 
 
 class Case:
@@ -44,6 +49,7 @@ class Case:
         self.add = Assembler(self.graph, "", NOWHERE)
         self.rank, self.wild = rng.choice([0, 1, 1, 2, 2, 3, 4, 4, 5]), rng.choice([0.1, 0.4, 1])
         self.count, self.vague = rng.choice([0, 1, 1, 2]), rng.choice([0, 0, 0.5, 0.85])
+        self.is_constant = rng.random() < 0.3
         attrs = {name: self.attribute(name, attr) for name, attr in op.attrs.items()}
         inputs = [self.tensor(arg.name, dtype) for arg in op.inputs for dtype in arg.dtypes(attrs)]
         self.shown |= {k: v for k, v in attrs.items() if v != op.attrs[k].default}
@@ -97,6 +103,11 @@ class Case:
                 value = np.array(numbers, np.int64).astype(dtype.numpy).reshape(dims)
                 self.shown[label] = f"={value.tolist()}"
                 return self.add.constant(value, dtype)
+        if self.is_constant and dtype.kind != "handle" and not dtype.is_reference:
+            dims = tuple(2 if size is None else size for size in self.dims() or ())
+            item = b"1" if dtype is dtypes.STRING else rng.choice([0, 1, 1, 3])
+            self.shown[label] = f"={item!r} x {dims}"
+            return self.add.constant(np.full(dims, item, dtype.numpy), dtype)
         self.shown[label] = dims = self.dims()
         if dtype.is_reference:
             return self.add.add("VariableV2", dtype=dtype.base, shape=Shape(dims))
@@ -110,10 +121,45 @@ def check(graph):
     rejections = inference.verify()
     list(rules.findings(Model(graph, "case"), inference, "cpu"))
     add_rejections(rejections, inference, Report())
+    if not rejections and registry.output_types(graph.nodes["it"]):
+        inference.value(TensorId("it"))  # as a consumer's shape function would
+
+
+class Variant:
+    """A valid use with a field or two changed, which gets further into a shape function."""
+
+    def __init__(self, op, given, rng):
+        fields = generator.variant(op, given, rng)
+        for _ in range(rng.choice([0, 1, 1, 2])):
+            counts = {arg.count_attr for arg in op.outputs}
+            free = {k: v for k, v in op.defaults.items() if k not in op.inferred} | fields
+            name = rng.choice(sorted(free.keys() - counts))
+            fields[name] = extreme(free[name], rng)
+        if rng.random() < 0.4:
+            fields = {name: as_constant(value) for name, value in fields.items()}
+        self.shown = generator.shown(fields)
+        self.graph = generator.build(op, fields, rng if rng.random() < 0.4 else None)[0]
+
+
+def extreme(value, rng):
+    if type(value) in (list, tuple) and value:
+        at = rng.randrange(len(value))
+        return [*value[:at], extreme(value[at], rng), *value[at + 1 :]]
+    return rng.choice(EXTREME[:2] * 2 + EXTREME) if type(value) is int else value
+
+
+def as_constant(value):
+    if isinstance(value, generator.Fed) and value.letter not in "vr":
+        return generator.sample(dtypes.BY_NAME[value.dtype], value.dims)
+    return value
 
 
 def case_of(op, seed, index):
-    return Case(op, random.Random(f"{seed} {op.name} {index}"))
+    rng = random.Random(f"{seed} {op.name} {index}")
+    if index % 2 and USES[op.name]:
+        with suppress(*generator.NO_NODE):
+            return Variant(op, rng.choice(USES[op.name]), rng)
+    return Case(op, rng)
 
 
 def work(op, seed, indices, progress):

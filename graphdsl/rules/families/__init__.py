@@ -10,6 +10,7 @@ from graphdsl.rules.families import (
     axes,
     block_rnn,
     convolution,
+    csr,
     cudnn,
     images,
     indexing,
@@ -17,8 +18,10 @@ from graphdsl.rules.families import (
     matrices,
     normalization,
     pooling,
+    ragged,
     sampling,
     segments,
+    sets,
     shapes,
     sparse,
     state,
@@ -26,8 +29,8 @@ from graphdsl.rules.families import (
 )
 
 _FAMILIES = (
-    arithmetic, axes, block_rnn, convolution, cudnn, images, indexing, losses, matrices,
-    normalization, pooling, sampling, segments, shapes, sparse, state, text,
+    arithmetic, axes, block_rnn, convolution, csr, cudnn, images, indexing, losses, matrices,
+    normalization, pooling, ragged, sampling, segments, sets, shapes, sparse, state, text,
 )  # fmt: skip
 
 

@@ -35,6 +35,11 @@ def _ctc_lengths(n: RuleContext) -> None:
         raise n.error("out-of-range", "sequence_length", message, "inputs is time, batch, classes")
 
 
+def _blank_index(n: RuleContext) -> None:
+    classes = n.size("inputs", 2)
+    checks.within("blank_index", -classes, classes - 1)(n)
+
+
 def _ctc_labels(n: RuleContext) -> None:
     _, batch, classes = checks.expect_rank(n, "inputs", 3)
     checks.expect_indices(n, "labels_values", n.value("labels_values"), None, "")
@@ -51,5 +56,6 @@ RULES: Table = {
     "InTopK InTopKV2": [_targets],
     "CTCLoss CTCGreedyDecoder CTCBeamSearchDecoder": [checks.not_empty("inputs"), _ctc_lengths],
     "CTCLoss": [checks.within("sequence_length", 0), _ctc_labels],
+    "CTCGreedyDecoder": [_blank_index],
     "CTCBeamSearchDecoder": [checks.ordered("top_paths", "beam_width", strictly=False)],
 }

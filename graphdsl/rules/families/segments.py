@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
-
 from graphdsl.rules import checks
 from graphdsl.rules.context import RuleContext, Table
 
 _SORTED = "SegmentSum SegmentMean SegmentMax SegmentMin SegmentProd"
 _UNSORTED = "UnsortedSegmentSum UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd"
-_SPARSE = " ".join(
-    f"SparseSegment{kind} SparseSegment{kind}WithNumSegments" for kind in ("Sum", "Mean", "SqrtN")
-)
+_KINDS = ("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
+_SPARSE = " ".join(f"{kind} {kind}WithNumSegments" for kind in _KINDS)
+_SPARSE_GRADIENTS = " ".join(f"{kind}Grad {kind}GradV2" for kind in _KINDS)
 
 
 def _an_id_for_each_row(n: RuleContext) -> None:
@@ -20,17 +18,18 @@ def _an_id_for_each_row(n: RuleContext) -> None:
 
 def _sorted_ids(n: RuleContext) -> None:
     checks.expect_indices(n, "segment_ids", n.value("segment_ids"), None, "")
-    for before, after in pairwise(n.numbers("segment_ids")):
-        if after < before:
-            message = f"{n.subject('segment_ids')} must be sorted, but {after} follows {before}"
-            hint = "the UnsortedSegment ops take any order"
-            raise n.error("not-sorted", "segment_ids", message, hint)
+    checks.expect_sorted(n, "segment_ids", "the UnsortedSegment ops take any order")
 
 
 def _ids_below_count(n: RuleContext) -> None:
     ids, count = n.value("segment_ids"), n.number("num_segments")
     # The unsorted ops drop the rows whose id is negative.
     checks.expect_indices(n, "segment_ids", ids[ids >= 0], count, "num_segments")
+
+
+def _joined_ids(n: RuleContext) -> None:
+    ids = n.value("segment_ids")
+    checks.expect_indices(n, "segment_ids", ids, n.number("num_segments"), "num_segments")
 
 
 def _rows_exist(n: RuleContext) -> None:
@@ -48,10 +47,17 @@ def _stitch(n: RuleContext) -> None:
 
 
 def _count_weights(n: RuleContext) -> None:
-    counted = n.dims(n.first("arr", "input"))
+    counted = n.dims(n.first("arr", "input", "values"))
     weights = checks.product(*n.dims("weights"))
     if weights and (n.op != "Bincount" or checks.differ(weights, checks.product(*counted))):
         checks.expect(n, "weights", counted, "a weight for each value, or none at all")
+
+
+def _enough_weights(n: RuleContext) -> None:
+    """Checks for too few weights, past whose end these kernels read."""
+    weights, values = (checks.product(*n.dims(field)) for field in ("weights", "values"))
+    if weights and values and weights < values and not n.attrs["binary_output"]:
+        _count_weights(n)
 
 
 def _value_range(n: RuleContext) -> None:
@@ -62,9 +68,12 @@ def _value_range(n: RuleContext) -> None:
 
 
 def _sparse_segment_gradient(n: RuleContext) -> None:
+    field = n.first("output_dim0", "dense_output_dim0")
+    if not (limit := n.number(field)):
+        return
     rows = n.size("grad", 0)
     checks.expect_indices(n, "segment_ids", n.value("segment_ids"), rows, "axis 0 of grad")
-    checks.expect_indices(n, "indices", n.value("indices"), n.number("output_dim0"), "output_dim0")
+    checks.expect_indices(n, "indices", n.value("indices"), limit, field)
 
 
 RULES: Table = {
@@ -78,6 +87,18 @@ RULES: Table = {
     "DynamicPartition": [_partitions],
     "DynamicStitch ParallelDynamicStitch": [_stitch],
     "Bincount DenseBincount": [checks.sizes("size"), checks.within("arr input", 0), _count_weights],
+    "SparseBincount RaggedBincount": [
+        checks.scalar("size"),
+        checks.sizes("size"),
+        checks.within("values", 0),
+        _enough_weights,
+    ],
+    "DenseCountSparseOutput SparseCountSparseOutput RaggedCountSparseOutput": [
+        checks.within("values", 0),
+        _count_weights,
+    ],
+    "DenseCountSparseOutput": [checks.min_rank("values", 1), checks.max_rank("values", 2)],
+    "UnsortedSegmentJoin": [checks.sizes("num_segments"), _joined_ids],
     "HistogramFixedWidth": [_value_range],
-    "SparseSegmentSumGrad SparseSegmentMeanGrad SparseSegmentSqrtNGrad": [_sparse_segment_gradient],
+    _SPARSE_GRADIENTS: [checks.sizes("output_dim0 dense_output_dim0"), _sparse_segment_gradient],
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 
 from graphdsl import registry
@@ -20,6 +21,11 @@ _BATCHES = "BatchDataset BatchDatasetV2 PaddedBatchDataset PaddedBatchDatasetV2 
 
 def _prefixed(prefix: str, names: str) -> str:
     return " ".join(prefix + name for name in names.split())
+
+
+def _with_variants(names: str) -> str:
+    kinds = ("Apply", "SparseApply", "ResourceApply", "ResourceSparseApply")
+    return " ".join(_prefixed(kind, names) for kind in kinds)
 
 
 def _slots(n: RuleContext) -> None:
@@ -104,6 +110,11 @@ RULES: Table = {
     _prefixed("ResourceSparseApply", _SPARSE_OPTIMIZERS): [_slots],
     f"{_prefixed('ResourceSparseApply', _SPARSE_OPTIMIZERS)} "
     + _prefixed("SparseApply", _SPARSE_OPTIMIZERS.replace("KerasMomentum", "")): [_sparse_gradient],
+    _with_variants("Ftrl FtrlV2 ProximalAdagrad"): [
+        checks.within("lr l1 l2 l2_shrinkage", 0),
+        checks.within("lr_power", -math.inf, 0),
+        checks.when(lambda n: not n.attrs.get("multiply_linear_by_lr"), checks.positive("lr")),
+    ],
     "InitializeTable InitializeTableV2": [_one_value_per_key],
     "TensorListReserve": [checks.scalar("num_elements"), checks.sizes("num_elements")],
     "TensorListScatter TensorListScatterV2 TensorListScatterIntoExistingList": [
