@@ -56,14 +56,21 @@ def add_rejections(
             report.add(_explained(node, message, inference), node.origin)
 
 
-def body_rejections(body: Graph) -> Iterator[tuple[Node, str, Report]]:
-    """Yields each node that TensorFlow would reject, with the code and the diagnostic for that."""
+def body_inference(body: Graph) -> ShapeInference:
+    """Returns the inference for a function's body, as a graph of its own."""
     # In a function, `_class` may name any node of a caller, or none.
     nodes = {
         name: replace(node, attrs=node.attrs | {"_class": ()}) if "_class" in node.attrs else node
         for name, node in body.nodes.items()
     }
-    inference = ShapeInference(replace(body, nodes=nodes))
+    return ShapeInference(replace(body, nodes=nodes))
+
+
+def body_rejections(
+    body: Graph, inference: ShapeInference | None = None
+) -> Iterator[tuple[Node, str, Report]]:
+    """Yields each node that TensorFlow would reject, with the code and the diagnostic for that."""
+    inference, nodes = inference or body_inference(body), body.nodes
     for rejection in inference.verify():
         is_only_the_name = "name contains invalid characters" in rejection.message
         if rejection.node is not None and rejection.node.name in nodes and not is_only_the_name:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Callable, Container, Hashable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -45,7 +45,7 @@ class NotStatic(Exception):
     """Ends a rule, without a finding, when it asks for something not known at build time."""
 
 
-@dataclass(eq=False)
+@dataclasses.dataclass(eq=False)
 class BodyContext:
     """The graph, or one function's body, and the device that it is checked for."""
 
@@ -53,6 +53,9 @@ class BodyContext:
     inference: ShapeInference
     device: Device | None
     will_rewrite: WillRewrite
+    callers: tuple[str, ...] = ()  # the functions entered, if checking for one call's arguments
+    # What fails in a function for some arguments. Every body of one check shares it.
+    calls_checked: dict[Hashable, list[Finding]] = dataclasses.field(default_factory=dict)
 
     @property
     def nodes(self) -> dict[str, Node]:
@@ -104,6 +107,8 @@ class RuleContext:
                 yield raised.finding
 
     def has(self, name: str) -> bool:
+        if self.op in self.body.model.graph.functions:
+            return name in self.attrs
         return name in self.attrs or name.partition("[")[0] in self.inputs
 
     def items(self, name: str) -> list[str]:

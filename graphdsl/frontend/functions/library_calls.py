@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from graphdsl import registry
@@ -82,7 +82,7 @@ def exact_call(
     if op.name in RESULT_ATTRS:
         if "wrong-count" not in waived:
             for key, definition in callees:
-                _check_arguments(definition, [item.operand.dtype for item in given], key)
+                _check_arguments(definition, [item.operand.dtype for item in given], key, waived)
         producer = next((d for key, d in callees if key == RESULT_ATTRS[op.name]), None)
         if producer and "Tout" in op.attrs and "Tout" not in attrs:
             results = library.compiled(scope, producer).results
@@ -119,14 +119,16 @@ def _passed(scope: Scope, operand: Operand, site: OperandSite, dtype: DType | No
     return operands.materialize(scope.body, operand, site, dtype)
 
 
-def _check_arguments(callee: Definition, given: Sequence[DType | None], key: str) -> None:
+def _check_arguments(
+    callee: Definition, given: Sequence[DType | None], key: str, waived: Container[str]
+) -> None:
     declared, subject = callee.spec.inputs, quoted(callee.name)
     if len(given) != len(declared):
         message = f"{subject} has {len(declared)} inputs, but is passed {len(given)} arguments"
         raise DiagnosticError("wrong-count", message, at=(key,))
     for (name, entry), found in zip(declared.items(), given, strict=True):
         dtype = inputs.declared_dtype(entry)
-        if dtype and found and found.base is not dtype.base:
+        if dtype and found and found.base is not dtype.base and "dtype-mismatch" not in waived:
             message = f"{name} of {subject} must be {dtype}, not {found}"
             raise DiagnosticError("dtype-mismatch", message, at=(key,))
 
@@ -142,7 +144,7 @@ def add_call(scope: Scope, node: nodes.Call, site: OperandSite, owner: str) -> B
     values = [_passed(scope, *item, dtype) for item, dtype in zip(items, wanted, strict=False)]
     allow = tuple(scope.params.field(node, "allow", owner) or ())
     if "wrong-count" not in allow:
-        _check_arguments(definition, [value.dtype for value in values], "args")
+        _check_arguments(definition, [value.dtype for value in values], "args", allow)
     attrs = _generic_attrs(function, values, attributes.extra_attrs(scope, node, owner))
     device, after = site.context
     tensors = tuple(value.tensor for value in values)

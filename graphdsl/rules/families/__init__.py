@@ -9,6 +9,7 @@ from graphdsl.rules.families import (
     arithmetic,
     axes,
     block_rnn,
+    calls,
     convolution,
     csr,
     cudnn,
@@ -38,9 +39,13 @@ def rules_for(op: str) -> list[Rule]:
     return by_op().get(op, [])
 
 
+# For a node whose op is a function, as well as for the ops that name one.
+CALL_RULES = [calls.rule(rules_for)]
+
+
 @cache
 def by_op() -> dict[str, list[Rule]]:
-    found: dict[str, list[Rule]] = {}
+    found = {op: [*CALL_RULES] for op in calls.OPS}
     for family in _FAMILIES:
         for ops, rules in family.RULES.items():
             for op in ops.split():

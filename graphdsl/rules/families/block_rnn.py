@@ -82,7 +82,7 @@ def _lstm_pairing(n: RuleContext) -> None:
     checks.expect_same_attrs(n, forward, ["use_peephole"])
     if n.has("seq_len_max") and forward.attrs["cell_clip"] > 0:
         message = f"{n.op} ignores the cell_clip of {name}, so it is wrong wherever that acts"
-        raise n.warning("clipped-gradient", "op", message, f"set `cell_clip: 0` on {name}")
+        raise n.error("clipped-gradient", "op", message, f"set `cell_clip: 0` on {name}")
 
 
 RULES: Table = {

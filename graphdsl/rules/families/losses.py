@@ -13,7 +13,7 @@ def _broadcast_labels(n: RuleContext) -> None:
         shapes = f"labels has the shape {show_dims(labels)} and features {show_dims(logits)}"
         message = f"{shapes}, so one is repeated to fit the other"
         hint = "give a distribution for each row, or use SparseSoftmaxCrossEntropyWithLogits"
-        raise n.warning("broadcast-labels", "labels", message, hint)
+        raise n.error("broadcast-labels", "labels", message, hint)
 
 
 def _class_numbers(n: RuleContext) -> None:
@@ -47,7 +47,7 @@ def _ctc_labels(n: RuleContext) -> None:
     checks.expect_ascending(n, "labels_indices", n.value("labels_indices"))
     if classes and (highest := max(n.numbers("labels_values"), default=-1)) >= classes - 1:
         message = f"label {highest} ends its sequence: the last of {classes} classes is the blank"
-        raise n.warning("no-effect", "labels_values", message, "give inputs one more class")
+        raise n.error("index-out-of-range", "labels_values", message, "give inputs one more class")
 
 
 RULES: Table = {

@@ -15,7 +15,7 @@ _BATCH_VARIANCE, _FIRST_RESERVE = 2, 3  # among a forward op's outputs
 def _negative_epsilon(n: RuleContext) -> None:
     if n.attrs["epsilon"] < 0:
         message = f"{n.subject('epsilon')} is negative, so a steady channel gives NaN"
-        raise n.warning("negative-epsilon", "epsilon", message)
+        raise n.error("negative-epsilon", "epsilon", message)
 
 
 def _statistics_for_gradient(n: RuleContext) -> None:

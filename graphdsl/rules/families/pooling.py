@@ -40,7 +40,7 @@ def _channel_stride(n: RuleContext) -> None:
     window, stride = (layout.per_axis(n, field)[layout.channel] for field in ("ksize", "strides"))
     if window == 1 and stride > 1:
         message = f"{n.op} ignores a stride over the channels, though its inferred shape does not"
-        raise n.warning("no-effect", "strides", message, f"the order is {layout.legend()}")
+        raise n.error("invalid-window", "strides", message, f"the order is {layout.legend()}")
 
 
 def _padding_below_window(n: RuleContext) -> None:

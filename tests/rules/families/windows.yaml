@@ -14,7 +14,7 @@ nodes:
   up_batch: {op: Conv2DBackpropInput, input_sizes: [1, 6, 6, 4], filter: w, out_backprop: batched, strides: [1, 2, 2, 1], padding: SAME}  # warning: fixed-size
   pool: {op: MaxPoolV2, input: x, ksize: [1, 2, 2, 1], strides: [1, 2, 2, 1], padding: SAME}
   no_window: {op: MaxPoolV2, input: x, ksize: [1, 0, 2, 1], strides: [1, 2, 2, 1], padding: SAME}  # error: invalid-window
-  channel_stride: {op: AvgPool, value: x, ksize: [1, 2, 2, 1], strides: [1, 2, 2, 2], padding: SAME}  # warning: no-effect
+  channel_stride: {op: AvgPool, value: x, ksize: [1, 2, 2, 1], strides: [1, 2, 2, 2], padding: SAME}  # error: invalid-window
   back: {op: MaxPoolGradV2, orig_input: x, orig_output: pool, grad: half, ksize: [1, 2, 2, 1], strides: [1, 2, 2, 1], padding: SAME}
   back_grad: {op: MaxPoolGradV2, orig_input: x, orig_output: pool, grad: x, ksize: [1, 2, 2, 1], strides: [1, 2, 2, 1], padding: SAME}  # error: wrong-shape
   back_window: {op: MaxPoolGradV2, orig_input: x, orig_output: pool, grad: half, ksize: [1, 3, 3, 1], strides: [1, 2, 2, 1], padding: SAME}  # error: wrong-pairing
