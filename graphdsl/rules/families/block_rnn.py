@@ -15,6 +15,7 @@ _FORWARD_OF = {
     "BlockLSTMGradV2": "BlockLSTMV2",
 }
 _SAVED = ("i", "cs", "f", "o", "ci", "co", "h")
+_FROM_CLIPPED_CELLS = {"If", "StatelessIf", "SelectV2", "Squeeze", "Any", "GreaterEqual", "Abs"}
 _PEEPHOLES = ("wci", "wcf", "wco")
 
 
@@ -80,9 +81,23 @@ def _lstm_pairing(n: RuleContext) -> None:
         message = f"{n.op} assumes another order of gates than {name} ({forward.op}) has"
         raise n.error("wrong-pairing", "op", message, f"use {right}")
     checks.expect_same_attrs(n, forward, ["use_peephole"])
-    if n.has("seq_len_max") and forward.attrs["cell_clip"] > 0:
+    if forward.attrs["cell_clip"] > 0 and not _makes_up_for_clipping(n, forward):
         message = f"{n.op} ignores the cell_clip of {name}, so it is wrong wherever that acts"
-        raise n.error("clipped-gradient", "op", message, f"set `cell_clip: 0` on {name}")
+        hint = f"set `cell_clip: 0` on {name}, or derive the gradient under `gradients`"
+        raise n.error("clipped-gradient", "op", message, hint)
+
+
+def _makes_up_for_clipping(n: RuleContext, forward: RuleContext) -> bool:
+    """True if something is taken from cs_grad where the cell is large, as derived gradients do."""
+    difference = n.source("cs_grad")[0]
+    if difference.op != "Sub":
+        return False
+    step = difference.source("y")[0]
+    path = []
+    while step.op in _FROM_CLIPPED_CELLS:
+        path.append(step.op)
+        step = step.source(step.node.inputs[0])[0]
+    return step.node is forward.node and path[-2:] == ["GreaterEqual", "Abs"]
 
 
 RULES: Table = {

@@ -77,3 +77,4 @@ nodes:
   recursive: {op: PartitionedCall, f: again, args: [x], Tout: [float32]}
   numbers: {op: RangeDataset, start: 0, stop: 3, step: 1, output_types: [int64], output_shapes: [[]]}
   mapped: {op: MapDataset, input_dataset: numbers, other_arguments: [], f: same, output_types: [float32], output_shapes: [[]]}  # error: dtype-mismatch
+  counted: {op: DatasetCardinality, input_dataset: mapped}
