@@ -85,8 +85,9 @@ def rows(n: RuleContext, field: str) -> int | None:
 def expect_splits(
     n: RuleContext, field: str, count: int | None, of: str, whole: bool = True
 ) -> None:
-    """Checks row splits into the `count` rows of the input `of`. They may skip some unless `whole`."""
-    checks.expect_rank(n, field, 1)
+    """Checks splits of the `count` rows of the input `of`. Unless `whole`, they may skip some."""
+    if n.op != "RaggedBincount":  # which flattens them
+        checks.expect_rank(n, field, 1)
     checks.not_empty(field)(n)
     hint = "row i is values[splits[i]:splits[i + 1]]"
     with suppress(NotStatic):

@@ -26,7 +26,20 @@ SILENT_FAULTS = {
         ("LSTMBlockCellGrad|BlockLSTMGrad(V2)?", ".*"),
         ("Resize(Bilinear|Bicubic)Grad", "grads"),
         ("ResourceGather", "indices"),
-        ("SparseReduceSum", "input_indices"),
+        ("RaggedBincount|SparseBincount", "weights"),
+        ("RaggedCross", "sparse_values"),
+    ],
+    "takes indices or splits on trust": [
+        ("SparseReduce.*", "input_indices"),
+        ("SparseSparseM..imum", "[ab]_indices"),
+        (".*CSR.*|SparseMatrix.*", "indices|permutation"),
+        ("RaggedBincount|RaggedCountSparseOutput", "splits"),
+        ("RaggedTensorToTensor", "row_partition_tensors"),
+    ],
+    "computes something else than was meant": [
+        ("SoftmaxCrossEntropyWithLogits", "labels"),
+        ("CTCLoss", "labels_values"),
+        ("FusedBatchNorm.*", "epsilon"),
     ],
 }
 
@@ -99,4 +112,5 @@ def test_public_graphs_get_no_error(corpus):
                 for f in rules.findings(model, inference, None, will_rewrite)
                 if f.severity == "error"
             }
-    assert refused == set()
+    # A test of an importer, which was never run: its default has not the shape of its feature.
+    assert refused == {"ParseExample"}

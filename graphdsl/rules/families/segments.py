@@ -90,9 +90,9 @@ RULES: Table = {
     "SparseBincount RaggedBincount": [
         checks.scalar("size"),
         checks.sizes("size"),
-        checks.within("values", 0),
         _enough_weights,
     ],
+    "RaggedBincount": [checks.within("values", 0)],
     "DenseCountSparseOutput SparseCountSparseOutput RaggedCountSparseOutput": [
         checks.within("values", 0),
         _count_weights,
