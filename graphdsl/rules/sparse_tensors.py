@@ -40,10 +40,9 @@ class Sparse(NamedTuple):
         self.parts_agree(n)
         checks.sizes(self.shape)(n)
 
-    def in_bounds(self, n: RuleContext, axes: int | None = None) -> None:
-        """Checks the form, and the indices of the first `axes` (None: all)."""
+    def in_bounds(self, n: RuleContext) -> None:
         self.well_formed(n)
-        checks.expect_coordinates(n, self.indices, self.dims(n)[:axes], self.shape)
+        checks.expect_coordinates(n, self.indices, self.dims(n), self.shape)
 
     def in_order(self, n: RuleContext) -> None:
         """Checks the form and the bounds, and that the indices ascend."""

@@ -14,20 +14,49 @@ def sparse(prefix, indices=((0, 1), (2, 0), (2, 3)), shape=(3, 4), values=None):
 
 OTHER = ((0, 1), (1, 2))
 CUBE = {"indices": ((0, 0, 1), (1, 2, 0)), "shape": (2, 3, 2)}
+LINE = {"indices": ((0,), (1,)), "shape": (2,)}
+PREFIXES = ("", "a_", "b_", "sp_", "input_")
+ANY_RANK = "SparseAdd SparseSparseMaximum SparseDenseCwiseMul SparseReorder SparseReduceSum SparseReshape SparseSplit SparseFillEmptyRows"
+SETTINGS = {
+    "thresh": 0.0,
+    "dense": "f[2]",
+    "reduction_axes": [0],
+    "new_shape": [-1, 2],
+    "split_dim": 0,
+    "num_split": 2,
+    "default_value": 0.0,
+}
 PAIR = {"indices": [[[0, 0], [1, 1]], [[1, 0]]], "shapes": [[2, 2], [2, 2]]}
 CROSS = {**PAIR, "values": ["s[2]", "s[1]"], "dense_inputs": ["s[2,3]"]}
-SETS = {**sparse("set1_", values="i[3]"), **sparse("set2_", OTHER, values="i[2]"), "set1": "i[3,2]", "set2": "i[3,5]"}
+SETS = {
+    **sparse("set1_", values="i[3]"),
+    **sparse("set2_", OTHER, values="i[2]"),
+    "set1": "i[3,2]",
+    "set2": "i[3,5]",
+}
 NESTED = [[0, 1, 3], [0, 2, 2, 4]]
 RAGGED = {"rt_nested_splits": NESTED, "rt_dense_values": "f[4]"}
 PADDED = {"shape": [-1, -1], "values": "f[4]", "default_value": 0.0}
 COUNTS = {"values": [0, 2, 2], "size": 3, "weights": "f[3]", "binary_output": False}
-GRAMS = {"separator": " ", "ngram_widths": [1, 2], "left_pad": "<", "right_pad": ">", "pad_width": 1, "preserve_short_sequences": False}
+GRAMS = {
+    "separator": " ",
+    "ngram_widths": [1, 2],
+    "left_pad": "<",
+    "right_pad": ">",
+    "pad_width": 1,
+    "preserve_short_sequences": False,
+}
 UTF8 = {"input_encoding": "UTF-8", "output_encoding": "UTF-8"}
 FLOATS = {"type": "float32"}
 CSR = {"op": "SparseTensorToCSRSparseMatrix", **sparse("")}
 TALL = {"op": "DenseToCSRSparseMatrix", "dense_input": "f[4,2]", "indices": [[0, 0], [3, 1]]}
 SQUARE = {"op": "DenseToCSRSparseMatrix", "dense_input": "f[2,2]", "indices": [[0, 0], [1, 1]]}
-FEATURES = {"sparse_types": ["int64"], "num_sparse": 1, "dense_defaults": [[1.0, 2.0]], "dense_shapes": [[2]]}
+FEATURES = {
+    "sparse_types": ["int64"],
+    "num_sparse": 1,
+    "dense_defaults": [[1.0, 2.0]],
+    "dense_shapes": [[2]],
+}
 
 EXAMPLES = [
     # Sparse tensors
@@ -56,6 +85,10 @@ EXAMPLES = [
     ("DenseToDenseSetOperation DenseToSparseSetOperation SparseToSparseSetOperation", {**SETS, "set_operation": "union"}),
     ("SparseApplyAdagrad SparseApplyProximalAdagrad SparseApplyFtrl", {**dict.fromkeys(["var", "accum", "linear"], "r[3,2]"), "grad": "f[2,2]", "indices": [0, 2], "lr": 0.5, "l1": 0.5, "l2": 0.5, "lr_power": -0.5}),
     ("ResourceSparseApplyFtrlV2 ResourceSparseApplyProximalAdagrad ResourceSparseApplyProximalGradientDescent ResourceSparseApplyRMSProp ResourceSparseApplyAdadelta", {**dict.fromkeys(["var", "accum", "linear", "ms", "mom", "accum_update"], "v[3,2]"), "grad": "f[2,2]", "indices": [0, 2], **dict.fromkeys(["lr", "alpha", "l1", "l2", "l2_shrinkage", "rho", "momentum", "epsilon"], 0.5), "lr_power": -0.5}),
+    *[(ANY_RANK, {**{k: v for p in PREFIXES for k, v in sparse(p, **given).items()}, **SETTINGS}) for given in (LINE, CUBE)],
+    (ANY_RANK, {**{k: v for p in PREFIXES for k, v in (sparse(p, (), (2, 2)) | {f"{p}indices": "l[0,2]"}).items()}, **SETTINGS}),
+    ("SparseSoftmax SetSize SerializeManySparse", {**sparse("sp_", **CUBE), **sparse("set_", **CUBE, values="i[2]"), **sparse("sparse_", **CUBE)}),
+    ("SparseSlice", {**sparse("", **CUBE), "start": [0, 1, 0], "size": [1, 2, 2]}),
     # Sparse matrices in CSR form
     ("SparseTensorToCSRSparseMatrix", sparse("")),
     ("SparseTensorToCSRSparseMatrix", sparse("", **CUBE)),
@@ -75,6 +108,9 @@ EXAMPLES = [
     ("RaggedTensorToTensor", {**PADDED, "row_partition_tensors": [[0, 1, 4]], "row_partition_types": ["ROW_SPLITS"]}),
     ("RaggedTensorToTensor", {**PADDED, "shape": -1, "values": "f[4,2]", "default_value": "f[2]", "row_partition_tensors": NESTED, "row_partition_types": ["ROW_SPLITS", "ROW_SPLITS"]}),
     ("RaggedTensorToTensor", {**PADDED, "row_partition_tensors": [3, [0, 0, 2, 2]], "row_partition_types": ["FIRST_DIM_SIZE", "VALUE_ROWIDS"]}),
+    ("RaggedTensorToTensor", {**PADDED, "shape": [2, 3, 2], "values": "f[4,2]", "row_partition_tensors": [[0, 1, 4]], "row_partition_types": ["ROW_SPLITS"]}),
+    ("RaggedGather", {"params_nested_splits": [[0, 1, 3]], "params_dense_values": "f[3,2]", "indices": [[1], [0]], "OUTPUT_RAGGED_RANK": 2}),
+    ("RaggedRange", {"starts": 0.0, "limits": [3.0, 4.0], "deltas": [0.5, 1.0]}),
     ("RaggedBincount RaggedCountSparseOutput", {"splits": [0, 1, 3], **COUNTS}),
     ("RaggedFillEmptyRows", {"value_rowids": [0, 0, 2], "values": "f[3]", "nrows": 4, "default_value": 0.0}),
     ("RaggedCross", {"ragged_values": ["s[3]"], "ragged_row_splits": [[0, 1, 3]], "sparse_indices": [[[0, 0], [1, 1]]], "sparse_values": ["s[2]"], "sparse_shape": [[2, 2]], "dense_inputs": ["s[2,3]"], "input_order": "RSD", "hashed_output": False, "num_buckets": 0, "hash_key": 1, "out_values_type": "string", "out_row_splits_type": "int32"}),

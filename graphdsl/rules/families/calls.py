@@ -95,7 +95,9 @@ def _arguments(n: RuleContext) -> tuple[str, list[_Argument]]:
         return "", [_argument(n, tensor, True) for tensor in n.node.inputs]
     field = next(arg.name for arg in registry.get(n.op).inputs if arg.types_attr)
     # A loop changes its values, and a branch may be there to guard against them.
-    is_settled = n.op not in (*LOOP_OPS, "For") and (n.op not in BRANCH_OPS or _taken(n) is not None)
+    is_settled = n.op not in (*LOOP_OPS, "For") and (
+        n.op not in BRANCH_OPS or _taken(n) is not None
+    )
     given = [_argument(n, tensor, is_settled) for tensor in n.inputs[field]]
     if n.op == "For":
         return field, [_Argument(dtypes.INT32, ()), *given]
@@ -202,7 +204,9 @@ def _merged(
 
 def _check_results(n: RuleContext, function: Function) -> None:
     graph = n.body.inference.graph
-    if n.op not in RESULT_ATTRS or all(f.name != function.name for f in result_functions(n.node, graph)):
+    if n.op not in RESULT_ATTRS or all(
+        f.name != function.name for f in result_functions(n.node, graph)
+    ):
         return
     field = "body" if n.op in LOOP_OPS else "Tout"
     wanted, found = list(registry.output_types(n.node, graph)), [r.dtype for r in function.results]
@@ -251,7 +255,9 @@ def _specialized(graph: Graph, function: Function, arguments: list[_Argument]) -
         for name, node in nodes.items()
         if name in kept
     }
-    body |= {name: _as_node(name, item) for name, item in zip(function.args, arguments, strict=True)}
+    body |= {
+        name: _as_node(name, item) for name, item in zip(function.args, arguments, strict=True)
+    }
     return replace(graph, nodes=body)
 
 

@@ -42,7 +42,7 @@ def _partitions(n: RuleContext) -> None:
     count, of = rows(n, "values"), "values"
     for kind, field in reversed(list(zip(kinds, fields, strict=True))):
         if kind == "ROW_SPLITS":
-            expect_splits(n, field, count, of, whole=False)
+            expect_splits(n, field, count, of, whole=of != "values")
             with suppress(NotStatic):
                 expect_splits(n, field, n.numbers(field)[-1], of)
             count = checks.total(rows(n, field), -1)

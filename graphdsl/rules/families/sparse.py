@@ -120,7 +120,16 @@ def _slice_gradient(n: RuleContext) -> None:
     for index in n.value("output_indices").tolist():
         if index not in remaining:
             fault = f"holds {index}, which slicing input_indices does not give at that place"
-            raise n.error("wrong-pairing", "output_indices", f"{n.subject('output_indices')} {fault}")
+            raise n.error(
+                "wrong-pairing", "output_indices", f"{n.subject('output_indices')} {fault}"
+            )
+
+
+def _filled_rows(n: RuleContext) -> None:
+    rows = n.partial("dense_shape")[:1]
+    if rows and (rows[0] or 0) < 0:
+        checks.sizes("dense_shape")(n)
+    checks.expect_coordinates(n, "indices", rows, "dense_shape")
 
 
 def _fill_gradient(n: RuleContext) -> None:
@@ -174,7 +183,7 @@ RULES: Table = {
     "SparseSplit": [in_turn(_PLAIN.in_bounds, checks.scalar("split_dim"), _split)],
     "SparseSlice": [in_turn(_PLAIN.well_formed, _slice, checks.sizes("size"))],
     "SparseSliceGrad": [_slice_gradient],
-    "SparseFillEmptyRows": [lambda n: _WITH_DENSE_SHAPE.in_bounds(n, axes=1)],
+    "SparseFillEmptyRows": [in_turn(_WITH_DENSE_SHAPE.parts_agree, _filled_rows)],
     "SparseFillEmptyRowsGrad RaggedFillEmptyRowsGrad": [_fill_gradient],
     "SparseBincount SparseCountSparseOutput": [
         in_turn(_WITH_DENSE_SHAPE.in_bounds, _WITH_DENSE_SHAPE.of_rank(1))
