@@ -31,7 +31,12 @@ nodes:
 
 
 def test_a_crash_in_checking_is_a_diagnostic():
-    done = support.cli("check", "checking.yaml", "--format", "json", cwd=CRASHING)
+    unguarded = (
+        "import runpy; from graphdsl.engine.preconditions import PRECONDITIONS;"
+        "PRECONDITIONS.clear(); runpy.run_module('graphdsl', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", unguarded, "check", "checking.yaml", "--format", "json"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=CRASHING)
     [found] = json.loads(done.stdout)
     assert (done.returncode, done.stderr) == (1, "")
     assert (found["code"], found["file"]) == ("crashed", "checking.yaml")

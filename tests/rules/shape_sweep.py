@@ -96,13 +96,12 @@ class Case:
 
     def tensor(self, name, dtype):
         rng, label = self.rng, f"{name}.{len(self.shown)}"
-        if dtype.base in (dtypes.INT32, dtypes.INT64) and dtype is dtype.base:
-            if rng.random() < 0.6:
-                dims = rng.choice([(), (), (0,), (1,), (2,), (self.rank,), (self.rank, 2), (4,)])
-                numbers = [self.number() for _ in range(int(np.prod(dims)))]
-                value = np.array(numbers, np.int64).astype(dtype.numpy).reshape(dims)
-                self.shown[label] = f"={value.tolist()}"
-                return self.add.constant(value, dtype)
+        if dtype in (dtypes.INT32, dtypes.INT64) and rng.random() < 0.6:
+            dims = rng.choice([(), (), (0,), (1,), (2,), (self.rank,), (self.rank, 2), (4,)])
+            numbers = [self.number() for _ in range(int(np.prod(dims)))]
+            value = np.array(numbers, np.int64).astype(dtype.numpy).reshape(dims)
+            self.shown[label] = f"={value.tolist()}"
+            return self.add.constant(value, dtype)
         if self.is_constant and dtype.kind != "handle" and not dtype.is_reference:
             dims = tuple(2 if size is None else size for size in self.dims() or ())
             item = b"1" if dtype is dtypes.STRING else rng.choice([0, 1, 1, 3])

@@ -31,6 +31,7 @@ SILENT_FAULTS = {
     ],
     "takes indices or splits on trust": [
         ("SparseReduce.*", "input_indices"),
+        ("SetSize|.*SetOperation", "set[12]?_indices"),
         ("SparseSparseM..imum", "[ab]_indices"),
         (".*CSR.*|SparseMatrix.*", "indices|permutation"),
         ("RaggedBincount|RaggedCountSparseOutput", "splits"),

@@ -13,7 +13,7 @@ _HYPOTHESIS, _TRUTH = map(Sparse.named, ("hypothesis_", "truth_"))
 
 def _sets(sparse: Sparse) -> Rule:
     validated = checks.if_set("validate_indices", sparse.in_order)
-    return in_turn(sparse.well_formed, sparse.of_rank(2), validated)
+    return in_turn(sparse.in_bounds, sparse.of_rank(2), validated)
 
 
 def _same_groups(n: RuleContext) -> None:
