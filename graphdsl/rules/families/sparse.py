@@ -114,6 +114,7 @@ def _slice(n: RuleContext) -> None:
 def _slice_gradient(n: RuleContext) -> None:
     count, rank = checks.expect_rank(n, "output_indices", 2)
     checks.expect(n, "input_indices", (None, rank), "as wide as output_indices")
+    rank = checks.first_known(rank, checks.expect_rank(n, "input_indices", 2)[1])
     checks.expect(n, "input_start", (rank,), "a number for each column of the indices")
     checks.expect(n, "backprop_val_grad", (count,), "a value for each of output_indices")
     remaining = iter((n.value("input_indices") - n.value("input_start")).tolist())
