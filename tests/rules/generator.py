@@ -10,6 +10,7 @@ import json
 import os
 import random
 import re
+import resource
 import signal
 import subprocess
 import sys
@@ -226,6 +227,8 @@ def shown(value):
 
 def work(count, seed, pattern, start):
     """Prints each case before it is built, again before it runs, and again with the outcome."""
+    # Some kernels answer a negative size by taking all the memory there is.
+    resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
     for index, (op, fields, blur) in enumerate(cases(count, seed, pattern)):
         if index < start:
             continue
