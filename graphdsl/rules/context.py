@@ -12,7 +12,7 @@ from graphdsl.diagnostics import Severity
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.devices import Device
 from graphdsl.ir.dtypes import RESOURCE, DType
-from graphdsl.ir.graph import Array, Node, TensorId, show_dims
+from graphdsl.ir.graph import Array, Dims, Node, TensorId, show_dims
 from graphdsl.ir.model import Model
 from graphdsl.ir.uses import Uses
 from graphdsl.registry.traits import source_of
@@ -73,6 +73,11 @@ class BodyContext:
     @cached_property
     def uses(self) -> Uses:
         return Uses(self.nodes)
+
+    @cached_property
+    def call_results(self) -> dict[str, Callable[[int], Dims]]:
+        """For each call that has been checked, the shape that it gives at a port."""
+        return {}
 
     def is_used(self, tensor: TensorId, apart_from: Container[str]) -> bool:
         """True if the tensor is a model output, or has a consumer other than these ops."""

@@ -33,7 +33,14 @@ from graphdsl.ir.graph import (
 )
 from graphdsl.ir.traversal import topological_order, upstream
 from graphdsl.ir.uses import Uses
-from graphdsl.registry.traits import BRANCH_OPS, LOOP_OPS, RESULT_ATTRS, SWITCH_OPS
+from graphdsl.registry.traits import (
+    BRANCH_OPS,
+    CALL_OPS,
+    LOOP_OPS,
+    RESULT_ATTRS,
+    SWITCH_OPS,
+    source_of,
+)
 from graphdsl.rules import checks
 from graphdsl.rules.context import Finding, NotStatic, Rule, RuleContext
 
@@ -87,6 +94,9 @@ def _call(rules_for: RulesFor, n: RuleContext) -> None:
         is_entered = ref.name in n.body.callers or len(n.body.callers) == _DEEPEST
         if may_run and not is_entered and (known != declared or function.generics):
             _check_body(rules_for, n, field, ref, function, known)
+        if n.op in CALL_OPS or n.op not in OPS:
+            graph = n.body.model.graph
+            n.body.call_results[n.node.name] = partial(_result_dims, graph, function, known)
 
 
 def _arguments(n: RuleContext) -> tuple[str, list[_Argument]]:
@@ -117,11 +127,19 @@ def _argument(n: RuleContext, tensor: TensorId, with_value: bool) -> _Argument:
         source = n.source(tensor)[0]
         holds = source.attrs["dtype"] if source.op == "VarHandleOp" else _held(source.attrs)
         return _Argument(dtype, dims if holds else None, holds)
+    if dims is None:
+        producer, port = source_of(n.body.nodes, tensor)
+        dims = n.body.call_results[producer](port) if producer in n.body.call_results else None
     size = None if dims is None else checks.product(*dims)
     if with_value and dtype.kind in ("int", "bool") and size and size <= _MOST_NUMBERS:
         with suppress(NotStatic):
             return _Argument(dtype, dims, None, tuple(n.value(tensor).reshape(-1).tolist()))
     return _Argument(dtype, dims)
+
+
+def _result_dims(graph: Graph, function: Function, known: list[_Argument], port: int) -> Dims:
+    inference = body_inference(_specialized(graph, function, known))
+    return inference.known_shape(function.results[port].tensor)
 
 
 def _held(attrs: Attrs) -> DType | None:

@@ -61,6 +61,8 @@ nodes:
   body_fails: {op: PartitionedCall, f: project, args: [wide]}  # error: shape-mismatch
   nested_right: {op: PartitionedCall, f: outer, args: [x]}
   nested: {op: PartitionedCall, f: outer, args: [wide]}  # error: shape-mismatch
+  chained: {op: PartitionedCall, f: project, args: [right]}
+  twice: {op: PartitionedCall, f: project, args: [chained]}  # error: shape-mismatch
   not_taken: {op: PartitionedCall, f: guarded, args: [wide]}
   branch: {op: If, cond: flag, input: [wide], then_branch: same, else_branch: project}  # error: shape-mismatch
   loop: {op: While, input: [wide], cond: never, body: declared}  # error: shape-mismatch
