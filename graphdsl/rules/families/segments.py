@@ -98,7 +98,11 @@ RULES: Table = {
         _count_weights,
     ],
     "DenseCountSparseOutput": [checks.min_rank("values", 1), checks.max_rank("values", 2)],
-    "UnsortedSegmentJoin": [checks.sizes("num_segments"), _joined_ids],
+    "UnsortedSegmentJoin": [
+        checks.min_rank("segment_ids", 1),
+        checks.sizes("num_segments"),
+        _joined_ids,
+    ],
     "HistogramFixedWidth": [_value_range],
     _SPARSE_GRADIENTS: [checks.sizes("output_dim0 dense_output_dim0"), _sparse_segment_gradient],
 }

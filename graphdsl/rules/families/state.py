@@ -111,6 +111,7 @@ RULES: Table = {
     f"{_prefixed('ResourceSparseApply', _SPARSE_OPTIMIZERS)} "
     + _prefixed("SparseApply", _SPARSE_OPTIMIZERS.replace("KerasMomentum", "")): [_sparse_gradient],
     _with_variants("Ftrl FtrlV2 ProximalAdagrad"): [
+        checks.scalar("lr l1 l2 l2_shrinkage lr_power"),
         checks.within("lr l1 l2 l2_shrinkage", 0),
         checks.within("lr_power", -math.inf, 0),
         checks.when(lambda n: not n.attrs.get("multiply_linear_by_lr"), checks.positive("lr")),
