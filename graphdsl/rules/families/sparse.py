@@ -145,6 +145,11 @@ def _deserialized(n: RuleContext) -> None:
         _SPARSE.parts_agree(source)
 
 
+def _one_value(n: RuleContext, field: str) -> None:
+    if checks.differ(checks.product(*n.dims(field)), 1):
+        raise checks.wrong_shape(n, field, "be a scalar")
+
+
 def _crossed(n: RuleContext) -> None:
     parts, batch = listed(n, _LISTS), None
     for part in parts:
@@ -197,7 +202,7 @@ RULES: Table = {
     "SparseCross SparseCrossV2 SparseCrossHashed": [_crossed],
     "SparseCrossV2": [checks.scalar("sep")],
     "SparseCrossHashed": [
-        checks.scalar("num_buckets strong_hash"),
+        checks.each("num_buckets strong_hash", _one_value),
         lambda n: checks.expect_count(n, "salt", 2, "two halves"),
     ],
 }

@@ -41,9 +41,10 @@ def _dense_gradient(n: RuleContext) -> None:
 
 def _sparse_gradient(n: RuleContext) -> None:
     dims, (count,) = n.dims("var"), checks.expect_rank(n, "indices", 1)
-    if dims:
-        checks.expect(n, "grad", (count, *dims[1:]), "a row of var for each index")
-        checks.expect_indices(n, "indices", n.value("indices"), dims[0], "axis 0 of var")
+    if not dims:
+        raise checks.wrong_shape(n, "var", "have rank 1 or more")
+    checks.expect(n, "grad", (count, *dims[1:]), "a row of var for each index")
+    checks.expect_indices(n, "indices", n.value("indices"), dims[0], "axis 0 of var")
 
 
 def _table_kind(n: RuleContext) -> None:
