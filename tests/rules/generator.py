@@ -262,7 +262,9 @@ def outcomes(count, seed=0, pattern=""):
         if done.returncode == 0:
             return [case for case in found.values() if case["found"] is not None]
         assert max(found) >= start, done.stderr
-        start = max(found) + 1
+        # An earlier kernel may have damaged the heap, so a surprising death gets a fresh worker.
+        last = max(found)
+        start = last if last > start and found[last]["found"] == [] else last + 1
 
 
 def errors(case):
