@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Callable, Container, Hashable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from graphdsl.diagnostics import Severity
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.devices import Device
 from graphdsl.ir.dtypes import RESOURCE, DType
-from graphdsl.ir.graph import Array, Node, TensorId, show_dims
+from graphdsl.ir.graph import Array, Dims, Node, TensorId, show_dims
 from graphdsl.ir.model import Model
 from graphdsl.ir.uses import Uses
 from graphdsl.registry.traits import source_of
@@ -45,7 +45,7 @@ class NotStatic(Exception):
     """Ends a rule, without a finding, when it asks for something not known at build time."""
 
 
-@dataclass(eq=False)
+@dataclasses.dataclass(eq=False)
 class BodyContext:
     """The graph, or one function's body, and the device that it is checked for."""
 
@@ -53,6 +53,9 @@ class BodyContext:
     inference: ShapeInference
     device: Device | None
     will_rewrite: WillRewrite
+    callers: tuple[str, ...] = ()  # the functions entered, if checking for one call's arguments
+    # What fails in a function for some arguments. Every body of one check shares it.
+    calls_checked: dict[Hashable, list[Finding]] = dataclasses.field(default_factory=dict)
 
     @property
     def nodes(self) -> dict[str, Node]:
@@ -71,6 +74,11 @@ class BodyContext:
     def uses(self) -> Uses:
         return Uses(self.nodes)
 
+    @cached_property
+    def call_results(self) -> dict[str, Callable[[int], Dims]]:
+        """For each call that has been checked, the shape that it gives at a port."""
+        return {}
+
     def is_used(self, tensor: TensorId, apart_from: Container[str]) -> bool:
         """True if the tensor is a model output, or has a consumer other than these ops."""
         is_read = any(use.node.op not in apart_from for use in self.uses.of(tensor))
@@ -78,7 +86,10 @@ class BodyContext:
 
 
 class RuleContext:
-    """A node's inputs and attributes, by the OpDef's names. An unknown one raises `NotStatic`."""
+    """A node's inputs and attributes, by the OpDef's names. An unknown one raises `NotStatic`.
+
+    One tensor of a list is named as in `values[1]`.
+    """
 
     __slots__ = ("_inputs", "attrs", "body", "node", "op")
 
@@ -101,7 +112,13 @@ class RuleContext:
                 yield raised.finding
 
     def has(self, name: str) -> bool:
-        return name in self.attrs or name in self.inputs
+        if self.op in self.body.model.graph.functions:
+            return name in self.attrs
+        return name in self.attrs or name.partition("[")[0] in self.inputs
+
+    def items(self, name: str) -> list[str]:
+        """Returns a name for each tensor of a list."""
+        return [f"{name}[{index}]" for index in range(len(self.inputs[name]))]
 
     def first(self, *names: str) -> str:
         """Returns the first of these names that the op has: a family's members differ."""
@@ -113,9 +130,10 @@ class RuleContext:
     def tensor(self, name: str | TensorId) -> TensorId:
         if isinstance(name, TensorId):
             return name
-        if name not in self.inputs:
+        field, _, index = name.partition("[")
+        if field not in self.inputs:
             raise NotStatic
-        return self.inputs[name][0]
+        return self.inputs[field][int(index[:-1] or 0)]
 
     def dtype(self, name: str | TensorId) -> DType:
         return self.body.inference.dtype(self.tensor(name))
@@ -189,7 +207,8 @@ class RuleContext:
 
     def label(self, name: str) -> str:
         """Returns the field's name as users write it."""
-        return registry.get(self.op).spelling(name)
+        field, bracket, index = name.partition("[")
+        return registry.get(self.op).spelling(field) + bracket + index
 
     def subject(self, name: str) -> str:
         return f"{self.label(name)} of {self.op}"
@@ -198,7 +217,7 @@ class RuleContext:
         return f"{self.label(name)} has the shape {show_dims(self.known_dims(name))}"
 
     def error(self, code: str, field: str, message: str, hint: str | None = None) -> RuleViolation:
-        return RuleViolation(Finding(self.node, "error", code, field, message, hint))
+        return RuleViolation(Finding(self.node, "error", code, field.split("[")[0], message, hint))
 
     def warning(
         self, code: str, field: str, message: str, hint: str | None = None

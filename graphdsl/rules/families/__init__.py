@@ -9,7 +9,9 @@ from graphdsl.rules.families import (
     arithmetic,
     axes,
     block_rnn,
+    calls,
     convolution,
+    csr,
     cudnn,
     images,
     indexing,
@@ -17,8 +19,10 @@ from graphdsl.rules.families import (
     matrices,
     normalization,
     pooling,
+    ragged,
     sampling,
     segments,
+    sets,
     shapes,
     sparse,
     state,
@@ -26,8 +30,8 @@ from graphdsl.rules.families import (
 )
 
 _FAMILIES = (
-    arithmetic, axes, block_rnn, convolution, cudnn, images, indexing, losses, matrices,
-    normalization, pooling, sampling, segments, shapes, sparse, state, text,
+    arithmetic, axes, block_rnn, convolution, csr, cudnn, images, indexing, losses, matrices,
+    normalization, pooling, ragged, sampling, segments, sets, shapes, sparse, state, text,
 )  # fmt: skip
 
 
@@ -35,9 +39,13 @@ def rules_for(op: str) -> list[Rule]:
     return by_op().get(op, [])
 
 
+# For a node whose op is a function, as well as for the ops that name one.
+CALL_RULES = [calls.rule(rules_for)]
+
+
 @cache
 def by_op() -> dict[str, list[Rule]]:
-    found: dict[str, list[Rule]] = {}
+    found = {op: [*CALL_RULES] for op in calls.OPS}
     for family in _FAMILIES:
         for ops, rules in family.RULES.items():
             for op in ops.split():

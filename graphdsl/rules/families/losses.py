@@ -13,7 +13,7 @@ def _broadcast_labels(n: RuleContext) -> None:
         shapes = f"labels has the shape {show_dims(labels)} and features {show_dims(logits)}"
         message = f"{shapes}, so one is repeated to fit the other"
         hint = "give a distribution for each row, or use SparseSoftmaxCrossEntropyWithLogits"
-        raise n.warning("broadcast-labels", "labels", message, hint)
+        raise n.error("broadcast-labels", "labels", message, hint)
 
 
 def _class_numbers(n: RuleContext) -> None:
@@ -35,6 +35,11 @@ def _ctc_lengths(n: RuleContext) -> None:
         raise n.error("out-of-range", "sequence_length", message, "inputs is time, batch, classes")
 
 
+def _blank_index(n: RuleContext) -> None:
+    classes = n.size("inputs", 2)
+    checks.within("blank_index", -classes, classes - 1)(n)
+
+
 def _ctc_labels(n: RuleContext) -> None:
     _, batch, classes = checks.expect_rank(n, "inputs", 3)
     checks.expect_indices(n, "labels_values", n.value("labels_values"), None, "")
@@ -42,7 +47,7 @@ def _ctc_labels(n: RuleContext) -> None:
     checks.expect_ascending(n, "labels_indices", n.value("labels_indices"))
     if classes and (highest := max(n.numbers("labels_values"), default=-1)) >= classes - 1:
         message = f"label {highest} ends its sequence: the last of {classes} classes is the blank"
-        raise n.warning("no-effect", "labels_values", message, "give inputs one more class")
+        raise n.error("index-out-of-range", "labels_values", message, "give inputs one more class")
 
 
 RULES: Table = {
@@ -51,5 +56,6 @@ RULES: Table = {
     "InTopK InTopKV2": [_targets],
     "CTCLoss CTCGreedyDecoder CTCBeamSearchDecoder": [checks.not_empty("inputs"), _ctc_lengths],
     "CTCLoss": [checks.within("sequence_length", 0), _ctc_labels],
+    "CTCGreedyDecoder": [_blank_index],
     "CTCBeamSearchDecoder": [checks.ordered("top_paths", "beam_width", strictly=False)],
 }

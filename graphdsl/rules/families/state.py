@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 
 from graphdsl import registry
@@ -22,6 +23,11 @@ def _prefixed(prefix: str, names: str) -> str:
     return " ".join(prefix + name for name in names.split())
 
 
+def _with_variants(names: str) -> str:
+    kinds = ("Apply", "SparseApply", "ResourceApply", "ResourceSparseApply")
+    return " ".join(_prefixed(kind, names) for kind in kinds)
+
+
 def _slots(n: RuleContext) -> None:
     dims = n.dims("var")
     for arg in registry.get(n.op).inputs[1:]:
@@ -35,9 +41,10 @@ def _dense_gradient(n: RuleContext) -> None:
 
 def _sparse_gradient(n: RuleContext) -> None:
     dims, (count,) = n.dims("var"), checks.expect_rank(n, "indices", 1)
-    if dims:
-        checks.expect(n, "grad", (count, *dims[1:]), "a row of var for each index")
-        checks.expect_indices(n, "indices", n.value("indices"), dims[0], "axis 0 of var")
+    if not dims:
+        raise checks.wrong_shape(n, "var", "have rank 1 or more")
+    checks.expect(n, "grad", (count, *dims[1:]), "a row of var for each index")
+    checks.expect_indices(n, "indices", n.value("indices"), dims[0], "axis 0 of var")
 
 
 def _table_kind(n: RuleContext) -> None:
@@ -104,6 +111,12 @@ RULES: Table = {
     _prefixed("ResourceSparseApply", _SPARSE_OPTIMIZERS): [_slots],
     f"{_prefixed('ResourceSparseApply', _SPARSE_OPTIMIZERS)} "
     + _prefixed("SparseApply", _SPARSE_OPTIMIZERS.replace("KerasMomentum", "")): [_sparse_gradient],
+    _with_variants("Ftrl FtrlV2 ProximalAdagrad"): [
+        checks.scalar("lr l1 l2 l2_shrinkage lr_power"),
+        checks.within("lr l1 l2 l2_shrinkage", 0),
+        checks.within("lr_power", -math.inf, 0),
+        checks.when(lambda n: not n.attrs.get("multiply_linear_by_lr"), checks.positive("lr")),
+    ],
     "InitializeTable InitializeTableV2": [_one_value_per_key],
     "TensorListReserve": [checks.scalar("num_elements"), checks.sizes("num_elements")],
     "TensorListScatter TensorListScatterV2 TensorListScatterIntoExistingList": [
