@@ -22,6 +22,7 @@ from graphdsl.ir.uses import Uses
 from graphdsl.passes import lowering
 from graphdsl.passes.manager import Pass, PassContext, run_passes
 from graphdsl.passes.prune import prune
+from graphdsl.passes.rank_guards import guard_ranks
 from graphdsl.passes.xla import compile_loops
 from graphdsl.registry.traits import VARIABLE_OPS, Trait
 from graphdsl.rules import inference, never_run
@@ -182,7 +183,7 @@ def open_session(
 ) -> running.Runner:
     """Opens a session on a checked model, which is lowered first if it needs to be."""
     with _reporting(report := Report()):
-        passes = [lowering.lower, compile_loops] if xla else [lowering.lower]
+        passes = [lowering.lower, guard_ranks, *([compile_loops] if xla else [])]
         lowered = run_passes(model, passes, report, device)
         verify_rewritten_bodies(model.graph, lowered.graph, report)
     options = session.Options(gpu=device == "gpu", xla=xla, target=target, once=once)

@@ -21,9 +21,9 @@ WAIVABLE = ONLY_BY_USER | {
     # Rules.
     "auto-select", "broadcast-labels", "clipped-gradient", "conflicting-attributes",
     "cpu-fallback", "different-frames", "fixed-size", "impossible-pin", "index-out-of-range",
-    "invalid-axis", "invalid-choice", "invalid-size", "invalid-text", "invalid-window", "needs-device",
-    "negative-epsilon", "never-filled", "no-effect", "no-kernel", "not-sorted", "out-of-range",
-    "silent-zeros", "state-order", "table-mismatch", "unsupported-on-device",
+    "invalid-axis", "invalid-choice", "invalid-size", "invalid-text", "invalid-window",
+    "needs-device", "negative-epsilon", "never-filled", "no-effect", "no-kernel", "not-sorted",
+    "out-of-range", "silent-zeros", "state-order", "table-mismatch", "unsupported-on-device",
     "unwritten-output", "wrong-pairing", "wrong-params-length", "wrong-shape",
     # Devices, import, training and serving.
     "custom-op", "dropped", "fixed-batch-size", "frozen-assignment", "gpu-pin-dropped",

@@ -109,7 +109,9 @@ def _visit(body: BodyContext, nodes: Iterable[Node]) -> tuple[list[Finding], set
 
 
 def _plan(op: str, body: BodyContext) -> _Plan:
-    signature = None if op in body.model.graph.functions else registry.find(op)
+    if op in body.model.graph.functions:
+        return _Plan(bool, set(), families.CALL_RULES)
+    signature = registry.find(op)
     if signature is None:
         return _Plan(bool, set(), [])
     names = [name for name in devices.deciding_attrs(op) if name in signature.attrs]
@@ -117,8 +119,10 @@ def _plan(op: str, body: BodyContext) -> _Plan:
 
 
 def _is_checkable(node: Node, body: BodyContext) -> bool:
-    if node.op in body.model.graph.functions or _is_compiled(node.attrs):
+    if _is_compiled(node.attrs):
         return False
+    if node.op in body.model.graph.functions:
+        return body.inference.accepts(node.name)
     op = registry.find(node.op)
     is_whole = op is not None and op.attrs.keys() <= node.attrs.keys()
     return is_whole and body.inference.accepts(node.name)

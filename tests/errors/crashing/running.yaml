@@ -1,15 +1,18 @@
-# The kernel aborts on an x of rank 1, which nothing can know before it is fed.
+# The kernel aborts on several numbers of buckets, which nothing can know before x is fed.
 inputs: {x: float32}
-constants:
-  m: {value: 0, dtype: float32, shape: [1, 1]}
-  w: {value: 0, dtype: float32, shape: [2, 4]}
-  p: {value: 0, dtype: float32, shape: [1]}
-  b: {value: 0, dtype: float32, shape: [4]}
 nodes:
   log: {op: PrintV2, input: {value: ran}, output_stream: "file://log.txt"}
   say: {op: PrintV2, input: {value: hello}}
-  before: {op: Neg, x: x, after: [log, say]}
-  cell: {op: LSTMBlockCell, x: before, cs_prev: m, h_prev: m, w: w, wci: p, wcf: p, wco: p, b: b}
-  y: {op: Neg, x: cell.h}
+  before: {op: Mul, x: x, y: [1., 1.], after: [log, say]}
+  cross:
+    op: SparseCrossHashed
+    indices: [[[0, 0]]]
+    values: [[1]]
+    shapes: [[1, 1]]
+    dense_inputs: [[[1]]]
+    num_buckets: {op: Cast, x: before, DstT: int64}
+    strong_hash: false
+    salt: [1, 2]
+  y: {op: Neg, x: cross.output_values}
 tests:
-  flat: {feed: {x: [1]}, expect: {y: [[0]]}}
+  flat: {feed: {x: [1]}, expect: {y: [0]}}

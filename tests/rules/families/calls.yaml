@@ -77,6 +77,10 @@ nodes:
   generic_dtype: {op: PartitionedCall, f: {use: add, attrs: {T: {type: int32}}}, args: [ids, x], Tout: [int32]}  # error: dtype-mismatch
   generic_shape: {op: PartitionedCall, f: {use: add, attrs: {T: {type: float32}}}, args: [wide, x], Tout: [float32]}  # error: shape-mismatch
   recursive: {op: PartitionedCall, f: again, args: [x], Tout: [float32]}
+  direct: {call: project, args: [x]}
+  direct_shape: {call: declared, args: [wide]}  # error: shape-mismatch
+  direct_body: {call: outer, args: [wide]}  # error: shape-mismatch
+  direct_generic: {call: add, args: [ids, x]}  # error: dtype-mismatch
   numbers: {op: RangeDataset, start: 0, stop: 3, step: 1, output_types: [int64], output_shapes: [[]]}
   mapped: {op: MapDataset, input_dataset: numbers, other_arguments: [], f: same, output_types: [float32], output_shapes: [[]]}  # error: dtype-mismatch
   counted: {op: DatasetCardinality, input_dataset: mapped}
