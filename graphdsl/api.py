@@ -171,7 +171,11 @@ class Graph:
         model = self._model
         wanted = "cpu" if (device, self._device) == ("auto", "cpu") else device
         with self._permitting(allow):
-            chosen = pipeline.choose_device(wanted, model, target)
+            chosen = pipeline.choose_device(wanted, report := Report(), model, target)
+            if xla and chosen == "gpu" and not target:
+                xla = pipeline.can_use_xla(model, report)
+            for diagnostic in report.diagnostics:
+                warn(str(diagnostic), stacklevel=3)
             return Session(pipeline.open_session(model, chosen, xla, target, weights, once), chosen)
 
     def export(

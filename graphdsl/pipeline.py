@@ -8,8 +8,16 @@ from typing import Any, NamedTuple
 
 from graphdsl import emit, formats, rules
 from graphdsl.analysis.calls import effects
-from graphdsl.diagnostics import Diagnostic, Report, SpecError, quoted, run_error, spec_error
-from graphdsl.engine import cluster, session
+from graphdsl.diagnostics import (
+    NOWHERE,
+    Diagnostic,
+    Report,
+    SpecError,
+    quoted,
+    run_error,
+    spec_error,
+)
+from graphdsl.engine import cluster, gpu_setup, loader, session, visible_gpus
 from graphdsl.engine.rejections import add_rejections, verify_rewritten_bodies
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.formats.init_ops import warn_of_random_values, with_init
@@ -190,18 +198,40 @@ def open_session(
     return running.Runner(lowered, options, weight_values(model, weights))
 
 
-def choose_device(wanted: str, model: Model, target: str = "") -> Device:
+def choose_device(
+    wanted: str, report: Report, model: Model | None = None, target: str = ""
+) -> Device:
+    """Returns the device to run on, and warns of a faulty GPU set-up. A `target` needs `model`."""
     if wanted not in ("auto", "cpu", "gpu"):
         message = f"the device cannot be {quoted(wanted)}"
         raise run_error("invalid-choice", message, "it is auto, cpu or gpu")
     if wanted == "cpu":
         return "cpu"
-    if cluster.has_gpu(model.graph, target) if target else session.has_gpu():
-        return "gpu"
-    if wanted == "gpu":
-        hint = "use --device cpu or auto. A GPU needs its driver, and graphdsl's extra `gpu`"
-        raise run_error("no-gpu", "TensorFlow finds no GPU", hint)
-    return "cpu"
+    if target and model:
+        if cluster.has_gpu(model.graph, target):
+            return "gpu"
+        if wanted == "gpu":
+            raise run_error("no-gpu", f"TensorFlow finds no GPU at {target}", "use --device cpu")
+        return "cpu"
+    if wanted == "auto" and not loader.may_have_accelerator():
+        return "cpu"
+    setup = gpu_setup.diagnose()
+    if wanted == "gpu" and not setup.count:
+        _, reason, cure = setup.why_none
+        raise run_error("no-gpu", f"TensorFlow finds no GPU: {reason}", cure)
+    for _, reason, cure in setup.problems:
+        message = reason if setup.count else f"the CPU is used: {reason}"
+        report.warning("gpu-setup", NOWHERE, message, cure)
+    return "gpu" if setup.count else "cpu"
+
+
+def can_use_xla(model: Model, report: Report) -> bool:
+    """False, with a warning, if the model names a GPU that this process's XLA cannot reach."""
+    devices = {node.device for body in model.graph.bodies() for node in body.nodes.values()}
+    if beyond := visible_gpus.beyond_xla(devices):
+        message = f"XLA is left off, since the first GPU session did not use GPU {beyond[0]}"
+        report.warning("gpu-setup", NOWHERE, message, visible_gpus.XLA_HINT)
+    return not beyond
 
 
 def read(

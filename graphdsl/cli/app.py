@@ -33,6 +33,7 @@ COMMANDS = (
     "diff",
     "ops",
     "schema",
+    "doctor",
 )
 _WITHOUT_TENSORFLOW = ("init", "ops", "schema")
 _GRACEFUL = ("train", "serve")  # these may take their time over one Ctrl-C

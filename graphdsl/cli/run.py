@@ -71,7 +71,7 @@ def command(
     given = values.read_feeds(opened, written, feeds)
     if out is not None:
         guard.require_unread(out)
-    chosen = pipeline.choose_device(device.value, opened, target)
+    chosen = pipeline.choose_device(device.value, report, opened, target)
     opened = pipeline.for_fetches(opened, fetch or None, given, chosen, report)
     if not target:
         cluster.warn_of_tasks(opened.graph, report)

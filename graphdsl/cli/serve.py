@@ -1,15 +1,21 @@
+from __future__ import annotations
+
 import signal
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from graphdsl.cli import options, output
 from graphdsl.diagnostics import Report, SpecError
 from graphdsl.diagnostics.waivers import allowing
+
+if TYPE_CHECKING:
+    from graphdsl.ir.devices import Device
 
 
 def command(
@@ -28,6 +34,7 @@ def command(
     port: Annotated[
         int, typer.Option("--port", metavar="P", min=0, max=65535, help="0 takes any free one.")
     ] = 8501,
+    device: options.RunOn = options.RunDevice.auto,
     weights: options.Weights = None,
     sets: options.Sets = None,
     allow: options.Allow = None,
@@ -49,28 +56,37 @@ def command(
     options.start(verbose, op_libraries)
     from urllib.parse import quote
 
+    from graphdsl import pipeline
     from graphdsl.serving import server, versions
 
     report = Report()
     server.check_host(host, report)
+    chosen = pipeline.choose_device(device.value, report)
     # uvicorn passes the signal on when it has stopped, and the temporary export must still go.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with suppress(KeyboardInterrupt), ExitStack() as cleanup:
         base = model
         if not model.is_dir():
             scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="graphdsl-")))
-            base = _exported(model, scratch, weights, sets, report)
+            base = _exported(model, scratch, chosen, weights, sets, report)
         output.show(report.diagnostics)
-        loaded = versions.Versions(base, server.load, _announce)
+        loaded = versions.Versions(base, partial(server.load, device=chosen), _announce)
         listener = cleanup.enter_context(server.listen(host, port))
         name = name or versions.model_name(base)
         url = f"{server.address(listener)}/v1/models/{quote(name, safe='')}"
         output.note(f"serving version {loaded.current.number} at {url}")
+        if chosen == "gpu" or device is options.RunDevice.cpu:
+            output.note(f"running on the {chosen.upper()}")
         server.Server(name, loaded, host).run(listener)
 
 
 def _exported(
-    path: Path, scratch: Path, weights: Path | None, sets: list[str] | None, report: Report
+    path: Path,
+    scratch: Path,
+    device: Device,
+    weights: Path | None,
+    sets: list[str] | None,
+    report: Report,
 ) -> Path:
     """Exports a model to `scratch`, so that what is served is what the real server would get."""
     from graphdsl import pipeline
@@ -86,7 +102,7 @@ def _exported(
         output.note(remark)
     # This export stays on this machine, where `serve` runs whatever the model does.
     with allowing({"untrained-weights", "touches-files", "outside-op"}):
-        export(source, base, report, weights=weights, device=pipeline.choose_device("auto", source))
+        export(source, base, report, weights=weights, device=device)
     return base
 
 

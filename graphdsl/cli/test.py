@@ -1,11 +1,17 @@
+from __future__ import annotations
+
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 from graphdsl.cli import options, output
 from graphdsl.diagnostics import Report, SpecError
 from graphdsl.diagnostics.rendering import printable
+
+if TYPE_CHECKING:
+    from graphdsl.ir.devices import Device
 
 
 def command(
@@ -17,7 +23,7 @@ def command(
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
-    """Run each spec's tests, each from freshly initialised variables.
+    """Run each spec's tests, each from freshly initialised variables, in full float32.
 
     \b
     Examples:
@@ -26,10 +32,16 @@ def command(
     """
     options.permit(allow)
     options.start(verbose, op_libraries)
+    from graphdsl import pipeline
+    from graphdsl.engine.session import full_float32
+
     params, verdicts = options.params(sets), []
+    chosen = pipeline.choose_device(device.value, report := Report())
+    output.show(report.diagnostics)
     for spec in specs:
         try:
-            verdicts += _test_spec(spec, params, device.value, weights)
+            with full_float32() if chosen == "gpu" else nullcontext():
+                verdicts += _test_spec(spec, params, chosen, weights)
         except SpecError as error:
             output.show(error.diagnostics)
             print(printable(f"FAIL {spec}"))
@@ -38,13 +50,14 @@ def command(
     raise typer.Exit(int(not all(verdicts)))
 
 
-def _test_spec(spec: Path, params: dict[str, Any], device: str, weights: Path | None) -> list[bool]:
+def _test_spec(
+    spec: Path, params: dict[str, Any], chosen: Device, weights: Path | None
+) -> list[bool]:
     from graphdsl import pipeline
     from graphdsl.runtime.spec_tests import run_test
 
     report = Report()
     model = pipeline.read(spec, params, report).model
-    chosen = pipeline.choose_device(device, model)
     if report.failed or not model.tests:
         pipeline.for_device(model, None, report)
         output.note(f"{spec} has no tests")

@@ -62,7 +62,7 @@ def command(
     training.require_saved_state(model)
     destination = Destination(out, weights)
     values = destination.starting_values(model)
-    chosen = pipeline.choose_device(device.value, model)
+    chosen = pipeline.choose_device(device.value, report)
     model = pipeline.for_device(model, chosen, report)
     output.show(report.diagnostics)
     with pipeline.open_session(model, chosen, weights=values) as runner, _stopping() as signals:

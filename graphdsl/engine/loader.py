@@ -16,7 +16,8 @@ from typing import Any
 from graphdsl.diagnostics import spec_error
 
 _LIBRARY_NAMES = ("libtensorflow_cc.so.2", "libtensorflow_cc.2.dylib")
-_GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
+_GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/dxg")  # NVIDIA's, and WSL's for any maker
+_AMD_DEVICE_FILE = "/dev/kfd"
 _loading = threading.RLock()
 
 
@@ -41,9 +42,19 @@ def library_path() -> Path | None:
 
 def may_have_accelerator() -> bool:
     """True if there may be one: a quick look, so that other machines never pay for the search."""
+    return may_have_other_accelerator() or any(Path(name).exists() for name in _GPU_DEVICE_FILES)
+
+
+def may_have_other_accelerator() -> bool:
+    """True if there may be one that is not NVIDIA's."""
     folder = package_folder()
     has_plugins = folder is not None and (folder.parent / "tensorflow-plugins").is_dir()
-    return has_plugins or any(Path(name).exists() for name in _GPU_DEVICE_FILES)
+    has_plugins |= bool(os.environ.get("TF_PLUGGABLE_DEVICE_LIBRARY_PATH"))
+    return has_plugins or Path(_AMD_DEVICE_FILE).exists()
+
+
+def has_nvidia_device_file() -> bool:
+    return Path(_GPU_DEVICE_FILES[0]).exists()
 
 
 @contextmanager

@@ -6,11 +6,13 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
-from graphdsl.engine import capi, loader, tensors
+from graphdsl.engine import capi, gpu_setup, loader, tensors, visible_gpus
 from graphdsl.engine.capi import Output, TensorFlowError, tf
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Array, TensorId
@@ -31,6 +33,10 @@ class Options(NamedTuple):
     once: bool = False  # each call will run only once
     optimize: bool = True  # let TensorFlow fold and fuse nodes before a call first runs
 
+    @property
+    def local_gpu(self) -> bool:
+        return self.gpu and not self.target
+
 
 class Session:
     """A thread-safe session. Variables and tables live as long as it does."""
@@ -45,19 +51,25 @@ class Session:
 
     @classmethod
     def open(cls, graph_def: bytes, options: Options) -> Self:
+        if options.local_gpu:
+            graph_def = visible_gpus.admit_graph(graph_def)
         graph = capi.new_graph(graph_def)
         try:
             with _session_options(options) as pointer:
-                return cls(graph, capi.call(tf.TF_NewSession, graph, pointer))._set_up(options)
+                session = capi.call(tf.TF_NewSession, graph, pointer)
         except BaseException:
             tf.TF_DeleteGraph(graph)
             raise
+        return cls(graph, session)._set_up(options)
 
     @classmethod
     def load_saved_model(
         cls, folder: os.PathLike[str], tags: Sequence[str], options: Options
     ) -> Self:
         """Loads as TensorFlow Serving does, which restores variables and runs the init op."""
+        files = ExitStack()  # a call may read an asset, so they last as long as the session
+        if options.local_gpu:
+            folder = visible_gpus.admit_saved_model(Path(folder), files)
         graph = tf.TF_NewGraph()
         names = (ctypes.c_char_p * len(tags))(*(tag.encode() for tag in tags))
         try:
@@ -65,10 +77,19 @@ class Session:
             with _session_options(options) as pointer:
                 args = (pointer, None, os.fsencode(folder), names, len(tags), graph, None)
                 session = capi.call(tf.TF_LoadSessionFromSavedModel, *args)
-                return cls(graph, session)._set_up(options)
         except BaseException:
             tf.TF_DeleteGraph(graph)
+            files.close()
             raise
+        loaded = cls(graph, session)
+        weakref.finalize(loaded, files.close)
+        return loaded._set_up(options)
+
+    def devices(self) -> list[str]:
+        found = capi.call(tf.TF_SessionListDevices, self._session)
+        with capi.owned(found, tf.TF_DeleteDeviceList):
+            indices = range(tf.TF_DeviceListCount(found))
+            return [capi.call(tf.TF_DeviceListName, found, index).decode() for index in indices]
 
     def prepare(
         self,
@@ -113,6 +134,10 @@ class Session:
         self.close()
 
     def _set_up(self, options: Options) -> Self:
+        # Soft placement would run on the CPU a graph that was not rewritten for one.
+        if options.local_gpu and not any("/device:GPU:" in name for name in self.devices()):
+            self.close()
+            raise TensorFlowError("UNAVAILABLE", "it did not take the GPU, and --verbose says why")
         # Asked of each call: the first session's own setting sizes the pool for the whole process.
         if options.inline and not options.target:
             self._run_options = capi.borrow(_on_callers_thread())
@@ -210,7 +235,9 @@ def _session_options(options: Options) -> Any:
     else:
         # Otherwise one node without a kernel fails every call, even those that do not need it.
         config.graph_options.place_pruned_graph = options.placement == "needed"
-        if not options.gpu:
+        if options.gpu:
+            config.gpu_options.visible_device_list = visible_gpus.device_list()
+        else:
             config.device_count["GPU"] = 0
     if not options.optimize:
         config.graph_options.rewrite_options.disable_meta_optimizer = True
@@ -225,9 +252,21 @@ def _session_options(options: Options) -> Any:
     return capi.owned(pointer, tf.TF_DeleteSessionOptions)
 
 
-@cache
 def has_gpu() -> bool:
-    if not loader.may_have_accelerator():
-        return False
-    # The Python package loads the CUDA libraries and device plug-ins in TensorFlow's own way.
-    return bool(loader.import_tensorflow().config.list_physical_devices("GPU"))
+    return gpu_setup.diagnose().count > 0
+
+
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """Keeps cuBLAS and cuDNN from multiplying float32 with a 10-bit mantissa, in any session."""
+    # The switch behind `tf.config.experimental.enable_tensor_float_32_execution`. C has none.
+    library = loader.open_library()
+    is_enabled = library._ZN3tsl33tensor_float_32_execution_enabledEv
+    enable = library._ZN3tsl32enable_tensor_float_32_executionEb
+    is_enabled.restype = ctypes.c_bool
+    before = is_enabled()
+    enable(False)
+    try:
+        yield
+    finally:
+        enable(before)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -22,7 +23,7 @@ from graphdsl.diagnostics import (
     quoted,
     run_error,
 )
-from graphdsl.engine import cluster, messages, session
+from graphdsl.engine import cluster, gpu_setup, messages, session, visible_gpus
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.session import Options
 from graphdsl.ir import arrays
@@ -32,6 +33,7 @@ from graphdsl.ir.model import Input, Model
 from graphdsl.ir.traversal import upstream
 from graphdsl.registry.traits import REQUIRED_INPUT_OPS, Trait
 from graphdsl.runtime.constants import LargeConstants
+from graphdsl.runtime.placement import pin_resources
 from graphdsl.support import gc_pause
 
 _MOST_PLANS = 256
@@ -58,7 +60,10 @@ class Runner:
                 self._session = cluster.connect(model.graph, options)
                 self._prepare: Callable[..., session.Prepared] = self._session.prepare
             else:
-                constants = LargeConstants(with_devices(model.graph, DeviceSpec.without_task))
+                graph = with_devices(model.graph, DeviceSpec.without_task)
+                if options.gpu and options.placement == "needed":
+                    graph = pin_resources(graph)
+                constants = LargeConstants(graph)
                 self._session = session.Session.open(emit.to_bytes(constants.graph), options)
                 # What is folded is fed from the host's memory, which a GPU would copy at each call.
                 fold = not (options.once or options.gpu)
@@ -294,6 +299,10 @@ def explain(model: Model, error: TensorFlowError) -> RunError:
     hint = None
     if model.kind != "spec" and "retval[" in error.message.lower():
         hint = "a result lies inside a loop or a branch: name the ones to compute with --fetch"
+    elif re.search(r"(?i)\bdnn\b", message) and (old := gpu_setup.diagnose().problem("old-cudnn")):
+        message, hint = f"{subject} failed: {old.message}", old.cure
+    elif "invalid device ordinal" in message:
+        hint = visible_gpus.XLA_HINT
     return run_error("run-failed", message, hint, node.origin if node else _file_of(model))
 
 

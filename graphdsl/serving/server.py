@@ -11,7 +11,8 @@ from pathlib import Path
 import uvicorn
 
 from graphdsl.diagnostics import NOWHERE, Report, quoted, spec_error
-from graphdsl.engine.session import Options, has_gpu
+from graphdsl.engine.session import Options
+from graphdsl.ir.devices import Device
 from graphdsl.serving import hosts, rest
 from graphdsl.serving.connections import Connection
 from graphdsl.serving.servable import Servable
@@ -25,9 +26,11 @@ _KEEP_ALIVE_SECONDS = 75
 _THREADS = min(32, (os.cpu_count() or 1) + 4)
 
 
-def load(folder: Path) -> Servable:
+def load(folder: Path, device: Device = "cpu") -> Servable:
     """Loads a version. Like the real server, it refuses a graph with a node that has no kernel."""
-    options = Options(gpu=has_gpu(), placement="all", timeout_ms=round(rest.CALL_SECONDS * 1000))
+    options = Options(
+        gpu=device == "gpu", placement="all", timeout_ms=round(rest.CALL_SECONDS * 1000)
+    )
     return Servable(folder, options, echo=True)
 
 

@@ -15,12 +15,13 @@ FLAGS = {
     "test": f"--device --weights {SHARED}",
     "train": f"--data -o --out --epochs --batch-size --weights --device {SHARED}",
     "export": f"-o --out --weights --device --version --input --output {SHARED}",
-    "serve": f"--name --host --port --weights {SHARED}",
+    "serve": f"--name --host --port --device --weights {SHARED}",
     "import": "-o --out --allow --force --op-library --verbose",
     "show": f"-o --out {SHARED}",
     "diff": SHARED,
     "ops": "--op-library --verbose",
     "schema": "-o --out --force --op-library --verbose",
+    "doctor": "--json --timeout --verbose",
 }
 
 

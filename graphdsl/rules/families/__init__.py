@@ -13,6 +13,7 @@ from graphdsl.rules.families import (
     convolution,
     csr,
     cudnn,
+    gpu_kernels,
     images,
     indexing,
     losses,
@@ -30,8 +31,8 @@ from graphdsl.rules.families import (
 )
 
 _FAMILIES = (
-    arithmetic, axes, block_rnn, convolution, csr, cudnn, images, indexing, losses, matrices,
-    normalization, pooling, ragged, sampling, segments, sets, shapes, sparse, state, text,
+    arithmetic, axes, block_rnn, convolution, csr, cudnn, gpu_kernels, images, indexing, losses,
+    matrices, normalization, pooling, ragged, sampling, segments, sets, shapes, sparse, state, text,
 )  # fmt: skip
 
 

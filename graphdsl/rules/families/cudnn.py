@@ -10,7 +10,6 @@ from graphdsl.ir.graph import TensorId, show_dims
 from graphdsl.rules import checks
 from graphdsl.rules.checks import differ, expect, expect_rank, first_known
 from graphdsl.rules.context import NotStatic, RuleContext, Sizes, Table
-from graphdsl.rules.families import gpu_kernels
 
 _FORWARD_OF = {
     "CudnnRNNBackprop": "CudnnRNN",
@@ -315,5 +314,4 @@ RULES: Table = {
     _PACK: [_canonical_shapes],
     _UNPACK: [_canonical_counts],
     f"{_FORWARD} {_BACKPROP} {_PACK} {_UNPACK}": [_gpu_kernel],
-    **gpu_kernels.RULES,
 }

@@ -1,0 +1,1 @@
+../../../specs/cudnn_rnn_backprop_v2.yaml

@@ -1,0 +1,1 @@
+../../../specs/cudnn_rnn_v3.yaml

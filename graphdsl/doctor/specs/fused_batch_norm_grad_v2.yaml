@@ -1,0 +1,1 @@
+../../../specs/fused_batch_norm_grad_v2.yaml

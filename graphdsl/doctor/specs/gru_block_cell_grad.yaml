@@ -1,0 +1,1 @@
+../../../specs/gru_block_cell_grad.yaml

@@ -1,0 +1,1 @@
+../../../specs/max_pool_grad_grad_v2.yaml
