@@ -216,13 +216,13 @@ def choose_device(
     if wanted == "auto" and not loader.may_have_accelerator():
         return "cpu"
     setup = gpu_setup.diagnose()
-    if wanted == "gpu" and not setup.count:
+    if wanted == "gpu" and not setup.usable:
         _, reason, cure = setup.why_none
         raise run_error("no-gpu", f"TensorFlow finds no GPU: {reason}", cure)
     for _, reason, cure in setup.problems:
-        message = reason if setup.count else f"the CPU is used: {reason}"
+        message = reason if setup.usable else f"the CPU is used: {reason}"
         report.warning("gpu-setup", NOWHERE, message, cure)
-    return "gpu" if setup.count else "cpu"
+    return "gpu" if setup.usable else "cpu"
 
 
 def can_use_xla(model: Model, report: Report) -> bool:

@@ -57,7 +57,7 @@ def compare(name: str, device: Device) -> Comparison:
     for key, item in model.inputs.items():
         shape = [dim if isinstance(dim, int) else case.sizes[str(dim)] for dim in item.dims or ()]
         if key == "lengths":
-            feeds[key] = np.linspace(case.sizes["time"], 1, *shape).astype(np.int32)
+            feeds[key] = np.linspace(case.sizes["time"], 1, shape[0]).astype(np.int32)
         else:
             feeds[key] = _distinct(shape, random)
     with pipeline.open_session(model, "cpu") as runner:
@@ -96,7 +96,7 @@ def _run(
     model: Model, device: Device, feeds: Mapping[str, Array], weights: Mapping[str, Array]
 ) -> tuple[dict[str, Array], float]:
     """Returns the results, and the shortest time of a call after the first."""
-    with pipeline.open_session(model, device, weights=weights) as runner:
+    with pipeline.open_session(model, device, weights=weights or None) as runner:
         results, times = runner.run(feeds), []
         for _ in range(_TIMED_RUNS):
             start = time.perf_counter()

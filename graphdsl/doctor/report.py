@@ -25,7 +25,7 @@ _FOLDERS = re.compile(r"(?<![\w.])/(?:[^\s/:'\"]+/)+")
 def describe(setup: Setup) -> Entry:
     """Returns the versions, the GPUs, and the problems with their cures."""
     driver, build, libraries = setup.driver, setup.build, setup.libraries
-    problems = setup.problems or (() if setup.count else (setup.why_none,))
+    problems = setup.problems or (() if setup.usable else (setup.why_none,))
     return {
         "versions": {
             "graphdsl": __version__,
@@ -45,7 +45,7 @@ def describe(setup: Setup) -> Entry:
             {"name": gpu.name, "capability": dotted(gpu.capability), "memory_mib": gpu.memory >> 20}
             for gpu in setup.gpus
         ],
-        "usable_gpus": setup.count,
+        "usable_gpus": setup.usable,
         "problems": [problem._asdict() for problem in problems],
     }
 
@@ -53,7 +53,7 @@ def describe(setup: Setup) -> Entry:
 def comparisons(setup: Setup, seconds: int | None) -> Iterator[Entry]:
     """Yields the result of each case on each GPU, as it comes."""
     seconds = seconds or (_SECONDS_TO_COMPILE if setup.problem("new-gpu") else _SECONDS)
-    for gpu in range(setup.count):
+    for gpu in range(setup.usable):
         for name in cases.CASES:
             result = worker.compare(name, gpu, seconds)
             detail = result.detail and anonymous(result.detail)[:400]

@@ -18,9 +18,9 @@ class Problem(NamedTuple):
 
 
 class Setup(NamedTuple):
-    """`count` GPUs can be used. With a count, the problems are no bar to that."""
+    """`usable` counts the GPUs that TensorFlow takes. If it takes none, `problems` say why."""
 
-    count: int
+    usable: int
     problems: tuple[Problem, ...]
     driver: cuda.Driver | None = None
     build: cuda.Build | None = None
@@ -35,7 +35,7 @@ class Setup(NamedTuple):
 
     @property
     def why_none(self) -> Problem:
-        """The reason for a count of 0, which on a machine without a GPU is not in `problems`."""
+        """Why no GPU is usable. To have none is no problem, but has its reason too."""
         if self.problems:
             return self.problems[0]
         if self.driver:

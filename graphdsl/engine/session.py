@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,6 +20,9 @@ from graphdsl.ir.graph import Array, TensorId
 from graphdsl.proto import pool
 
 Prepared = Callable[[Sequence[Array]], list[Array]]
+
+# Kernels say "Dnn is not supported" or "No DNN in stream executor", and never why.
+_NO_CUDNN = re.compile(r"(?i)(?:\w+ )*\bdnn\b(?: \w+)*")
 
 
 class Options(NamedTuple):
@@ -44,7 +48,7 @@ class Session:
     def __init__(self, graph: int, session: int) -> None:
         self._graph, self._session = graph, session
         self._running: list[None] = []  # one item for each call in flight
-        self._closed = False
+        self._closed = self._on_local_gpu = False
         self._run_options: capi.Buffer | None = None
         self._delete = weakref.finalize(self, delete, graph, session)
         self._delete.atexit = False
@@ -134,6 +138,7 @@ class Session:
         self.close()
 
     def _set_up(self, options: Options) -> Self:
+        self._on_local_gpu = options.local_gpu
         # Soft placement would run on the CPU a graph that was not rewritten for one.
         if options.local_gpu and not any("/device:GPU:" in name for name in self.devices()):
             self.close()
@@ -204,6 +209,11 @@ class Call:
             )  # fmt: skip
             capi.raise_status(status)
             return [take(tensor) for tensor in fetched]
+        except TensorFlowError as error:
+            if owner._on_local_gpu and (old := gpu_setup.diagnose().problem("old-cudnn")):
+                message = _NO_CUDNN.sub(old.message, error.message)
+                raise TensorFlowError(error.code, message) from None
+            raise
         finally:
             owner._running.pop()
             for tensor, dtype in zip(fed, self._dtypes, strict=False):
@@ -253,7 +263,7 @@ def _session_options(options: Options) -> Any:
 
 
 def has_gpu() -> bool:
-    return gpu_setup.diagnose().count > 0
+    return gpu_setup.diagnose().usable > 0
 
 
 @contextmanager

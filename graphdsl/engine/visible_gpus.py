@@ -108,4 +108,4 @@ def _nodes(graph_def: Any) -> Iterator[Any]:
 def _named(devices: Iterable[str]) -> set[int]:
     """Returns the numbers of the requested GPUs that exist."""
     numbers = {int(number) for device in devices for number in _REQUEST.findall(device)}
-    return {number for number in numbers if number < gpu_setup.diagnose().count}
+    return {number for number in numbers if number < gpu_setup.diagnose().usable}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -299,8 +298,8 @@ def explain(model: Model, error: TensorFlowError) -> RunError:
     hint = None
     if model.kind != "spec" and "retval[" in error.message.lower():
         hint = "a result lies inside a loop or a branch: name the ones to compute with --fetch"
-    elif re.search(r"(?i)\bdnn\b", message) and (old := gpu_setup.diagnose().problem("old-cudnn")):
-        message, hint = f"{subject} failed: {old.message}", old.cure
+    elif "cuDNN is " in message and (old := gpu_setup.diagnose().problem("old-cudnn")):
+        hint = old.cure
     elif "invalid device ordinal" in message:
         hint = visible_gpus.XLA_HINT
     return run_error("run-failed", message, hint, node.origin if node else _file_of(model))
