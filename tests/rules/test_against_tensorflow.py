@@ -113,5 +113,4 @@ def test_public_graphs_get_no_error(corpus):
                 for f in rules.findings(model, inference, None, will_rewrite)
                 if f.severity == "error"
             }
-    # A test of an importer, which was never run: its default has not the shape of its feature.
-    assert refused == {"ParseExample"}
+    assert refused == set()

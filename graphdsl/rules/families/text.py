@@ -90,6 +90,10 @@ def _dense_defaults(n: RuleContext) -> None:
         if shape.dims and shape.dims[0] is None:
             if checks.differ(size, 1):
                 raise checks.wrong_shape(n, field, "be one value, to pad a feature of any length")
+        elif n.body.model.is_imported and n.dims(field) == () and shape.dims == (1,):
+            # Published graphs have this, and their imported specs must go on building.
+            message = f"{n.subject(field)} must have the shape [1], or the op fails when it runs"
+            raise n.warning("wrong-shape", field, message)
         elif size and shape.dims is not None:
             checks.expect(n, field, shape.dims, "its dense shape, or be empty")
 
