@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from graphdsl.diagnostics import DiagnosticError, quoted
-from graphdsl.schema.scalars import BOOL_WORDS, FLOW_HINT, typing_hint
+from graphdsl.schema.scalars import BOOL_WORDS, FLOW_HINT, read_text, typing_hint
 from graphdsl.support import limits
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -33,7 +33,12 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.In: lambda item, items: item in items,
     ast.NotIn: lambda item, items: item not in items,
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "len": len}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "min": min,
+    "max": max,
+    "len": len,
+    "lower": lambda text: read_text(text).lower(),
+}
 _WORDS = {"true": True, "false": False, "null": None}
 _CONSTANT_TYPES = (int, float, str, bool, type(None))
 _FORMS = (
@@ -41,7 +46,8 @@ _FORMS = (
     ast.Call, ast.Subscript, ast.Slice, ast.Load, ast.And, ast.Or, *_OPERATORS,
 )  # fmt: skip
 _WHAT_IS_ALLOWED = (
-    "it may use arithmetic, comparisons, and, or, not, `a if c else b`, min, max, len and indexing"
+    "it may use arithmetic, comparisons, and, or, not, `a if c else b`, min, max, len, lower "
+    "and indexing"
 )
 
 

@@ -7,26 +7,45 @@ from functools import partial
 from graphdsl.ir.devices import Device
 from graphdsl.ir.graph import Node
 from graphdsl.ir.model import Model
-from graphdsl.passes import cudnn, layout, pooling
+from graphdsl.passes import (
+    accumulation,
+    block_lstm,
+    cudnn,
+    empty_gradients,
+    fusions,
+    layout,
+    pooling,
+)
 from graphdsl.passes.gpu_requests import drop_gpu_requests
 from graphdsl.passes.manager import Pass, PassContext, run_passes
 from graphdsl.passes.patterns import Pattern, apply_patterns, matching
+from graphdsl.passes.xla import pass_variables_once
 
 # Applied in turn, so what one table writes, a later one may rewrite.
 _TABLES: dict[Device | None, list[list[Pattern]]] = {
-    "cpu": [[*cudnn.PORTABLE, layout.CHANNELS_LAST], [pooling.SAFE_SECOND_GRADIENT]],
+    "cpu": [[*cudnn.PORTABLE, layout.CHANNELS_LAST]],
     "gpu": [[cudnn.TO_V3]],
     None: [],
+}
+# For kernels that run, but give a wrong result. A graph for a GPU runs some nodes on the CPU too.
+_ON_ANY_DEVICE = [pooling.SAFE_SECOND_GRADIENT, block_lstm.ZEROED_GATES]
+_CORRECTIONS: dict[Device, list[list[Pattern]]] = {
+    "cpu": [[*_ON_ANY_DEVICE, accumulation.IN_FLOAT32], [empty_gradients.DEPTHWISE_FILTER]],
+    "gpu": [_ON_ANY_DEVICE],
 }
 
 
 def lower(model: Model, context: PassContext) -> Model:
     """Rewrites whatever would not run, or would be wrong, on the context's device."""
-    passes: list[Pass] = [drop_gpu_requests] if context.device == "cpu" else []
-    passes += (partial(apply_patterns, patterns=table) for table in _TABLES[context.device])
-    return run_passes(model, passes, context.report, context.device)
+    if (device := context.device) is None:
+        return model
+    passes: list[Pass] = [drop_gpu_requests] if device == "cpu" else []
+    tables = _TABLES[device] + _CORRECTIONS[device]
+    passes += (partial(apply_patterns, patterns=table) for table in tables)
+    passes += [pass_variables_once, fusions.add_barriers, fusions.reshape_empty_batches]
+    return run_passes(model, passes, context.report, device)
 
 
 def will_rewrite(node: Node, device: Device | None) -> bool:
-    """True if `lower` has a pattern for this node, which then needs no kernel of its own."""
+    """True if `lower` replaces this node by other ops, so that it needs no kernel of its own."""
     return any(matching(table, node) for table in _TABLES[device])

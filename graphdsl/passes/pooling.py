@@ -7,13 +7,15 @@ buffer for the result, and clears it before reading it.
 from __future__ import annotations
 
 from graphdsl.passes.patterns import Pattern
-from graphdsl.passes.rewriter import Rewriter, Value
+from graphdsl.passes.rewriter import CORRECTING, Rewriter, Value
 
 
 def _safe_second_gradient(w: Rewriter) -> None:
     before = w.input_shape("grad") or w.input_shape("orig_input") or ()
     after = w.output_shape() or w.input_shape("orig_output") or ()
     if any(a != b and None not in (a, b) for a, b in zip(before, after, strict=False)):
+        return
+    if w.is_corrected:
         return
     ksize, strides = _window(w, "ksize"), _window(w, "strides")
     result = _gathered(w, ksize, strides) if ksize and strides else _with_grad_held(w)
@@ -23,7 +25,9 @@ def _safe_second_gradient(w: Rewriter) -> None:
 def _window(w: Rewriter, name: str) -> list[int] | None:
     """Returns the window or the strides, if MaxPoolWithArgmax can take them as an attribute."""
     numbers = w.node.attrs[name] if name in w.node.attrs else w.input_value(name)
-    if numbers is None or len(numbers) != 4 or numbers[0] != 1 or numbers[3] != 1:
+    if numbers is None or w.node.attrs["data_format"] != "NHWC":
+        return None
+    if len(numbers) != 4 or numbers[0] != 1 or numbers[3] != 1:
         return None
     return [int(number) for number in numbers]
 
@@ -38,7 +42,9 @@ def _gathered(w: Rewriter, ksize: list[int], strides: list[int]) -> Value:
 def _with_grad_held(w: Rewriter) -> Value:
     """Runs the kernel, with a later consumer of `grad` so that its buffer is not free to take."""
     (result,) = w.again([w.input(name) for name in w.inputs])
-    both = w.concat([w.reshape(result, -1), w.reshape(w.input("grad"), -1)], 0)
+    both = w.concat(
+        [w.op("Reshape", result, [-1], **CORRECTING), w.reshape(w.input("grad"), -1)], 0
+    )
     flat, _ = w.cut(both, [w.op("Size", result), -1])
     return w.op("Reshape", flat, w.op("Shape", result))
 

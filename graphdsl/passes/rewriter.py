@@ -15,6 +15,9 @@ from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Array, Dims, Node, Shape, TensorId
 from graphdsl.ir.uses import Uses
 
+# For the node that corrects a kernel's output, so that lowering again leaves that kernel alone.
+CORRECTING = {"_corrects_input": True}
+
 
 @dataclass(eq=False)
 class InsertionPoint:
@@ -80,6 +83,12 @@ class Rewriter:
     def is_gated(self) -> bool:
         """True if the inputs pass through one node, which hides their values from inference."""
         return bool(self.node.control_inputs) or self.site.editor.has_frames
+
+    @property
+    def is_corrected(self) -> bool:
+        """True if a consumer has the attributes `CORRECTING`."""
+        consumers = self.site.uses.consumers(self.node.name, control=False)
+        return any(CORRECTING.keys() <= node.attrs.keys() for node in consumers)
 
     @cached_property
     def inputs(self) -> dict[str, list[Value]]:

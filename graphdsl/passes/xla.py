@@ -1,20 +1,20 @@
-"""Having XLA compile the loops that TensorFlow's own clustering passes over.
-
-It takes no loop with a TensorList, for fear that the list crosses the cluster's edge. A loop whose
-lists are made for it and stacked after it becomes one call, which keeps them inside.
-"""
+"""Putting loops and calls into the forms that XLA compiles."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from graphdsl import registry
+from graphdsl.analysis.calls import inlinable
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.editor import GraphEditor
+from graphdsl.edit.inlining import forwarding
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Function, FunctionRef, Graph, Node, Result, TensorId
 from graphdsl.ir.model import Model
+from graphdsl.ir.names import with_function_names
 from graphdsl.passes.manager import PassContext, edit_bodies
+from graphdsl.registry.traits import CALL_OPS, source_of
 
 # Begins the name of each function that lowering writes. A call that must be compiled has nothing
 # to fall back on, so only those loops, whose ops and shapes are known to suit XLA, are taken.
@@ -22,6 +22,12 @@ LOWERED = "lowered_"
 
 
 def compile_loops(model: Model, context: PassContext) -> Model:
+    """Has XLA compile the loops that TensorFlow's own clustering passes over.
+
+    It takes no loop with a TensorList, for fear that the list crosses the cluster's edge. A loop
+    whose lists are made for it and stacked after it becomes one call, which keeps them inside.
+    """
+
     def edit(editor: GraphEditor) -> None:
         nodes = editor.body.nodes
         for name in sorted(n for n in nodes if _is_innermost_lowered_loop(nodes[n], model.graph)):
@@ -84,3 +90,39 @@ def _compile(editor: GraphEditor, loop: Node) -> None:
     for node in stackers:
         passed = {"T": node.attrs["element_dtype"]}
         editor.update(replace(node, op="Identity", inputs=node.inputs[:1], attrs=passed))
+
+
+def pass_variables_once(model: Model, context: PassContext) -> Model:
+    """Gives a call that takes a handle twice a function that takes it once, as XLA demands."""
+    return edit_bodies(model, _merge_repeated_handles) if model.graph.functions else model
+
+
+def _merge_repeated_handles(editor: GraphEditor) -> None:
+    for name in editor.original.nodes:
+        call = editor.body.nodes[name]
+        if call.op not in CALL_OPS and call.op not in editor.body.functions:
+            continue
+        sources = [source_of(editor.body.nodes, tensor) for tensor in call.inputs]
+        kinds = [registry.tensor_type(editor.body, tensor) for tensor in call.inputs]
+        first: dict[TensorId, int] = {}
+        repeats = {
+            index: first[source]
+            for index, source in enumerate(sources)
+            if kinds[index] is dtypes.RESOURCE and first.setdefault(source, index) != index
+        }
+        if not repeats or not (function := inlinable(call, editor.body, force=True)):
+            continue
+        inner = editor.copy_function(function.name, f"{function.name}_once")
+        assert inner.function is not None
+        for index, earlier in repeats.items():
+            repeated, kept = function.args[index], TensorId(function.args[earlier])
+            inner.function.args.remove(repeated)
+            inner.update(forwarding(inner.body.nodes[repeated], [kept], [dtypes.RESOURCE]))
+        inner.function.resource_ids = {}
+        _merge_repeated_handles(inner)
+        others = [index for index in range(len(kinds)) if index not in repeats]
+        call = with_function_names(call, {function.name: inner.name}.get)
+        attrs = call.attrs | (
+            {"Tin": tuple(kinds[i] for i in others)} if call.op in CALL_OPS else {}
+        )
+        editor.update(replace(call, inputs=tuple(call.inputs[i] for i in others), attrs=attrs))

@@ -35,6 +35,12 @@ variables:
   value/bias: {when: $use_bias, dtype: $T, shape: [$num_heads, $value_dim]}
   attention_output/bias: {when: $use_bias, dtype: $T, shape: [$output_shape]}
 subgraphs:
+  # Without `to`, widens float16 and bfloat16, in which squares overflow and sums stop growing.
+  cast:
+    params: {to: "$('float32' if T in ['float16', 'bfloat16'] else T)"}
+    inputs: {x: $T}
+    nodes: {cast: {when: $(T != to), op: Cast, x: x, DstT: $to}}
+    outputs: {x: $('cast' if T != to else 'x')}
   project:
     params: {equation: "btd,dhk->bthk"}
     inputs: [x, kernel, bias]
@@ -45,7 +51,7 @@ nodes:
   values: {use: project, x: value, kernel: value/kernel, bias: $('value/bias' if use_bias else 0)}
   logits:
     op: Einsum
-    inputs: [{op: Mul, x: queries, y: $(key_dim ** -0.5)}, keys]
+    inputs: [{op: Mul, x: {use: cast, x: queries}, y: $(key_dim ** -0.5)}, {use: cast, x: keys}]
     equation: "bthk,bshk->bhts"
   given: {when: $(len(mask_dims) > 0), op: ExpandDims, input: attention_mask, axis: -3}
   allowed:
@@ -64,10 +70,13 @@ nodes:
     when: $(use_causal_mask or len(mask_dims) > 0)
     op: SelectV2
     condition: allowed
-    t: {op: Softmax, logits: {op: SelectV2, condition: allowed, t: logits, e: $(-3e4 if T == 'float16' else -1e9)}}
+    t: {op: Softmax, logits: {op: SelectV2, condition: allowed, t: logits, e: -1e9}}
     e: 0
   unmasked: {when: $(not (use_causal_mask or len(mask_dims) > 0)), op: Softmax, logits: logits}
-  scores: {use: std.dropout, x: $('masked' if use_causal_mask or len(mask_dims) > 0 else 'unmasked'), rate: $dropout}
+  scores:
+    use: std.dropout
+    x: {use: cast, x: $('masked' if use_causal_mask or len(mask_dims) > 0 else 'unmasked'), to: $T}
+    rate: $dropout
   result:
     use: project
     x: {op: Einsum, inputs: [scores, values], equation: "bhts,bshk->bthk"}

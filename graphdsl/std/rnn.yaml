@@ -8,17 +8,17 @@ inputs:
 variables:
   kernel: &kernel
     dtype: $T
-    shape: $([width, units * (4 if rnn_mode in ['lstm', 'LSTM'] else 3 if rnn_mode in ['gru', 'GRU'] else 1)])
+    shape: $([width, units * (4 if lower(rnn_mode) == 'lstm' else 3 if lower(rnn_mode) == 'gru' else 1)])
     init: glorot_uniform
   recurrent_kernel: &recurrent_kernel
     dtype: $T
-    shape: $([units, units * (4 if rnn_mode in ['lstm', 'LSTM'] else 3 if rnn_mode in ['gru', 'GRU'] else 1)])
+    shape: $([units, units * (4 if lower(rnn_mode) == 'lstm' else 3 if lower(rnn_mode) == 'gru' else 1)])
     init: glorot_uniform
   bias: &bias
     dtype: $T
-    shape: $([4 * units] if rnn_mode in ['lstm', 'LSTM'] else [2, 3 * units] if rnn_mode in ['gru', 'GRU'] else [units])
+    shape: $([4 * units] if lower(rnn_mode) == 'lstm' else [2, 3 * units] if lower(rnn_mode) == 'gru' else [units])
     # An LSTM's forget gate starts open.
-    init: {value: "$([0] * units + [1] * units + [0] * 2 * units if rnn_mode in ['lstm', 'LSTM'] else 0)"}
+    init: {value: "$([0] * units + [1] * units + [0] * 2 * units if lower(rnn_mode) == 'lstm' else 0)"}
   backward/kernel: {<<: *kernel, when: $bidirectional}
   backward/recurrent_kernel: {<<: *recurrent_kernel, when: $bidirectional}
   backward/bias: {<<: *bias, when: $bidirectional}

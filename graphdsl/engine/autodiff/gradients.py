@@ -156,23 +156,48 @@ def _cross_entropy(op: Any, grad: Any, _: Any) -> list[Any]:
 
 
 def _convolution(op: Any, grad: Any) -> list[Any]:
-    """Moves dilations into the batch, since the backward kernels take none on a CPU."""
+    """Does without dilations, since the backward kernels take none on a CPU."""
     padding, layout = op.get_attr("padding").decode(), op.get_attr("data_format").decode()
     rates = op.get_attr("dilations")[slice(1, 3) if layout == "NHWC" else slice(2, 4)]
-    if rates == [1, 1] or op.get_attr("strides") != [1] * 4 or padding == "EXPLICIT":
+    if rates == [1, 1]:
         return _stock(op, grad)
     x, kernel = map(tf.identity, op.inputs)
     with tf.GradientTape() as tape:
         tape.watch([x, kernel])
-        y = tf.nn.with_space_to_batch(
-            x,
-            rates,
-            padding,
-            lambda moved, *_: tf.nn.conv2d(moved, kernel, 1, "VALID", layout),
-            filter_shape=kernel.shape if kernel.shape.is_fully_defined() else tf.shape(kernel),
-            data_format=layout,
-        )
+        padded, strides = x, op.get_attr("strides")
+        if padding == "EXPLICIT":
+            pads = op.get_attr("explicit_paddings")
+            padded, padding = tf.pad(x, [pads[i : i + 2] for i in range(0, 8, 2)]), "VALID"
+        if strides != [1] * 4:
+            y = tf.nn.conv2d(padded, _spread(kernel, rates), strides, padding, layout)
+        else:
+            y = tf.nn.with_space_to_batch(
+                padded,
+                rates,
+                padding,
+                lambda moved, *_: tf.nn.conv2d(moved, kernel, 1, "VALID", layout),
+                filter_shape=kernel.shape if kernel.shape.is_fully_defined() else tf.shape(kernel),
+                data_format=layout,
+            )
     return list(tape.gradient(y, [x, kernel], grad))
+
+
+def _spread(kernel: Any, rates: list[int]) -> Any:
+    """Returns the filter with zeros between its taps, which does what dilations do."""
+    height, width, inputs, outputs = tf.unstack(tf.shape(kernel), 4)
+    down, across = rates
+    gaps = [[0, 0], [0, down - 1], [0, 0], [0, across - 1], [0, 0]]
+    apart = tf.pad(tf.reshape(kernel, [height, 1, width, 1, inputs * outputs]), gaps)
+    apart = tf.reshape(apart, [height * down, width * across, inputs, outputs])
+    return apart[: (height - 1) * down + 1, : (width - 1) * across + 1]
+
+
+def _mean(op: Any, grad: Any) -> list[Any]:
+    """Divides in float32, since TensorFlow's gradient casts the count to float16, and overflows."""
+    if grad.dtype not in (tf.float16, tf.bfloat16):
+        return _stock(op, grad)
+    wide = _stock(op, tf.cast(tf.convert_to_tensor(grad), tf.float32))[0]
+    return [tf.cast(wide, grad.dtype), None]
 
 
 GRADIENTS: dict[str, Callable[..., Any]] = {
@@ -192,4 +217,5 @@ GRADIENTS: dict[str, Callable[..., Any]] = {
     "PadV2": _pad_with_value,
     "SoftmaxCrossEntropyWithLogits": _cross_entropy,
     "Conv2D": _convolution,
+    "Mean": _mean,
 }

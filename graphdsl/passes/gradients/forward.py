@@ -12,6 +12,7 @@ from graphdsl.analysis.calls import MAIN, callees, result_functions
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.engine.autodiff.client import Route
+from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Function, Graph, Node, Result, Shape, TensorId
 from graphdsl.ir.names import with_function_names
@@ -32,7 +33,7 @@ def prepare(
         scope, sources, targets = pending.pop()
         editor = GraphEditor(graph, scope, keep_order=False)
         routes = found[scope] = _routes_without_calls(editor, sources, targets)
-        for name, route in routes.items():
+        for name, route in list(routes.items()):
             node = editor.body.nodes[name]
             if node.op in CUDNN_RNNS and not node.attrs["is_training"]:
                 # Only a training pass keeps what the backward pass needs.
@@ -40,6 +41,11 @@ def prepare(
                 editor.update(replace(node, attrs=attrs))
             if node.op not in LOOP_OPS | BRANCH_OPS:
                 continue
+            if node.op in BRANCH_OPS:
+                node = _with_plain_inputs(node, editor)
+                copies = [t.node for t in node.inputs if t not in editor.body.nodes[name].inputs]
+                on_path = {node.inputs[port].node for port in route.inputs}
+                routes |= {copy: Route((0,), (0,)) for copy in copies if copy in on_path}
             node, editors = _with_own_functions(node, editor, label)
             if is_loop := node.op in LOOP_OPS:
                 routes[name] = route._replace(counter=len(node.inputs))
@@ -53,6 +59,22 @@ def prepare(
                 pending.append((function.name, inner_sources, inner_targets))
         graph, _ = editor.finish()
     return graph, found
+
+
+def _with_plain_inputs(node: Node, editor: GraphEditor) -> Node:
+    """Gives an If a bool scalar for its condition, and each argument a tensor of its own."""
+    assembler, inputs, attrs = editor.assembler(node), list(node.inputs), node.attrs
+    if "Tcond" in attrs and not _is_bool_scalar(inputs[0], editor):
+        inputs[0], attrs = assembler.add("ToBool", inputs[0]), attrs | {"Tcond": dtypes.BOOL}
+    for index, tensor in enumerate(inputs):
+        if tensor in inputs[:index]:
+            inputs[index] = assembler.add("Identity", tensor)
+    return replace(node, inputs=tuple(inputs), attrs=attrs)
+
+
+def _is_bool_scalar(tensor: TensorId, editor: GraphEditor) -> bool:
+    inference = ShapeInference(editor.body)
+    return inference.dtype(tensor) is dtypes.BOOL and inference.shape(tensor) == ()
 
 
 def _with_own_functions(

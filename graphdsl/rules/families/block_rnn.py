@@ -62,13 +62,13 @@ def _sequence_length(n: RuleContext) -> None:
 
 def _unwritten_steps(n: RuleContext) -> None:
     length = n.number("seq_len_max")
-    if not 0 <= length < n.size("x", 0):
+    if n.body.device is not None or not 0 <= length < n.size("x", 0):
         return
     for port, arg in enumerate(registry.get(n.op).outputs):
         output = TensorId(n.node.name, port)
         if arg.name not in ("h", "cs") and n.body.is_used(output, _FORWARD_OF):
             message = f"after step {length}, the output {arg.name} of {n.op} is never written"
-            hint = "only h and cs are zero there; the first output, which a bare name means, is i"
+            hint = "build with --device, which makes it zeros. A bare name means i, and not h"
             raise n.warning("unwritten-output", "seq_len_max", message, hint)
 
 

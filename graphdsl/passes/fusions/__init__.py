@@ -1,0 +1,6 @@
+"""Keeping a graph right under the fusions that TensorFlow applies when it opens a session."""
+
+from graphdsl.passes.fusions.barriers import add_barriers
+from graphdsl.passes.fusions.empty_batch import reshape_empty_batches
+
+__all__ = ["add_barriers", "reshape_empty_batches"]
