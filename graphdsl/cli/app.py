@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import gc
 import importlib
 import io
@@ -16,8 +15,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from graphdsl.cli import output
-from graphdsl.diagnostics import NOWHERE, SpecError, file_origin, spec_error
-from graphdsl.support import files
+from graphdsl.diagnostics import NOWHERE, SpecError, file_origin, spec_error, waivers
+from graphdsl.support import files, guard
 from graphdsl.version import __version__
 
 COMMANDS = (
@@ -37,7 +36,6 @@ COMMANDS = (
 )
 _WITHOUT_TENSORFLOW = ("init", "ops", "schema")
 _GRACEFUL = ("train", "serve")  # these may take their time over one Ctrl-C
-_OUTPUT_ERRORS = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
 
 def _show_version(wanted: bool) -> None:
@@ -83,7 +81,8 @@ def run(arguments: Sequence[str]) -> int:
     try:
         try:
             names = [arguments[0]] if arguments and arguments[0] in COMMANDS else COMMANDS
-            make_app(names)(arguments, "graphdsl")
+            with guard.guarding(guard.Guard()), waivers.allowing(()):
+                make_app(names)(arguments, "graphdsl")
         finally:
             sys.stdout.flush()
     except SystemExit as stop:
@@ -103,7 +102,7 @@ def _as_spec_error(error: Exception, verbose: bool) -> SpecError:
         return error
     if isinstance(error, MemoryError):
         return spec_error("out-of-memory", "there is not enough memory")
-    if isinstance(error, OSError) and error.errno in _OUTPUT_ERRORS:
+    if isinstance(error, OSError) and error.errno in files.OUTPUT_ERRORS:
         return files.cannot_write(error.filename or "standard output", error)
     if verbose:
         import traceback
