@@ -154,6 +154,32 @@ subgraphs:
     nodes:
       padded: {<<: &conv {op: Conv2D, filter: w, strides: [1, 1, 1, 1]}, input: x, dilations: [1, 2, 3, 1], padding: SAME}
     outputs: {y: {<<: *conv, input: padded, dilations: [1, 2, 2, 1], padding: VALID}}
+  DilatedConvolutionWithPaddings:
+    inputs: {x: "float32[1, 4, 5, 1]", w: "float32[2, 2, 1, 1]"}
+    outputs:
+      y: {<<: *conv, input: x, dilations: [1, 2, 2, 1], padding: EXPLICIT, explicit_paddings: [0, 0, 1, 2, 0, 1, 0, 0]}
+  DilatedConvolutionWithStrides:
+    inputs: {x: "float32[1, 5, 6, 2]", w: "float32[2, 2, 2, 1]"}
+    outputs: {y: {<<: *conv, input: x, strides: [1, 2, 2, 1], dilations: [1, 2, 3, 1], padding: SAME}}
+
+  times: {inputs: [p, q], outputs: {y: {op: Mul, x: p, y: q}}}
+  gap: {inputs: [p, q], outputs: {y: {op: Sub, x: {op: Sin, x: p}, y: q}}}
+  BranchesGivenOneTensorTwice:
+    inputs: {x: "float64[3]"}
+    nodes:
+      first: {<<: &pick {op: If, then_branch: times, else_branch: gap}, cond: true, input: {p: x, q: x}}
+      second: {<<: *pick, cond: false, input: {p: first, q: first}}
+    outputs: {y: {op: Case, branch_index: 0, branches: [times, gap], input: {p: second, q: second}}}
+  BranchesGivenOneVariableTwice:
+    inputs: {weight: "float64[3]"}
+    outputs: {y: {<<: *pick, cond: true, input: {p: weight, q: weight}}}
+  ConditionsThatAreNotBool:
+    inputs: {x: "float64[3]", z: "float64[3]"}
+    nodes:
+      number: {<<: *pick, cond: 2, input: {p: x, q: z}}
+      zero: {<<: *pick, cond: 0, input: {p: number, q: z}}
+      vector: {<<: *pick, cond: [false], input: {p: zero, q: z}}
+    outputs: {y: {<<: *pick, cond: x, input: {p: x, q: vector}}}
 
   GruCell:
     inputs:

@@ -198,3 +198,20 @@ def test_layers_take_the_dtype_of_their_input(dtype):
     spec = Spec(inputs={"x": f"{dtype}[?, ?, ?, 3]"}, nodes=nodes, outputs=["y"])
     y = graphdsl.build(spec, params={"training": True}).run({"x": normal(2, 2, 4, 3)})["y"]
     assert (y.dtype, y.shape, np.isfinite(y).all()) == (dtype, (2, 4, 1), True)
+
+
+@pytest.mark.parametrize(
+    ("use", "shape", "fields", "choice"),
+    [
+        ("rnn", (2, 4, 5), {"units": 3}, {"rnn_mode": "Gru"}),
+        ("rnn", (2, 4, 5), {"units": 3}, {"rnn_mode": "Lstm"}),
+        ("rnn", (2, 4, 5), {"units": 3}, {"rnn_mode": "RNN_Relu"}),
+        ("conv2d", (2, 4, 4, 3), {"filters": 2, "kernel_size": 3}, {"padding": "Same"}),
+    ],
+)
+def test_a_choice_may_be_in_any_letter_case(use, shape, fields, choice):
+    feeds, lower = {"x": normal(*shape)}, {key: value.lower() for key, value in choice.items()}
+    found, expected = (
+        built(use, feeds, **fields, **how).run(feeds)["y"] for how in (choice, lower)
+    )
+    np.testing.assert_array_equal(found, expected)

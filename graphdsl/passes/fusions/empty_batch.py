@@ -143,8 +143,9 @@ class _Chains:
             total = self._follower(follower)
             if is_dense and total and self._is_residual(total, follower):
                 chain.append(residual := total)
-        elif follower and convolution.op == "Conv2D" and self._is_fused_norm(follower):
-            chain.append(follower)
+        elif follower and self._is_fused_norm(follower):
+            is_folded = is_foldable and all(x.is_constant for x in follower.inputs[1:])
+            chain += [follower] if convolution.op == "Conv2D" or is_folded else []
         return chain + self._activation(chain[-1]), residual
 
     def _is_inner(self, site: Site) -> bool:
