@@ -25,7 +25,8 @@ _ACTIVATION_CONSTANTS = (0.5, 1, 3, 1 / 6, math.sqrt(0.5), math.sqrt(2 / math.pi
 
 def _biased(site: Site, ops: Collection[str]) -> list[Site]:
     """Returns the nodes of `ops` that give this tensor once a bias is added."""
-    return [found for bias in site.made_by(BIASES) for found, _ in bias.operands_made_by(ops)]
+    pairs = (pair for bias in site.made_by(BIASES) for pair in bias.operands_made_by(ops))
+    return [found for found, addend in pairs if set((addend.dims or ())[:-1]) <= {1}]
 
 
 def _is_normalized_convolution(site: Site) -> bool:
@@ -66,14 +67,14 @@ def _takes_no_bias(operand: Site, add: Site, addend: Site) -> bool:
             if may_lose_channels or _is_channels_first(add) or _is_grouped(convolution):
                 return True
     for product in operand.made_by({"MatMul"}):
-        attrs, (a, b) = product.node.attrs, product.inputs
-        dims = addend.dims
-        if dims is not None and not set(dims[:-1]) <= {1}:
+        attrs, (a, b), dims = product.node.attrs, product.inputs, addend.dims
+        if add.op in ADDS and not (dims and set(dims[:-1]) <= {1}):
             continue
         if len(dims or ()) > (1 if attrs["transpose_a"] else 2):
             return True  # the bias's leading axes are lost, or refused
-        if not (b.size(int(attrs["transpose_b"])) or a.size(int(not attrs["transpose_a"]))):
-            return True  # an empty sum gets no bias
+        inner, width = (b.size(0), b.size(1))[:: -1 if attrs["transpose_b"] else 1]
+        if width and not (inner or a.size(0 if attrs["transpose_a"] else 1)):
+            return True  # a sum over an open size, such as the batch's, gets no bias if it is empty
     return False
 
 
