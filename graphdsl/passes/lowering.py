@@ -28,10 +28,12 @@ _TABLES: dict[Device | None, list[list[Pattern]]] = {
     None: [],
 }
 # For kernels that run, but give a wrong result. A graph for a GPU runs some nodes on the CPU too.
-_ON_ANY_DEVICE = [pooling.SAFE_SECOND_GRADIENT, block_lstm.ZEROED_GATES]
 _CORRECTIONS: dict[Device, list[list[Pattern]]] = {
-    "cpu": [[*_ON_ANY_DEVICE, accumulation.IN_FLOAT32], [empty_gradients.DEPTHWISE_FILTER]],
-    "gpu": [_ON_ANY_DEVICE],
+    "cpu": [
+        [pooling.SAFE_SECOND_GRADIENT, block_lstm.ZEROED_GATES, accumulation.IN_FLOAT32],
+        [empty_gradients.DEPTHWISE_FILTER],
+    ],
+    "gpu": [[pooling.HELD_SECOND_GRADIENT, block_lstm.ZEROED_GATES]],
 }
 
 

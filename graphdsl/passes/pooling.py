@@ -6,11 +6,13 @@ buffer for the result, and clears it before reading it.
 
 from __future__ import annotations
 
+from functools import partial
+
 from graphdsl.passes.patterns import Pattern
 from graphdsl.passes.rewriter import CORRECTING, Rewriter, Value
 
 
-def _safe_second_gradient(w: Rewriter) -> None:
+def _safe_second_gradient(w: Rewriter, may_gather: bool) -> None:
     before = w.input_shape("grad") or w.input_shape("orig_input") or ()
     after = w.output_shape() or w.input_shape("orig_output") or ()
     if any(a != b and None not in (a, b) for a, b in zip(before, after, strict=False)):
@@ -18,16 +20,16 @@ def _safe_second_gradient(w: Rewriter) -> None:
     if w.is_corrected:
         return
     ksize, strides = _window(w, "ksize"), _window(w, "strides")
-    result = _gathered(w, ksize, strides) if ksize and strides else _with_grad_held(w)
+    result = (
+        _gathered(w, ksize, strides) if may_gather and ksize and strides else _with_grad_held(w)
+    )
     w.finish([w.with_output_shape(result)])
 
 
 def _window(w: Rewriter, name: str) -> list[int] | None:
     """Returns the window or the strides, if MaxPoolWithArgmax can take them as an attribute."""
     numbers = w.node.attrs[name] if name in w.node.attrs else w.input_value(name)
-    if numbers is None or w.node.attrs["data_format"] != "NHWC":
-        return None
-    if len(numbers) != 4 or numbers[0] != 1 or numbers[3] != 1:
+    if numbers is None or len(numbers) != 4 or numbers[0] != 1 or numbers[3] != 1:
         return None
     return [int(number) for number in numbers]
 
@@ -50,4 +52,6 @@ def _with_grad_held(w: Rewriter) -> Value:
 
 
 _OPS = frozenset({"MaxPoolGradGrad", "MaxPoolGradGradV2", "MaxPool3DGradGrad"})
-SAFE_SECOND_GRADIENT = Pattern(_OPS, _safe_second_gradient)
+SAFE_SECOND_GRADIENT = Pattern(_OPS, partial(_safe_second_gradient, may_gather=True))
+# Keeps the op, since its GPU kernel is right.
+HELD_SECOND_GRADIENT = Pattern(_OPS, partial(_safe_second_gradient, may_gather=False))

@@ -41,6 +41,22 @@ def test_a_block_lstm_and_its_gradient_are_zero_after_the_last_step(version, len
         np.testing.assert_allclose(ours, np.pad(theirs, padding), atol=1e-6)
 
 
+def test_only_a_build_that_keeps_the_lstm_as_written_warns():
+    zeros = {"cs_prev": [1, 1], "h_prev": [1, 1], "wci": [1], "wcf": [1], "wco": [1], "b": [4]}
+    zeros |= {"x": [3, 1, 1], "w": [2, 4]}
+    inputs = {
+        name: {"value": 0, "shape": shape, "dtype": "float16"} for name, shape in zeros.items()
+    }
+    lstm = {"op": "BlockLSTM", "seq_len_max": 1, **inputs}
+    spec = Spec(nodes={"lstm": lstm}, outputs={"i": "lstm.i", "h": "lstm.h"})
+    assert [found.code for found in graphdsl.check(spec)] == ["unwritten-output"]
+    graph = graphdsl.build(spec, device="cpu")
+    assert not graphdsl.check(spec, device="cpu")
+    soil_the_heap()
+    found = {name: value.ravel().tolist() for name, value in graph.run().items()}
+    assert found == {"i": [0.5, 0, 0], "h": [0, 0, 0]}
+
+
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
 @pytest.mark.parametrize("fed", [False, True])
 def test_a_second_gradient_of_pooling_is_rewritten_once_for_either_device(device, fed):

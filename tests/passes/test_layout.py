@@ -94,7 +94,7 @@ def test_channels_first(names, options):
     for fed in (False, True):
         graph, feeds = family(ops, options, first=True, fed=fed)
         assert all(will_rewrite(graph.nodes[op], "cpu") for op in ops)
-        assert for_device(graph, "gpu") is graph
+        assert "Transpose" not in {node.op for node in for_device(graph, "gpu").nodes.values()}
         portable = for_device(graph)
         assert not any(
             "NC" in node.attrs.get("data_format", "") for node in portable.nodes.values()

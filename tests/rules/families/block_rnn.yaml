@@ -32,5 +32,5 @@ nodes:
   gate_order: {op: BlockLSTMGrad, seq_len_max: 4, x: xs, cs_prev: h, h_prev: h, w: w, wci: peep, wcf: peep, wco: peep, b: b, i: v2.i, cs: v2.cs, f: v2.f, o: v2.o, ci: v2.ci, co: v2.co, h: v2.h, cs_grad: hs, h_grad: hs, use_peephole: false}  # error: wrong-pairing
   clipped: {op: BlockLSTMGrad, seq_len_max: 5, x: xs, cs_prev: h, h_prev: h, w: w, wci: peep, wcf: peep, wco: peep, b: b, i: v1.i, cs: v1.cs, f: v1.f, o: v1.o, ci: v1.ci, co: v1.co, h: v1.h, cs_grad: hs, h_grad: hs, use_peephole: false}  # warning: clipped-gradient
   too_long: {op: BlockLSTM, seq_len_max: 6, x: xs, cs_prev: h, h_prev: h, w: w, wci: peep, wcf: peep, wco: peep, b: b}  # error: out-of-range
-  early: {op: BlockLSTM, seq_len_max: 3, x: xs, cs_prev: h, h_prev: h, w: w, wci: peep, wcf: peep, wco: peep, b: b}  # warning: unwritten-output
+  early: {op: BlockLSTM, seq_len_max: 3, x: xs, cs_prev: h, h_prev: h, w: w, wci: peep, wcf: peep, wco: peep, b: b}
   gate: {op: Neg, x: early.o}
