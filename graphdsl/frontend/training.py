@@ -94,6 +94,7 @@ def add_step(scope: Scope, written: sections.Training, site: OperandSite) -> Bin
     after = operands.control_inputs(scope, entry, "after", name, site.context.after)
     rate = _LEARNING_RATES[entry.optimizer] if entry.learning_rate is None else entry.learning_rate
     dtype = next(iter(trained.values())).dtype
+    dtype = _widened(dtype) if isinstance(rate, int | float) else dtype
     rate = operands.read_tensor(scope, rate, site.inner("learning_rate"), dtype)
     if rate.dtype.kind != "float" or body.shape(rate):
         message = "learning_rate must be a float scalar"
@@ -111,6 +112,8 @@ def add_step(scope: Scope, written: sections.Training, site: OperandSite) -> Bin
     pairs = zip(trained.values(), gradients, strict=True)
     applied = [optimizer.apply(value.variable, gradient).node for value, gradient in pairs]
     assembler.add("NoOp", name=name, after=applied)
+    known = scope.program.model.variables
+    known |= {key: known[key]._replace(trained=True) for key in trained}
     scope.program.model.steps[name] = TrainingStep(name, loss.tensor, site.origin)
     scope.program.model.training_state |= {f"{name}/"}
     return Binding((), (name,))
@@ -135,6 +138,10 @@ def _trained(
         message = "the loss depends on no trainable variable"
         raise DiagnosticError("no-gradient", message, at=("minimize",))
     return {variable.name: scope.body.variable(variable, site.origin) for variable in found}
+
+
+def _widened(dtype: DType) -> DType:
+    return dtypes.FLOAT32 if dtype.kind == "float" and dtype.size < 4 else dtype
 
 
 def _cast(assembler: Assembler, tensor: TensorId, dtype: DType) -> TensorId:
@@ -162,7 +169,8 @@ class _Optimizer:
         self._powers = self._adam_powers() if kind == "adam" else []
 
     def apply(self, variable: Variable, gradient: TensorId) -> TensorId:
-        assembler, dtype = self._assembler, variable.dtype
+        assembler, dtype = self._assembler, _widened(variable.dtype)
+        gradient = _cast(assembler, gradient, dtype)
         rate, handle = _cast(assembler, self._rate, dtype), TensorId(variable.name)
 
         def slot(label: str) -> TensorId:
@@ -181,7 +189,18 @@ class _Optimizer:
             powers = [_cast(assembler, power, dtype) for power in self._powers]
             inputs = [slot("m"), slot("v"), *powers, rate, _BETA1, _BETA2, _EPSILON, gradient]
         name = f"{assembler.prefix}/apply/{variable.name}"
-        return assembler.add(op, handle, *inputs, name=name, after=self._after)
+        if dtype is variable.dtype:
+            return assembler.add(op, handle, *inputs, name=name, after=self._after)
+        # In half precision, squared gradients underflow and small steps are rounded away. So the
+        # step is taken in float32, and what the variable cannot hold of it waits in a slot.
+        add, remainder = assembler.add, slot("remainder")
+        stepped = [add(op, remainder, *inputs, after=self._after).node]
+        old = add("ReadVariableOp", handle, dtype=variable.dtype, after=stepped)
+        step = add("ReadVariableOp", remainder, dtype=dtype, after=stepped)
+        exact = add("AddV2", _cast(assembler, old, dtype), step)
+        new = _cast(assembler, exact, variable.dtype)
+        kept = add("AssignVariableOp", remainder, add("Sub", exact, _cast(assembler, new, dtype)))
+        return add("AssignVariableOp", handle, new, name=name, after=[kept.node])
 
     def _adam_powers(self) -> list[TensorId]:
         add, counter = self._assembler.add, self._state("iterations", dtypes.INT64, ())

@@ -195,7 +195,7 @@ def add_state_nodes(model: Model, origin: Origin) -> None:
 
 
 def note_trained(model: Model) -> None:
-    """Marks the variables that an optimiser's op changes, in a step or written by hand."""
+    """Marks the variables that an optimiser's op changes, where that is written by hand."""
     nodes = model.graph.nodes
     for node in nodes.values() if model.variables else ():
         if node.op in ops_with(Trait.OPTIMIZES) and node.inputs[0].node in nodes:

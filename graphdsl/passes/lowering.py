@@ -24,7 +24,7 @@ from graphdsl.passes.xla import pass_variables_once
 # Applied in turn, so what one table writes, a later one may rewrite.
 _TABLES: dict[Device | None, list[list[Pattern]]] = {
     "cpu": [[*cudnn.PORTABLE, layout.CHANNELS_LAST]],
-    "gpu": [[cudnn.TO_V3]],
+    "gpu": [[cudnn.FOR_GPU]],
     None: [],
 }
 # For kernels that run, but give a wrong result. A graph for a GPU runs some nodes on the CPU too.

@@ -56,7 +56,8 @@ def check_weights(found: Mapping[str, Any], model: Model, origin: Origin) -> dic
         hint = "they are of another model, or of a build with other params"
         report.refuse(DiagnosticError("unused-weights", message, hint), origin)
     # Part of a step's state, such as another optimiser's count of steps, would mislead it.
-    afresh = {_step_of(variable, model) for variable in absent} - {None}
+    # What a half-precision variable could not hold of its steps may start at zero alone.
+    afresh = {_step_of(v, model) for v in absent if not v.name.endswith("/remainder")} - {None}
     for name, variable in model.variables.items():
         if name in found and _step_of(variable, model) not in afresh:
             try:

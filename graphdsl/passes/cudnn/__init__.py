@@ -27,4 +27,4 @@ def _for_gpu(w: Rewriter) -> None:
     pattern.rewrite(w)
 
 
-TO_V3 = Pattern(frozenset({*FORWARD_OPS, *BACKPROP_OPS}) | _TO_PARAMS | _TO_CANONICAL, _for_gpu)
+FOR_GPU = Pattern(frozenset({*FORWARD_OPS, *BACKPROP_OPS}) | _TO_PARAMS | _TO_CANONICAL, _for_gpu)
