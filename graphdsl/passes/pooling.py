@@ -6,17 +6,23 @@ buffer for the result, and clears it before reading it.
 
 from __future__ import annotations
 
+from functools import partial
+
 from graphdsl.passes.patterns import Pattern
-from graphdsl.passes.rewriter import Rewriter, Value
+from graphdsl.passes.rewriter import CORRECTING, Rewriter, Value
 
 
-def _safe_second_gradient(w: Rewriter) -> None:
+def _safe_second_gradient(w: Rewriter, may_gather: bool) -> None:
     before = w.input_shape("grad") or w.input_shape("orig_input") or ()
     after = w.output_shape() or w.input_shape("orig_output") or ()
     if any(a != b and None not in (a, b) for a, b in zip(before, after, strict=False)):
         return
+    if w.is_corrected:
+        return
     ksize, strides = _window(w, "ksize"), _window(w, "strides")
-    result = _gathered(w, ksize, strides) if ksize and strides else _with_grad_held(w)
+    result = (
+        _gathered(w, ksize, strides) if may_gather and ksize and strides else _with_grad_held(w)
+    )
     w.finish([w.with_output_shape(result)])
 
 
@@ -38,10 +44,14 @@ def _gathered(w: Rewriter, ksize: list[int], strides: list[int]) -> Value:
 def _with_grad_held(w: Rewriter) -> Value:
     """Runs the kernel, with a later consumer of `grad` so that its buffer is not free to take."""
     (result,) = w.again([w.input(name) for name in w.inputs])
-    both = w.concat([w.reshape(result, -1), w.reshape(w.input("grad"), -1)], 0)
+    both = w.concat(
+        [w.op("Reshape", result, [-1], **CORRECTING), w.reshape(w.input("grad"), -1)], 0
+    )
     flat, _ = w.cut(both, [w.op("Size", result), -1])
     return w.op("Reshape", flat, w.op("Shape", result))
 
 
 _OPS = frozenset({"MaxPoolGradGrad", "MaxPoolGradGradV2", "MaxPool3DGradGrad"})
-SAFE_SECOND_GRADIENT = Pattern(_OPS, _safe_second_gradient)
+SAFE_SECOND_GRADIENT = Pattern(_OPS, partial(_safe_second_gradient, may_gather=True))
+# Keeps the op, since its GPU kernel is right.
+HELD_SECOND_GRADIENT = Pattern(_OPS, partial(_safe_second_gradient, may_gather=False))
