@@ -33,7 +33,8 @@ from graphdsl.passes.prune import prune
 from graphdsl.passes.rank_guards import guard_ranks
 from graphdsl.passes.xla import compile_loops
 from graphdsl.registry.traits import VARIABLE_OPS, Trait
-from graphdsl.rules import inference, never_run
+from graphdsl.rules import never_run
+from graphdsl.rules.shipping import untrained
 from graphdsl.runtime import running
 from graphdsl.schema.spec import Spec
 from graphdsl.support import gc_pause
@@ -95,7 +96,7 @@ def _passes(model: Model, freeze: bool = False) -> list[Pass]:
         from graphdsl.passes import freeze as freezing
 
         first = [freezing.keep_freezable, assets.adopt_vocabularies, freezing.check_for_inference]
-        passes = [*first, *passes, assets.embed_assets, freezing.freeze]
+        passes = [*first, *passes, assets.embed_assets, assets.hide_table_paths, freezing.freeze]
     return [*passes, lowering.lower]
 
 
@@ -175,10 +176,10 @@ def for_fetches(
 
 def initial_weights(model: Model, roots: Iterable[str]) -> str | None:
     """Returns a remark, if the roots need variables that mean little until they are trained."""
-    names = inference.untrained(model, upstream(model.graph.nodes, roots))
+    names = untrained.find(model, upstream(model.graph.nodes, roots))
     if not names:
         return None
-    return f"{inference.describe_untrained(model, names)}; trained ones come from --weights"
+    return f"{untrained.describe(names)}; trained ones come from --weights"
 
 
 def open_session(

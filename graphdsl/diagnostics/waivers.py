@@ -27,9 +27,9 @@ WAIVABLE = ONLY_BY_USER | {
     "unwritten-output", "wrong-pairing", "wrong-params-length", "wrong-shape",
     # Devices, import, training and serving.
     "custom-op", "dropped", "fixed-batch-size", "frozen-assignment", "gpu-pin-dropped",
-    "idle-input", "no-batch-axis", "no-target", "not-for-rest", "not-tried", "open-server",
-    "touches-files", "training-mode", "unsaved-state", "untrained-weights", "unused-data",
-    "unused-weights", "waived", "warm-up-failed",
+    "gpu-setup", "idle-input", "no-batch-axis", "no-target", "not-for-rest", "not-tried",
+    "open-server", "touches-files", "training-mode", "unsaved-state", "untrained-weights",
+    "unused-data", "unused-weights", "waived", "warm-up-failed",
 }  # fmt: skip
 
 _allowed: ContextVar[frozenset[str]] = ContextVar("allowed", default=frozenset())

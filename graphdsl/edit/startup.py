@@ -22,7 +22,7 @@ def part_for(model: Model, roots: Iterable[str]) -> Model:
     live |= upstream(graph.nodes, initializers)
     variables = [variable for name, variable in model.variables.items() if name in live]
     steps = sorted({*initializers, *(variable.assign for variable in variables)})
-    if model.declares_variables and model.init_ops:
+    if model.declares_variables and model.init_is_known and model.init_ops:
         init = replace(graph.nodes["init"], control_inputs=tuple(steps))
         graph, steps = replace(graph, nodes=graph.nodes | {"init": init}), ["init"]
     model = replace(model, init_ops=steps if model.init_ops else [], initializers=initializers)

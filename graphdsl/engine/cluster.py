@@ -85,12 +85,6 @@ class _RemoteSession(Session):
         self._delete = weakref.finalize(self, _delete_soon, graph, session)
         self._delete.atexit = False
 
-    def devices(self) -> list[str]:
-        found = capi.call(tf.TF_SessionListDevices, self._session)
-        with capi.owned(found, tf.TF_DeleteDeviceList):
-            indices = range(tf.TF_DeviceListCount(found))
-            return [capi.call(tf.TF_DeviceListName, found, index).decode() for index in indices]
-
     def end_on_workers(self) -> None:
         capi.call(tf.TF_CloseSession, self._session)
 

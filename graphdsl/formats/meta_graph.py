@@ -136,8 +136,10 @@ def _add_asset(model: Model, item: Any, folder: Path, own: Project) -> None:
     if not PurePosixPath(item.filename).parts:
         raise DiagnosticError("invalid-graph", "an asset has no file name")
     name = _tensor(model.graph, item.tensor_info.name, "an asset").node
-    path = model.assets[name] = folder / item.filename
-    own.require(path, item.filename)
+    own.require(path := folder / item.filename, item.filename)
+    if model.kind == "MetaGraphDef" and not path.exists():
+        return  # a Saver copies no assets, so the path in the graph is the one that counts
+    model.assets[name] = path
     guard.note_read(path)
     attrs = {"dtype": dtypes.STRING, "value": Tensor.of(os.fsencode(path), dtypes.STRING)}
     model.graph.nodes[name] = replace(model.graph.nodes[name], op="Const", inputs=(), attrs=attrs)

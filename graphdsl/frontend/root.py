@@ -119,6 +119,8 @@ def _attempt(
     subgraphs.finish_body(program.root)
     if spec.init is not None or model.variables or model.initializers:
         _add_state(program)
+    elif model.is_imported:
+        model.init_is_known = False  # it starts as the GraphDef that it was made from
     in_order = (*spec.inputs, *model.inputs)
     model.inputs = {name: model.inputs[name] for name in in_order if name in model.inputs}
     _choose_size_sources(program, inputs_by_dim)

@@ -112,8 +112,6 @@ def add_step(scope: Scope, written: sections.Training, site: OperandSite) -> Bin
     pairs = zip(trained.values(), gradients, strict=True)
     applied = [optimizer.apply(value.variable, gradient).node for value, gradient in pairs]
     assembler.add("NoOp", name=name, after=applied)
-    known = scope.program.model.variables
-    known |= {key: known[key]._replace(trained=True) for key in trained}
     scope.program.model.steps[name] = TrainingStep(name, loss.tensor, site.origin)
     scope.program.model.training_state |= {f"{name}/"}
     return Binding((), (name,))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from graphdsl.analysis.resources import find_resources
 from graphdsl.diagnostics import DiagnosticError, Origin, quoted
 from graphdsl.edit.assembler import Assembler
 from graphdsl.frontend import literals, operands
@@ -18,8 +19,10 @@ from graphdsl.frontend.scope import LEFT_OUT, Scope
 from graphdsl.ir import arrays, dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Shape, Tensor, TensorId, show_dims
-from graphdsl.ir.model import Model, Variable
-from graphdsl.registry.traits import Trait, ops_with, source_of
+from graphdsl.ir.model import Model, Purpose, Variable
+from graphdsl.ir.traversal import upstream
+from graphdsl.ir.uses import Uses
+from graphdsl.registry.traits import Trait, ops_with
 from graphdsl.schema import sections, tensors
 from graphdsl.schema.sections import RandomInit
 
@@ -195,13 +198,19 @@ def add_state_nodes(model: Model, origin: Origin) -> None:
 
 
 def note_trained(model: Model) -> None:
-    """Marks the variables that an optimiser's op changes, where that is written by hand."""
+    """Marks the variables that an optimiser's op changes, or that change only around a step."""
     nodes = model.graph.nodes
-    for node in nodes.values() if model.variables else ():
-        if node.op in ops_with(Trait.OPTIMIZES) and node.inputs[0].node in nodes:
-            name = source_of(nodes, node.inputs[0]).node
-            if name in model.variables:
-                model.variables[name] = model.variables[name]._replace(trained=True)
+    steps = [name for name, node in nodes.items() if node.op in ops_with(Trait.OPTIMIZES)]
+    if not steps:
+        return
+    around = upstream(nodes, [*steps, *model.steps])
+    around |= upstream(nodes, Uses(nodes).downstream(steps, control=True))
+    around -= upstream(nodes, [*model.roots(Purpose.RUN), *model.init_ops]) - {*steps}
+    writing = ops_with(Trait.WRITES_STATE)
+    for state in find_resources(model.graph, lambda node: node.name in model.variables):
+        if any(use.entry in around and use.node.op in writing for use in state.accesses):
+            name = state.handle.name
+            model.variables[name] = model.variables[name]._replace(trained=True)
 
 
 def _add_save_and_restore(assembler: Assembler, variables: Sequence[Variable]) -> None:

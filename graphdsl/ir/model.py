@@ -160,6 +160,11 @@ class Model:
         served = (name for signature in self.signatures.values() for name in signature.roots())
         return [*(tensor.node for tensor in own), *served]
 
+    def results(self) -> list[TensorId]:
+        """Returns the outputs, and those of every signature."""
+        served = (tensor for item in self.signatures.values() for tensor in item.outputs.values())
+        return [*self.outputs.values(), *served]
+
     def startup_roots(self) -> list[str]:
         """Returns the nodes that are fed or run when a session opens."""
         restoring = (self.restore.op, self.restore.path.node) if self.restore else ()

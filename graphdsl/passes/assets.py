@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from graphdsl.edit.editor import GraphEditor
 from graphdsl.edit.startup import part_for
 from graphdsl.engine.session import Options
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Graph, Node, Tensor, Versions
+from graphdsl.ir.graph import Graph, Node, Tensor, Versions, as_bytes
 from graphdsl.ir.model import Model, Purpose
 from graphdsl.passes.manager import PassContext, edit_bodies
 from graphdsl.registry.traits import TABLE_OPS
@@ -29,6 +31,7 @@ _FROM_TENSORS = {
     "InitializeTableFromTextFile": "LookupTableImport",
     "InitializeTableFromTextFileV2": "LookupTableImportV2",
 }
+_HOLDS_PATH = re.compile(r"^/|hash_table_.*[/\\]")
 
 
 def adopt_vocabularies(model: Model, context: PassContext) -> Model:
@@ -48,6 +51,19 @@ def adopt_vocabularies(model: Model, context: PassContext) -> Model:
                 if os.path.isfile(path):  # noqa: PTH113
                     guard.note_read(assets.setdefault(source.name, path))
     return replace(model, assets=assets)
+
+
+def hide_table_paths(model: Model, context: PassContext) -> Model:
+    """Renames each table that TensorFlow has named after its vocabulary's absolute path."""
+
+    def renamed(node: Node) -> Node:
+        name = node.attrs.get("shared_name", "") if node.op in TABLE_OPS else ""
+        if not _HOLDS_PATH.search(name):
+            return node
+        digest = hashlib.sha256(as_bytes(name)).hexdigest()[:32]
+        return replace(node, attrs=node.attrs | {"shared_name": f"table_{digest}"})
+
+    return model.with_graph(model.graph.map_nodes(renamed))
 
 
 def embed_assets(model: Model, context: PassContext) -> Model:
@@ -105,9 +121,7 @@ def _entries(filling: Node, table: Node, path: Path) -> list[Tensor]:
 def _require_unread(model: Model) -> None:
     """Raises if an asset's path still matters. It may be passed to a function that ignores it."""
     access, nodes = FileAccess(model), model.graph.nodes
-    outputs = [*model.outputs.values()]
-    outputs += (tensor for item in model.signatures.values() for tensor in item.outputs.values())
-    places = [(MAIN, nodes[tensor.node], tensor) for tensor in outputs]
+    places = [(MAIN, nodes[tensor.node], tensor) for tensor in model.results()]
     for name, body in model.graph.named_bodies() if model.assets else ():
         places += ((name, n, t) for n in body.nodes.values() for t in access.used_inputs(name, n))
     for name, node, tensor in places:

@@ -8,6 +8,7 @@ from typing import Any
 
 from graphdsl import registry
 from graphdsl.analysis.calls import arguments, callees, inlinable, result_functions
+from graphdsl.analysis.influence import influencing
 from graphdsl.analysis.resources import find_resources, needed_initializers
 from graphdsl.diagnostics import DiagnosticError, Report, quoted, spec_error
 from graphdsl.edit.assembler import Assembler
@@ -24,7 +25,7 @@ from graphdsl.passes.lowering import lower
 from graphdsl.passes.manager import PassContext, run_passes
 from graphdsl.passes.prune import prune
 from graphdsl.registry.traits import LOOP_OPS, MERGE_OPS, Trait, forwarding_ports, source_of, traits
-from graphdsl.rules import inference
+from graphdsl.rules import shipping
 from graphdsl.runtime.confined import open_confined
 
 # The variable that each handle stood for.
@@ -69,15 +70,11 @@ def _only_call(signature: Signature, graph: Graph) -> object:
 
 def check_for_inference(model: Model, context: PassContext) -> Model:
     """Returns the model as it is, or reports why it should not be frozen."""
-    nodes, report = model.graph.nodes, context.report
-    live = upstream(nodes, model.roots(Purpose.RUN))
-    runs = set(part_for(model, live).graph.nodes)
-    inference.check_weights(model, runs, context.weights, report)
-    inference.check_mode(model.graph, live, report)
+    live = upstream(model.graph.nodes, model.roots(Purpose.RUN))
     # What only gives a variable its value runs now or never, and is not in the frozen graph.
-    tables = find_resources(model.graph, lambda node: node.name not in model.variables)
-    filling = needed_initializers(model.graph, tables, live, model.initializers)
-    inference.check_files(model, live | upstream(nodes, filling), report)
+    state = find_resources(model.graph, lambda node: node.name not in model.variables)
+    filling = needed_initializers(model.graph, state, live, model.initializers)
+    shipping.check(model, live, filling, context.weights, context.report)
     return model
 
 
@@ -104,13 +101,15 @@ def freeze(model: Model, context: PassContext) -> Model:
     init_ops = ["init"] if initializers else []
 
     editor = GraphEditor(prune_graph(editor.finish()[0], [*roots, *init_ops]))
-    freezer.report_assignments(editor.body, context.report)
+    freezer.report_assignments(model.with_graph(editor.body), context.report)
     variables = [item for name, item in model.variables.items() if name in editor.body.nodes]
     values = _initial_values(model, [v for v in variables if v.name not in weights], weights)
     for name, dtype, *_ in variables:
         value = values.get(name) or Tensor.of(weights[name], dtype)
         editor.update(replace(editor.body.nodes[name], attrs={"dtype": dtype, "value": value}))
     model = replace(model, variables={}, init_ops=init_ops, initializers=initializers, restore=None)
+    # Whatever the graph was, its `init` is now all that a loader runs.
+    model = replace(model, is_imported=False, init_is_known=True)
     return model.with_graph(*editor.finish())
 
 
@@ -167,10 +166,14 @@ class _Freezer:
                 self._assignments += () if self._quiet else [(node, next(iter(held.values())))]
             handles |= {TensorId(name, port): variable for port, variable in passed.items()}
 
-    def report_assignments(self, frozen: Graph, report: Report) -> None:
+    def report_assignments(self, frozen: Model, report: Report) -> None:
         """Reports what was left out. `frozen` is the result, which has only what is needed."""
-        bodies = {name: body.nodes for name, body in frozen.named_bodies()}
-        read = {variable for body, name, variable in self._reads if name in bodies.get(body, ())}
+        if not self._assignments:
+            return
+        bodies = {name: body.nodes for name, body in frozen.graph.named_bodies()}
+        counting = influencing(frozen.graph, frozen.results())
+        reads = ((bodies.get(body, {}).get(name), variable) for body, name, variable in self._reads)
+        read = {variable for node, variable in reads if node in counting}
         for node, variable in self._assignments:
             subject = f"{quoted(node.name)} is left out, since {quoted(variable.name)} is frozen"
             hint = "updates for training take `when: $training`, and `export` keeps variables"

@@ -33,8 +33,11 @@ def check(
 ) -> set[str]:
     """Reports what is not waived, and returns the top-level nodes that got an error."""
     failed: set[str] = set()
+    # After an error, the node that would fill a table may be missing from the graph.
+    unsure = {"never-filled"} if report.failed else set()
     for body, all_found in _by_body(BodyContext(model, inference, device, will_rewrite)):
         found = [item for item in all_found if not is_waived(item.code, item.node.allow)]
+        found = [item for item in found if item.code not in unsure]
         broken = {item.node.name for item in found if item.severity == "error"}
         silenced = body.uses.downstream(broken, control=False)
         if len(silenced & broken) == len(broken):  # they lie on one loop

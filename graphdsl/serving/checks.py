@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
 from graphdsl import registry
 from graphdsl.analysis.calls import effects, with_bodies
@@ -13,7 +13,6 @@ from graphdsl.ir.model import Model, Signature
 from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
 from graphdsl.registry.traits import VARIABLE_OPS, Trait, ops_with
-from graphdsl.rules import inference
 from graphdsl.serving.json_tensors import CARRIED
 from graphdsl.serving.signatures import needed_by, needed_by_any
 
@@ -30,15 +29,6 @@ def changes_state(graph: Graph, signature: Signature) -> bool:
     """True if a request leaves something behind, in a variable, a table or a file."""
     nodes = map(graph.nodes.__getitem__, needed_by(graph, signature))
     return bool(effects(nodes, graph) & (Trait.WRITES_STATE | Trait.WRITES_FILE))
-
-
-def check_as_written(model: Model, weights: Container[str], report: Report) -> None:
-    """Checks a pruned model before it is lowered, while its dropout can still be told."""
-    live = needed_by_any(model.graph, model)
-    runs = live | upstream(model.graph.nodes, model.initializers)
-    inference.check_weights(model, runs, weights, report)
-    inference.check_mode(model.graph, live, report)
-    inference.check_files(model, runs, report)
 
 
 def check(model: Model, shapes: ShapeInference, report: Report) -> None:

@@ -17,8 +17,9 @@ from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.devices import Device
 from graphdsl.ir.model import Model, Purpose
 from graphdsl.ir.traversal import upstream
-from graphdsl.passes.assets import adopt_vocabularies
+from graphdsl.passes import assets
 from graphdsl.passes.manager import run_passes
+from graphdsl.rules import shipping
 from graphdsl.runtime.running import repays_optimizing_once
 from graphdsl.serving import (
     checks,
@@ -68,12 +69,15 @@ def export(
     try:
         model = dimensions.without_shared_checks(source) if outputs else source
         model = signatures.select(model, inputs, outputs, report)
-        model = run_passes(model, [pruning.prune_for_serving, adopt_vocabularies], report, device)
+        passes = [pruning.prune_for_serving, assets.adopt_vocabularies, assets.hide_table_paths]
+        model = run_passes(model, passes, report, device)
     except (LookupError, TypeError):
         # Pruning comes first so that a broken node can be cut away. One that cannot is named here.
         pipeline.for_device(source, device)
         raise
-    checks.check_as_written(model, values, own := Report())
+    # Before lowering, while its dropout can still be told.
+    live = signatures.needed_by_any(model.graph, model)
+    shipping.check(model, live, model.initializers, values, own := Report())
     try:
         model = pipeline.for_device(model, device, general := Report())
     except SpecError as error:

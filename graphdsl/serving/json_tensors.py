@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -68,19 +68,20 @@ def read_inputs(request: Mapping[str, Any], inputs: Mapping[str, Input]) -> list
         arrays = _unstacked(_read_rows(request["instances"], inputs), inputs)
     else:
         arrays = _read_columns(request["inputs"], inputs)
-    for name, array in arrays.items():
-        _check_shape(name, array.shape, inputs)
     return [arrays.get(name) for name in inputs]
 
 
-def _check_shape(name: str, shape: tuple[int, ...], inputs: Mapping[str, Input]) -> None:
+def check_shapes(arrays: Sequence[Array | None], inputs: Mapping[str, Input]) -> None:
     """Refuses a shape that is not the signature's, which the graph might broadcast in silence."""
-    dims = inputs[name].dims
-    # TensorFlow Serving's own examples send plain numbers for one input that is a column.
-    if dims is None or (len(inputs) == 1 and dims[1:] == (1,) and len(shape) == 1):
-        return
-    if len(dims) != len(shape) or any(d not in (None, n) for d, n in zip(dims, shape, strict=True)):
-        raise RestError(f"Input {name}: its shape is {show_dims(dims)}, not {show_dims(shape)}")
+    # `instances` stacks scalars that have no batch beside them, as TensorFlow Serving does.
+    are_scalars = all(item.dims == () for item in inputs.values())
+    for (name, item), array in zip(inputs.items(), arrays, strict=True):
+        if array is None or item.dims is None or (are_scalars and array.ndim == 1):
+            continue
+        sizes = zip(item.dims, array.shape, strict=False)
+        if len(item.dims) != array.ndim or any(dim not in (None, size) for dim, size in sizes):
+            wanted, found = show_dims(item.dims), show_dims(array.shape)
+            raise RestError(f"Input {name}: its shape is {wanted}, not {found}")
 
 
 def _has_names(value: Any) -> bool:

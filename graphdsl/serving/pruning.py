@@ -36,7 +36,10 @@ def prune_for_serving(model: Model, context: PassContext) -> Model:
     paths = path_variables(model)
 
     def is_filled_on_loading(handle: Node) -> bool:
-        return bool(model.restore) or handle.op not in VARIABLE_OPS or shared_name(handle) in paths
+        if model.restore or handle.op not in VARIABLE_OPS:
+            return True
+        is_text = handle.attrs["dtype"].kind == "string"  # in a bare GraphDef, so not a weight
+        return shared_name(handle) in paths or (is_text and not model.init_is_known)
 
     resources = find_resources(graph, is_filled_on_loading)
     candidates = ungrouped(graph, model.initializers)

@@ -21,7 +21,7 @@ from graphdsl.ir.traversal import upstream
 from graphdsl.proto import attr_protos, pool
 from graphdsl.serving import checkpoint, signatures
 from graphdsl.serving.checkpoint import Saver
-from graphdsl.serving.servable import TAGS
+from graphdsl.serving.servable import EXACT_SHAPES, TAGS
 from graphdsl.support import files, limits
 
 _PREDICT = "tensorflow/serving/predict"
@@ -39,6 +39,8 @@ def write(
     meta.meta_info_def.tags.extend(TAGS)
     meta.meta_info_def.tensorflow_version = registry.TENSORFLOW_VERSION
     meta.meta_info_def.stripped_default_attrs = True
+    if not model.is_imported:
+        meta.collection_def[EXACT_SHAPES].int64_list.value.append(1)
     _describe_signatures(meta, model, inference)
     prefix = folder / "variables" / "variables"
     if saver := checkpoint.write(model, graph, weights, prefix):

@@ -26,6 +26,8 @@ from graphdsl.serving.rest_errors import RestError
 from graphdsl.serving.signatures import DEFAULT_SIGNATURE
 
 TAGS = ["serve"]
+# Marks the export of a spec. Other signatures may be loose, as TensorFlow Serving's own are.
+EXACT_SHAPES = "graphdsl_exact_shapes"
 _UNTIMED = nullcontext()
 
 
@@ -78,6 +80,7 @@ class Servable:
         """
         model, meta = read_with_meta_graph(folder)
         _require_usable(model)
+        self._has_exact_shapes = EXACT_SHAPES in meta.collection_def
         defaults = {name: _defaults(model, name, meta) for name in model.signatures}
         # A call on the caller's thread is quicker, but TensorFlow cannot cancel it.
         if running.runs_best_inline(model.graph) and not _has_loop(model.graph):
@@ -110,6 +113,8 @@ class Servable:
         function = self._function(request.get("signature_name", ""))
         if method == "predict":
             arrays = json_tensors.read_inputs(request, function.declared)
+            if self._has_exact_shapes:
+                json_tensors.check_shapes(arrays, function.declared)
         else:
             arrays = _read_examples(method, function, request)
         try:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from graphdsl.diagnostics import file_origin, spec_error
 
-_SOURCE_ENDINGS = (".yaml", ".yml", ".json", ".tensors.npz")
+_SOURCE_ENDINGS = (".yaml", ".yml", ".json", ".tensors.npz", "saved_model.pb", "saved_model.pbtxt")
 
 
 @dataclass

@@ -52,6 +52,7 @@ def test_a_spec_is_replaced_only_by_force(desk):
     graph = graphdsl.build(desk.write("spec.yaml", DOUBLE))
     other = desk.write("other.yaml", "# mine\n")
     desk.refused("build spec.yaml -o other.yaml", "would-overwrite")
+    desk.refused(f"build spec.yaml -o {graph.export('out')}/saved_model.pb", "would-overwrite")
     desk.refused("schema -o other.yaml", "would-overwrite")
     with pytest.raises(graphdsl.SpecError, match="would be lost"):
         graph.save(other)

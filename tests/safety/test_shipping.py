@@ -37,6 +37,48 @@ def test_training_mode_is_not_shipped(desk, kind):
     desk.ok("export spec.yaml -o out --allow training-mode")
 
 
+BRANCHES = """
+inputs: {x: "float32[batch]", flag: {dtype: bool, shape: [], default: DEFAULT}}
+subgraphs:
+  drop: {inputs: [x], outputs: {x: {use: std.dropout, x: x, rate: 0.5, training: true}}}
+  keep: {inputs: [x], outputs: {x: {op: Identity, input: x}}}
+outputs: {y: {op: If, cond: CONDITION, input: {x: x}, then_branch: drop, else_branch: keep}}
+"""
+
+
+@pytest.mark.parametrize("condition", ["flag", "DEFAULT"])
+@pytest.mark.parametrize("is_taken", [True, False])
+def test_dropout_in_a_branch_counts_if_the_branch_is_taken(desk, condition, is_taken):
+    text = BRANCHES.replace("CONDITION", condition).replace("DEFAULT", str(is_taken).lower())
+    desk.write("spec.yaml", text)
+    for command in SHIP:
+        done = desk(command)
+        assert (done.status, "[training-mode]" in done.err) == (is_taken, is_taken)
+
+
+def test_a_mask_that_reaches_no_output_does_no_harm(desk):
+    """As in a Keras RNN, which draws one for inference too, and hands it to its loop."""
+    text = """
+    inputs: {x: "float32[batch]"}
+    variables: {seed: {dtype: int64, init: [1, 2], trainable: false}}
+    subgraphs:
+      go: {inputs: [i], outputs: {go: {op: Less, x: i, y: 2}}}
+      turn: {inputs: [i, x, mask], outputs: {i: {op: AddV2, x: i, y: 1}, x: {op: Mul, x: x, y: BY}}}
+    nodes:
+      next: {op: AssignAddVariableOp, resource: seed, value: [0, 1]}
+      dropout: {op: StatelessRandomUniform, shape: [$batch], seed: seed, after: next}
+      loop: {op: While, input: {i: 0, x: x, mask: dropout}, cond: go, body: turn}
+    outputs: {y: loop.x}
+    """
+    desk.write("spec.yaml", text.replace("BY", "3"))
+    for command, made in zip(SHIP, ("out", "out.pb"), strict=True):
+        desk.ok(command)
+        assert desk.results(f"{made} --feed x=[1]") == {"y": [9]}
+    desk.write("spec.yaml", text.replace("BY", "mask"))
+    desk.refused(SHIP[0], "training-mode")
+    desk.refused(f"{SHIP[1]} --allow training-mode", "frozen-assignment")
+
+
 def test_another_random_draw_may_be_meant(desk):
     desk.write("spec.yaml", X + f"outputs: {{y: {MASK}}}")
     for command in SHIP:
@@ -69,6 +111,47 @@ outputs: [y]
 """
 RANDOM = 'inputs: {x: "float32[batch, 1]"}\nvariables: {w: {shape: [1], init: he_normal}}\n'
 RANDOM += "outputs: {y: {op: Mul, x: x, y: w}}"
+
+
+AVERAGED = """
+inputs: {x: "float32[batch, 1]"}
+variables: {w: {shape: [1]}, live: {init: [1.]}}
+nodes:
+  follow: {op: AssignAddVariableOp, resource: w, value: live}
+training: {step: {minimize: {op: Sum, input: live, axis: 0}, after: follow}}
+outputs: {y: {op: Mul, x: x, y: w}}
+"""
+SET_AT_START = """
+inputs: {x: "float32[batch, 1]"}
+variables: {w: {shape: [1], init: INIT}, other: {shape: [1], init: he_normal}}
+nodes: {set: {op: AssignVariableOp, resource: w, value: VALUE}}
+init: [set]
+outputs: {y: {op: Mul, x: x, y: w}}
+"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        AVERAGED,
+        SET_AT_START.replace("INIT", "ones").replace("VALUE", "other"),
+        SET_AT_START.replace("INIT", "ones").replace(
+            "VALUE", "{op: TruncatedNormal, shape: [1], dtype: float32}"
+        ),
+    ],
+    ids=["averaged", "copied", "drawn"],
+)
+def test_weights_that_follow_from_untrained_ones_are_untrained(desk, text):
+    desk.write("spec.yaml", text)
+    for command in SHIP:
+        desk.refused(command, "untrained-weights")
+
+
+def test_a_random_start_that_init_replaces_is_no_fault(desk):
+    desk.write("spec.yaml", SET_AT_START.replace("INIT", "he_normal").replace("VALUE", "[3]"))
+    for command, made in zip(SHIP, ("out", "out.pb"), strict=True):
+        desk.ok(command)
+        assert desk.results(f"{made} --feed x=[[2]]") == {"y": [[6]]}
 
 
 @pytest.mark.parametrize("text", [TRAINED, RANDOM], ids=["trained", "random"])
@@ -202,7 +285,9 @@ def test_tensorflows_assets_tables_and_variables_travel(desk, tf):
     class Module(tf.Module):
         def __init__(self):
             self.suffix = tf.saved_model.Asset("suffix.txt")
-            words = tf.lookup.TextFileInitializer("words.txt", tf.string, -2, tf.int64, -1)
+            words = tf.lookup.TextFileInitializer(
+                str(sources[1].resolve()), tf.string, -2, tf.int64, -1
+            )
             self.words = tf.lookup.StaticHashTable(words, -1)
             self.counts = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, 0)
             self.counts.insert(["b"], tf.constant([100], tf.int64))
@@ -225,6 +310,8 @@ def test_tensorflows_assets_tables_and_variables_travel(desk, tf):
         shutil.rmtree(folder)
     for source in sources:
         source.unlink()
+    desk.ok("export frozen.pb -o thawed")
+    assert desk.results("thawed --feed serving_default_x=[b]")["text"] == ["b!"]
     for made in ("again", "through", "frozen.pb"):
         assert not desk.holds(made, os.fsencode(Path.cwd()))
         assert not desk.holds(made, struct.pack("f", 1234.5))
@@ -253,12 +340,34 @@ def test_a_vocabulary_is_not_left_behind(desk):
     desk.ok("build spec.yaml -o bare.pb")
     desk.ok("export bare.pb -o out")
     desk.ok("build bare.pb --freeze -o out.pb")
+    desk.ok("import bare.pb -o bare.yaml")
+    assert desk.results("bare.yaml --feed x=[b,c]") == {"y": [1, -1]}
     words.rename("../words.txt")
     for made in ("out", "out.pb"):
         assert desk.results(f"{made} --feed x=[b,c]") == {"y": [1, -1]}
     desk.write("spec.yaml", FROM_A_PATH.replace("PATH", "../words.txt"))
     desk.ok("build spec.yaml -o bare.pb")
     desk.refused("export bare.pb -o out", "outside-file")
+
+
+def test_a_frozen_graph_has_no_table_that_nothing_fills(desk):
+    unlisted = FROM_A_PATH.replace("PATH", "words.txt").replace("init: [fill]", "versions: {}")
+    desk.write("spec.yaml", unlisted)
+    desk.ok("build spec.yaml")
+    desk.refused(SHIP[1], "never-filled")
+
+
+def test_a_meta_file_finds_its_vocabulary_where_the_graph_says(desk, tf):
+    v1, words = tf.compat.v1, desk.write("words.txt", "a\nb\n")
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.string, [None], "x")
+        table = tf.lookup.TextFileInitializer(str(words), tf.string, -2, tf.int64, -1)
+        scale = v1.get_variable("scale", initializer=tf.constant(5, tf.int64))
+        y = tf.multiply(tf.lookup.StaticHashTable(table, -1).lookup(x), scale, "y")
+        session.run([v1.global_variables_initializer(), v1.tables_initializer()])
+        v1.saved_model.simple_save(session, "saved", {"x": x}, {"y": y})
+        v1.train.Saver().save(session, "checkpoint/m")
+    assert desk.results("checkpoint/m.meta --feed x=[b] --fetch y") == {"y": [5]}
 
 
 def test_a_path_cannot_be_frozen(desk):

@@ -1,15 +1,15 @@
-"""What is wrong with a model that is shipped for inference, as an export or frozen."""
+"""Dropout and batch norms that would run as in training, and other random draws."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 from graphdsl.analysis.calls import called_functions
-from graphdsl.analysis.file_access import FileAccess
+from graphdsl.analysis.influence import influencing
 from graphdsl.diagnostics import DiagnosticError, Report, quoted
-from graphdsl.diagnostics.waivers import is_waived
-from graphdsl.ir.graph import Graph, Node
+from graphdsl.ir.graph import Function, Graph, Node, Tensor
 from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import topological_order, upstream
 from graphdsl.ir.uses import Uses
@@ -35,59 +35,25 @@ _AVERAGING_OPS = {"Assign", "AssignVariableOp", "AssignSub", "AssignSubVariableO
 _MOST_HOPS = 5
 
 
-def untrained(model: Model, needed: Container[str], given: Container[str] = ()) -> list[str]:
-    """Returns the needed variables that start at random, or that a step trains, less the given."""
-    found = (name for name, item in model.variables.items() if item.random or item.trained)
-    found = (name for name in found if name in needed and name not in given)
-    return [n for n in found if not is_waived("untrained-weights", model.graph.nodes[n].allow)]
-
-
-def describe_untrained(model: Model, names: list[str]) -> str:
-    others = f" and {len(names) - 1:,} more hold their" if names[1:] else " holds its"
-    how = "random " if model.variables[names[0]].random else ""
-    return f"{quoted(names[0])}{others} {how}initial values"
-
-
-def check_weights(model: Model, needed: set[str], given: Container[str], report: Report) -> None:
-    if names := untrained(model, needed, given):
-        message, hint = describe_untrained(model, names), "give trained ones with --weights"
-        mistake = DiagnosticError("untrained-weights", message, hint, key=True)
-        report.refuse(mistake, model.graph.nodes[names[0]].origin, ())
-
-
-def check_files(model: Model, names: set[str], report: Report) -> None:
-    """Refuses a file that would be left behind: a vocabulary, or a path of this machine.
-
-    Any other access is a warning: a request looks for the file where the model runs.
-    """
-    access = FileAccess(model)
-    for body, node in access.foreign(names):
-        sources = (s for _, s in access.path_sources(body, node) if s.name not in model.assets)
-        paths = [path for s in sources if s.op == "Const" for path in s.attrs["value"].values]
-        if any(node.op in ops_with(Trait.INITIALIZES) or path[:1] == b"/" for path in paths):
-            message = f"{quoted(node.name)} ({node.op}) reads a file that would be left behind"
-            hint = "in a spec, a file that is written {asset: NAME} goes with the model"
-            mistake = DiagnosticError("touches-files", message, hint, key=True)
-            report.refuse(mistake, node.origin, node.allow)
-        elif node.op not in ops_with(Trait.CALLS_PYTHON) and "touches-files" not in node.allow:
-            message = f"{quoted(node.name)} ({node.op}) reaches outside the model where it runs"
-            report.warning("touches-files", node.origin, message, key=True)
-
-
-def check_mode(graph: Graph, live: set[str], report: Report) -> None:
+def check(model: Model, live: set[str], report: Report) -> None:
     """Refuses dropout and batch norms as in training, and warns of other random draws.
 
-    What lies in a branch runs only if a flag says so, and is reported through that flag.
+    What lies in a branch counts if the branch is sure to be taken, or through a flag that is on.
     """
-    always = live - _between_switch_and_merge(graph, live)
-    for node, message, is_wrong in _findings(graph, always, into_branches=False):
+    graph = model.graph
+    if not (anywhere := list(_findings(graph, live, into_branches=True))):
+        return
+    counting, always = (
+        influencing(graph, model.results()),
+        live - _between_switch_and_merge(graph, live),
+    )
+    found = [item for item in _findings(graph, always, into_branches=False) if item[0] in counting]
+    for node, message, is_wrong in found:
         _report(node, message, is_wrong, report)
-    if flags := [
-        node for name, node in graph.nodes.items() if name in always and _is_on(node, graph)
-    ]:
-        is_wrong = any(is_wrong for *_, is_wrong in _findings(graph, live, into_branches=True))
-        for node in flags:
-            _report(node, f"{quoted(node.name)} is true", is_wrong, report)
+    hidden = [item for item in anywhere if item[0] in counting and item not in found]
+    for name in _flags_that_are_on(graph, always) if hidden else ():
+        is_wrong = any(is_wrong for *_, is_wrong in hidden)
+        _report(graph.nodes[name], f"{quoted(name)} is true", is_wrong, report)
 
 
 def _report(node: Node, message: str, is_wrong: bool, report: Report) -> None:
@@ -103,9 +69,17 @@ def _findings(
 ) -> Iterator[tuple[Node, str, bool]]:
     """Yields each node that acts as in training, a message, and whether that is surely wrong."""
     main = {name: node for name, node in graph.nodes.items() if name in names}
-    called = called_functions(
-        graph, main.values(), lambda n, _: into_branches or n.op not in BRANCH_OPS
-    )
+    homes = {
+        node: body
+        for body in graph.bodies()
+        for node in body.nodes.values()
+        if node.op in BRANCH_OPS
+    }
+
+    def follows(call: Node, function: Function) -> bool:
+        return into_branches or call not in homes or _taken(call, homes[call]) == function.name
+
+    called = called_functions(graph, main.values(), follows)
     for nodes in (graph.nodes, *(graph.functions[name].nodes for name in called)):
         uses = Uses(nodes)
         for node in (main if nodes is graph.nodes else nodes).values():
@@ -186,13 +160,35 @@ def _between_switch_and_merge(graph: Graph, live: set[str]) -> set[str]:
     return inside
 
 
-def _is_on(node: Node, graph: Graph) -> bool:
-    """True for a flag of training that is true, as a constant or by default."""
-    if node.op not in ("Const", "PlaceholderWithDefault") or not _TRAINING_FLAG.search(node.name):
-        return False
-    if node.op == "PlaceholderWithDefault":
-        node = graph.nodes[node.inputs[0].node]
-        if _TRAINING_FLAG.search(node.name):
-            return False  # the default is reported under its own name
+def _taken(branch: Node, body: Graph) -> str | None:
+    """Returns the function that an If or a Case runs, if a constant or a default chooses it."""
+    if (choice := _scalar(body.nodes[branch.inputs[0].node], body)) is None:
+        return None
+    if "branches" in branch.attrs:
+        options = branch.attrs["branches"]
+        return str(options[choice if 0 <= choice < len(options) else -1].name)
+    return str(branch.attrs["then_branch" if choice else "else_branch"].name)
+
+
+def _flags_that_are_on(graph: Graph, names: set[str]) -> list[str]:
+    """Returns the flags of training that are true, as a constant or by default."""
+    named = (
+        node
+        for node in graph.nodes.values()
+        if node.name in names and _TRAINING_FLAG.search(node.name)
+    )
+    flags = [
+        n
+        for n in named
+        if n.op in ("Const", "PlaceholderWithDefault") and _scalar(n, graph) is True
+    ]
+    defaults = {tensor.node for node in flags for tensor in node.inputs}
+    return [node.name for node in flags if node.name not in defaults]
+
+
+def _scalar(node: Node, body: Graph) -> Any:
+    """Returns the one value of a constant or of an input's default, through copies, or None."""
+    while node.op in ("Identity", "Squeeze", "PlaceholderWithDefault"):
+        node = body.nodes[node.inputs[0].node]
     value = node.attrs["value"] if node.op == "Const" else None
-    return bool(value and value.dtype.kind == "bool" and not value.shape and value.array())
+    return value.array().item() if isinstance(value, Tensor) and value.size == 1 else None

@@ -1,0 +1,20 @@
+"""What is wrong with a model that is shipped for inference, as an export or frozen."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from graphdsl.diagnostics import Report
+from graphdsl.ir.model import Model
+from graphdsl.ir.traversal import upstream
+from graphdsl.rules.shipping import left_behind, training_mode, untrained
+
+
+def check(
+    model: Model, live: set[str], filling: list[str], weights: Container[str], report: Report
+) -> None:
+    """`live` nodes run for a request, and `filling` initializers when the model is loaded."""
+    runs = live | upstream(model.graph.nodes, filling)
+    untrained.check(model, runs, weights, report)
+    training_mode.check(model, live, report)
+    left_behind.check(model, runs, report)
