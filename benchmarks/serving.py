@@ -206,8 +206,9 @@ def main() -> int:
         spec, base = Path(scratch, "m.yaml"), Path(scratch, "m")
         spec.write_text(SPEC)
         warnings.simplefilter("ignore")  # the weights are untrained
-        graphdsl.build(spec).export(base)
-        second = graphdsl.build(spec, params={"version": 2}).export(base.with_name("next"))
+        build = partial(graphdsl.build, spec, allow="untrained-weights")
+        build().export(base)
+        second = build(params={"version": 2}).export(base.with_name("next"))
         with started("-m", "graphdsl", "serve", base, "--port", 0) as ours:
             with started(__file__, base) as theirs:
                 compare(ours, theirs)

@@ -78,7 +78,7 @@ def tiny_call(folder: Path) -> Row:
 
 
 def large_call(folder: Path) -> Row:
-    graph = graphdsl.build(cnn_spec(), freeze=True)
+    graph = graphdsl.build(cnn_spec(), freeze=True, allow="untrained-weights")
     ours, theirs = graph.session(), stock_session(graph)
     x = np.random.default_rng(0).random((8, 224, 224, 3), np.float32)
     np.testing.assert_allclose(ours.run({"x": x})["y"], theirs.run("y:0", {"x:0": x}), atol=1e-5)

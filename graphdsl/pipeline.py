@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from graphdsl import emit, formats, rules
@@ -114,7 +115,7 @@ def _transform(
         with suppress(SpecError), _reporting(again):
             _check(result, ShapeInference(result.graph), device, again)
         report.extend(found for found in again.diagnostics if found.severity == "error")
-    return result
+    return replace(result, lowered_for=device)
 
 
 def _require_freezable(model: Model) -> None:
@@ -192,7 +193,8 @@ def open_session(
 ) -> running.Runner:
     """Opens a session on a checked model, which is lowered first if it needs to be."""
     with _reporting(report := Report()):
-        passes = [lowering.lower, guard_ranks, *([compile_loops] if xla else [])]
+        passes: list[Pass] = [] if model.lowered_for == device else [lowering.lower]
+        passes += [guard_ranks, compile_loops] if xla else [guard_ranks]
         lowered = run_passes(model, passes, report, device)
         verify_rewritten_bodies(model.graph, lowered.graph, report)
     options = session.Options(gpu=device == "gpu", xla=xla, target=target, once=once)

@@ -13,7 +13,10 @@ def output_types(node: Node, graph: Graph | None = None) -> tuple[DType, ...]:
     if graph is not None and node.op in graph.functions:
         found = (result.dtype for result in graph.functions[node.op].results)
         return tuple(node.attrs[d.name] if isinstance(d, AttrVariable) else d for d in found)
-    return tuple(dtype for arg in get(node.op).outputs for dtype in arg.dtypes(node.attrs))
+    outputs = get(node.op).outputs
+    if len(outputs) == 1:  # not copied, since a RestoreV2 has thousands and each is asked for
+        return tuple(outputs[0].dtypes(node.attrs))
+    return tuple(dtype for arg in outputs for dtype in arg.dtypes(node.attrs))
 
 
 def tensor_type(graph: Graph, tensor: TensorId) -> DType:
