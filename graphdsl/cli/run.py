@@ -41,6 +41,7 @@ def command(
     weights: options.Weights = None,
     sets: options.Sets = None,
     allow: options.Allow = None,
+    force: options.Force = False,
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -56,7 +57,7 @@ def command(
     if out is not None:
         options.require_npz(out)
         options.require_distinct(out, model, feeds, weights)
-    options.permit(allow)
+    options.permit(allow, force)
     options.start(verbose, op_libraries)
     from graphdsl import pipeline
     from graphdsl.cli import values

@@ -34,6 +34,7 @@ def command(
     device: options.RunOn = options.RunDevice.auto,
     sets: options.Sets = None,
     allow: options.Allow = None,
+    force: options.Force = False,
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -48,7 +49,7 @@ def command(
     """
     options.require_npz(out)
     options.require_distinct(out, spec, data)
-    options.permit(allow)
+    options.permit(allow, force)
     options.start(verbose, op_libraries)
     from graphdsl import pipeline
     from graphdsl.diagnostics import Report

@@ -22,7 +22,7 @@ class Destination:
     """Made before training starts, so that none is lost to a path that cannot be written."""
 
     def __init__(self, path: Path, start: Path | None) -> None:
-        guard.require_unread(path)
+        guard.require_replaceable(path)
         _require_writable(path)
         self._path, self._start = path, start
         self._resumes = bool(start and start.exists() and path.exists() and path.samefile(start))

@@ -1,7 +1,8 @@
-"""What is wrong with a model for serving. An error could not work; a warning is seldom meant."""
+"""What is wrong with a model for serving. A warning is for what works, but is seldom meant."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from graphdsl import registry
@@ -12,7 +13,7 @@ from graphdsl.ir.graph import Graph, Node, TensorId, show_dims
 from graphdsl.ir.model import Model, Signature
 from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
-from graphdsl.registry.traits import VARIABLE_OPS, Trait, ops_with
+from graphdsl.registry.traits import VARIABLE_OPS, Trait, ops_with, source_of
 from graphdsl.serving.json_tensors import CARRIED
 from graphdsl.serving.signatures import needed_by, needed_by_any
 
@@ -121,11 +122,32 @@ class _Checker:
             is_batched = data.node in fed or self._inference.shape(data) is not None
             if not (is_batched and data.node in from_inputs and self._is_open(data) and dims):
                 continue
-            if dims[0] is not None and (None not in dims or node.name in before_fixed):
-                message = f"{quoted(node.name)} reshapes to {show_dims(dims)}, "
-                message += "which fixes the batch size"
+            message = f"{quoted(node.name)} reshapes to {show_dims(dims)}, "
+            matters = None not in dims or node.name in before_fixed or self._is_normalised(node)
+            if dims[0] is not None and matters:
                 hint = "write -1 or $batch as the first size"
+                message += "which fixes the batch size"
                 yield node, DiagnosticError("fixed-batch-size", message, hint)
+            elif dims[0] is None and self._straddles_rows(signature, data, dims):
+                message += "whose rows are not those of the batch"
+                yield node, DiagnosticError("fixed-batch-size", message, "check its sizes")
+
+    def _is_normalised(self, reshape: Node) -> bool:
+        """True if a softmax takes the open axis whole, though a later node may split it again."""
+        is_last = (self._inference.shape(TensorId(reshape.name)) or (0,))[-1] is None
+        consumers = self._uses.consumers(reshape.name, control=False)
+        return is_last and any(node.op in ("Softmax", "LogSoftmax") for node in consumers)
+
+    def _straddles_rows(
+        self, signature: Signature, data: TensorId, dims: tuple[int | None, ...]
+    ) -> bool:
+        """True if a row of the new shape takes values from several rows of a batched input."""
+        tensor = source_of(self._nodes, data)
+        own = next((i.dims for i in signature.inputs.values() if i.tensor == tensor), None) or ()
+        old, new = own[1:], dims[1:]
+        if own[:1] != ("batch",) or not all(type(size) is int and size for size in (*old, *new)):
+            return False
+        return math.prod(map(int, old)) % math.prod(map(int, new)) != 0  # type: ignore[arg-type]
 
     def ops(self) -> None:
         for node in with_bodies(self._graph, self._nodes):

@@ -63,17 +63,21 @@ def require_unread(target: Path) -> None:
         raise spec_error("would-overwrite", message, "write to another", file_origin(target))
 
 
-def require_replaceable(target: Path, draft: Path, is_source: bool | None = None) -> None:
-    """Raises unless `draft` may take the place of `target`.
+def require_replaceable(
+    target: Path, draft: Path | None = None, is_source: bool | None = None
+) -> None:
+    """Raises unless `draft`, or else any new content, may take the place of `target`.
 
     A source is what people edit, or what cannot be made again. By default its name tells.
     """
     require_unread(target)
     if is_source is None:
-        is_source = target.name.lower().endswith(_SOURCE_ENDINGS)
+        is_source = any(
+            p.name.lower().endswith(_SOURCE_ENDINGS) for p in (target, target.resolve())
+        )
     if not is_source or current().force or not target.is_file():
         return
-    if target.stat().st_size and not filecmp.cmp(target, draft, shallow=False):
+    if target.stat().st_size and not (draft and filecmp.cmp(target, draft, shallow=False)):
         message = "this file exists, and what it holds would be lost"
         hint = "write to another, or replace it with --force"
         raise spec_error("would-overwrite", message, hint, file_origin(target))

@@ -5,15 +5,15 @@ import typer
 from graphdsl.cli import app
 
 SHARED = "--set --allow --op-library --verbose"
+WRITING = "--set --allow --force --op-library --verbose"
 FLAGS = {
     "init": "",
     "check": f"--device --strict --format {SHARED}",
-    "build": "-o --out --device --freeze --weights --strip-defaults "
-    "--set --allow --force --op-library --verbose",
+    "build": f"-o --out --device --freeze --weights --strip-defaults {WRITING}",
     "run": "--feed --feeds --random --fetch -o --out --json --device --xla --target --weights "
-    + SHARED,
+    + WRITING,
     "test": f"--device --weights {SHARED}",
-    "train": f"--data -o --out --epochs --batch-size --weights --device {SHARED}",
+    "train": f"--data -o --out --epochs --batch-size --weights --device {WRITING}",
     "export": f"-o --out --weights --device --version --input --output {SHARED}",
     "serve": f"--name --host --port --device --weights {SHARED}",
     "import": "-o --out --allow --force --op-library --verbose",

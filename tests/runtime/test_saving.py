@@ -116,6 +116,13 @@ def test_a_file_that_the_spec_reads_is_not_replaced(train):
     assert steps() == {"w.npz": OLD}
 
 
+def test_an_imports_tensors_are_refused_before_training(train):
+    Path("w.npz").rename("w.tensors.npz")
+    status, said = train("-o", "w.tensors.npz")
+    assert (status, "error[would-overwrite]" in said, "epoch" in said) == (1, True, False)
+    assert train("-o", "w.tensors.npz", "--force")[0] == 0
+
+
 def test_a_misspelt_array_does_not_leave_a_default_in_force(train):
     np.savez("data.npz", x=[1.0], weights=[0.0])
     assert 'there is no input called "weights"' in train()[1]

@@ -174,6 +174,11 @@ def test_rows_of_different_callers_are_not_mixed(desk):
     text += "outputs: {y: {op: Softmax, logits: {op: Reshape, tensor: x, shape: SHAPE}}}"
     desk.write("spec.yaml", text.replace("DIMS", "batch, 2").replace("SHAPE", "[1, -1]"))
     desk.refused(SHIP[0], "fixed-batch-size")
+    desk.write("spec.yaml", text.replace("DIMS", "batch, 2").replace("SHAPE", "[-1, 4]"))
+    desk.refused(SHIP[0], "fixed-batch-size")
+    back = text.replace("{op: Softmax", "{op: Reshape, shape: [-1, 2], tensor: {op: Softmax") + "}"
+    desk.write("spec.yaml", back.replace("DIMS", "batch, 2").replace("SHAPE", "[1, -1]"))
+    desk.refused(SHIP[0], "fixed-batch-size")
     # A larger batch fails; and one sequence has no rows of other callers.
     for dims, shape in (("batch, 2", "[1, 2]"), ("length", "[1, -1]")):
         desk.write("spec.yaml", text.replace("DIMS", dims).replace("SHAPE", shape))
