@@ -52,7 +52,9 @@ def diagnose() -> Setup:
     libraries = cuda.read_libraries(build) if build and gpus else None
     bars = _bars(driver, build, libraries)
     count = 0 if bars else len(gpus)
-    if not count and (gpus or loader.may_have_other_accelerator()):
+    # TensorFlow takes a GPU that is too old for its kernels, and then fails to launch them.
+    is_too_old = any(problem.kind == "old-gpu" for problem in bars)
+    if not (count or is_too_old) and (gpus or loader.may_have_other_accelerator()):
         # The Python package has the last word, and loads the plug-ins for other makers' GPUs.
         count = len(loader.import_tensorflow().config.list_physical_devices("GPU"))
     problems = _flaws(gpus, build, libraries) if count else bars

@@ -51,7 +51,9 @@ def _same(one: Node, other: Node) -> bool:
         return emit.same_attr(value, twin)
 
     edges = [(n.op, n.inputs, set(n.control_inputs), n.attrs.keys()) for n in (one, other)]
-    return edges[0] == edges[1] and all(same(v, other.attrs[k]) for k, v in one.attrs.items())
+    # Without dropout a cuDNN RNN computes the same in either mode, and has a gradient in both.
+    keys = one.attrs.keys() - ({"is_training"} if one.attrs.get("dropout") == 0 else set())
+    return edges[0] == edges[1] and all(same(one.attrs[key], other.attrs[key]) for key in keys)
 
 
 def _without(model: Model, steps: list[TrainingStep], report: Report) -> Model:

@@ -17,14 +17,26 @@ from graphdsl.passes import (
     pooling,
 )
 from graphdsl.passes.gpu_requests import drop_gpu_requests
+from graphdsl.passes.host_nodes import place_bodies_by_node
 from graphdsl.passes.manager import Pass, PassContext, run_passes
 from graphdsl.passes.patterns import Pattern, apply_patterns, matching
 from graphdsl.passes.xla import pass_variables_once
+from graphdsl.rules.devices import requested_type
+
+
+def _where_pinned(*patterns: Pattern) -> list[Pattern]:
+    """Returns a CPU's patterns for the nodes that a graph for a GPU pins to the CPU."""
+
+    def matches(pattern: Pattern, node: Node) -> bool:
+        return requested_type(node.device) == "CPU" and pattern.matches(node)
+
+    return [pattern._replace(matches=partial(matches, pattern)) for pattern in patterns]
+
 
 # Applied in turn, so what one table writes, a later one may rewrite.
 _TABLES: dict[Device | None, list[list[Pattern]]] = {
     "cpu": [[*cudnn.PORTABLE, layout.CHANNELS_LAST]],
-    "gpu": [[cudnn.FOR_GPU]],
+    "gpu": [[*_where_pinned(*cudnn.PORTABLE, layout.CHANNELS_LAST), cudnn.FOR_GPU]],
     None: [],
 }
 # For kernels that run, but give a wrong result. A graph for a GPU runs some nodes on the CPU too.
@@ -33,7 +45,11 @@ _CORRECTIONS: dict[Device, list[list[Pattern]]] = {
         [pooling.SAFE_SECOND_GRADIENT, block_lstm.ZEROED_GATES, accumulation.IN_FLOAT32],
         [empty_gradients.DEPTHWISE_FILTER],
     ],
-    "gpu": [[pooling.HELD_SECOND_GRADIENT, block_lstm.ZEROED_GATES]],
+    "gpu": [
+        [pooling.HELD_SECOND_GRADIENT, block_lstm.ZEROED_GATES],
+        _where_pinned(accumulation.IN_FLOAT32),
+        _where_pinned(empty_gradients.DEPTHWISE_FILTER),
+    ],
 }
 
 
@@ -45,6 +61,7 @@ def lower(model: Model, context: PassContext) -> Model:
     tables = _TABLES[device] + _CORRECTIONS[device]
     passes += (partial(apply_patterns, patterns=table) for table in tables)
     passes += [pass_variables_once, fusions.add_barriers, fusions.reshape_empty_batches]
+    passes += [place_bodies_by_node] if device == "gpu" else []
     return run_passes(model, passes, context.report, device)
 
 

@@ -102,7 +102,7 @@ def placement(n: RuleContext) -> None:
         message = f"{_described(n)} has no GPU kernel, so it cannot be pinned to one"
         raise n.error("impossible-pin", "device", message, "drop the pin, or pin it to /CPU:0")
     if not on_cpu and _has_portable_form(n):
-        if device == "cpu":
+        if device == "cpu" or (device == "gpu" and requested == "CPU"):
             return
         if device is None and (requested == "CPU" or not on_gpu or n.op in _BEFORE_CUDNN_9):
             raise _needs_device(n, requested == "CPU")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from graphdsl import registry
 from graphdsl.analysis.calls import effects, with_bodies
@@ -32,12 +32,15 @@ def changes_state(graph: Graph, signature: Signature) -> bool:
     return bool(effects(nodes, graph) & (Trait.WRITES_STATE | Trait.WRITES_FILE))
 
 
-def check(model: Model, shapes: ShapeInference, report: Report) -> None:
-    """Checks a pruned and lowered model. `shapes` is over the part that a loader runs."""
+def check(model: Model, shapes: ShapeInference, written: Container[str], report: Report) -> None:
+    """Checks a pruned and lowered model, which had only the `written` nodes before.
+
+    `shapes` is over the part that a loader runs.
+    """
     checker = _Checker(model, shapes, report)
     for name, signature in model.signatures.items():
         checker.dtypes(name, signature)
-        checker.batching(signature, needed_by(shapes.graph, signature))
+        checker.batching(signature, {n for n in needed_by(shapes.graph, signature) if n in written})
     checker.ops()
     checker.cut_weights()
 
@@ -81,10 +84,11 @@ class _Checker:
         return None
 
     def _mixes_rows(self, reshape: Node, signature: Signature) -> bool:
-        """True if a larger batch is taken in, and not refused. One sequence may gain an axis."""
+        """True if a larger batch is taken in, and not refused. An added axis mixes nothing."""
         before, after = map(self._inference.shape, (reshape.inputs[0], TensorId(reshape.name)))
         is_batched = any("batch" in (item.dims or ())[:1] for item in signature.inputs.values())
-        return None in (after or ()) and (is_batched or after != (1, *(before or ())))
+        keeps_rows = after == (1, *(before or ())) and not (is_batched and len(before or ()) == 1)
+        return None in (after or ()) and not keeps_rows
 
     def _batch_faults(self, signature: Signature, reshapes: list[_Fault]) -> Iterator[_Fault]:
         def fault(tensor: TensorId, message: str) -> _Fault:

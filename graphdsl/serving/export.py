@@ -85,7 +85,7 @@ def export(
     model = run_passes(model, [dimensions.hold_dimensions], report)
     inference = ShapeInference(pruning.serving_part(model))
     inference.verify()
-    checks.check(model, inference, report)
+    checks.check(model, inference, live, report)
     report.extend(own.diagnostics)
     said = {_SAYS_IT_BETTER.get(found.code) for found in report.diagnostics}
     report.extend(found for found in general.diagnostics if found.code not in said)

@@ -1,5 +1,6 @@
 """Lowered graphs in a stock session, against the written ones with every optimisation off."""
 
+import itertools
 import os
 import pickle
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 
+import graphdsl
 from graphdsl import decode, emit
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.graph import TensorId
@@ -80,3 +82,26 @@ def test_the_reshape_trusts_no_declared_size(lowered, written):
     larger = {TensorId(feed.partition(":")[0]): np.ones((1, 12, 10, 2), "f4")}
     (found,) = run(decode.from_bytes(lowered[name][0]), larger, [TensorId("y")])
     assert found.shape == (1, 6, 5, 4)
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize("size", [1, 3])
+def test_no_other_vector_takes_the_place_of_a_bias(layout, size):
+    """Every order of a bias and two sums, each with a constant or a variable."""
+    x, nodes, variables, expected = np.arange(27.0).reshape(1, 3, 3, 3), {}, {}, {}
+    vectors = {"bias": [1.0, 20, 300], "odd": [0.5, 7, 9][:size], "even": [4.0, 50, 600]}
+    orders, kinds = itertools.permutations(vectors), itertools.product([True, False], repeat=3)
+    for number, (order, is_constant) in enumerate(itertools.product(orders, kinds)):
+        tensor = {"op": "Mul", "x": "x", "y": number + 2}
+        for name, constant in zip(order, is_constant, strict=True):
+            variables[own := f"{name}{number}"] = {"init": vectors[name], "allow": ["unused-node"]}
+            vector = vectors[name] if constant else own
+            if name == "bias":
+                tensor = {"op": "BiasAdd", "value": tensor, "bias": vector, "data_format": layout}
+            else:
+                tensor = {"op": "AddV2", "x": tensor, "y": vector}
+        nodes[f"y{number}"] = {"op": "Neg", "x": tensor}
+        bias = np.reshape(vectors["bias"], (3, 1, 1) if layout == "NCHW" else 3)
+        expected[f"y{number}"] = -(x * (number + 2) + bias + vectors["odd"] + vectors["even"])
+    spec = graphdsl.Spec(inputs={"x": "float32[batch, 3, 3, 3]"}, variables=variables, nodes=nodes)
+    np.testing.assert_equal(graphdsl.build(spec).run({"x": x}, device="cpu"), expected)

@@ -185,6 +185,16 @@ def test_rows_of_different_callers_are_not_mixed(desk):
         assert "warning[fixed-batch-size]" in desk.ok(SHIP[0]).err
 
 
+def test_an_axis_that_is_added_mixes_no_rows(desk):
+    text = 'inputs: {x: "float32[batch, 3, 2]"}\nnodes: {r: NODE}\noutputs: {y: {op: L2Loss, t: r}}'
+    for node in (
+        "{op: Reshape, tensor: x, shape: [1, -1, 3, 2]}",
+        "{use: std.rnn, x: x, units: 2}",
+    ):
+        desk.write("spec.yaml", text.replace("NODE", node))
+        desk.ok(f"{SHIP[0]} --device gpu --allow untrained-weights")
+
+
 def test_an_assignment_is_left_out_only_if_no_output_reads_it(desk):
     text = """
     inputs: {x: "float32[batch]"}

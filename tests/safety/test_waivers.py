@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import graphdsl
+from graphdsl import pipeline
 from graphdsl.diagnostics import WAIVABLE
 from tests.errors import test_codes
 
@@ -191,6 +192,17 @@ def test_a_step_that_depends_on_training_is_only_in_a_build_for_training(desk):
     np.testing.assert_allclose(
         plain.run({"x": [[5]]}, weights=weights)["y"][0], weights["n/beta"], atol=1e-4
     )
+
+
+def test_an_rnn_without_dropout_trains_in_any_build(desk):
+    text = """
+    inputs: {x: "float32[batch, 3, 2]"}
+    nodes: {rnn: {use: std.rnn, x: x, units: 2}}
+    training: {step: {minimize: {op: L2Loss, t: rnn.last}}}
+    outputs: {y: rnn.last}
+    """
+    model = pipeline.analyze(desk.write("spec.yaml", text)).model
+    assert (list(model.steps), model.left_out) == (["step"], {})
 
 
 def test_check_checks_the_step_either_way(desk):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.ir.graph import TensorId
 from graphdsl.ir.model import Model
-from graphdsl.passes.fusions import contractions, norms
+from graphdsl.passes.fusions import contractions, norms, sums
 from graphdsl.passes.fusions.sites import KEPT, Bodies, Site
 from graphdsl.passes.manager import PassContext, edit_bodies
 
@@ -16,7 +16,7 @@ from graphdsl.passes.manager import PassContext, edit_bodies
 Hazard = Callable[[Site], Iterator[Site]]
 
 _TABLE: dict[str, list[Hazard]] = {
-    "BiasAdd BiasAddV1": [contractions.bias, contractions.inexact_activation],
+    "BiasAdd BiasAddV1": [contractions.bias, contractions.inexact_activation, sums.swapped_bias],
     "Add AddV2": [
         contractions.bias,
         contractions.inexact_activation,
