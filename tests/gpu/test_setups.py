@@ -33,6 +33,7 @@ SETUPS = {
     "no libraries": {"toolkit": 0},
     "old cudnn": {"cudnn": "9.1.0"},
     "new gpu": {"capability": "12.0"},
+    "old gpu": {"capability": "5.2"},
     "no device file": {"device_file": 0},
     "hidden": {"count": 0},
 }
@@ -91,6 +92,11 @@ def test_a_gpu_that_is_asked_for_is_refused_with_the_reason(said):
 def test_python_warns_on_the_callers_line(said, setup, device, reason):
     chosen, [(file, message)] = said(setup, "python")
     assert (chosen, file) == (device, __file__) and reason in message
+
+
+def test_a_gpu_that_is_older_than_every_kernel_is_not_used(said):
+    status, text = said("old gpu", "auto")
+    assert status == 0 and "ran on the CPU" in text and "5.2) is too old" in text
 
 
 def test_a_new_gpu_is_used_with_a_warning(said):

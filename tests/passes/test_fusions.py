@@ -92,7 +92,9 @@ def test_no_other_vector_takes_the_place_of_a_bias(layout, size):
     vectors = {"bias": [1.0, 20, 300], "odd": [0.5, 7, 9][:size], "even": [4.0, 50, 600]}
     orders, kinds = itertools.permutations(vectors), itertools.product([True, False], repeat=3)
     for number, (order, is_constant) in enumerate(itertools.product(orders, kinds)):
-        tensor = {"op": "Mul", "x": "x", "y": number + 2}
+        # Grappler takes no shape from a feed, and swaps only where it knows the ranks.
+        ranked = {"op": "Reshape", "tensor": "x", "shape": [-1, 3, 3, 3]}
+        tensor = {"op": "Maximum", "x": ranked, "y": -number}
         for name, constant in zip(order, is_constant, strict=True):
             variables[own := f"{name}{number}"] = {"init": vectors[name], "allow": ["unused-node"]}
             vector = vectors[name] if constant else own
@@ -102,6 +104,6 @@ def test_no_other_vector_takes_the_place_of_a_bias(layout, size):
                 tensor = {"op": "AddV2", "x": tensor, "y": vector}
         nodes[f"y{number}"] = {"op": "Neg", "x": tensor}
         bias = np.reshape(vectors["bias"], (3, 1, 1) if layout == "NCHW" else 3)
-        expected[f"y{number}"] = -(x * (number + 2) + bias + vectors["odd"] + vectors["even"])
+        expected[f"y{number}"] = -(x + bias + vectors["odd"] + vectors["even"])
     spec = graphdsl.Spec(inputs={"x": "float32[batch, 3, 3, 3]"}, variables=variables, nodes=nodes)
     np.testing.assert_equal(graphdsl.build(spec).run({"x": x}, device="cpu"), expected)
