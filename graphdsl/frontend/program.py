@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -16,16 +15,16 @@ from graphdsl.diagnostics import DiagnosticError, Origin, Report, Step
 from graphdsl.diagnostics.waivers import ONLY_BY_USER, allowing
 from graphdsl.edit.assembler import Assembler, insert
 from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.frontend.named_files import NamedFiles
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Dims, Graph, Node, Shape, Tensor, TensorId
 from graphdsl.ir.model import Model, Variable
 from graphdsl.registry.traits import PLACEHOLDER_OPS, source_of
 from graphdsl.rules.context import WillRewrite
-from graphdsl.schema.base import Part
 from graphdsl.schema.scalars import DiagnosticErrors, mistakes_in
 from graphdsl.schema.spec import Spec
-from graphdsl.support import guard, limits
+from graphdsl.support import limits
 from graphdsl.support.project import Project
 
 T = TypeVar("T")
@@ -206,28 +205,10 @@ class Program:
         self.size_reads: dict[tuple[str, str], str] = {}  # by dimension and scope, the Shape node
         self.unused: dict[Any, Any] = {}
         self.unchained: list[Unchained] = []
-        self._given_paths: set[Path] = set()  # named by the user, so a spec may read them
-        self._named: set[tuple[Project | None, Path]] = set()
+        self.files = NamedFiles()
 
     def named_file(self, definition: Definition, name: str) -> Path:
-        """Returns the path of a file that a spec names, if it may name it."""
-        path = definition.folder / name
-        if (definition.project, path) not in self._named:
-            if definition.project is not None:
-                definition.project.including(self._given_paths).require(path, name)
-            guard.note_read(path)
-            self._named.add((definition.project, path))
-        return path
-
-    def note_given(self, value: Any, folder: Path) -> None:
-        """Notes the paths in a param's value that comes from the command line or from Python."""
-        if isinstance(value, Part):
-            self.note_given([getattr(value, key, None) for key in ("file", "asset")], folder)
-        elif isinstance(value, list | dict):
-            for item in value.values() if isinstance(value, dict) else value:
-                self.note_given(item, folder)
-        elif isinstance(value, str) and value.strip("/") and os.path.exists(folder / value):  # noqa: PTH110
-            self._given_paths.add(folder / value)
+        return self.files.find(name, definition.folder, definition.project)
 
     def fail(self, error: Exception, origin: Origin) -> None:
         self.broken = True

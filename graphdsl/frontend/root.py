@@ -96,7 +96,7 @@ def _attempt(
     program = Program(model, choices)
     program.broken = failed
     overrides = _overrides(program, spec, given)
-    program.note_given(overrides, definition.folder)
+    program.files.offer(overrides, definition.folder)
     params = Params(program, spec.params, overrides, origin, "", False)
     scope = Scope(_Compiler(), program.root, definition, origin, params)
     try:

@@ -146,7 +146,7 @@ def open_copy(
     callers, path = caller.callers, caller.full_path(site.name)
     given = _param_values(caller, written_params, path)
     if caller.definition.project is None and definition.project is not None:
-        caller.program.note_given(given, definition.folder)
+        caller.program.files.offer(given, definition.folder)
     if any(outer.spec is definition.spec for outer in callers):
         chain = " -> ".join(outer.name for outer in (*callers[1:], definition))
         message = f"the subgraph {quoted(definition.name)} uses itself: {chain}"

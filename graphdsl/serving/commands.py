@@ -12,7 +12,7 @@ import numpy as np
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Array
 from graphdsl.ir.model import Input, Model
-from graphdsl.serving import json_tensors
+from graphdsl.serving import json_replies, json_tensors
 from graphdsl.serving.signatures import DEFAULT_SIGNATURE, default_of
 from graphdsl.serving.versions import model_name
 from graphdsl.serving.warmup import FILE, Request
@@ -51,7 +51,7 @@ def _as_json(value: Array) -> Any:
         is_text = not value.dtype.hasobject or b"".join(value.flat).decode().isprintable()
     except UnicodeDecodeError:
         is_text = False
-    return json_tensors.to_json(value, "" if is_text else "_bytes")
+    return json_replies.to_json(value, "" if is_text else "_bytes")
 
 
 def to_serve(version: Path, body: bytes | None, gpu: bool) -> str:

@@ -12,7 +12,8 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Array
 from graphdsl.proto import pool
 from graphdsl.serving.json_pieces import LISTS, NonFinite, pieces
-from graphdsl.serving.json_tensors import read_floats, read_string, write_rows, write_tensor
+from graphdsl.serving.json_replies import write_rows, write_tensor
+from graphdsl.serving.json_tensors import read_floats, read_string
 from graphdsl.serving.rest_errors import RestError
 from graphdsl.support import files
 

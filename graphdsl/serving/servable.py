@@ -21,7 +21,7 @@ from graphdsl.ir.model import Model, Signature
 from graphdsl.proto import attr_protos
 from graphdsl.registry.traits import ENTER_OPS, LOOP_OPS
 from graphdsl.runtime import running
-from graphdsl.serving import json_examples, json_tensors
+from graphdsl.serving import json_examples, json_replies, json_tensors
 from graphdsl.serving.rest_errors import RestError
 from graphdsl.serving.signatures import DEFAULT_SIGNATURE
 
@@ -124,7 +124,7 @@ class Servable:
             raise RestError.of(error, self._folder) from None
         del arrays  # they may be large, and so may the response
         if method == "predict":
-            response = json_tensors.write_outputs(outputs, "instances" in request)
+            response = json_replies.write_outputs(outputs, "instances" in request)
         elif method == "regress":
             response = json_examples.write_regression(outputs, len(request["examples"]))
         else:

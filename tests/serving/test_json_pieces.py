@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
-from graphdsl.serving import json_pieces, json_tensors
+from graphdsl.serving import json_pieces, json_replies
 from graphdsl.serving.rest_errors import RestError
 from tests.serving.test_json_tensors import read, write
 
@@ -29,7 +29,7 @@ def pieces_of(size):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_pieces, "WHOLE_BYTES", 0)
         patch.setattr(json_pieces, "PIECE_BYTES", size)
-        patch.setattr(json_tensors, "PIECE_VALUES", size)
+        patch.setattr(json_replies, "PIECE_VALUES", size)
         yield
 
 

@@ -9,7 +9,7 @@ from hypothesis.extra import numpy as npst
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import TensorId
 from graphdsl.ir.model import Input
-from graphdsl.serving import json_tensors
+from graphdsl.serving import json_replies, json_tensors
 from graphdsl.serving.rest_errors import RestError
 
 
@@ -19,7 +19,7 @@ def read(body, **inputs):
 
 
 def write(in_rows=False, **outputs):
-    return json_tensors.dump(json_tensors.write_outputs(outputs, in_rows)).decode()
+    return json_tensors.dump(json_replies.write_outputs(outputs, in_rows)).decode()
 
 
 @pytest.mark.parametrize(
