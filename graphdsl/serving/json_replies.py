@@ -12,6 +12,7 @@ import numpy as np
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Array
 from graphdsl.serving.json_pieces import LongList
+from graphdsl.serving.json_tensors import CARRIED
 from graphdsl.serving.rest_errors import RestError
 
 PIECE_VALUES = 2048
