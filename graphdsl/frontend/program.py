@@ -264,8 +264,8 @@ class BodyState:
         with allowing(set(codes) - ONLY_BY_USER):
             yield
         added = [islice(reversed(body.nodes.values()), len(body.nodes) - n) for body, n in counts]
-        added += (islice(functions[name].nodes.values(), None) for name in functions.keys() - known)
-        for node in chain(*added):
+        in_functions = [functions[name].nodes.values() for name in functions.keys() - known]
+        for node in chain(*added, *in_functions):
             node.allow = (*node.allow, *codes)
 
     def producer(self, tensor: TensorId) -> Node:

@@ -71,7 +71,8 @@ def _without(model: Model, steps: list[TrainingStep], report: Report) -> Model:
         if name in kept:
             kept |= upstream(nodes, [variable.assign, variable.value.node])
     smaller = model.with_graph(prune_graph(model.graph, kept))
-    smaller.left_out = {name: step for name, step in cause.items() if name not in kept | added}
+    staying = kept | added
+    smaller.left_out = {name: step for name, step in cause.items() if name not in staying}
     variables.add_state_nodes(smaller, added_at)
     pairs = list(zip(model.tests, smaller.tests, strict=True))
     smaller.tests = [new for old, new in pairs if old.fetched == new.fetched]

@@ -65,8 +65,9 @@ def warn(program: Program) -> None:
 
 
 def refuse_unread_copies(program: Program) -> None:
+    by_graph = {graph: Uses(graph.nodes) for graph in {b.graph for _, _, b, _ in program.unchained}}
     for mistake, origin, body, copies in program.unchained:
-        uses = Uses(body.graph.nodes)
+        uses = by_graph[body.graph]
         for prefix, names in copies.items():
             readers = (node for name in names for node in uses.consumers(name, control=True))
             if all(node.name.startswith(prefix) for node in readers):
