@@ -41,18 +41,33 @@ subgraphs:
     inputs: {x: $T}
     nodes: {cast: {when: $(T != to), op: Cast, x: x, DstT: $to}}
     outputs: {x: $('cast' if T != to else 'x')}
+  # One MatMul over all positions, with the heads side by side. `size` is that of a position.
   project:
-    params: {equation: "btd,dhk->bthk"}
+    params: {size: null, use_bias: null}
     inputs: [x, kernel, bias]
-    outputs: {x: {op: AddV2, x: {op: Einsum, inputs: [x, kernel], equation: $equation}, y: bias}}
+    nodes:
+      product:
+        op: MatMul
+        a: {op: Reshape, tensor: x, shape: [-1, $size]}
+        b: {op: Reshape, tensor: kernel, shape: [$size, -1]}
+      biased: {when: $use_bias, op: BiasAdd, value: product, bias: {op: Reshape, tensor: bias, shape: [-1]}}
+    outputs: {x: $('biased' if use_bias else 'product')}
+  by_head:
+    params: {use_bias: null}
+    inputs: {x: "$T[batch, length, size]", kernel: "$T[size, heads, depth]", bias: $T}
+    nodes:
+      flat: {use: project, x: x, kernel: kernel, bias: bias, size: $size, use_bias: $use_bias}
+      split: {op: Reshape, tensor: flat, shape: [$batch, $length, $heads, $depth]}
+    outputs: {x: {op: Transpose, x: split, perm: [0, 2, 1, 3]}}
 nodes:
-  queries: {use: project, x: x, kernel: query/kernel, bias: $('query/bias' if use_bias else 0)}
-  keys: {use: project, x: key, kernel: key/kernel, bias: $('key/bias' if use_bias else 0)}
-  values: {use: project, x: value, kernel: value/kernel, bias: $('value/bias' if use_bias else 0)}
+  queries: {use: by_head, x: x, kernel: query/kernel, bias: $('query/bias' if use_bias else 'x'), use_bias: $use_bias}
+  keys: {use: by_head, x: key, kernel: key/kernel, bias: $('key/bias' if use_bias else 'x'), use_bias: $use_bias}
+  values: {use: by_head, x: value, kernel: value/kernel, bias: $('value/bias' if use_bias else 'x'), use_bias: $use_bias}
   logits:
-    op: Einsum
-    inputs: [{op: Mul, x: {use: cast, x: queries}, y: $(key_dim ** -0.5)}, {use: cast, x: keys}]
-    equation: "bthk,bshk->bhts"
+    op: BatchMatMulV2
+    x: {op: Mul, x: {use: cast, x: queries}, y: $(key_dim ** -0.5)}
+    y: {use: cast, x: keys}
+    adj_y: true
   given: {when: $(len(mask_dims) > 0), op: ExpandDims, input: attention_mask, axis: -3}
   allowed:
     when: $(use_causal_mask or len(mask_dims) > 0)
@@ -77,10 +92,12 @@ nodes:
     use: std.dropout
     x: {use: cast, x: $('masked' if use_causal_mask or len(mask_dims) > 0 else 'unmasked'), to: $T}
     rate: $dropout
-  result:
+  merged:
     use: project
-    x: {op: Einsum, inputs: [scores, values], equation: "bhts,bshk->bthk"}
+    x: {op: Transpose, x: {op: BatchMatMulV2, x: scores, y: values}, perm: [0, 2, 1, 3]}
     kernel: attention_output/kernel
-    bias: $('attention_output/bias' if use_bias else 0)
-    equation: "bthk,hkd->btd"
+    bias: $('attention_output/bias' if use_bias else 'x')
+    size: $(num_heads * value_dim)
+    use_bias: $use_bias
+  result: {op: Reshape, tensor: merged, shape: [$batch, $targets, $output_shape]}
 outputs: {x: result, attention_scores: scores}

@@ -6,13 +6,14 @@ variables:
   kernel: {dtype: $T, shape: [$width, $units], init: glorot_uniform}
   bias: {when: $use_bias, dtype: $T, shape: [$units]}
 nodes:
-  # MatMul where it will do, since more runtimes have it.
-  product: {when: $(len(lead) == 1), op: MatMul, a: x, b: kernel}
-  projected: {when: $(len(lead) != 1), op: Einsum, inputs: [x, kernel], equation: "...i,io->...o"}
-  biased:
-    when: $use_bias
-    op: AddV2
-    x: $('product' if len(lead) == 1 else 'projected')
-    y: bias
+  # One MatMul over all rows is faster than a batch of them, and TensorFlow fuses the bias into it.
+  rows: {when: $(len(lead) != 1), op: Reshape, tensor: x, shape: [-1, $width]}
+  product: {op: MatMul, a: $('x' if len(lead) == 1 else 'rows'), b: kernel}
+  biased: {when: $use_bias, op: BiasAdd, value: product, bias: bias}
+  projected:
+    when: $(len(lead) != 1)
+    op: Reshape
+    tensor: $('biased' if use_bias else 'product')
+    shape: $(lead + [units])
 outputs:
-  x: $('biased' if use_bias else 'product' if len(lead) == 1 else 'projected')
+  x: $('projected' if len(lead) != 1 else 'biased' if use_bias else 'product')
