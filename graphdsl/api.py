@@ -16,6 +16,7 @@ from graphdsl.engine import loader
 from graphdsl.ir.devices import Device
 from graphdsl.ir.graph import Array
 from graphdsl.ir.model import Model
+from graphdsl.passes.cut import Selection
 from graphdsl.pipeline import Weights
 from graphdsl.runtime.running import Runner, as_names
 from graphdsl.schema.spec import Spec
@@ -187,6 +188,7 @@ class Graph:
         version: int | None = None,
         inputs: Sequence[str] | str = (),
         outputs: Sequence[str] | str = (),
+        signature: str | None = None,
         allow: Codes = (),
     ) -> Path:
         """Writes the SavedModel `folder/N` and returns its path. Warnings are Python warnings."""
@@ -200,8 +202,7 @@ class Graph:
                 weights=weights,
                 device=device or self._device,
                 version=version,
-                inputs=as_names(inputs),
-                outputs=as_names(outputs),
+                selection=Selection(as_names(inputs), as_names(outputs), signature),
             )
         for diagnostic in report.diagnostics:
             if diagnostic not in self.warnings:

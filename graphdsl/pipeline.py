@@ -29,6 +29,7 @@ from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
 from graphdsl.passes import lowering
+from graphdsl.passes.cut import Selection, cut
 from graphdsl.passes.manager import Pass, PassContext, run_passes
 from graphdsl.passes.prune import prune
 from graphdsl.passes.rank_guards import guard_ranks
@@ -145,6 +146,12 @@ def read_unchecked(
     if report.failed:
         for_device(model, None, report)  # raises, with the other mistakes as well
     return model
+
+
+def select(model: Model, selection: Selection, report: Report) -> Model:
+    """Cuts a model that may not have been checked yet. With nothing selected, it stays whole."""
+    with _reporting(report):
+        return cut(model, selection, report) if selection else model
 
 
 def for_device(model: Model, device: Device | None, report: Report | None = None) -> Model:

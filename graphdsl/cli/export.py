@@ -20,14 +20,9 @@ def command(
         int | None,
         typer.Option("--version", metavar="N", min=0, help="By default, the next free number."),
     ] = None,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option("--input", metavar="NAME", help="A tensor that requests give."),
-    ] = None,
-    outputs: Annotated[
-        list[str] | None,
-        typer.Option("--output", metavar="NAME", help="A tensor that requests get."),
-    ] = None,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
+    signature: options.Signature = None,
     sets: options.Sets = None,
     allow: options.Allow = None,
     op_libraries: options.OpLibraries = None,
@@ -54,8 +49,7 @@ def command(
         weights=weights,
         device=options.device_of(device),
         version=version,
-        inputs=inputs or (),
-        outputs=outputs or (),
+        selection=options.selection(inputs, outputs, signature),
     )
     output.show(report.diagnostics)
     output.note(f"wrote {exported.path}")

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from graphdsl.diagnostics import SpecError, waivable, waivers
 from graphdsl.support import guard
+
+if TYPE_CHECKING:
+    from graphdsl.passes.cut import Selection
 
 
 class BuildDevice(StrEnum):
@@ -50,6 +53,17 @@ Weights = Annotated[
         metavar="F",
         help="Variables' values: .npz, .safetensors or a checkpoint prefix.",
     ),
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="NAME", help="An input. What comes before it is cut away."),
+]
+Outputs = Annotated[
+    list[str] | None,
+    typer.Option("--output", metavar="NAME", help="An output, in place of the model's own."),
+]
+Signature = Annotated[
+    str | None, typer.Option("--signature", metavar="NAME", help="Take only this signature.")
 ]
 OpLibraries = Annotated[
     list[Path] | None,
@@ -100,6 +114,14 @@ def start(verbose: bool, op_libraries: list[Path] | None) -> None:
 
 def device_of(choice: BuildDevice | None) -> Literal["cpu", "gpu"] | None:
     return choice.value if choice else None
+
+
+def selection(
+    inputs: list[str] | None, outputs: list[str] | None, signature: str | None
+) -> Selection:
+    from graphdsl.passes.cut import Selection
+
+    return Selection(inputs or (), outputs or (), signature)
 
 
 def pairs(items: list[str] | None, flag: str) -> dict[str, str]:

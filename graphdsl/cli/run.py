@@ -26,6 +26,9 @@ def command(
         list[str] | None,
         typer.Option("--fetch", metavar="REF", help="Compute this instead of the outputs."),
     ] = None,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
+    signature: options.Signature = None,
     out: Annotated[
         Path | None, typer.Option("-o", "--out", metavar="OUT.npz", help="Save the results.")
     ] = None,
@@ -68,7 +71,8 @@ def command(
     from graphdsl.support import guard
 
     report = Report()
-    opened = pipeline.read_unchecked(model, options.params(sets), report, fetch or ())
+    opened = pipeline.read_unchecked(model, options.params(sets), report, fetch or outputs or ())
+    opened = pipeline.select(opened, options.selection(inputs, outputs, signature), report)
     given = values.read_feeds(opened, written, feeds)
     if out is not None:
         guard.require_unread(out)

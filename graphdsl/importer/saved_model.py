@@ -12,12 +12,13 @@ from graphdsl.diagnostics import DiagnosticError, Report, quoted
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.prune import prune_graph
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.importer import restored
 from graphdsl.ir.graph import Array, Graph, Node, Tensor, TensorId
 from graphdsl.ir.model import Model, Purpose
 from graphdsl.ir.names import free_name, with_node_names
 from graphdsl.ir.traversal import upstream
+from graphdsl.proto import pool
 from graphdsl.registry.traits import MUTABLE_TABLE_OPS, VARIABLE_OPS
+from graphdsl.runtime.state import DENSE_TABLE_OPS, read_state
 
 ADDED_NAMES = ("init", "save", "restore")
 _VARIABLE_PARTS = ("value", "assign", "initial")
@@ -56,7 +57,7 @@ def unpack(model: Model, meta: Any, report: Report) -> tuple[Model, dict[str, St
         if node.attrs.get("_class") == ():  # it named only nodes that are gone
             graph.nodes[name] = _without(node, "_class")
     _drop_inferable_shapes(graph)
-    fixed, declared = restored.untrainable(meta), _declarable(graph, state)
+    fixed, declared = _untrainable(meta), _declarable(graph, state)
     names = _new_names(graph, declared, bool(state or initializers))
     variables = {}
     for name in declared:
@@ -117,7 +118,20 @@ def _restored(model: Model, graph: Graph, report: Report) -> dict[str, list[Arra
             hint = "only variables and tables are carried over; `run` and `export` keep it all"
             report.refuse(DiagnosticError("dropped", message, hint), model.origin)
     report.raise_errors()
-    return restored.read_state(model, resources) if resources else {}
+    return read_state(replace(model, init_ops=[], initializers=[]), resources) if resources else {}
+
+
+def _untrainable(meta: Any) -> set[str]:
+    """Returns the names, of nodes or shared, of the variables that training should leave alone."""
+    saved = [node.variable for node in meta.object_graph_def.nodes if node.HasField("variable")]
+
+    def collected(key: str) -> set[str]:
+        items = meta.collection_def[key].bytes_list.value if key in meta.collection_def else ()
+        names = (pool.message("VariableDef").FromString(item).variable_name for item in items)
+        return {name.removesuffix(":0") for name in names}
+
+    fixed = collected("variables") - collected("trainable_variables")
+    return fixed | {variable.name for variable in saved if not variable.trainable}
 
 
 def _declarable(graph: Graph, state: dict[str, list[Array]]) -> list[str]:
@@ -171,7 +185,7 @@ def _add_initializer(graph: Graph, name: str, values: list[Array]) -> str:
             return assembler.add("AssignVariableOp", handle, value, name=own).node
         return assembler.add("Assign", handle, value, name=own, validate_shape=False).node
     items = map(Tensor.of, values, (resource.attrs["key_dtype"], resource.attrs["value_dtype"]))
-    verb = "Insert" if resource.op in restored.DENSE_TABLE_OPS else "Import"
+    verb = "Insert" if resource.op in DENSE_TABLE_OPS else "Import"
     return assembler.add(table_op(verb, resource), handle, *items, name=own).node
 
 

@@ -15,6 +15,8 @@ from graphdsl.ir.traversal import upstream
 
 K = TypeVar("K")
 
+DEFAULT_SIGNATURE = "serving_default"
+
 
 class Input(NamedTuple):
     """Something to feed. A dimension that is text has one size across all inputs."""
@@ -60,6 +62,11 @@ class Signature(NamedTuple):
     def roots(self) -> list[str]:
         fed = (item.tensor for item in self.inputs.values())
         return [tensor.node for tensor in (*fed, *self.outputs.values())]
+
+    def needed(self, graph: Graph) -> set[str]:
+        """Returns the nodes that one request may run, and those that it feeds."""
+        fed = [item.tensor.node for item in self.inputs.values()]
+        return upstream(graph.nodes, (tensor.node for tensor in self.outputs.values()), fed)
 
 
 class Restore(NamedTuple):

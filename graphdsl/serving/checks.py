@@ -15,7 +15,7 @@ from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
 from graphdsl.registry.traits import VARIABLE_OPS, Trait, ops_with, source_of
 from graphdsl.serving.json_tensors import CARRIED
-from graphdsl.serving.signatures import needed_by, needed_by_any
+from graphdsl.serving.signatures import needed_by_any
 
 _NO_AXIS = "it has no batch axis"
 _AXIS_HINT = (
@@ -28,7 +28,7 @@ _Fault = tuple[Node, DiagnosticError]
 
 def changes_state(graph: Graph, signature: Signature) -> bool:
     """True if a request leaves something behind, in a variable, a table or a file."""
-    nodes = map(graph.nodes.__getitem__, needed_by(graph, signature))
+    nodes = map(graph.nodes.__getitem__, signature.needed(graph))
     return bool(effects(nodes, graph) & (Trait.WRITES_STATE | Trait.WRITES_FILE))
 
 
@@ -40,7 +40,7 @@ def check(model: Model, shapes: ShapeInference, written: Container[str], report:
     checker = _Checker(model, shapes, report)
     for name, signature in model.signatures.items():
         checker.dtypes(name, signature)
-        checker.batching(signature, {n for n in needed_by(shapes.graph, signature) if n in written})
+        checker.batching(signature, {n for n in signature.needed(shapes.graph) if n in written})
     checker.ops()
     checker.cut_weights()
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Array
-from graphdsl.ir.model import Input, Model
+from graphdsl.ir.model import DEFAULT_SIGNATURE, Input, Model
 from graphdsl.serving import json_replies, json_tensors
-from graphdsl.serving.signatures import DEFAULT_SIGNATURE, default_of
+from graphdsl.serving.signatures import default_of
 from graphdsl.serving.versions import model_name
 from graphdsl.serving.warmup import FILE, Request
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from graphdsl.ir.devices import Device
 from graphdsl.ir.model import Model, Purpose
 from graphdsl.ir.traversal import upstream
 from graphdsl.passes import assets
+from graphdsl.passes.cut import WHOLE, Selection
 from graphdsl.passes.manager import run_passes
 from graphdsl.rules import shipping
 from graphdsl.runtime.running import repays_optimizing_once
@@ -52,8 +53,7 @@ def export(
     weights: pipeline.Weights | None = None,
     device: Device | None = None,
     version: int | None = None,
-    inputs: Sequence[str] = (),
-    outputs: Sequence[str] = (),
+    selection: Selection = WHOLE,
 ) -> Exported:
     """Writes `base/N`, or raises SpecError and leaves nothing. Warnings go to `report`."""
     if device not in (None, "cpu", "gpu"):
@@ -67,8 +67,8 @@ def export(
     _free_number(base, version)
     values = pipeline.weight_values(source, weights)
     try:
-        model = dimensions.without_shared_checks(source) if outputs else source
-        model = signatures.select(model, inputs, outputs, report)
+        model = dimensions.without_shared_checks(source) if selection.outputs else source
+        model = signatures.select(model, selection, report)
         passes = [pruning.prune_for_serving, assets.adopt_vocabularies, assets.hide_table_paths]
         model = run_passes(model, passes, report, device)
     except (LookupError, TypeError):

@@ -13,7 +13,7 @@ from graphdsl.edit.startup import ungrouped
 from graphdsl.formats.init_ops import needs_feed, with_init
 from graphdsl.ir.devices import DeviceSpec, with_devices
 from graphdsl.ir.graph import Graph, Node
-from graphdsl.ir.model import Model, Purpose
+from graphdsl.ir.model import DEFAULT_SIGNATURE, Model, Purpose
 from graphdsl.ir.traversal import upstream
 from graphdsl.passes.manager import PassContext
 from graphdsl.passes.prune import prune
@@ -50,7 +50,7 @@ def prune_for_serving(model: Model, context: PassContext) -> Model:
     initializers = [*initializers, *_unlisted_initializers(graph, read, runs, context.report)]
 
     served = list(model.signatures.values())
-    main = model.signatures.get(signatures.DEFAULT_SIGNATURE, served[0])
+    main = model.signatures.get(DEFAULT_SIGNATURE, served[0])
     inputs = {name: item for signature in served for name, item in signature.inputs.items()}
     model = replace(model, inputs=inputs, outputs=main.outputs, initializers=initializers)
     model = prune(model, context, model.roots(Purpose.SERVE))

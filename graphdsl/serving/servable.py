@@ -17,13 +17,12 @@ from graphdsl.engine.session import Options, Session
 from graphdsl.formats.reading import read_with_meta_graph
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Array, Graph
-from graphdsl.ir.model import Model, Signature
+from graphdsl.ir.model import DEFAULT_SIGNATURE, Model, Signature
 from graphdsl.proto import attr_protos
 from graphdsl.registry.traits import ENTER_OPS, LOOP_OPS
 from graphdsl.runtime import running
 from graphdsl.serving import json_examples, json_replies, json_tensors
 from graphdsl.serving.rest_errors import RestError
-from graphdsl.serving.signatures import DEFAULT_SIGNATURE
 
 TAGS = ["serve"]
 # Marks the export of a spec. Other signatures may be loose, as TensorFlow Serving's own are.

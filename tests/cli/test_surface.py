@@ -6,15 +6,16 @@ from graphdsl.cli import app
 
 SHARED = "--set --allow --op-library --verbose"
 WRITING = "--set --allow --force --op-library --verbose"
+CUT = "--input --output --signature"
 FLAGS = {
     "init": "",
     "check": f"--device --strict --format {SHARED}",
     "build": f"-o --out --device --freeze --weights --strip-defaults {WRITING}",
-    "run": "--feed --feeds --random --fetch -o --out --json --device --xla --target --weights "
-    + WRITING,
+    "run": f"--feed --feeds --random --fetch {CUT} -o --out --json --device --xla --target "
+    f"--weights {WRITING}",
     "test": f"--device --weights {SHARED}",
     "train": f"--data -o --out --epochs --batch-size --weights --device {WRITING}",
-    "export": f"-o --out --weights --device --version --input --output {SHARED}",
+    "export": f"-o --out --weights --device --version {CUT} {SHARED}",
     "serve": f"--name --host --port --device --weights {SHARED}",
     "import": "-o --out --allow --force --op-library --verbose",
     "show": f"-o --out {SHARED}",

@@ -7,7 +7,9 @@ import pytest
 
 import graphdsl
 from graphdsl.diagnostics import SpecError
-from graphdsl.importer import body, restored
+from graphdsl.importer import body
+from graphdsl.importer import saved_model as unpacking
+from graphdsl.runtime import state as restored
 from tests import support
 from tests.importer import helpers
 
@@ -89,6 +91,7 @@ def test_tables_are_filled_without_any_variable(tables):
 
 
 def test_a_spec_that_would_not_build_is_not_handed_over(tables, monkeypatch):
+    monkeypatch.setattr(unpacking, "DENSE_TABLE_OPS", ())
     monkeypatch.setattr(restored, "DENSE_TABLE_OPS", ())  # TensorFlow refuses raw buckets
     with pytest.raises(SpecError, match=r"cannot-import.*/restore"):
         graphdsl.import_graph(tables)

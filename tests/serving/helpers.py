@@ -8,6 +8,7 @@ import httpx
 
 from graphdsl import pipeline
 from graphdsl.diagnostics import Report
+from graphdsl.passes.cut import Selection
 from graphdsl.serving import server
 from graphdsl.serving.versions import Versions
 
@@ -18,11 +19,11 @@ def write_spec(folder, text, name="model.yaml"):
     return folder / name
 
 
-def export(model, base, params=None, **options):
+def export(model, base, params=None, inputs=(), outputs=(), signature=None, **options):
     """The new version's folder, and the codes of the warnings."""
     from graphdsl.serving import export
 
-    report = Report()
+    report, options["selection"] = Report(), Selection(inputs, outputs, signature)
     done = export.export(
         pipeline.read_unchecked(model, params or {}, report), base, report, **options
     )

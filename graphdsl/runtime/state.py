@@ -1,10 +1,8 @@
-"""What a SavedModel's checkpoint holds for its variables and tables, by running its own restore."""
+"""What a model's variables and tables hold once it has started."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -12,15 +10,16 @@ from graphdsl.analysis.resources import table_op
 from graphdsl.edit.assembler import Assembler
 from graphdsl.ir.graph import Array, Node, TensorId
 from graphdsl.ir.model import Model
-from graphdsl.proto import pool
 from graphdsl.registry.traits import VARIABLE_OPS
 from graphdsl.runtime.confined import open_confined
 
 DENSE_TABLE_OPS = ("MutableDenseHashTable", "MutableDenseHashTableV2")
 
 
-def read_state(model: Model, resources: Iterable[Node]) -> dict[str, list[Array]]:
-    """Returns each variable's value and each table's keys and values, if they are restored."""
+def read_state(
+    model: Model, resources: Iterable[Node], weights: Mapping[str, Array] | None = None
+) -> dict[str, list[Array]]:
+    """Returns each table's keys and values, and the value of each variable that has one."""
     graph = model.graph.copy()
     assembler = Assembler(graph, "graphdsl.state", model.origin)
     reads: dict[str, list[TensorId]] = {}
@@ -38,9 +37,8 @@ def read_state(model: Model, resources: Iterable[Node]) -> dict[str, list[Array]
             export = assembler.add(table_op("Export", node), handle, **kinds)
             # A dense table's inputs are its empty and deleted keys.
             reads[node.name] = [*assembler.outputs(export), *node.inputs]
-    model = replace(model, init_ops=[], initializers=[])
     roots = [tensor.node for tensors in (*reads.values(), tests.values()) for tensor in tensors]
-    with open_confined(model.with_graph(graph), roots) as runner:
+    with open_confined(model.with_graph(graph), roots, weights) as runner:
         results = runner.call({}, list(tests.values())) if tests else []
         restored = dict(zip(tests, results, strict=True))
         reads = {name: tensors for name, tensors in reads.items() if restored.get(name, True)}
@@ -56,16 +54,3 @@ def _entries(table: Node, keys: Array, values: Array, *markers: Array) -> list[A
     used = np.all([(keys != marker.reshape(-1)).any(axis=1) for marker in markers], axis=0)
     count, value_dims = int(used.sum()), table.attrs["value_shape"].dims or ()
     return [keys[used].reshape(count, *markers[0].shape), values[used].reshape(count, *value_dims)]
-
-
-def untrainable(meta: Any) -> set[str]:
-    """Returns the names, of nodes or shared, of the variables that training should leave alone."""
-    saved = [node.variable for node in meta.object_graph_def.nodes if node.HasField("variable")]
-
-    def collected(key: str) -> set[str]:
-        items = meta.collection_def[key].bytes_list.value if key in meta.collection_def else ()
-        names = (pool.message("VariableDef").FromString(item).variable_name for item in items)
-        return {name.removesuffix(":0") for name in names}
-
-    fixed = collected("variables") - collected("trainable_variables")
-    return fixed | {variable.name for variable in saved if not variable.trainable}
