@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 
 from graphdsl import registry
-from graphdsl.ir.graph import Function, Graph, Node, functions_in
-from graphdsl.ir.traversal import reachable
+from graphdsl.ir.graph import Array, Function, FunctionRef, Graph, Node, functions_in
+from graphdsl.ir.traversal import reachable, topological_order
 from graphdsl.registry.traits import CALL_OPS, RESULT_ATTRS, STRUCTURAL_OPS, Trait, traits
 
 MAIN = ""  # a body is known by its function's name, and the main graph by this
@@ -63,6 +64,29 @@ def called_functions(
     return reachable(entered(nodes), neighbours) if graph.functions else []
 
 
+def callees_first(graph: Graph) -> list[str]:
+    """Returns the name of each body, after those of the functions that it calls."""
+    calls = {}
+    for name, function in graph.functions.items():
+        called = (f for node in function.nodes.values() for f in callees(node, graph))
+        calls[name] = Node(name, "", control_inputs=tuple(called))
+    return [*(node.name for node in topological_order(calls)), MAIN]
+
+
+def branches(node: Node) -> tuple[FunctionRef, ...]:
+    """Returns the functions of an If or a Case."""
+    found = node.attrs.get("branches")
+    return tuple(found or (node.attrs["then_branch"], node.attrs["else_branch"]))
+
+
+def taken_branch(node: Node, choice: Array) -> int:
+    """Returns the position among `branches` of the one that runs, given the node's first input."""
+    if "branches" in node.attrs:
+        last = len(node.attrs["branches"]) - 1
+        return index if 0 <= (index := int(choice.item())) <= last else last
+    return 0 if (choice.size if choice.ndim else choice.item()) else 1
+
+
 def inlinable(call: Node, graph: Graph, force: bool = False) -> Function | None:
     """Returns the function of a plain call, unless it is generic, recursive or marked to stay one.
 
@@ -98,6 +122,22 @@ def effects(nodes: Iterable[Node], graph: Graph) -> Trait:
     for op in {node.op for body in bodies for node in body} - graph.functions.keys():
         found |= traits(op)
     return found & Trait.EFFECTS
+
+
+def having_effects(graph: Graph, wanted: Trait) -> list[str]:
+    """Returns the nodes of one body that have any of these effects, inside functions too."""
+    ops = {node.op for node in graph.nodes.values()} - graph.functions.keys()
+    ops = {op for op in ops if traits(op) & wanted}
+
+    @cache
+    def has_them(name: str) -> bool:
+        return bool(effects(graph.functions[name].nodes.values(), graph) & wanted)
+
+    return [
+        name
+        for name, node in graph.nodes.items()
+        if node.op in ops or (graph.functions and any(map(has_them, callees(node, graph))))
+    ]
 
 
 def is_pure(node: Node, graph: Graph) -> bool:

@@ -74,7 +74,17 @@ class GraphEditor:
         """Adds a node on the owner's behalf. One with the owner's name takes its place."""
         if _is_source(node) and owner.name in self._maybe_in_frames:
             self._gated(owner)
-        self._append(node, owner)
+        self.insert(node, owner)
+
+    def insert(self, node: Node, owner: Node) -> None:
+        """Like `add`, for a caller that itself keeps a node with no input in its branch or loop."""
+        nodes = self._writable().nodes
+        old = nodes.pop(node.name, None) if node.name == owner.name else None
+        node = without_stale_notes(old, node, self.body) if old else node
+        insert(self.body, node)
+        if node.name != owner.name:
+            self._added.setdefault(owner.name, []).append(node.name)
+        self._note(old, node)
 
     def update(self, node: Node) -> None:
         """Puts a changed node in place of the one of its name."""
@@ -93,7 +103,7 @@ class GraphEditor:
         new.control_inputs += self._unread(node, outputs) if wait else ()
         if shapes := node.attrs.get("_output_shapes"):
             new.attrs["_output_shapes"] = shapes
-        self._append(new, node)
+        self.insert(new, node)
 
     def replace_all_uses(self, old: TensorId, new: TensorId) -> None:
         """Makes the consumers of `old`, and the function's results, read `new` instead.
@@ -156,7 +166,7 @@ class GraphEditor:
             start = assembler.add("NoOp", after=dict.fromkeys(inner.predecessors())).node
         nodes = copy_body(inner, function, self.body, assembler.fresh_name, start)
         for node in nodes:
-            self._append(node, call)
+            self.insert(node, call)
         return nodes
 
     def add_function(self, function: Function) -> None:
@@ -206,15 +216,6 @@ class GraphEditor:
                 self.function = replace(old, args=[*old.args], nodes=nodes, results=[*old.results])
                 self.body.functions[self.name] = self.function
         return self.body
-
-    def _append(self, node: Node, owner: Node) -> None:
-        nodes = self._writable().nodes
-        old = nodes.pop(node.name, None) if node.name == owner.name else None
-        node = without_stale_notes(old, node, self.body) if old else node
-        insert(self.body, node)
-        if node.name != owner.name:
-            self._added.setdefault(owner.name, []).append(node.name)
-        self._note(old, node)
 
     def _note(self, old: Node | None, new: Node | None) -> None:
         self._is_changed = True

@@ -146,6 +146,7 @@ class Model:
     training_state: frozenset[str] = frozenset()
     left_out: dict[str, str] = field(default_factory=dict)  # by node, the step that took it along
     lowered_for: str | None = None  # the device that it has been rewritten for
+    optimizations: dict[str, int] = field(default_factory=dict)  # how many of each kind
     is_imported: bool = False  # a graph file or its spec, whose loader may run nodes by name
     init_is_known: bool = True  # a bare GraphDef cannot say what runs at start-up
     declares_variables: bool = False  # `variables` says which nodes make up a weight

@@ -57,11 +57,19 @@ def lower(model: Model, context: PassContext) -> Model:
     """Rewrites whatever would not run, or would be wrong, on the context's device."""
     if (device := context.device) is None:
         return model
+    passes: list[Pass] = [rewrite_ops, pass_variables_once]
+    passes += [fusions.add_barriers, fusions.reshape_empty_batches]
+    passes += [place_bodies_by_node] if device == "gpu" else []
+    return run_passes(model, passes, context.report, device)
+
+
+def rewrite_ops(model: Model, context: PassContext) -> Model:
+    """The first part of `lower`: single ops, and not yet the chains that they form."""
+    if (device := context.device) is None:
+        return model
     passes: list[Pass] = [drop_gpu_requests] if device == "cpu" else []
     tables = _TABLES[device] + _CORRECTIONS[device]
     passes += (partial(apply_patterns, patterns=table) for table in tables)
-    passes += [pass_variables_once, fusions.add_barriers, fusions.reshape_empty_batches]
-    passes += [place_bodies_by_node] if device == "gpu" else []
     return run_passes(model, passes, context.report, device)
 
 

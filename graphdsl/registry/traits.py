@@ -38,6 +38,7 @@ class Trait(Flag):
     STATE = READS_STATE | WRITES_STATE
     DOES_IO = READS_FILE | WRITES_FILE | CALLS_PYTHON | OTHER_IO
     EFFECTS = STATE | LOCAL_EFFECT | RANDOM | BLOCKS | DOES_IO | ASSUMED
+    ACTS = WRITES_STATE | LOCAL_EFFECT | BLOCKS | DOES_IO | ASSUMED  # even if nothing reads it
 
 
 LOOP_OPS = frozenset({"While", "StatelessWhile"})
@@ -51,6 +52,8 @@ RESULT_ATTRS |= {"Case": "branches", "StatelessCase": "branches"}
 SWITCH_OPS, MERGE_OPS, ENTER_OPS, EXIT_OPS = (
     frozenset({op, f"Ref{op}"}) for op in ("Switch", "Merge", "Enter", "Exit")
 )
+# These write into their first input, and nothing in their OpDef says so.
+IN_PLACE_OPS = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate"})
 _COPYING_OPS = frozenset({"Identity", "RefIdentity", "IdentityN"})
 _FORWARDING_OPS = _COPYING_OPS | ENTER_OPS | EXIT_OPS | {"NextIteration", "RefNextIteration"}
 

@@ -1,0 +1,5 @@
+"""The same outputs from a smaller, faster graph."""
+
+from graphdsl.passes.optimizer.driver import fold_conditions, optimize
+
+__all__ = ["fold_conditions", "optimize"]

@@ -1,0 +1,127 @@
+"""Running the optimiser's steps until none finds anything more to do."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+
+from graphdsl.analysis.calls import MAIN, callees_first
+from graphdsl.edit.editor import GraphEditor
+from graphdsl.edit.prune import prune_function, prune_graph
+from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.ir.graph import Graph
+from graphdsl.ir.model import Model
+from graphdsl.passes.manager import PassContext
+from graphdsl.passes.optimizer import (
+    affine,
+    calls,
+    captures,
+    conditions,
+    constants,
+    copies,
+    merging,
+    padding,
+    products,
+    reshapes,
+    shapes,
+    transposes,
+)
+from graphdsl.passes.optimizer.body import Body
+from graphdsl.passes.optimizer.boundary import Boundary, boundary_of
+
+# Edits one body, and returns how many of its rewrites it made.
+Step = Callable[[Body], int]
+
+# Each under what it counts. Merging comes late, since weights that are shared are not rescaled.
+_STEPS: dict[str, Step] = {
+    "calls inlined": calls.inline_calls,
+    "copies dropped": copies.drop_copies,
+    "shapes resolved": shapes.resolve_shapes,
+    "constants folded": constants.fold_constants,
+    "conditions folded": conditions.fold_conditions,
+    "constants moved into functions": captures.sink_constants,
+    "transposes cancelled": transposes.cancel_transposes,
+    "reshapes cancelled": reshapes.cancel_reshapes,
+    "matrix products made faster": products.use_matmul,
+    "scales and biases folded": affine.fold_affine,
+    "paddings folded": padding.fold_padding,
+    "equal nodes merged": merging.merge_equal_nodes,
+}
+# Real models settle in four or five. The bound keeps the time linear for any graph.
+_MOST_ROUNDS = 12
+
+
+def optimize(model: Model, context: PassContext, boundary: Boundary | None = None) -> Model:
+    """Returns a model with the same outputs. `optimizations` counts what was done."""
+    boundary = boundary or boundary_of(model)
+    graph, done = _settled(model.graph, boundary, _STEPS)
+    editor = GraphEditor(graph)
+    copies.absorb_named_copies(Body(editor, boundary, partial(ShapeInference, graph)))
+    done.update(model.optimizations)
+    return replace(model.with_graph(editor.finish()[0]), optimizations=+done)
+
+
+def fold_conditions(model: Model, context: PassContext) -> Model:
+    """Drops the branches that a constant rules out. Every other node keeps its name."""
+    if not any(map(conditions.has_conditions, model.graph.bodies())):
+        return model
+    steps = {"": conditions.fold_conditions}
+    return model.with_graph(_settled(model.graph, boundary_of(model), steps)[0])
+
+
+def _settled(
+    graph: Graph, boundary: Boundary, steps: Mapping[str, Step]
+) -> tuple[Graph, Counter[str]]:
+    done, state = Counter[str](), _State(graph, boundary)
+    for _ in range(_MOST_ROUNDS):
+        before = state.graph
+        for label, step in steps.items():
+            done[label] += state.apply(step)
+        if state.graph is before:
+            break
+    return state.graph, done
+
+
+class _State:
+    """The graph so far. A step skips the bodies that are as it last left them unchanged."""
+
+    def __init__(self, graph: Graph, boundary: Boundary) -> None:
+        self.graph, self._boundary = graph, boundary
+        self._idle: dict[tuple[Step, str], object] = {}
+        self._shapes: dict[str, tuple[object, ShapeInference]] = {}
+        self._prune({MAIN, *graph.functions})
+
+    def apply(self, step: Step) -> int:
+        count, changed = 0, set()
+        for name in callees_first(self.graph):
+            nodes = self.graph.functions[name].nodes if name != MAIN else self.graph.nodes
+            is_generic = name != MAIN and self.graph.functions[name].generics
+            if is_generic or self._idle.get((step, name)) is nodes:
+                continue
+            editor = GraphEditor(self.graph, name)
+            count += step(Body(editor, self._boundary, partial(self._shapes_of, editor)))
+            if (graph := editor.finish()[0]) is self.graph:
+                self._idle[step, name] = nodes
+            else:
+                self.graph = graph
+                changed.add(name)
+        if changed:
+            self._prune(changed)
+        return count
+
+    def _shapes_of(self, editor: GraphEditor) -> ShapeInference:
+        nodes, found = editor.original.nodes, self._shapes.get(editor.name)
+        if found is None or found[0] is not nodes:
+            fed = editor.function.args if editor.function else self._boundary.fed
+            certain = shapes.with_certain_shapes(editor.original, fed, editor.function is not None)
+            found = self._shapes[editor.name] = nodes, ShapeInference(certain)
+        return found[1]
+
+    def _prune(self, bodies: set[str]) -> None:
+        graph = self.graph
+        pruned = {name: prune_function(graph, name) for name in bodies & graph.functions.keys()}
+        graph = prune_graph(replace(graph, functions=graph.functions | pruned), self._boundary.kept)
+        is_same = MAIN not in bodies and len(graph.nodes) == len(self.graph.nodes)
+        self.graph = replace(graph, nodes=self.graph.nodes) if is_same else graph
