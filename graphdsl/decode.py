@@ -25,15 +25,25 @@ def from_bytes(data: bytes, origin: Origin = NOWHERE) -> Graph:
     return from_proto(pool.message("GraphDef").FromString(data), origin)
 
 
-def from_proto(proto: Any, origin: Origin = NOWHERE) -> Graph:
-    """Decodes a GraphDef. Unknown ops and missing inputs are kept; other faults are raised."""
+def from_proto(
+    proto: Any, origin: Origin = NOWHERE, unreadable: dict[str, DiagnosticError] | None = None
+) -> Graph:
+    """Decodes a GraphDef. Unknown ops and missing inputs are kept; other faults are raised.
+
+    A function that reads an unknown op's output goes into `unreadable` instead, if that is given.
+    """
     versions = proto.versions
     graph = Graph(Versions(versions.producer, versions.min_consumer, tuple(versions.bad_consumers)))
     library = proto.library
     results = {f.signature.name: [a.name for a in f.signature.output_arg] for f in library.function}
     for item in library.function:
         name = item.signature.name
-        graph.functions[name] = _function(item, results, origin.at("functions", name))
+        try:
+            graph.functions[name] = _function(item, results, origin.at("functions", name))
+        except DiagnosticError as error:
+            if unreadable is None or error.code != "unknown-op":
+                raise
+            unreadable[name] = error
     graph.gradient_functions = {g.function_name: g.gradient_func for g in library.gradient}
     graph.registered_gradients = {
         g.gradient_func: g.registered_op_type for g in library.registered_gradients

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from graphdsl import registry
 from graphdsl.analysis.calls import MAIN, Callers, arguments, result_functions
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Graph, Node, TensorId
+from graphdsl.ir.graph import Attrs, Graph, Node, TensorId
 from graphdsl.ir.traversal import reachable, upstream
 from graphdsl.ir.uses import Use, Uses
 from graphdsl.registry.traits import VARIABLE_OPS, Trait, forwarding_ports, ops_with, traits
@@ -56,6 +56,13 @@ def shared_name(handle: Node) -> str:
 def table_op(verb: str, table: Node) -> str:
     """Returns the op that exports or fills this table: older tables have ops of their own."""
     return f"LookupTable{verb}" + ("" if registry.output_types(table)[0].is_reference else "V2")
+
+
+def assignment(variable: Node) -> tuple[str, Attrs]:
+    """Returns the op, with its attributes, that gives this variable a value of any shape."""
+    if variable.op == "VarHandleOp":
+        return "AssignVariableOp", {"dtype": variable.attrs["dtype"]}
+    return "Assign", {"T": variable.attrs["dtype"], "validate_shape": False}
 
 
 def find_resources(graph: Graph, wanted: Callable[[Node], bool] = lambda _: True) -> list[Resource]:

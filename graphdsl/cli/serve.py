@@ -21,9 +21,7 @@ if TYPE_CHECKING:
 def command(
     model: Annotated[
         Path,
-        typer.Argument(
-            metavar="MODEL_OR_DIR", help="A spec, a GraphDef, a SavedModel or a folder of versions."
-        ),
+        typer.Argument(metavar="MODEL_OR_DIR", help="Any model, or a folder of versions."),
     ],
     name: Annotated[
         str | None, typer.Option("--name", metavar="N", help="The model's name in URLs.")
@@ -48,8 +46,8 @@ def command(
       graphdsl serve models/digits
       graphdsl serve model.yaml --weights trained.npz --port 9000
     """
-    if model.is_dir() and (weights or sets):
-        raise typer.BadParameter("a folder is served as it is: `export` a spec to change it")
+    if model.is_dir() and sets:
+        raise typer.BadParameter("only a spec has params to set")
     if name == "":
         raise typer.BadParameter("a name cannot be empty", param_hint="--name")
     options.permit(allow)
@@ -66,7 +64,7 @@ def command(
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with suppress(KeyboardInterrupt), ExitStack() as cleanup:
         base = model
-        if not model.is_dir():
+        if weights or not versions.is_served_as_it_is(model):
             scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="graphdsl-")))
             base = _exported(model, scratch, chosen, weights, sets, report)
         output.show(report.diagnostics)

@@ -4,13 +4,23 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from graphdsl.diagnostics import DiagnosticError, SpecError, file_origin, quoted, run_error
+from graphdsl.diagnostics import (
+    DiagnosticError,
+    RunError,
+    SpecError,
+    file_origin,
+    listed,
+    quoted,
+    run_error,
+)
 from graphdsl.diagnostics.rendering import printable
 from graphdsl.formats import array_files
 from graphdsl.ir import dtypes
@@ -84,6 +94,20 @@ def random_feeds(
         else:
             feeds[name] = generator.integers(0, 2, shape).astype(item.dtype.numpy)
     return feeds
+
+
+@contextmanager
+def blaming(made_up: Collection[str]) -> Iterator[None]:
+    """Adds to a kernel's failure that these inputs were made up, which may well be the cause."""
+    try:
+        yield
+    except RunError as error:
+        hint = f"--random made up {listed(list(map(quoted, made_up)))}, which may be the cause: "
+        hint += "give a real value with --feed"
+        blamed = [d for d in error.diagnostics if made_up and d.code == "run-failed" and not d.hint]
+        raise RunError(
+            replace(d, hint=hint) if d in blamed else d for d in error.diagnostics
+        ) from None
 
 
 def as_json(results: Mapping[str, Array]) -> str:

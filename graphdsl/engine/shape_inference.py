@@ -10,12 +10,16 @@ from functools import cache
 from typing import NamedTuple
 
 from graphdsl import emit, registry
+from graphdsl.analysis.calls import inlinable
+from graphdsl.edit.notes import without_notes
 from graphdsl.engine import capi, preconditions, substitutes, tensors
 from graphdsl.engine.capi import Output, TensorFlowError, tf
 from graphdsl.engine.messages import named_node
+from graphdsl.engine.shape_notes import NOTE, ShapeNotes, Trust, with_arguments
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Array, Dims, Graph, Node, Shape, TensorId, Versions
 from graphdsl.ir.traversal import BACK_EDGE_OPS, topological_order
+from graphdsl.registry.traits import CALL_OPS
 
 _MANY_NODES = 10_000
 _SUBSTITUTE = "graphdsl.stand.in"
@@ -46,6 +50,8 @@ class ShapeInference:
         self._evaluable: set[str] = set()
         self._hidden: dict[TensorId, Node] = {}  # the Placeholder that consumers see instead
         self._shapes: dict[TensorId, Dims] = {}
+        self._notes = ShapeNotes(graph)
+        self._derived: dict[str, list[Dims]] = {}  # for a doubted call, what its function gives
 
     def shape(self, tensor: TensorId) -> Dims:
         """Returns the static shape: None if even the rank is unknown, or the node is rejected."""
@@ -102,6 +108,13 @@ class ShapeInference:
             return shape.dims if isinstance(shape, Shape) else None
         return None
 
+    def doubted_notes(self) -> dict[str, Trust]:
+        """Returns the nodes whose `_output_shapes` are not believed, each with the reason."""
+        noted = [name for name, node in self.graph.nodes.items() if NOTE in node.attrs]
+        if noted and not self._whole:
+            self._add_all(noted)
+        return self._notes.doubted
+
     def verify(self) -> list[Rejection]:
         """Returns every independent rejection. With none, TensorFlow has imported the graph."""
         substituted = self._with_substitutes()
@@ -142,6 +155,10 @@ class ShapeInference:
                     evaluable.add(name)
                 else:
                     self._oper(name)
+        for name in self.doubted_notes():
+            shown[name] = node = without_notes(shown[name], (NOTE,))
+            if derived := self._derived.get(name):
+                shown[name] = replace(node, attrs=node.attrs | {NOTE: tuple(map(Shape, derived))})
         if hidden := self._hidden:
             for name, node in shown.items():
                 if any(tensor in hidden for tensor in node.inputs):
@@ -177,11 +194,13 @@ class ShapeInference:
             return None
         if node.op in self.graph.functions:
             count = len(self.graph.functions[node.op].results)
+            self._notes.judge(node, lambda: [None] * count)
             self._hide(node, [None] * count)
             return self._finish(Node(node.name, "NoOp"), [])
         if node.op in preconditions.UNJUDGED_OPS:
             if (kinds := self.known_dtypes(node)) is None:
                 raise TensorFlowError("INVALID_ARGUMENT", "an attribute is missing or wrong")
+            self._notes.judge(node, lambda: [None] * len(kinds))
             self._hide(node, [None] * len(kinds))
             return self._finish(Node(node.name, "NoOp"), [])
         if reason := preconditions.violation(node, self.known_shape):
@@ -189,9 +208,11 @@ class ShapeInference:
         shown = substitutes.without_weights(node) or node
         oper = self._finish(shown, inputs)  # type: ignore[arg-type]
         ports = range(tf.TF_OperationNumOutputs(oper))
-        for port, shape in zip(ports, node.attrs.get("_output_shapes") or (), strict=False):
-            if isinstance(shape, Shape) and shape.dims is not None:
-                sizes = [-1 if size is None else size for size in shape.dims]
+        noted = self._notes.judge(node, lambda: [self._dims(oper, port) for port in ports])
+        believed = self._results(node) if noted is None else noted
+        for port, shape in zip(ports, believed, strict=False):
+            if shape is not None:
+                sizes = [-1 if size is None else size for size in shape]
                 dims = (ctypes.c_int64 * len(sizes))(*sizes)
                 output = Output(oper, port)
                 capi.call(tf.TF_GraphSetTensorShape, self._handle, output, dims, len(sizes))
@@ -203,6 +224,17 @@ class ShapeInference:
             else:
                 self._hide(node, shapes)
         return oper
+
+    def _results(self, call: Node) -> list[Dims]:
+        """Returns the shapes that a plain call's function gives for its arguments as they are."""
+        function = inlinable(call, self.graph, force=True) if call.op in CALL_OPS else None
+        if function is None or len(function.results) != len(call.attrs["Tout"]):
+            return []
+        given = [self.shape(tensor) for tensor in call.inputs]
+        body = ShapeInference(with_arguments(self.graph, function, given))
+        tensors = (result.tensor for result in function.results)
+        found = [body.shape(tensor) if body.known_dtype(tensor) else None for tensor in tensors]
+        return self._derived.setdefault(call.name, found)
 
     def _input(self, tensor: TensorId) -> Output | None:
         if tensor in self._hidden:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
+from graphdsl.analysis.defaults import saving_nodes
+from graphdsl.analysis.resources import find_resources, needed_initializers
 from graphdsl.diagnostics import Report
+from graphdsl.edit.startup import ungrouped
 from graphdsl.ir.graph import Graph
-from graphdsl.ir.model import Model
+from graphdsl.ir.model import Model, Purpose
 from graphdsl.ir.traversal import upstream
-from graphdsl.registry.traits import REQUIRED_INPUT_OPS, VARIABLE_OPS, Trait, ops_with
+from graphdsl.registry.traits import REQUIRED_INPUT_OPS, TABLE_OPS, VARIABLE_OPS, Trait, ops_with
 
 # In the order in which they run, since a table may be filled from a variable.
 _INIT_NAMES = ("init", "init_all_tables")
@@ -26,10 +30,58 @@ def with_init(model: Model) -> Model:
     graph = model.graph
     found = [graph.nodes[name] for name in _INIT_NAMES if name in graph.nodes]
     found = [node for node in found if node.op == "NoOp" and not needs_feed(graph, node.name)]
+    members = (name for node in found for name in node.control_inputs)
+    groups = [node.name for node in found]
+    tables = _table_initializers(model, groups)
+    return replace(
+        model, init_ops=[*groups, *tables], initializers=list(dict.fromkeys([*members, *tables]))
+    )
+
+
+def _table_initializers(model: Model, groups: list[str]) -> list[str]:
+    """Returns the one node that can fill each table which neither `groups` nor an output fills."""
+    graph, found = model.graph, []
+    tables = find_resources(graph, lambda node: node.op in TABLE_OPS)
+    if not tables:
+        return []
+    runs, saving = upstream(graph.nodes, [*groups, *model.roots(Purpose.RUN)]), saving_nodes(graph)
+    for table in tables:
+        names = {a.entry for a in table.accesses if a.node.op in ops_with(Trait.INITIALIZES)}
+        usable = [name for name in names if name not in saving and not needs_feed(graph, name)]
+        if names.isdisjoint(runs) and len(usable) == 1:
+            found += usable
+    return list(dict.fromkeys(found))
+
+
+def started_for(model: Model, roots: Iterable[str], restore: bool = True) -> Model:
+    """Returns a graph file's model with only the start-up, and the `restore`, that the roots need.
+
+    The rest is for training or for other outputs, and may have an op or a file that is missing.
+    """
+    if model.kind == "spec" and model.init_is_known:
+        return model
+    graph, live = model.graph, upstream(model.graph.nodes, roots)
+    restoring = [model.restore.op] if model.restore and restore else []
+    steps = ungrouped(graph, [*restoring, *model.init_ops, *model.initializers])
+    kept = live.union(
+        needed_initializers(graph, find_resources(graph), live, steps) if steps else ()
+    )
+    if kept.issuperset(steps):
+        return model
+
+    def members(names: list[str]) -> list[str]:
+        return [name for name in ungrouped(graph, names) if name in kept]
+
+    groups = {
+        name: replace(graph.nodes[name], control_inputs=tuple(members([name])))
+        for name in (*restoring, *model.init_ops)
+        if graph.nodes[name].op == "NoOp"
+    }
     return replace(
         model,
-        init_ops=[node.name for node in found],
-        initializers=list(dict.fromkeys(name for node in found for name in node.control_inputs)),
+        graph=replace(graph, nodes=graph.nodes | groups),
+        init_ops=[name for name in model.init_ops if name in groups or name in kept],
+        initializers=members(model.initializers),
     )
 
 
@@ -40,5 +92,5 @@ def warn_of_random_values(model: Model, roots: list[str], report: Report) -> Non
     draws = any(nodes[n].op in ops_with(Trait.RANDOM | Trait.SEEDED) for n in starting)
     if draws and any(nodes[n].op in VARIABLE_OPS for n in starting & upstream(nodes, roots)):
         message = "this graph is not frozen, so its variables have random values from `init`"
-        hint = "for trained ones, run the SavedModel, the .meta file, or the spec with --weights"
+        hint = "for trained ones, give their checkpoint with --weights"
         report.warning("untrained-weights", model.origin, message, hint)

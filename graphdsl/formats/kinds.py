@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import re
 from pathlib import Path
 
 from graphdsl.diagnostics import SpecError, file_origin, spec_error
-from graphdsl.support import files
+from graphdsl.support import checkpoints, files
 
 _HEAD_BYTES = 1 << 16
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x1f]")
@@ -31,10 +30,8 @@ _DOWNLOAD = "download the raw file rather than the page that shows it"
 _WEIGHTS = "give the model itself, and pass these values with --weights"
 _UNPACK = "unpack it, and give the graph or the SavedModel folder inside"
 _KERAS = 'load it in Keras and write a SavedModel with model.export("folder")'
-_CHECKPOINT = (
-    "a TensorFlow checkpoint, which holds values and no graph",
-    "give the .meta file beside it, if there is one, or pass its prefix to a spec with --weights",
-)
+CHECKPOINT = "a TensorFlow checkpoint, which holds values and no graph"
+_CHECKPOINT = CHECKPOINT, "its other files are missing: copy the whole folder"
 # What lies beside a saved_model.pb, and is easily taken for it.
 SIDE_FILES = {
     "fingerprint.pb": "a SavedModel's fingerprint, which holds no graph",
@@ -61,8 +58,8 @@ _FOREIGN = [
 def is_spec(path: files.StrPath) -> bool:
     """True for a spec, and False for what `read_model` takes. Raises SpecError for the rest."""
     path = Path(path)
-    if os.path.isfile(f"{path}.index") and not os.path.exists(path):  # noqa: PTH110, PTH113
-        raise wrong_kind(path, *_CHECKPOINT)
+    if path.suffix != ".meta" and checkpoints.find_checkpoint(path):
+        return False
     try:
         if not path.is_file():
             # A pipe can be read only once, and the reader of specs reports a missing file.

@@ -12,7 +12,7 @@ from graphdsl import registry
 from graphdsl.analysis.defaults import declared_dims
 from graphdsl.decode import parse_tensor_id
 from graphdsl.diagnostics import DiagnosticError, quoted
-from graphdsl.engine.checkpoints import checkpoint_files
+from graphdsl.formats.restoring import add_restore
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Graph, Shape, Tensor, TensorId
 from graphdsl.ir.model import Input, Model, Purpose, Restore, Signature
@@ -20,21 +20,22 @@ from graphdsl.ir.names import free_name
 from graphdsl.ir.traversal import upstream
 from graphdsl.proto import attr_protos, pool
 from graphdsl.registry.traits import VARIABLE_OPS
-from graphdsl.support import guard
+from graphdsl.support import checkpoints, guard
 from graphdsl.support.project import Project
 
+PREDICT = "tensorflow/serving/predict"
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 
 
 def choose(saved_model: Any) -> Any:
-    """Returns the MetaGraphDef that is meant for serving, or else the first."""
+    """Returns the MetaGraphDef that is tagged for serving, or else has the plainest tags."""
     if not saved_model.meta_graphs:
         return pool.message("MetaGraphDef")()
 
-    def rank(meta: Any) -> tuple[bool, bool]:
+    def rank(meta: Any) -> tuple[int, ...]:
         tags = set(meta.meta_info_def.tags)
-        return tags != {"serve"}, "serve" not in tags
+        return "serve" not in tags, "train" in tags, "tpu" in tags, len(tags)
 
     return min(saved_model.meta_graphs, key=rank)
 
@@ -50,12 +51,15 @@ def describe(model: Model, meta: Any, file: Path, checkpoint: Path) -> None:
         model.inputs, model.outputs = dict(first.inputs), dict(first.outputs)
     for item in _asset_files(meta):
         _add_asset(model, item, file.parent / "assets", own)
-    for part in checkpoint_files(checkpoint):
+    for part in checkpoints.checkpoint_files(checkpoint):
         own.require(part, part.name)
         guard.note_read(part)
     model.initializers = [_tensor(graph, name, "the init op").node for name in _init_ops(meta)]
     model.init_ops, saver = list(model.initializers), meta.saver_def
-    if saver.restore_op_name and (Path(f"{checkpoint}.index").is_file() or _needs_values(model)):
+    is_saved = checkpoints.has_values(checkpoint)
+    if is_saved and not saver.restore_op_name:  # as in a module of TensorFlow Hub
+        model.restore = add_restore(graph, checkpoint, model.origin)
+    elif saver.restore_op_name and (is_saved or _needs_values(model)):
         op = _tensor(graph, saver.restore_op_name, "the saver").node
         path = _tensor(graph, saver.filename_tensor_name, "the saver")
         model.restore = Restore(op, path, checkpoint)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,7 @@ class Body:
                 continue
             if _is_plain_constant(node):
                 constants.append(node)
-            elif node.op == "Placeholder" and _is_bare(node) and not self._function:
+            elif _is_plain_input(node) and not self._function:
                 inputs[name] = self.input(node)
             else:
                 nodes[name] = self._node(node)
@@ -92,7 +93,7 @@ class Body:
         """Returns a tensor's name, with its output's name if not the first and if unambiguous."""
         name, port = tensor
         node = self._nodes.get(name)
-        if node is not None and (port or node.op in SWITCH_OPS):
+        if node is not None and (port or node.op in SWITCH_OPS) and self._types(name):
             ports = tensor_names.named_ports(node, self._graph)
             label = next((key for key, place in ports.items() if place == port), None)
             if label is not None and self._readings(f"{name}.{label}") == 1:
@@ -109,8 +110,11 @@ class Body:
             if node.inputs:
                 entry["args"] = [self.reference(tensor) for tensor in node.inputs]
             extra = node.attrs
+        elif not (op := registry.find(node.op)) or not _has_its_inputs(node, op):
+            # No spec can have this, but it shows all that there is to mend.
+            entry = {"op": escaped(node.op), "inputs": list(map(self.reference, node.inputs))}
+            extra = node.attrs
         else:
-            op = registry.get(node.op)
             entry, implied = {"op": node.op}, self._implied(node, op)
             inputs = self._inputs(node, op)
             for field in _fields(node.op):
@@ -148,12 +152,12 @@ class Body:
             elif arg.types_attr:
                 (found if kinds == attrs[arg.types_attr] else unlike).add(arg.types_attr)
             elif arg.type_attr and kinds:
-                (found if set(kinds) == {attrs[arg.type_attr]} else unlike).add(arg.type_attr)
+                (found if set(kinds) == {attrs.get(arg.type_attr)} else unlike).add(arg.type_attr)
             found.add(arg.count_attr)
         if node.op == "Const" and getattr(attrs["value"], "dtype", None) is attrs["dtype"]:
             found.add("dtype")
         if node.op == "ReadVariableOp":
-            producer = self._nodes[node.inputs[0].node]
+            producer = self._nodes.get(node.inputs[0].node, node)
             if producer.op == "VarHandleOp" and producer.attrs["dtype"] is attrs["dtype"]:
                 found.add("dtype")
         if "Tout" in op.attrs and node.op in RESULT_ATTRS and attrs["Tout"] == self._results(node):
@@ -173,12 +177,18 @@ class Body:
         return tuple(result.dtype for result in self._graph.functions[name].results)
 
     def _dtype(self, tensor: TensorId) -> DType:
-        kinds = self._many_types.get(tensor.node)
-        if kinds is None:
-            kinds = registry.output_types(self._nodes[tensor.node], self._graph)
+        kinds = self._types(tensor.node)
+        return kinds[tensor.port].base if tensor.port < len(kinds) else dtypes.INVALID
+
+    def _types(self, name: str) -> tuple[DType, ...]:
+        """Returns a node's dtypes, or none if it is missing or too broken to tell."""
+        kinds = self._many_types.get(name, ())
+        if not kinds:
+            with suppress(LookupError, TypeError, ValueError):
+                kinds = registry.output_types(self._nodes[name], self._graph)
             if len(kinds) > 1:
-                self._many_types[tensor.node] = kinds
-        return kinds[tensor.port].base
+                self._many_types[name] = kinds
+        return kinds
 
     def _inputs(self, node: Node, op: registry.Op) -> dict[str, Any]:
         """Returns the inputs by the OpDef's names.
@@ -202,7 +212,9 @@ class Body:
 
     def _may_move(self, tensor: TensorId) -> bool:
         is_own = self._use_counts[tensor.node] == 1 and not self._is_generic
-        return is_own and _is_plain_constant(self._nodes[tensor.node])
+        return (
+            is_own and tensor.node in self._nodes and _is_plain_constant(self._nodes[tensor.node])
+        )
 
     def _literal(
         self, tensor_id: TensorId, op: registry.Op, arg: registry.Arg, has_typed_peer: bool
@@ -223,9 +235,21 @@ class Body:
         return {"value": written["value"]} if dtype is dtypes.STRING else written["value"]
 
 
+def _has_its_inputs(node: Node, op: registry.Op) -> bool:
+    try:
+        return sum(map(len, op.input_ports(node.attrs).values())) == len(node.inputs)
+    except (LookupError, TypeError, ValueError):
+        return False
+
+
 def _is_bare(node: Node) -> bool:
     """True if the node has no control inputs or waivers, which only `nodes` can say."""
     return not (node.control_inputs or node.allow)
+
+
+def _is_plain_input(node: Node) -> bool:
+    is_whole = "dtype" in node.attrs and not node.inputs
+    return node.op == "Placeholder" and is_whole and _is_bare(node)
 
 
 def _is_plain_constant(node: Node) -> bool:

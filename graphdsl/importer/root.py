@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from graphdsl import emit, registry, rules
-from graphdsl.diagnostics import Path, Report, SpecError, quoted, spec_error
+from graphdsl import emit, rules
+from graphdsl.diagnostics import Diagnostic, Path, Report, SpecError, quoted, spec_error
 from graphdsl.diagnostics.rendering import Span
 from graphdsl.engine.rejections import add_rejections
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.formats.meta_graph import main_signature
+from graphdsl.formats.meta_graph import PREDICT, main_signature
 from graphdsl.formats.reading import read_with_meta_graph
 from graphdsl.frontend import compile_spec
-from graphdsl.importer import functions, saved_model, waivers
+from graphdsl.importer import faults, functions, saved_model, waivers
 from graphdsl.importer.body import Body
 from graphdsl.importer.values import Large, Values
 from graphdsl.ir.graph import Graph, Node, Tensor, TensorId
-from graphdsl.ir.model import Model, Purpose
+from graphdsl.ir.model import Model, Purpose, Signature
 from graphdsl.ir.names import free_name, plain_name
 from graphdsl.passes.lowering import will_rewrite
 from graphdsl.registry.traits import PLACEHOLDER_OPS, VARIABLE_OPS
@@ -33,6 +33,13 @@ from graphdsl.version import SPEC_FORMAT
 class Imported(NamedTuple):
     spec: Spec
     large: list[Large]
+    faults: Sequence[Diagnostic] = ()  # why TensorFlow refuses the graph; the spec has them too
+    is_valid: bool = True  # otherwise it has nodes that no model describes, and can only be saved
+
+    def valid_spec(self) -> Spec:
+        if not self.is_valid:
+            raise SpecError(self.faults)
+        return self.spec
 
 
 class _Entries:
@@ -49,41 +56,35 @@ class _Entries:
 @gc_pause.paused()
 def import_model(path: StrPath, report: Report) -> Imported:
     """Returns the model's spec. What is waived or dropped goes to the report as warnings."""
-    model, meta = read_with_meta_graph(path)
-    inference = _verified(model)
-    variables: dict[str, saved_model.Stored] = {}
-    is_exact = meta is None or not saved_model.has_more_than_a_graph(model, meta, report)
-    if not is_exact:
-        model, variables = saved_model.unpack(model, meta, report)
-        inference = ShapeInference(model.graph)
-    model = waivers.add_waivers(model, inference, report)
-    del inference
-    values = Values()
-    spec, errors = read_spec(_sections(model, variables, values, is_exact))
+    model, meta = read_with_meta_graph(path, report)
+    model = faults.without_unknown_leftovers(model, report)
+    inference = ShapeInference(model.graph)
+    found = faults.find_faults(model, inference)
+    try:
+        variables: dict[str, saved_model.Stored] = {}
+        is_exact = meta is None or not saved_model.has_more_than_a_graph(model, meta, report)
+        if not is_exact:
+            model, variables = saved_model.unpack(model, meta, report)
+            inference = ShapeInference(model.graph)
+            found = found and faults.find_faults(model, inference)
+        model = waivers.add_waivers(model, inference, report)
+        del inference
+        values = Values()
+        data = _sections(model, variables, values, is_exact)
+        if found:
+            faulty, is_valid = faults.read_faulty(data)
+            return Imported(faulty, values.large, found, is_valid)
+    except (LookupError, TypeError, ValueError, AttributeError):
+        # A graph can be broken in ways that leave nothing to write, such as a dtype that is text.
+        if found:
+            raise SpecError(found) from None
+        raise
+    spec, errors = read_spec(data)
     if spec is None or errors:
         place = _Entries().locate(errors[0].at, key=True)
         raise _cannot_import(model, f"{place}: {errors[0].message}")
     _compare(model, spec, is_exact)
     return Imported(spec, values.large)
-
-
-def _verified(model: Model) -> ShapeInference:
-    graph, report = model.graph, Report()
-    inference = ShapeInference(graph)
-    add_rejections(inference.verify(), inference, report, origin=model.origin)
-    for function in graph.functions.values():
-        for node in function.nodes.values():
-            op = None if node.op in graph.functions else registry.find(node.op)
-            subject = f"{quoted(node.name)} in the function {quoted(function.name)}"
-            if op is None and node.op not in graph.functions:
-                message = f"{subject} has the unknown op {quoted(node.op)}"
-                hint = "load its library with --op-library"
-                report.error("unknown-op", model.origin, message, hint)
-            elif op and (missing := sorted(op.attrs.keys() - node.attrs.keys())):
-                message = f"{subject} lacks the attribute {missing[0]}"
-                report.error("invalid-graph", model.origin, message)
-    report.raise_errors()
-    return inference
 
 
 def _sections(
@@ -134,7 +135,7 @@ def _interface(model: Model, body: Body) -> dict[str, Any]:
     main = signatures[main_signature(signatures)]
     outputs = _named_outputs(nodes, main.outputs)
     found: dict[str, Any] = {"outputs": _outputs(body, outputs)}
-    if outputs.keys() == main.outputs.keys():
+    if outputs.keys() == main.outputs.keys() and not _method(main):
         placeholders = {n: TensorId(n) for n, node in nodes.items() if node.op in PLACEHOLDER_OPS}
         given = {key: item.tensor for key, item in main.inputs.items()}
         if list(signatures) == ["serving_default"] and given == placeholders:
@@ -145,10 +146,16 @@ def _interface(model: Model, body: Body) -> dict[str, Any]:
         name: {
             "inputs": {key: body.reference(item.tensor) for key, item in signature.inputs.items()},
             "outputs": {key: body.reference(tensor) for key, tensor in signature.outputs.items()},
+            **_method(signature),
         }
         for name, signature in signatures.items()
     }
     return found
+
+
+def _method(signature: Signature) -> dict[str, str]:
+    method = signature.method or PREDICT
+    return {} if method == PREDICT else {"method": escaped(method)}
 
 
 def _named_outputs(nodes: dict[str, Node], outputs: dict[str, TensorId]) -> dict[str, TensorId]:

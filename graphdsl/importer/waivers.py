@@ -22,7 +22,11 @@ def add_waivers(model: Model, inference: ShapeInference, report: Report) -> Mode
     found = [(item.node, item.code, item.message) for item in findings if item.severity == "error"]
     for function in graph.functions.values():
         rejections = () if function.generics else body_rejections(graph.body(function))
-        found += [(node, code, told.diagnostics[0].message) for node, code, told in rejections]
+        found += [
+            (node, code, told.diagnostics[0].message)
+            for node, code, told in rejections
+            if code != "unknown-op"
+        ]
     for body in graph.bodies():
         found += [(n, *fault) for n in body.nodes.values() if (fault := _bad_call(n, graph))]
     counts, waived = Counter[str](), dict[Node, Node]()
@@ -42,8 +46,9 @@ def add_waivers(model: Model, inference: ShapeInference, report: Report) -> Mode
 def _bad_call(node: Node, graph: Graph) -> tuple[str, str] | None:
     if node.op in graph.functions:
         callees, count = [node.op], len(node.inputs)
+    elif (op := registry.find(node.op)) is None:
+        return None
     else:
-        op = registry.get(node.op)
         declared = [node.attrs[key] for key, attr in op.attrs.items() if "func" in attr.kind]
         if not declared:
             return None

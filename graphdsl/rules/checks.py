@@ -324,5 +324,22 @@ def in_turn(*rules: Rule) -> Rule:
     return rule
 
 
+def sparing_imports(inner: Rule) -> Rule:
+    """Returns a rule whose errors are warnings in an imported graph.
+
+    For a check that is newer than a release: what that imported has no `allow` for it.
+    """
+
+    def rule(n: RuleContext) -> None:
+        try:
+            inner(n)
+        except RuleViolation as raised:
+            if n.body.model.is_imported:
+                raised.finding = raised.finding._replace(severity="warning")
+            raise
+
+    return rule
+
+
 def unless_empty(fields: str, inner: Rule) -> Rule:
     return when(lambda n: not is_empty(n, *fields.split()), inner)

@@ -12,10 +12,11 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.devices import Device, DeviceSpec, malformed
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Node
+from graphdsl.registry.traits import Trait, ops_with
 from graphdsl.rules.context import NotStatic, RuleContext
 
 # TensorFlow's Python package brings their kernels.
-_NEED_NO_KERNEL = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
+_NEED_NO_KERNEL = ops_with(Trait.CALLS_PYTHON)
 
 # Every graph with variables has these, and nothing is gained by moving them.
 _AT_HOME_ON_THE_HOST = frozenset({"Const", "SaveV2", "RestoreV2", "MergeV2Checkpoints"})

@@ -54,10 +54,7 @@ def _uninitialized(model: Model, reader: Node, resource: Resource, names: list[s
     if model.kind != "spec" and is_table:
         hint = "`graphdsl import` the graph, and in that spec " + hint
     elif model.kind != "spec":
-        hint = (
-            "a graph holds no weights unless it is frozen: give the SavedModel, "
-            "or the .meta file beside its checkpoint"
-        )
+        hint = "a graph holds no weights unless it is frozen: give its checkpoint with --weights"
     op = registry.find(reader.op)
     field = op.inputs[0].name if op else ""
     severity: Severity = "warning" if model.is_imported else "error"

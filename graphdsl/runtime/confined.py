@@ -8,6 +8,7 @@ from graphdsl.analysis.file_access import FileAccess
 from graphdsl.diagnostics import DiagnosticError, Report, quoted
 from graphdsl.edit.startup import part_for
 from graphdsl.engine.session import Options
+from graphdsl.formats.init_ops import started_for
 from graphdsl.ir.graph import Array
 from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import upstream
@@ -21,7 +22,8 @@ def open_confined(
 
     The roots are graphdsl's own nodes, which read or save state.
     """
-    part, report = part_for(model, roots), Report()
+    roots = list(roots)
+    part, report = part_for(started_for(model, roots), roots), Report()
     for _, node in FileAccess(part).foreign(upstream(part.graph.nodes, part.startup_roots())):
         message = f"{quoted(node.name)} ({node.op}) reaches outside the model, "
         message += "and would have to run now to give its state a value"
@@ -29,5 +31,5 @@ def open_confined(
         hint += "A file that belongs to the model is written {asset: NAME}"
         report.refuse(DiagnosticError("outside-op", message, hint, key=True), node.origin)
     report.raise_errors()
-    given = {name: value for name, value in (weights or {}).items() if name in part.variables}
+    given = {name: value for name, value in (weights or {}).items() if name in part.graph.nodes}
     return Runner(part, Options(once=True), given)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ import numpy as np
 from graphdsl import emit, registry
 from graphdsl.analysis.calls import effects
 from graphdsl.analysis.tensor_names import resolve_feed, resolve_fetch
+from graphdsl.analysis.unfilled import refuse_unfilled
 from graphdsl.diagnostics import (
     DiagnosticError,
     Origin,
@@ -22,9 +24,11 @@ from graphdsl.diagnostics import (
     quoted,
     run_error,
 )
+from graphdsl.diagnostics.waivers import is_waived
 from graphdsl.engine import cluster, gpu_setup, messages, session, visible_gpus
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.session import Options
+from graphdsl.engine.shape_notes import without_shape_notes
 from graphdsl.ir import arrays
 from graphdsl.ir.devices import DeviceSpec, with_devices
 from graphdsl.ir.graph import Array, Graph, TensorId, show_dims
@@ -33,6 +37,7 @@ from graphdsl.ir.traversal import upstream
 from graphdsl.registry.traits import REQUIRED_INPUT_OPS, Trait
 from graphdsl.runtime.constants import LargeConstants
 from graphdsl.runtime.placement import pin_resources
+from graphdsl.runtime.undeclared import Loaders, require_weights, with_loaders
 from graphdsl.support import gc_pause
 
 _MOST_PLANS = 256
@@ -46,8 +51,14 @@ class Runner:
     def __init__(
         self, model: Model, options: Options, weights: Mapping[str, Any] | None = None
     ) -> None:
-        self.model = model
+        weights = weights or {}
+        undeclared = [name for name in weights if name not in model.variables]
+        graph, loaders = with_loaders(model.graph, undeclared)
+        self.model = model = replace(model, graph=graph) if loaders else model
         self._plans: dict[Any, _Plan] = {}
+        self._weights = [] if is_waived("untrained-weights") else undeclared
+        # In a longer session, or on a cluster, another call may fill a queue.
+        self._is_alone = options.once and not options.target
         options = options._replace(inline=options.inline or runs_best_inline(model.graph))
         # Placed whole, the loops that XLA is to compile are broken up before it sees them.
         if options.placement == "needed" and not options.xla and _runs_anywhere(model.graph):
@@ -55,11 +66,12 @@ class Runner:
         if options.once and not options.xla and not repays_optimizing_once(model.graph):
             options = options._replace(optimize=False)
         with explained(model), gc_pause.paused():
+            graph = without_shape_notes(graph, graph.nodes)  # TensorFlow refuses a stale one
             if options.target:
-                self._session = cluster.connect(model.graph, options)
+                self._session = cluster.connect(graph, options)
                 self._prepare: Callable[..., session.Prepared] = self._session.prepare
             else:
-                graph = with_devices(model.graph, DeviceSpec.without_task)
+                graph = with_devices(graph, DeviceSpec.without_task)
                 if options.gpu and options.placement == "needed":
                     graph = pin_resources(graph)
                 constants = LargeConstants(graph)
@@ -68,7 +80,7 @@ class Runner:
                 fold = not (options.once or options.gpu)
                 self._prepare = partial(constants.prepare, self._session, fold=fold)
         try:
-            self._start(weights or {})
+            self._start(weights, loaders)
         except BaseException:
             self.close()
             raise
@@ -82,7 +94,9 @@ class Runner:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             with explained(self.model):
-                plan = self._plans[key] = _Plan(self.model, self._prepare, *map(as_names, key))
+                plan = _Plan(self.model, self._prepare, *map(as_names, key))
+            self._require_state(plan.needed)
+            self._plans[key] = plan
         values = plan.checked(feeds)
         try:
             results = dict(zip(plan.names, plan.call(values), strict=True))
@@ -120,17 +134,36 @@ class Runner:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self, weights: Mapping[str, Any]) -> None:
-        variables = self.model.variables
-        initial = {variables[name].initial: value for name, value in weights.items()}
-        if restore := self.model.restore:
+    def _start(self, weights: Mapping[str, Any], loaders: Loaders) -> None:
+        variables, nodes = self.model.variables, self.model.graph.nodes
+        initial = {variables[n].initial: value for n, value in weights.items() if n in variables}
+
+        def load(names: Collection[str]) -> None:
+            if names:
+                feeds = {loaders[name][0]: weights[name] for name in names}
+                self.call(feeds, [], [loaders[name][1] for name in names])
+
+        if (restore := self.model.restore) and (restore.has_values or not weights):
             self.call({restore.path: os.fsencode(restore.prefix)}, [], [restore.op])
+        load(loaders)
         for name in self.model.init_ops:
             self.call(initial, [], [name])
+            # Before the next, which may fill a table from a variable that this one has reset.
+            load(upstream(nodes, [name]) & loaders.keys() if loaders else ())
         # A node under `init` may have given a variable its first value, over the weights.
-        touched = upstream(self.model.graph.nodes, self.model.initializers) & weights.keys()
+        touched = upstream(nodes, self.model.initializers) & weights.keys() & variables.keys()
         if touched:
             self.call(initial, [], [variables[name].assign for name in touched])
+
+    def _require_state(self, needed: set[str]) -> None:
+        """Raises rather than compute with weights that are missing, or wait for ever."""
+        model, report = self.model, Report()
+        require_weights(model, needed, self._weights, report)
+        if self._is_alone:
+            runs = needed | upstream(model.graph.nodes, model.startup_roots())
+            refuse_unfilled(model.graph, needed, runs, report)
+        if report.failed:
+            raise RunError(report.diagnostics)
 
 
 def as_names(names: Any) -> Any:
@@ -176,7 +209,9 @@ class _Plan:
         fed = {item.tensor for _, item in self._inputs}
         if len(fed) < len(feeds):
             raise run_error("invalid-feed", "one input is fed twice, under two names")
-        _require_feeds(model, [*(tensor.node for tensor in wanted.values()), *targets], fed)
+        roots, fed_nodes = [*(t.node for t in wanted.values()), *targets], {t.node for t in fed}
+        self.needed = upstream(model.graph.nodes, roots, fed_nodes) - fed_nodes
+        _require_feeds(model, self.needed)
         # TensorFlow refuses to fetch a tensor that is fed.
         positions = {item.tensor: index for index, (_, item) in enumerate(self._inputs)}
         self.echoes = {name: positions[tensor] for name, tensor in wanted.items() if tensor in fed}
@@ -273,11 +308,11 @@ def _require_signatures(model: Model) -> None:
         raise run_error("invalid-fetch", message, hint, _file_of(model))
 
 
-def _require_feeds(model: Model, roots: list[str], fed: set[TensorId]) -> None:
-    nodes, fed_nodes = model.graph.nodes, {tensor.node for tensor in fed}
+def _require_feeds(model: Model, needed: set[str]) -> None:
+    nodes = model.graph.nodes
     declared = {item.tensor.node: name for name, item in model.inputs.items()}
     report = Report()
-    for name in sorted(upstream(nodes, roots, fed_nodes) - fed_nodes):
+    for name in sorted(needed):
         if nodes[name].op in REQUIRED_INPUT_OPS:
             item = model.inputs.get(declared.get(name, ""))
             kind = f" ({item.dtype}{show_dims(item.dims)})" if item else ""

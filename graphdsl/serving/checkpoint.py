@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from graphdsl.analysis.file_access import path_variables
-from graphdsl.analysis.resources import find_resources, shared_name, table_op
+from graphdsl.analysis.resources import assignment, find_resources, shared_name, table_op
 from graphdsl.diagnostics import RunError, quoted, spec_error
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.large_constants import as_variables
-from graphdsl.engine.checkpoints import checkpoint_files
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Array, Graph, Node, TensorId
@@ -24,6 +23,7 @@ from graphdsl.registry.traits import MUTABLE_TABLE_OPS, VARIABLE_OPS
 from graphdsl.runtime.confined import open_confined
 from graphdsl.runtime.running import Runner
 from graphdsl.serving.signatures import needed_by_any
+from graphdsl.support.checkpoints import checkpoint_files
 
 _STATE_OPS = VARIABLE_OPS | MUTABLE_TABLE_OPS
 
@@ -36,11 +36,15 @@ Saver = tuple[Restore, list[Node]]
 
 def write(model: Model, graph: Graph, weights: Mapping[str, Array], prefix: Path) -> Saver | None:
     """Starts the model, saves the state that `graph` has, and adds its restoring to `graph`."""
-    if model.restore and not model.restore.has_values:
+    if model.restore and not model.restore.has_values and not weights:
         name = model.restore.prefix.name
         message = f"the model has variables, but its checkpoint {name}.index is missing"
-        raise spec_error("no-values", message, None, model.origin)
+        raise spec_error("no-values", message, "give one with --weights", model.origin)
     if model.restore and model.restore.op in graph.nodes:
+        if weights or not Path(f"{model.restore.prefix}.index").is_file():
+            message = "this checkpoint has more than variables and tables, so it must be copied"
+            hint = "only a V2 checkpoint can be, and --weights cannot change it"
+            raise spec_error("no-values", message, hint, model.origin)
         return _copy(model.restore, graph, prefix)
     if model.restore:
         handles, optional = _restored_state(model, graph)
@@ -58,7 +62,7 @@ def write(model: Model, graph: Graph, weights: Mapping[str, Array], prefix: Path
     roots += (tensor.node for tensor in tests.values())
     # Which variables a SavedModel restores is known only once it has.
     if optional:
-        with open_confined(replace(model, graph=saving.graph), roots) as runner:
+        with open_confined(replace(model, graph=saving.graph), roots, weights) as runner:
             empty = _empty(runner, tests)
         contents = {
             n: found for n, found in contents.items() if n not in optional or n not in empty
@@ -181,8 +185,8 @@ def _require_values(empty: list[Node]) -> None:
     if empty:
         others = f" and {len(empty) - 1} more have" if empty[1:] else " has"
         message = f"the variable {quoted(empty[0].name)}{others} no value to export"
-        hint = "a GraphDef holds no weights unless it is frozen: export the spec or the SavedModel "
-        hint += "that it came from. In a spec, declare it under `variables`."
+        hint = "a GraphDef holds no weights unless it is frozen: give its checkpoint with "
+        hint += "--weights. In a spec, declare it under `variables`."
         raise spec_error("no-values", message, hint, empty[0].origin)
 
 
@@ -194,11 +198,8 @@ def _add_restore(
     first = assembler.add("RestoreV2", path, [*kinds], [""] * len(kinds), dtypes=[*kinds.values()])
     values, steps = {name: TensorId(first.node, port) for port, name in enumerate(kinds)}, []
     for node, parts in stored.items():
-        attrs: dict[str, Any]
-        if node.op == "VarHandleOp":
-            op, attrs = "AssignVariableOp", {"dtype": node.attrs["dtype"]}
-        elif node.op in VARIABLE_OPS:
-            op, attrs = "Assign", {"T": node.attrs["dtype"], "validate_shape": False}
+        if node.op in VARIABLE_OPS:
+            op, attrs = assignment(node)
         else:
             keys = node.attrs["key_dtype"], node.attrs["value_dtype"]
             op, attrs = table_op("Import", node), dict(zip(("Tin", "Tout"), keys, strict=True))

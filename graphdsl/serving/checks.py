@@ -6,14 +6,14 @@ import math
 from collections.abc import Container, Iterator
 
 from graphdsl import registry
-from graphdsl.analysis.calls import effects, with_bodies
+from graphdsl.analysis.calls import called_functions, effects, with_bodies
 from graphdsl.diagnostics import DiagnosticError, Report, Severity, quoted
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.graph import Graph, Node, TensorId, show_dims
 from graphdsl.ir.model import Model, Signature
 from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
-from graphdsl.registry.traits import VARIABLE_OPS, Trait, ops_with, source_of
+from graphdsl.registry.traits import REQUIRED_INPUT_OPS, VARIABLE_OPS, Trait, ops_with, source_of
 from graphdsl.serving.json_tensors import CARRIED
 from graphdsl.serving.signatures import needed_by_any
 
@@ -42,6 +42,7 @@ def check(model: Model, shapes: ShapeInference, written: Container[str], report:
         checker.dtypes(name, signature)
         checker.batching(signature, {n for n in signature.needed(shapes.graph) if n in written})
     checker.ops()
+    checker.inner_placeholders()
     checker.cut_weights()
 
 
@@ -164,6 +165,18 @@ class _Checker:
                 message = f"{subject} is not one of TensorFlow's own ops"
                 hint = "a stock TensorFlow Serving refuses it: build one with the op linked in"
                 self._add(node, DiagnosticError("custom-op", message, hint))
+
+    def inner_placeholders(self) -> None:
+        """Refuses a Placeholder in a function's body that is not one of its arguments."""
+        for name in called_functions(self._graph, self._nodes.values()):
+            function = self._graph.functions[name]
+            needed = upstream(function.nodes, function.roots()) - {*function.args}
+            for node in map(function.nodes.__getitem__, sorted(needed)):
+                if node.op in REQUIRED_INPUT_OPS:
+                    message = f"{quoted(node.name)} is needed, but no request can feed it: "
+                    message += f"it is inside the function {quoted(name)}"
+                    hint = "in a spec, make it a constant or one of the function's inputs"
+                    self._add(node, DiagnosticError("missing-input", message, hint), "error")
 
     def cut_weights(self) -> None:
         """Refuses a checkpoint that has to be copied whole, with weights that are cut away."""

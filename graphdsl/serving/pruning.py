@@ -6,18 +6,27 @@ from dataclasses import replace
 
 from graphdsl.analysis.file_access import path_variables
 from graphdsl.analysis.resources import Resource, find_resources, needed_initializers, shared_name
-from graphdsl.diagnostics import Report, quoted
+from graphdsl.analysis.unfilled import refuse_unfilled
+from graphdsl.diagnostics import DiagnosticError, Report, quoted
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.edit.prune import prune_graph
 from graphdsl.edit.startup import ungrouped
-from graphdsl.formats.init_ops import needs_feed, with_init
+from graphdsl.formats.init_ops import needs_feed, started_for, with_init
 from graphdsl.ir.devices import DeviceSpec, with_devices
 from graphdsl.ir.graph import Graph, Node
 from graphdsl.ir.model import DEFAULT_SIGNATURE, Model, Purpose
 from graphdsl.ir.traversal import upstream
 from graphdsl.passes.manager import PassContext
 from graphdsl.passes.prune import prune
-from graphdsl.registry.traits import STATIC_TABLE_OPS, TABLE_OPS, VARIABLE_OPS, Trait, ops_with
+from graphdsl.registry.traits import (
+    MUTABLE_TABLE_OPS,
+    STATIC_TABLE_OPS,
+    TABLE_OPS,
+    VARIABLE_OPS,
+    Trait,
+    ops_with,
+    traits,
+)
 from graphdsl.serving import signatures
 
 
@@ -26,11 +35,15 @@ def prune_for_serving(model: Model, context: PassContext) -> Model:
 
     Its `initializers` become what a loader must run after it has restored the variables.
     """
-    graph = model.graph
-    live = signatures.needed_by_any(graph, model)
+    live = signatures.needed_by_any(model.graph, model)
     if not model.init_is_known:
         # Its `init` fills tables, but what that gives to variables is not their trained values.
         model = replace(with_init(model), init_ops=[])
+    elif model.kind != "spec":
+        # A checkpoint that has to be copied whole keeps its whole saver.
+        needed = prune_graph(model.graph, [*live, *model.initializers])
+        model = started_for(model, live, restore=not _has_other_state(model, needed))
+    graph = model.graph
     # The checkpoint holds all that an initializer did to variables, so that is not done twice.
     # A SavedModel's holds their values from before its init op, and none holds an asset's path.
     paths = path_variables(model)
@@ -48,6 +61,8 @@ def prune_for_serving(model: Model, context: PassContext) -> Model:
     runs = live | upstream(graph.nodes, initializers)
     read = [r for r in resources if any(access.entry in live for access in r.accesses)]
     initializers = [*initializers, *_unlisted_initializers(graph, read, runs, context.report)]
+    refuse_unfilled(graph, live, runs, context.report)
+    _refuse_empty_tables(model, read, runs, context.report)
 
     served = list(model.signatures.values())
     main = model.signatures.get(DEFAULT_SIGNATURE, served[0])
@@ -85,6 +100,25 @@ def _has_other_state(model: Model, graph: Graph) -> bool:
     return bool(find_resources(graph, lambda node: node.name in restored and node.op not in known))
 
 
+def _refuse_empty_tables(
+    model: Model, read: list[Resource], runs: set[str], report: Report
+) -> None:
+    """Refuses a mutable table that would answer every request with its default."""
+    runs = runs | upstream(model.graph.nodes, [model.restore.op] if model.restore else ())
+    for table in (resource for resource in read if resource.handle.op in MUTABLE_TABLE_OPS):
+        writers = [a.entry for a in table.accesses if traits(a.node.op) & Trait.WRITES_STATE]
+        # One that nothing at all writes to may be meant, unless freezing has cut its writer away.
+        if runs.isdisjoint(writers) and (writers or not model.init_is_known):
+            hint = "in a spec, list what fills it under `init`. Saved contents come with the "
+            hint += ".meta file or the SavedModel"
+            report.refuse(_never_filled(table, hint), table.handle.origin, table.handle.allow)
+
+
+def _never_filled(table: Resource, hint: str) -> DiagnosticError:
+    message = f"nothing would fill the table {quoted(table.handle.name)} when the export is loaded"
+    return DiagnosticError("never-filled", message, hint, key=True)
+
+
 def _unlisted_initializers(
     graph: Graph, read: list[Resource], runs: set[str], report: Report
 ) -> list[str]:
@@ -97,9 +131,7 @@ def _unlisted_initializers(
         if name := next((name for name in names if not needs_feed(graph, name)), None):
             found.append(name)
         else:
-            message = f"nothing would fill the table {quoted(table.handle.name)} "
-            message += "when the export is loaded"
             hint = "in the spec, list an InitializeTableV2 for it under `init`"
             hint += ", with keys that need no input. `graphdsl import` makes a spec of a graph"
-            report.error("never-filled", table.handle.origin, message, hint, key=True)
+            report.add(_never_filled(table, hint), table.handle.origin)
     return list(dict.fromkeys(found))

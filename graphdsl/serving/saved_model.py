@@ -13,6 +13,8 @@ from graphdsl import emit, registry
 from graphdsl.diagnostics import quoted, spec_error
 from graphdsl.edit.assembler import Assembler
 from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.engine.shape_notes import without_shape_notes
+from graphdsl.formats.meta_graph import PREDICT
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Array, Dims, Graph, Shape, Tensor, TensorId
 from graphdsl.ir.model import Model
@@ -24,7 +26,6 @@ from graphdsl.serving.checkpoint import Saver
 from graphdsl.serving.servable import EXACT_SHAPES, TAGS
 from graphdsl.support import files, limits
 
-_PREDICT = "tensorflow/serving/predict"
 _INIT_SIGNATURE = "__saved_model_init_op"
 # Field numbers, with the wire type of a length-delimited field.
 _META_GRAPHS, _GRAPH_DEF = b"\x12", b"\x12"
@@ -34,7 +35,8 @@ def write(
     model: Model, inference: ShapeInference, weights: Mapping[str, Array], folder: Path
 ) -> None:
     """Fills the empty `folder`. `inference` is over the model's serving part. Raises OSError."""
-    graph, meta = inference.graph.copy(), pool.message("MetaGraphDef")()
+    graph = without_shape_notes(inference.graph, inference.doubted_notes()).copy()
+    meta = pool.message("MetaGraphDef")()
     assembler = Assembler(graph, checkpoint.PREFIX, model.origin)
     meta.meta_info_def.tags.extend(TAGS)
     meta.meta_info_def.tensorflow_version = registry.TENSORFLOW_VERSION
@@ -59,7 +61,7 @@ def _describe_signatures(meta: Any, model: Model, inference: ShapeInference) -> 
 
     for name, signature in model.signatures.items():
         proto = meta.signature_def[name]
-        proto.method_name = signature.method or _PREDICT
+        proto.method_name = signature.method or PREDICT
         for key, item in signature.inputs.items():
             dims = item.dims
             sizes = None if dims is None else tuple(d if type(d) is int else None for d in dims)

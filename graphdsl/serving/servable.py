@@ -85,8 +85,9 @@ class Servable:
         if running.runs_best_inline(model.graph) and not _has_loop(model.graph):
             options = options._replace(inline=True, timeout_ms=0)
         self._folder = folder.absolute()  # so that TensorFlow cannot take the path for a URL
+        tags = list(meta.meta_info_def.tags)
         try:
-            session = Session.load_saved_model(self._folder, TAGS, options)
+            session = Session.load_saved_model(self._folder, tags, options)
             self.functions = {
                 name: Function(session, signature, defaults[name], echo)
                 for name, signature in model.signatures.items()

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphdsl.diagnostics import SpecError, file_origin, listed, quoted, spec_error
+from graphdsl.formats.reading import read_with_meta_graph
 from graphdsl.serving.servable import Servable
 from graphdsl.support import files
+from graphdsl.support.checkpoints import find_checkpoint
 
 HIGHEST_VERSION = 2**63 - 1
 _LOADED_FILES = ("saved_model.pb*", "variables/*", "assets/**/*")
@@ -22,6 +24,18 @@ Listener = Callable[[int, SpecError | None], None]
 
 def is_saved_model(folder: Path) -> bool:
     return any((folder / name).is_file() for name in ("saved_model.pb", "saved_model.pbtxt"))
+
+
+def is_served_as_it_is(path: Path) -> bool:
+    """False for what has to be exported first: a file, a checkpoint, or a module with no saver."""
+    if not path.is_dir():
+        return False
+    if not is_saved_model(path):
+        return find_checkpoint(path) is None
+    with suppress(SpecError):  # loading it will say what is wrong
+        model, meta = read_with_meta_graph(path)
+        return model.restore is None or bool(meta.saver_def.restore_op_name)
+    return True
 
 
 def number_of(folder: Path) -> int | None:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from graphdsl import registry
 from graphdsl.diagnostics import quoted
 from graphdsl.ir import dtypes
+from graphdsl.registry.traits import Trait, ops_with
 from graphdsl.rules import checks
 from graphdsl.rules.context import NotStatic, RuleContext, Table
 
@@ -103,7 +104,17 @@ def _same_element_dtypes(n: RuleContext) -> None:
         raise n.error("dtype-mismatch", "output_types", message)
 
 
+def _python_function(n: RuleContext) -> None:
+    """A graph holds only the function's token, which means something in one process alone."""
+    message = f"{n.op} calls a Python function, which is not in the graph"
+    hint = "write it with ops, or cut it away with --input or --output"
+    if n.body.device:
+        raise n.error("python-op", "op", message, hint)
+    raise n.warning("python-op", "op", message, hint)
+
+
 RULES: Table = {
+    " ".join(ops_with(Trait.CALLS_PYTHON)): [_python_function],
     "BatchDataset BatchDatasetV2 CacheDataset CacheDatasetV2 FilterDataset PrefetchDataset "
     "RepeatDataset ShardDataset ShuffleDataset ShuffleDatasetV2 ShuffleDatasetV3 SkipDataset "
     "TakeDataset UnbatchDataset ConcatenateDataset": [_same_element_dtypes],

@@ -90,11 +90,13 @@ def _dense_defaults(n: RuleContext) -> None:
         if shape.dims and shape.dims[0] is None:
             if checks.differ(size, 1):
                 raise checks.wrong_shape(n, field, "be one value, to pad a feature of any length")
-        elif n.body.model.is_imported and n.dims(field) == () and shape.dims == (1,):
-            # Published graphs have this, and their imported specs must go on building.
-            message = f"{n.subject(field)} must have the shape [1], or the op fails when it runs"
-            raise n.warning("wrong-shape", field, message)
-        elif size and shape.dims is not None:
+        elif size and shape.dims is not None and (n.dims(field), shape.dims) != ((), (1,)):
+            checks.expect(n, field, shape.dims, "its dense shape, or be empty")
+
+
+def _scalar_defaults(n: RuleContext) -> None:
+    for field, shape in zip(n.items("dense_defaults"), n.attrs["dense_shapes"], strict=False):
+        if n.known_dims(field) == () and shape.dims == (1,):
             checks.expect(n, field, shape.dims, "its dense shape, or be empty")
 
 
@@ -129,7 +131,11 @@ RULES: Table = {
         )
     ],
     "ParseExample ParseExampleV2": [
-        in_turn(_dense_defaults, _usable("", "serialized names"), _readable("serialized"))
+        in_turn(_dense_defaults, _usable("", "serialized names"), _readable("serialized")),
+        checks.sparing_imports(_scalar_defaults),
     ],
-    "ParseSingleExample": [in_turn(_dense_defaults, _readable("serialized"))],
+    "ParseSingleExample": [
+        in_turn(_dense_defaults, _readable("serialized")),
+        checks.sparing_imports(_scalar_defaults),
+    ],
 }
