@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 from graphdsl import registry
@@ -13,7 +14,13 @@ from graphdsl.ir.graph import Dims, Graph, Node, Shape, TensorId
 from graphdsl.ir.model import Input
 from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
-from graphdsl.registry.traits import PLACEHOLDER_OPS, REQUIRED_INPUT_OPS, VARIABLE_OPS
+from graphdsl.registry.traits import (
+    PLACEHOLDER_OPS,
+    REQUIRED_INPUT_OPS,
+    VARIABLE_OPS,
+    Trait,
+    ops_with,
+)
 
 # Up to this graph version, the empty shape of a Placeholder means that its rank is unknown.
 _LAST_VERSION_WITHOUT_SCALARS = 21
@@ -25,8 +32,10 @@ _CHECKPOINT_OPS = frozenset(
 _CHANGING_OPS = DEQUEUE_OPS | {"StackPush", "StackPushV2", "StackPop", "StackPopV2"}
 _CHANGING_OPS |= {"ResourceCountUpTo"}
 _READING_OPS = ("Identity", "ReadVariableOp", "VarIsInitializedOp", "IsVariableInitialized")
-_SUMMARY_OPS = {f"{kind}Summary" for kind in ("Merge", "Scalar", "Histogram", "Image", "Audio")}
-_SUMMARY_OPS |= {"AudioSummaryV2", "TensorSummary", "TensorSummaryV2"}
+_IDLE_OPS = {f"{kind}Summary" for kind in ("Merge", "Scalar", "Histogram", "Image", "Audio")}
+_IDLE_OPS |= {"AudioSummaryV2", "TensorSummary", "TensorSummaryV2", "IteratorToStringHandle"}
+# The scope in which an optimiser leaves the gradients that it has no use for.
+_GRADIENT = re.compile(r"(.*/)?gradients(_\d+)?/")
 
 
 def declared_dims(dims: Dims, graph: Graph) -> Dims:
@@ -65,24 +74,25 @@ def default_outputs(graph: Graph) -> dict[str, TensorId]:
 
 
 def _leftovers(graph: Graph, ends: list[str]) -> set[str]:
-    """Returns summaries, and what no input reaches if it cannot be computed or shows a variable.
+    """Returns the ends that serve training, and those that no input reaches and that are of no use.
 
     If no other end follows from an input, there is no telling which of them is meant.
     """
     nodes, uses = graph.nodes, Uses(graph.nodes)
     inputs = (name for name, node in nodes.items() if node.op in REQUIRED_INPUT_OPS)
     fed = uses.downstream(inputs, control=False)
-    summaries = {name for name in ends if nodes[name].op in _SUMMARY_OPS}
-    if fed.isdisjoint(set(ends) - summaries):
+    trains = any(node.op in ops_with(Trait.OPTIMIZES) for node in nodes.values())
+    idle = {n for n in ends if nodes[n].op in _IDLE_OPS or (trains and _GRADIENT.match(n))}
+    if fed.isdisjoint(set(ends) - idle):
         return set()
     rest = [name for name in ends if name not in fed]
     if not rest:
-        return summaries
+        return idle
     unknown = {op for op in {node.op for node in nodes.values()} if not _is_known(op, graph)}
     stuck = {name for name, node in nodes.items() if node.op in unknown}
     stuck.update(reader.entry for _, reader in unfilled(graph, nodes, upstream(nodes, ends)))
     stuck |= uses.downstream(stuck, control=True)
-    return summaries | {name for name in rest if name in stuck or _shows_variable(name, nodes)}
+    return idle | {name for name in rest if name in stuck or _shows_variable(name, nodes)}
 
 
 def _is_known(op: str, graph: Graph) -> bool:

@@ -17,6 +17,9 @@ def command(
     out: Annotated[
         Path, typer.Option("-o", "--out", metavar="SPEC.yaml", help="Where to write the spec.")
     ],
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
+    signature: options.Signature = None,
     allow: options.Allow = None,
     force: options.Force = False,
     op_libraries: options.OpLibraries = None,
@@ -30,6 +33,7 @@ def command(
     Examples:
       graphdsl import frozen.pb -o model.yaml
       graphdsl import saved_model/ -o model.yaml
+      graphdsl import model.ckpt-40 --input batch --output logits -o model.yaml
     """
     options.require_distinct(out, model)
     options.permit(allow, force)
@@ -37,7 +41,7 @@ def command(
     from graphdsl import importer
 
     report = Report()
-    imported = importer.import_model(model, report)
+    imported = importer.import_model(model, report, options.selection(inputs, outputs, signature))
     written = importer.save(imported, out)
     output.show([*report.diagnostics, *(_on_their_lines(out, imported.faults))])
     output.note(f"wrote {', '.join(map(str, written))}")

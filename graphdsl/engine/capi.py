@@ -68,6 +68,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "TF_DeleteCheckpointReader": (None, _P),
     "TF_CheckpointReaderSize": (c_int, _P),
     "TF_CheckpointReaderGetVariable": (c_char_p, _P, c_int),
+    "TF_CheckpointReaderGetVariableDataType": (c_int, _P, c_char_p),
     "TF_CheckpointReaderGetVariableNumDims": (c_int, _P, c_char_p),
     "TF_CheckpointReaderGetVariableShape": (None, _P, c_char_p, _P, c_int, _P),
     "TF_CheckpointReaderGetTensor": (_P, _P, c_char_p, _P),

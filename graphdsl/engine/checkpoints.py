@@ -8,9 +8,14 @@ from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from graphdsl import emit, registry
+from graphdsl.diagnostics import NOWHERE
+from graphdsl.edit.assembler import Assembler
 from graphdsl.engine import capi, tensors
 from graphdsl.engine.capi import tf
-from graphdsl.ir.graph import Array, as_bytes, as_text
+from graphdsl.engine.session import Options, Session
+from graphdsl.ir.graph import Array, Graph, Versions, as_bytes, as_text
+from graphdsl.proto import attr_protos
 from graphdsl.support import guard
 from graphdsl.support.checkpoints import checkpoint_files
 
@@ -18,7 +23,11 @@ from graphdsl.support.checkpoints import checkpoint_files
 def read_checkpoint(prefix: Path, wanted: Container[str]) -> dict[str, Array | None]:
     """Returns every name in a checkpoint, with its value if `wanted`. Raises TensorFlowError."""
     with _opened(prefix) as reader:
-        return {name: _read(reader, name) if name in wanted else None for name in _names(reader)}
+        found: dict[str, Array | None] = dict.fromkeys(_names(reader))
+        names = [name for name in found if name in wanted]
+        if names and not Path(f"{prefix}.index").is_file():
+            return found | _read_v1(reader, prefix, names)
+        return found | {name: _read(reader, name) for name in names}
 
 
 def checkpoint_shapes(prefix: Path) -> dict[str, tuple[int, ...]]:
@@ -50,3 +59,13 @@ def _shape(reader: int, name: bytes) -> tuple[int, ...]:
 
 def _read(reader: int, name: str) -> Array:
     return tensors.from_tensor(capi.call(tf.TF_CheckpointReaderGetTensor, reader, as_bytes(name)))
+
+
+def _read_v1(reader: int, prefix: Path, names: list[str]) -> dict[str, Array]:
+    """Runs RestoreV2, since the reader cannot join the slices of a V1 checkpoint's variable."""
+    numbers = (tf.TF_CheckpointReaderGetVariableDataType(reader, as_bytes(name)) for name in names)
+    assembler = Assembler(Graph(Versions(registry.GRAPH_VERSION)), "", NOWHERE)
+    path, kinds = os.fsencode(prefix.absolute()), list(map(attr_protos.read_dtype, numbers))
+    first = assembler.add("RestoreV2", path, names, [""] * len(names), dtypes=kinds)
+    with Session.open(emit.to_bytes(assembler.graph), Options(optimize=False)) as session:
+        return dict(zip(names, session.prepare([], assembler.outputs(first))([]), strict=True))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from graphdsl.analysis.defaults import saving_nodes
 from graphdsl.analysis.resources import find_resources, needed_initializers
 from graphdsl.diagnostics import Report
+from graphdsl.diagnostics.waivers import allowing
 from graphdsl.edit.startup import ungrouped
 from graphdsl.ir.graph import Graph
 from graphdsl.ir.model import Model, Purpose
@@ -83,6 +85,12 @@ def started_for(model: Model, roots: Iterable[str], restore: bool = True) -> Mod
         init_ops=[name for name in model.init_ops if name in groups or name in kept],
         initializers=members(model.initializers),
     )
+
+
+def expecting(weights: object, model: Model) -> AbstractContextManager[None]:
+    """Silences the warnings that a graph's variables have no values, if weights will give them."""
+    is_cured = weights is not None and model.is_imported
+    return allowing(("never-filled", "untrained-weights") if is_cured else ())
 
 
 def warn_of_random_values(model: Model, roots: list[str], report: Report) -> None:

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 from graphdsl import emit, rules
 from graphdsl.diagnostics import Diagnostic, Path, Report, SpecError, quoted, spec_error
 from graphdsl.diagnostics.rendering import Span
+from graphdsl.edit.prune import prune_graph
 from graphdsl.engine.rejections import add_rejections
 from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.formats.init_ops import started_for, with_init
 from graphdsl.formats.meta_graph import PREDICT, main_signature
 from graphdsl.formats.reading import read_with_meta_graph
 from graphdsl.frontend import compile_spec
@@ -20,6 +22,7 @@ from graphdsl.importer.values import Large, Values
 from graphdsl.ir.graph import Graph, Node, Tensor, TensorId
 from graphdsl.ir.model import Model, Purpose, Signature
 from graphdsl.ir.names import free_name, plain_name
+from graphdsl.passes.cut import WHOLE, Selection, cut
 from graphdsl.passes.lowering import will_rewrite
 from graphdsl.registry.traits import PLACEHOLDER_OPS, VARIABLE_OPS
 from graphdsl.schema.base import traced
@@ -54,9 +57,11 @@ class _Entries:
 
 
 @gc_pause.paused()
-def import_model(path: StrPath, report: Report) -> Imported:
+def import_model(path: StrPath, report: Report, selection: Selection = WHOLE) -> Imported:
     """Returns the model's spec. What is waived or dropped goes to the report as warnings."""
     model, meta = read_with_meta_graph(path, report)
+    if selection:
+        model = _selected(model, selection, report)
     model = faults.without_unknown_leftovers(model, report)
     inference = ShapeInference(model.graph)
     found = faults.find_faults(model, inference)
@@ -64,10 +69,12 @@ def import_model(path: StrPath, report: Report) -> Imported:
         variables: dict[str, saved_model.Stored] = {}
         is_exact = meta is None or not saved_model.has_more_than_a_graph(model, meta, report)
         if not is_exact:
-            model, variables = saved_model.unpack(model, meta, report)
+            model, variables = saved_model.unpack(model, meta, report, is_cut=bool(selection))
             inference = ShapeInference(model.graph)
             found = found and faults.find_faults(model, inference)
+        is_exact = is_exact and not selection
         model = waivers.add_waivers(model, inference, report)
+        model = waivers.spare_unread(model) if is_exact else model
         del inference
         values = Values()
         data = _sections(model, variables, values, is_exact)
@@ -85,6 +92,16 @@ def import_model(path: StrPath, report: Report) -> Imported:
         raise _cannot_import(model, f"{place}: {errors[0].message}")
     _compare(model, spec, is_exact)
     return Imported(spec, values.large)
+
+
+def _selected(model: Model, selection: Selection, report: Report) -> Model:
+    """Returns the selected part. A bare graph keeps as much of its `init` as that needs."""
+    model = cut(model, selection, report)
+    report.raise_errors()
+    roots = model.roots(Purpose.SERVE)
+    started = started_for(with_init(model), roots)
+    graph = prune_graph(started.graph, [*roots, *started.startup_roots()])
+    return (started if model.init_is_known else model).with_graph(graph)
 
 
 def _sections(

@@ -6,11 +6,12 @@ from collections import Counter
 from dataclasses import replace
 
 from graphdsl import registry, rules
+from graphdsl.analysis.defaults import is_default_output
 from graphdsl.diagnostics import Report, quoted
 from graphdsl.engine.rejections import body_rejections
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.graph import Graph, Node
-from graphdsl.ir.model import Model
+from graphdsl.ir.model import Model, Purpose
 from graphdsl.passes.lowering import will_rewrite
 from graphdsl.registry.traits import RESULT_ATTRS
 
@@ -41,6 +42,18 @@ def add_waivers(model: Model, inference: ShapeInference, report: Report) -> Mode
         text = f"{quoted(name)}{others} got `allow: [{code}]`: {message}"
         report.warning("waived", model.origin, text, "mend the node, then remove its waiver")
     return model.with_graph(graph.map_nodes(lambda n: waived.get(n, n))) if waived else model
+
+
+def spare_unread(model: Model) -> Model:
+    """Waives `unused-node` for the graph's ends that are not among its outputs."""
+    graph = model.graph
+    read = {*model.roots(Purpose.RUN), *(p for n in graph.nodes.values() for p in n.predecessors())}
+    ends = {
+        name: replace(node, allow=(*node.allow, "unused-node"))
+        for name, node in graph.nodes.items()
+        if name not in read and is_default_output(node, graph) and not any(node.functions())
+    }
+    return model.with_graph(replace(graph, nodes=graph.nodes | ends)) if ends else model
 
 
 def _bad_call(node: Node, graph: Graph) -> tuple[str, str] | None:

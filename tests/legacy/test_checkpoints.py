@@ -31,6 +31,7 @@ def scaling(v1, value=4.0, resource=False):
 )
 def test_a_checkpoint_goes_by_any_of_its_names(v1, session, cli, served, version, sharded, endings):
     w = scaling(v1, 3.0)
+    Path("trained").mkdir()
     saver = v1.train.Saver(write_version=version, sharded=sharded)
     saver.save(session, str(Path("trained/model.ckpt").absolute()), global_step=9)
     w.load([4.0])

@@ -7,7 +7,7 @@ import pytest
 
 
 def doubling(v1):
-    return v1.multiply(v1.placeholder(v1.float32, [None], "x"), 2, "y")
+    return v1.multiply(v1.placeholder(v1.float32, [None], "x"), v1.constant(2.0), "y")
 
 
 def assert_doubles(cli, served, model):
@@ -23,7 +23,7 @@ def test_no_default_output_lies_inside_a_branch(v1, cli, write, flag):
 
     def inner():
         v1.square(x, "unread")
-        return v1.cond(x[0] > 0, lambda: x + x, lambda: x)
+        return v1.cond(x[0] > 0, lambda: x * 2, lambda: x * 3)
 
     v1.identity(v1.cond(chosen, inner, lambda: -x), "y")
     found = cli.answers(write(), x=[1, 2], flag=json.dumps(flag))
@@ -91,7 +91,7 @@ def test_nor_does_the_missing_file_of_another_table(v1, cli, write):
         v1.lookup.TextFileInitializer("lost.txt", v1.string, -2, v1.int64, -1), -1
     )
     v1.tables_initializer()
-    assert cli.answers(write(), word="[b]") == {"number": [2]}
+    assert cli.answers(write(), word="[b]")["number"] == [2]
 
 
 def test_a_training_checkpoint_is_cut_on_import(v1, session, cli):

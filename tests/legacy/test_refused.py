@@ -9,9 +9,11 @@ import pytest
 import graphdsl
 
 
-def line_of(said, code):
-    (number,) = re.findall(rf"spec\.yaml:(\d+):\d+: \w+\[{code}\]", said)
-    return Path("spec.yaml").read_text().splitlines()[int(number) - 1].strip()
+def blamed(said):
+    """Returns the entries of the spec on whose lines the messages point."""
+    lines = Path("spec.yaml").read_text().splitlines()
+    above = ("\n".join(lines[: int(number)]) for number in re.findall(r"spec\.yaml:(\d+):", said))
+    return {re.findall(r"(?m)^  (\w+):", text)[-1] for text in above}
 
 
 def test_a_badly_frozen_graph_is_mended_in_its_spec(v1, session, cli, write):
@@ -20,11 +22,11 @@ def test_a_badly_frozen_graph_is_mended_in_its_spec(v1, session, cli, write):
         v1.subtract(x, mean, "y")
     session.run(mean.initializer)
     write(v1.graph_util.convert_variables_to_constants(session, session.graph_def, ["y"]))
-    assert (
-        line_of(cli.must("import", "graph.pb", "-o", "spec.yaml").said, "[a-z-]+")[:7] == "update:"
-    )
+    assert blamed(cli.must("import", "graph.pb", "-o", "spec.yaml").said) == {"update"}
     assert graphdsl.check(graphdsl.import_graph("graph.pb"))[0].severity == "error"
-    mended = re.sub(r"  update:.*\n|, after: update", "", Path("spec.yaml").read_text())
+    mended = re.sub(
+        r"  update:.*\n(    .*\n)*|,?\s+after: update", "", Path("spec.yaml").read_text()
+    )
     Path("spec.yaml").write_text(mended)
     assert cli.answers("spec.yaml", x=[5, 5]) == {"y": [4, 3]}
 
@@ -53,8 +55,7 @@ def test_a_fault_is_shown_on_its_line(v1, cli, write, fault):
     with pytest.raises((ValueError, v1.errors.OpError)), v1.Graph().as_default():
         v1.import_graph_def(graph)
     said = cli.must("import", write(graph), "-o", "spec.yaml").said
-    assert line_of(said, "[a-z-]+").startswith("product:")
-    assert line_of(cli.refusal("check", "spec.yaml"), "[a-z-]+").startswith("product:")
+    assert blamed(said) == blamed(cli.refusal("check", "spec.yaml")) == {"product"}
 
 
 def test_a_text_graph_for_opencv_is_recognised(cli):
@@ -70,7 +71,10 @@ node { name: "priors" op: "PriorBox" input: "conv" input: "image" }
 def test_a_python_function_fails_the_check(v1, cli, write):
     v1.identity(v1.py_func(np.sort, [v1.placeholder(v1.float32, [2], "x")], v1.float32), "y")
     cli.must("import", write(), "-o", "spec.yaml")
-    assert "warning[python-op]: PyFunc" in cli("check", "spec.yaml").said
+    assert "warning[python-op]: PyFunc" in cli("check", "spec.yaml", "--device", "cpu").said
+    assert "error[python-op]" in cli.refusal("export", "spec.yaml", "-o", "served")
+    # Only what was imported is spared the error.
+    Path("spec.yaml").write_text(re.sub("versions:.*", "", Path("spec.yaml").read_text()))
     assert "error[python-op]: PyFunc" in cli.refusal("check", "spec.yaml", "--device", "cpu")
 
 

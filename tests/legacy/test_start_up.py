@@ -28,7 +28,7 @@ def test_a_variables_initializer_survives_import(v1, cli, write):
     v1.global_variables_initializer()
     cli.must("import", write(), "-o", "spec.yaml")
     for model in ("graph.pb", "spec.yaml"):
-        assert cli.answers(model, x=[1, 1]) == {"y": [3, 6]}
+        assert cli.answers(model, x=[1, 1])["y"] == [3, 6]
 
 
 def test_init_may_copy_a_variable(cli):

@@ -114,7 +114,7 @@ def _python_function(n: RuleContext) -> None:
 
 
 RULES: Table = {
-    " ".join(ops_with(Trait.CALLS_PYTHON)): [_python_function],
+    " ".join(ops_with(Trait.CALLS_PYTHON)): [checks.sparing_imports(_python_function)],
     "BatchDataset BatchDatasetV2 CacheDataset CacheDatasetV2 FilterDataset PrefetchDataset "
     "RepeatDataset ShardDataset ShuffleDataset ShuffleDatasetV2 ShuffleDatasetV3 SkipDataset "
     "TakeDataset UnbatchDataset ConcatenateDataset": [_same_element_dtypes],
