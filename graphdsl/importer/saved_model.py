@@ -4,21 +4,27 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphdsl import registry
-from graphdsl.analysis.resources import table_op
+from graphdsl.analysis.resources import assignment, table_op
 from graphdsl.diagnostics import DiagnosticError, Report, quoted
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.prune import prune_graph
+from graphdsl.edit.startup import part_for
 from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.formats.init_ops import started_for
 from graphdsl.ir.graph import Array, Graph, Node, Tensor, TensorId
 from graphdsl.ir.model import Model, Purpose
 from graphdsl.ir.names import free_name, with_node_names
 from graphdsl.ir.traversal import upstream
+from graphdsl.passes import lowering
+from graphdsl.passes.manager import run_passes
 from graphdsl.proto import pool
-from graphdsl.registry.traits import MUTABLE_TABLE_OPS, VARIABLE_OPS
+from graphdsl.registry.traits import MUTABLE_TABLE_OPS, PLACEHOLDER_OPS, VARIABLE_OPS
 from graphdsl.runtime.state import DENSE_TABLE_OPS, read_state
+from graphdsl.support.checkpoints import checkpoints_in
 
 ADDED_NAMES = ("init", "save", "restore")
 _VARIABLE_PARTS = ("value", "assign", "initial")
@@ -36,22 +42,37 @@ def has_more_than_a_graph(model: Model, meta: Any, report: Report) -> bool:
     is_saved = model.restore and model.restore.has_values
     has_variables = any(node.op in VARIABLE_OPS for node in model.graph.nodes.values())
     if has_variables and meta.HasField("saver_def") and not is_saved:
-        message = "the variables' values are not beside this file, so they are not imported"
-        report.warning("dropped", model.origin, message, "import the whole folder or checkpoint")
+        report.add(_no_checkpoint(model), model.origin, "warning")
         model.restore = None
     return bool(meta.signature_def or model.startup_roots() or model.assets)
 
 
-def unpack(model: Model, meta: Any, report: Report) -> tuple[Model, dict[str, Stored]]:
+def _no_checkpoint(model: Model) -> DiagnosticError:
+    message = "the variables' values are not beside this file, so they are not imported"
+    if model.kind == "SavedModel":
+        return DiagnosticError(
+            "dropped", message, "they are in the SavedModel's folder, under variables/"
+        )
+    file = Path(model.origin.span().file)
+    hint = f"there is no {file.stem}.index"
+    if others := checkpoints_in(file.parent):
+        hint += f". Give the spec --weights {others[-1]}, or name the .meta file after that"
+    return DiagnosticError("dropped", message, hint)
+
+
+def unpack(
+    model: Model, meta: Any, report: Report, is_cut: bool
+) -> tuple[Model, dict[str, Stored]]:
     """Returns the pruned model and its `variables`, which are still nodes with their own ops."""
     whole = model.graph
     listed = (whole.nodes[name] for name in model.initializers)
     initializers = [node.name for node in listed if node.op != "NoOp" or node.control_inputs]
     roots = [*model.roots(Purpose.SERVE), *initializers]
-    if not _has_signatures(model, meta):
+    if not (is_cut or _has_signatures(model, meta)):
         roots += [name for name, node in whole.nodes.items() if node.op in VARIABLE_OPS]
     graph = prune_graph(whole, roots).copy()
-    _report_dropped(model, graph, meta, report)
+    if not is_cut:
+        _report_dropped(model, graph, meta, report)
     state = _restored(model, graph, report)
     for name, node in graph.nodes.items():
         if node.attrs.get("_class") == ():  # it named only nodes that are gone
@@ -118,7 +139,16 @@ def _restored(model: Model, graph: Graph, report: Report) -> dict[str, list[Arra
             hint = "only variables and tables are carried over; `run` and `export` keep it all"
             report.refuse(DiagnosticError("dropped", message, hint), model.origin)
     report.raise_errors()
-    return read_state(replace(model, init_ops=[], initializers=[]), resources) if resources else {}
+    return read_state(_for_cpu(model, resources), resources) if resources else {}
+
+
+def _for_cpu(model: Model, resources: list[Node]) -> Model:
+    """Returns the part that restores the resources, rewritten if its saver has ops for a GPU."""
+    names = [node.name for node in resources]
+    part = part_for(started_for(replace(model, init_ops=[], initializers=[]), names), names)
+    nodes = (node for body in part.graph.bodies() for node in body.nodes.values())
+    is_for_gpu = any(lowering.will_rewrite(node, "cpu") for node in nodes)
+    return run_passes(part, [lowering.lower], Report(), "cpu") if is_for_gpu else part
 
 
 def _untrainable(meta: Any) -> set[str]:
@@ -140,8 +170,8 @@ def _declarable(graph: Graph, state: dict[str, list[Array]]) -> list[str]:
     keys = Counter(key for node in handles for key in {node.name, node.attrs["shared_name"]} - {""})
     written = set()
     for node in graph.nodes.values():
-        if node.op not in graph.functions:
-            args = (arg.name for arg in registry.get(node.op).inputs if arg.by_reference)
+        if node.op not in graph.functions and (op := registry.find(node.op)):
+            args = (arg.name for arg in op.inputs if arg.by_reference)
             written |= {t.node for name in args for t in registry.named_inputs(node)[name]}
 
     def is_declarable(node: Node) -> bool:
@@ -181,9 +211,8 @@ def _add_initializer(graph: Graph, name: str, values: list[Array]) -> str:
     assembler = Assembler(graph, own, resource.origin)
     if resource.op in VARIABLE_OPS:
         value = Tensor.of(values[0], resource.attrs["dtype"])
-        if resource.op == "VarHandleOp":
-            return assembler.add("AssignVariableOp", handle, value, name=own).node
-        return assembler.add("Assign", handle, value, name=own, validate_shape=False).node
+        op, attrs = assignment(resource)
+        return assembler.add(op, handle, value, name=own, **attrs).node
     items = map(Tensor.of, values, (resource.attrs["key_dtype"], resource.attrs["value_dtype"]))
     verb = "Insert" if resource.op in DENSE_TABLE_OPS else "Import"
     return assembler.add(table_op(verb, resource), handle, *items, name=own).node
@@ -231,11 +260,18 @@ def _drop_inferable_shapes(graph: Graph) -> None:
             if "_output_shapes" in node.attrs and (body is graph or node.op != "Placeholder"):
                 twins[name] = twin = free_name(f"{name}/twin", probe.nodes)
                 probe.nodes[twin] = replace(_without(node, "_output_shapes"), name=twin)
-        shape = ShapeInference(probe).shape
+        shape, kept = ShapeInference(probe).known_shape, []
         for name, twin in twins.items():
             ports = range(len(body.nodes[name].attrs["_output_shapes"] or ()))
             if all(shape(TensorId(name, port)) == shape(TensorId(twin, port)) for port in ports):
                 body.nodes[name] = replace(probe.nodes[twin], name=name)
+            else:
+                kept += (TensorId(name, port) for port in ports)
+        # The notes that are left may be believed only while those of their inputs are there.
+        after = ShapeInference(replace(body, nodes=dict(body.nodes))).known_shape
+        for name in upstream(body.nodes, (t.node for t in kept if after(t) != shape(t))):
+            if body.nodes[name].op in PLACEHOLDER_OPS:
+                body.nodes[name] = probe.nodes[name]
 
 
 def _without(node: Node, key: str) -> Node:
