@@ -43,12 +43,20 @@ def dump(spec: Spec) -> str:
     return writer.dump(spec)
 
 
-def import_graph(path: StrPath, *, allow: Codes = ()) -> Spec:
-    """Returns a GraphDef or a SavedModel as a spec. Large tensors stay in memory, as arrays."""
+def import_graph(
+    path: StrPath,
+    *,
+    inputs: Sequence[str] | str = (),
+    outputs: Sequence[str] | str = (),
+    signature: str | None = None,
+    allow: Codes = (),
+) -> Spec:
+    """Returns a GraphDef, a SavedModel or a checkpoint as a spec. Large tensors stay in memory."""
     from graphdsl import importer
 
+    selection = Selection(as_names(inputs), as_names(outputs), signature)
     with allowing(waivable(allow)):
-        return importer.import_model(path, Report()).spec
+        return importer.import_model(path, Report(), selection).valid_spec()
 
 
 def check(

@@ -21,7 +21,7 @@ from graphdsl.diagnostics import (
 from graphdsl.engine import cluster, gpu_setup, loader, session, visible_gpus
 from graphdsl.engine.rejections import add_rejections, verify_rewritten_bodies
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.formats.init_ops import warn_of_random_values, with_init
+from graphdsl.formats.init_ops import started_for, warn_of_random_values, with_init
 from graphdsl.frontend import Compiled, compile_spec
 from graphdsl.ir.devices import Device
 from graphdsl.ir.graph import Array
@@ -33,6 +33,7 @@ from graphdsl.passes.cut import Selection, cut
 from graphdsl.passes.manager import Pass, PassContext, run_passes
 from graphdsl.passes.prune import prune
 from graphdsl.passes.rank_guards import guard_ranks
+from graphdsl.passes.stale_notes import drop_stale_notes
 from graphdsl.passes.xla import compile_loops
 from graphdsl.registry.traits import VARIABLE_OPS, Trait
 from graphdsl.rules import never_run
@@ -88,7 +89,7 @@ def build(
 
 def _passes(model: Model, freeze: bool = False) -> list[Pass]:
     """Returns the passes of a build, in order. Each is imported only where it is needed."""
-    passes: list[Pass] = []
+    passes: list[Pass] = [drop_stale_notes]
     if model.gradients:
         from graphdsl.passes.gradients import derive
 
@@ -178,7 +179,7 @@ def for_fetches(
     if effects((graph.nodes[name] for name in needed), graph) & Trait.STATE:
         model = with_init(model)
         warn_of_random_values(model, roots, report)
-    model = prune(model, PassContext(graph, report), [*roots, *fed])
+    model = prune(started_for(model, roots), PassContext(graph, report), [*roots, *fed])
     return for_device(model, device, report)
 
 

@@ -66,7 +66,7 @@ def command(
     from graphdsl.cli import values
     from graphdsl.diagnostics import Report
     from graphdsl.engine import cluster
-    from graphdsl.formats import array_files
+    from graphdsl.formats import array_files, init_ops
     from graphdsl.runtime import running
     from graphdsl.support import guard
 
@@ -77,14 +77,15 @@ def command(
     if out is not None:
         guard.require_unread(out)
     chosen = pipeline.choose_device(device.value, report, opened, target)
-    opened = pipeline.for_fetches(opened, fetch or None, given, chosen, report)
+    with init_ops.expecting(weights, opened):
+        opened = pipeline.for_fetches(opened, fetch or None, given, chosen, report)
     if not target:
         cluster.warn_of_tasks(opened.graph, report)
     output.show(report.diagnostics)
-    if random:
-        given |= values.random_feeds(opened, fetch or None, given)
-    with pipeline.open_session(opened, chosen, xla, target, weights, once=True) as runner:
-        results = runner.run(given, fetch or None)
+    made_up = values.random_feeds(opened, fetch or None, given) if random else {}
+    runner = pipeline.open_session(opened, chosen, xla, target, weights, once=True)
+    with runner, values.blaming(made_up):
+        results = runner.run(given | made_up, fetch or None)
     roots = (tensor.node for tensor in running.find_fetches(opened, fetch or None)[0].values())
     if weights is None and (remark := pipeline.initial_weights(opened, roots)):
         output.note(remark)

@@ -21,7 +21,7 @@ def add_signature(scope: Scope, name: str, written: existing.Signature) -> None:
     fed = _tensors(scope, entry.inputs, origin.at("inputs"))
     outputs = _tensors(scope, entry.outputs, origin.at("outputs"))
     inputs = {key: _input(scope, tensor) for key, tensor in fed.items()}
-    model.signatures[name] = Signature(inputs, outputs)
+    model.signatures[name] = Signature(inputs, outputs, entry.method)
     if name == main_signature(scope.spec.signatures):
         tensors = set(fed.values())
         others = {n: i for n, i in model.inputs.items() if i.tensor not in tensors}

@@ -12,6 +12,7 @@ from graphdsl.diagnostics import NOWHERE, Origin
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Dims, Graph, TensorId
 from graphdsl.ir.traversal import upstream
+from graphdsl.support import checkpoints
 
 K = TypeVar("K")
 
@@ -78,7 +79,7 @@ class Restore(NamedTuple):
 
     @property
     def has_values(self) -> bool:
-        return Path(f"{self.prefix}.index").is_file()
+        return checkpoints.has_values(self.prefix)
 
 
 class Gradient(NamedTuple):

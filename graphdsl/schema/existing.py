@@ -76,3 +76,4 @@ class Signature(Part):
 
     inputs: _References = empty()
     outputs: _References
+    method: TextField = None

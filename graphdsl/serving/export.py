@@ -14,6 +14,7 @@ from graphdsl.diagnostics import Report, SpecError, file_origin, quoted, spec_er
 from graphdsl.diagnostics.waivers import is_waived
 from graphdsl.engine.session import Options, has_gpu
 from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.formats.init_ops import expecting
 from graphdsl.ir.devices import Device
 from graphdsl.ir.model import Model, Purpose
 from graphdsl.ir.traversal import upstream
@@ -79,7 +80,8 @@ def export(
     live = signatures.needed_by_any(model.graph, model)
     shipping.check(model, live, model.initializers, values, own := Report())
     try:
-        model = pipeline.for_device(model, device, general := Report())
+        with expecting(weights, model):
+            model = pipeline.for_device(model, device, general := Report())
     except SpecError as error:
         raise SpecError([*own.diagnostics, *error.diagnostics]) from None
     model = run_passes(model, [dimensions.hold_dimensions], report)
