@@ -88,9 +88,13 @@ def build(
     device: Device | None = None,
     freeze: bool = False,
     weights: Weights | None = None,
+    optimize: bool = False,
+    inputs: Sequence[str] | str = (),
+    outputs: Sequence[str] | str = (),
+    signature: str | None = None,
     allow: Codes = (),
 ) -> Graph:
-    """Checks a spec and makes its graph. Without a `device`, ops stay as they are written."""
+    """Checks a model and makes its graph. Without a `device`, ops stay as they are written."""
     if not isinstance(spec, Spec | str | os.PathLike):
         raise TypeError(f"expected a Spec or a path, not {type(spec).__name__}")
     if device not in (None, "cpu", "gpu"):
@@ -100,8 +104,11 @@ def build(
         hint = "freeze it, or give the weights to `run`, `session` or `export`"
         raise spec_error("conflicting-fields", "a GraphDef holds weights only when frozen", hint)
     report, allowed = Report(), waivable(allow)
+    selection = Selection(as_names(inputs), as_names(outputs), signature)
     with allowing(allowed), guarding(Guard()) as guard:
-        model = pipeline.build(spec, params, device, report, freeze, weights)
+        model = pipeline.build(
+            spec, params, device, report, freeze, weights, optimize=optimize, selection=selection
+        )
     return Graph(model, device, report.diagnostics, allowed, guard)
 
 
@@ -197,6 +204,7 @@ class Graph:
         inputs: Sequence[str] | str = (),
         outputs: Sequence[str] | str = (),
         signature: str | None = None,
+        optimize: bool = True,
         allow: Codes = (),
     ) -> Path:
         """Writes the SavedModel `folder/N` and returns its path. Warnings are Python warnings."""
@@ -211,6 +219,7 @@ class Graph:
                 device=device or self._device,
                 version=version,
                 selection=Selection(as_names(inputs), as_names(outputs), signature),
+                optimize=optimize,
             )
         for diagnostic in report.diagnostics:
             if diagnostic not in self.warnings:

@@ -21,7 +21,8 @@ from graphdsl.diagnostics import (
 from graphdsl.engine import cluster, gpu_setup, loader, session, visible_gpus
 from graphdsl.engine.rejections import add_rejections, verify_rewritten_bodies
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.formats.init_ops import started_for, warn_of_random_values, with_init
+from graphdsl.formats.init_ops import expecting, started_for, warn_of_random_values, with_init
+from graphdsl.formats.meta_graph import main_signature
 from graphdsl.frontend import Compiled, compile_spec
 from graphdsl.ir.devices import Device
 from graphdsl.ir.graph import Array
@@ -29,13 +30,13 @@ from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
 from graphdsl.passes import lowering
-from graphdsl.passes.cut import Selection, cut
+from graphdsl.passes.cut import WHOLE, Selection, cut
 from graphdsl.passes.manager import Pass, PassContext, run_passes
-from graphdsl.passes.prune import prune
+from graphdsl.passes.prune import keep_needed, prune
 from graphdsl.passes.rank_guards import guard_ranks
 from graphdsl.passes.stale_notes import drop_stale_notes
 from graphdsl.passes.xla import compile_loops
-from graphdsl.registry.traits import VARIABLE_OPS, Trait
+from graphdsl.registry.traits import Trait
 from graphdsl.rules import never_run
 from graphdsl.rules.shipping import untrained
 from graphdsl.runtime import running
@@ -46,6 +47,8 @@ from graphdsl.syntax.reader import read_file
 
 Weights = StrPath | Mapping[str, Any]
 Params = Mapping[str, Any] | None
+
+_WITH_SIGNATURES = ("SavedModel", "MetaGraphDef")
 
 
 class Analysis(NamedTuple):
@@ -74,33 +77,65 @@ def build(
     report: Report,
     freeze: bool = False,
     weights: Weights | None = None,
+    *,
+    optimize: bool = False,
+    selection: Selection = WHOLE,
 ) -> Model:
     """Warnings go to the report. Errors do too, and then SpecError is raised with all of them."""
     with _reporting(report):
-        model, _, diagnostics = analyze(source, params, device)
-        if freeze and model:
-            _require_freezable(model)
-        report.extend(diagnostics)
-        report.raise_errors()
-        assert model is not None
-        values = weight_values(model, weights) if freeze else {}
-        return _transform(model, _passes(model, freeze), device, report, values)
+        is_spec = isinstance(source, Spec) or formats.is_spec(source)
+        if selection or (freeze and not is_spec):
+            whole = read_unchecked(source, params, report, selection.outputs)
+            values = weight_values(whole, weights)
+            model = _part(whole, selection, freeze, report)
+        else:
+            found, _, diagnostics = analyze(source, params, device)
+            report.extend(diagnostics)
+            report.raise_errors()
+            assert found is not None
+            whole, model, values = found, found, weight_values(found, weights)
+        with expecting(weights, model):
+            if model is not whole:
+                _check(model, ShapeInference(model.graph), device, report)
+            # Only in a spec that is built whole may callers feed what is not an input.
+            passes = _passes(model, freeze, optimize, model is not whole)
+            return _transform(model, passes, device, report, values)
 
 
-def _passes(model: Model, freeze: bool = False) -> list[Pass]:
+def _part(model: Model, selection: Selection, freeze: bool, report: Report) -> Model:
+    """Returns what the selection needs of a model, before anything that it does not is checked."""
+    if freeze and model.kind in _WITH_SIGNATURES and model.signatures:
+        name = selection.signature or main_signature(model.signatures)
+        model = cut(model, replace(selection, signature=name), report)
+        (signature,) = model.signatures.values()
+        selection = Selection(() if selection.inputs else list(signature.inputs))
+    model = with_init(cut(model, selection, report))
+    report.raise_errors()
+    return run_passes(model, [keep_needed], report)
+
+
+def _passes(
+    model: Model, freeze: bool = False, optimize: bool = False, is_part: bool = False
+) -> list[Pass]:
     """Returns the passes of a build, in order. Each is imported only where it is needed."""
     passes: list[Pass] = [drop_stale_notes]
+    if freeze or optimize:
+        from graphdsl.passes import assets, interface, optimizer
+        from graphdsl.passes import freeze as freezing
+    if freeze:
+        passes += [freezing.keep_freezable, assets.adopt_vocabularies, freezing.check_for_inference]
     if model.gradients:
         from graphdsl.passes.gradients import derive
 
         passes.append(derive)
+    if optimize or (freeze and is_part):
+        passes.append(interface.fix_defaults)
     if freeze:
-        from graphdsl.passes import assets
-        from graphdsl.passes import freeze as freezing
-
-        first = [freezing.keep_freezable, assets.adopt_vocabularies, freezing.check_for_inference]
-        passes = [*first, *passes, assets.embed_assets, assets.hide_table_paths, freezing.freeze]
-    return [*passes, lowering.lower]
+        # A variable that only a dead branch writes can be frozen, and a frozen one may be a flag.
+        passes += [optimizer.fold_conditions, assets.embed_assets, assets.hide_table_paths]
+        passes += [freezing.freeze, optimizer.fold_conditions]
+        passes += [interface.name_after_signature] if model.kind in _WITH_SIGNATURES else []
+    return [*passes, *([optimizer.optimize] if optimize else []), lowering.lower]
 
 
 def _transform(
@@ -120,17 +155,6 @@ def _transform(
     return replace(result, lowered_for=device)
 
 
-def _require_freezable(model: Model) -> None:
-    """Refuses undeclared variables: only a spec says which nodes make one up, and its value."""
-    nodes = (node for body in model.graph.bodies() for node in body.nodes.values())
-    if not model.declares_variables and any(node.op in VARIABLE_OPS for node in nodes):
-        message = f"only a spec's variables can be frozen, and this is a {model.kind}"
-        hint = "`graphdsl import` it first, and build that spec with --freeze"
-        if model.kind == "GraphDef":
-            hint = "it holds no weights: freeze its spec, or `graphdsl import` its SavedModel first"
-        raise spec_error("cannot-freeze", message, hint, model.origin)
-
-
 def open_model(path: StrPath, params: Params = None, report: Report | None = None) -> Model:
     """Returns any kind of model as it is written: a spec is built, and a graph only read."""
     report = report or Report()
@@ -140,7 +164,7 @@ def open_model(path: StrPath, params: Params = None, report: Report | None = Non
 
 
 def read_unchecked(
-    path: StrPath, params: Params, report: Report, fetches: Iterable[str] = ()
+    path: Spec | StrPath, params: Params, report: Report, fetches: Iterable[str] = ()
 ) -> Model:
     """Returns a model to prune before it is checked. A spec that does not compile is refused."""
     model = read(path, params, report, fetches).model
@@ -160,6 +184,26 @@ def for_device(model: Model, device: Device | None, report: Report | None = None
     with _reporting(report := report or Report()):
         _check(model, ShapeInference(model.graph), device, report)
         return _transform(model, _passes(model), device, report)
+
+
+def checked(model: Model, device: Device, report: Report) -> Model:
+    """The first half of `for_device`: the model is checked, but its ops are as written."""
+    with _reporting(report):
+        _check(model, ShapeInference(model.graph), device, report)
+        return run_passes(model, _passes(model)[:-1], report, device)
+
+
+def for_serving(
+    model: Model, device: Device, report: Report, weights: Mapping[str, Array], optimize: bool
+) -> Model:
+    """The second half, for a model of which only the signatures will be called."""
+    from graphdsl.passes import interface, precompute
+
+    passes: list[Pass] = [interface.fix_defaults, precompute.optimize_for_serving]
+    with _reporting(report):
+        return _transform(
+            model, [*(passes if optimize else []), lowering.lower], device, report, weights
+        )
 
 
 def for_fetches(

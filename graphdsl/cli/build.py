@@ -8,11 +8,11 @@ from graphdsl.diagnostics import Report, counted
 
 
 def command(
-    spec: options.SpecPath,
+    spec: options.ModelPath,
     out: Annotated[
         Path | None,
         typer.Option(
-            "-o", "--out", help="Where to write; .pbtxt is text. By default, SPEC's stem + .pb."
+            "-o", "--out", help="Where to write; .pbtxt is text. By default, MODEL's stem + .pb."
         ),
     ] = None,
     device: options.Device = None,
@@ -23,6 +23,12 @@ def command(
         ),
     ] = False,
     weights: options.Weights = None,
+    optimize: Annotated[
+        bool, typer.Option("--optimize", help="Compute the same with fewer and faster nodes.")
+    ] = False,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
+    signature: options.Signature = None,
     strip_defaults: Annotated[
         bool,
         typer.Option(
@@ -35,18 +41,20 @@ def command(
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
-    """Check a spec and write its GraphDef.
+    """Check a model and write its GraphDef.
 
     \b
     Examples:
       graphdsl build model.yaml
       graphdsl build model.yaml --device cpu --set hidden=128 -o model.pbtxt
       graphdsl build model.yaml --freeze --weights trained.npz
+      graphdsl build saved_model/ --freeze --optimize -o lean.pb
     """
     if weights is not None and not freeze:
         message = "a GraphDef holds weights only with --freeze"
         raise typer.BadParameter(message, param_hint="--weights")
-    out = out or spec.parent / f"{spec.stem}.pb"
+    named = spec if spec.name not in ("", "..") else spec.resolve()
+    out = out or named.parent / f"{named.stem}.pb"
     options.require_distinct(out, spec, weights)
     options.permit(allow, force)
     options.start(verbose, op_libraries)
@@ -54,7 +62,16 @@ def command(
 
     report = Report()
     params, chosen = options.params(sets), options.device_of(device)
-    model = pipeline.build(spec, params, chosen, report, freeze, weights)
+    selection = options.selection(inputs, outputs, signature)
+    model = pipeline.build(
+        spec, params, chosen, report, freeze, weights, optimize=optimize, selection=selection
+    )
     output.show(report.diagnostics)
     emit.write(model.graph, out, strip_defaults)
+    if optimize:
+        done = (f"{kind}: {count:,}" for kind, count in model.optimizations.items())
+        output.note(", ".join(done) or "there was nothing to optimise")
     output.note(f"wrote {out} ({counted(len(model.graph.nodes), 'node')})")
+    if selection or (freeze and model.kind != "spec"):
+        fed = ", ".join(str(item.tensor) for item in model.inputs.values()) or "nothing"
+        output.note(f"feed {fed}, and fetch {', '.join(map(str, model.outputs.values()))}")

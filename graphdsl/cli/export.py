@@ -23,6 +23,9 @@ def command(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     signature: options.Signature = None,
+    optimize: Annotated[
+        bool, typer.Option("--optimize/--no-optimize", help="Or keep the graph as it is written.")
+    ] = True,
     sets: options.Sets = None,
     allow: options.Allow = None,
     op_libraries: options.OpLibraries = None,
@@ -50,6 +53,7 @@ def command(
         device=options.device_of(device),
         version=version,
         selection=options.selection(inputs, outputs, signature),
+        optimize=optimize,
     )
     output.show(report.diagnostics)
     output.note(f"wrote {exported.path}")

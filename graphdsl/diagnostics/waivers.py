@@ -27,7 +27,8 @@ WAIVABLE = ONLY_BY_USER | {
     "unwritten-output", "wrong-pairing", "wrong-params-length", "wrong-shape",
     # Devices, import, training and serving.
     "custom-op", "dropped", "fixed-batch-size", "frozen-assignment", "gpu-pin-dropped",
-    "gpu-setup", "idle-input", "no-batch-axis", "no-target", "not-for-rest", "not-tried",
+    "gpu-setup", "idle-input", "kept-variable",
+    "no-batch-axis", "no-target", "not-for-rest", "not-tried",
     "open-server", "touches-files", "training-mode", "unsaved-state", "untrained-weights",
     "unused-data", "unused-weights", "waived", "warm-up-failed",
 }  # fmt: skip

@@ -52,6 +52,9 @@ RESULT_ATTRS |= {"Case": "branches", "StatelessCase": "branches"}
 SWITCH_OPS, MERGE_OPS, ENTER_OPS, EXIT_OPS = (
     frozenset({op, f"Ref{op}"}) for op in ("Switch", "Merge", "Enter", "Exit")
 )
+WITHOUT_REFERENCES = {
+    f"Ref{op}": op for op in ("Identity", "Switch", "Merge", "Enter", "Exit", "NextIteration")
+}
 # These write into their first input, and nothing in their OpDef says so.
 IN_PLACE_OPS = frozenset({"InplaceAdd", "InplaceSub", "InplaceUpdate"})
 _COPYING_OPS = frozenset({"Identity", "RefIdentity", "IdentityN"})

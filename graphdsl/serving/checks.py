@@ -33,7 +33,7 @@ def changes_state(graph: Graph, signature: Signature) -> bool:
 
 
 def check(model: Model, shapes: ShapeInference, written: Container[str], report: Report) -> None:
-    """Checks a pruned and lowered model, which had only the `written` nodes before.
+    """Checks a pruned model with its gradients, which had only the `written` nodes before.
 
     `shapes` is over the part that a loader runs.
     """

@@ -14,6 +14,7 @@ from graphdsl.diagnostics import Report, SpecError, file_origin, quoted, spec_er
 from graphdsl.diagnostics.waivers import is_waived
 from graphdsl.engine.session import Options, has_gpu
 from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.engine.shape_notes import without_shape_notes
 from graphdsl.formats.init_ops import expecting
 from graphdsl.ir.devices import Device
 from graphdsl.ir.model import Model, Purpose
@@ -55,6 +56,7 @@ def export(
     device: Device | None = None,
     version: int | None = None,
     selection: Selection = WHOLE,
+    optimize: bool = True,
 ) -> Exported:
     """Writes `base/N`, or raises SpecError and leaves nothing. Warnings go to `report`."""
     if device not in (None, "cpu", "gpu"):
@@ -81,10 +83,9 @@ def export(
     shipping.check(model, live, model.initializers, values, own := Report())
     try:
         with expecting(weights, model):
-            model = pipeline.for_device(model, device, general := Report())
+            model = pipeline.checked(model, device, general := Report())
     except SpecError as error:
         raise SpecError([*own.diagnostics, *error.diagnostics]) from None
-    model = run_passes(model, [dimensions.hold_dimensions], report)
     inference = ShapeInference(pruning.serving_part(model))
     inference.verify()
     checks.check(model, inference, live, report)
@@ -92,8 +93,17 @@ def export(
     said = {_SAYS_IT_BETTER.get(found.code) for found in report.diagnostics}
     report.extend(found for found in general.diagnostics if found.code not in said)
     report.raise_errors()
+    shapes = {
+        (name, key): inference.shape(tensor)
+        for name, signature in model.signatures.items()
+        for key, tensor in signature.outputs.items()
+    }
+    model = model.with_graph(without_shape_notes(model.graph, inference.doubted_notes()))
+    with expecting(weights, model):
+        model = pipeline.for_serving(model, device, report, values, optimize)
+    model = run_passes(model, [dimensions.hold_dimensions], report)
     with _draft(base) as draft:
-        saved_model.write(model, inference, values, draft)
+        saved_model.write(model, shapes, values, draft)
         tried = _try_out(model, draft, device == "gpu", report)
         # A test's file may hold real records, which are not for whoever gets the export.
         requests = [request for request in tried if not request.test.reads_files]

@@ -12,8 +12,6 @@ from typing import Any
 from graphdsl import emit, registry
 from graphdsl.diagnostics import quoted, spec_error
 from graphdsl.edit.assembler import Assembler
-from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.engine.shape_notes import without_shape_notes
 from graphdsl.formats.meta_graph import PREDICT
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Array, Dims, Graph, Shape, Tensor, TensorId
@@ -23,6 +21,7 @@ from graphdsl.ir.traversal import upstream
 from graphdsl.proto import attr_protos, pool
 from graphdsl.serving import checkpoint, signatures
 from graphdsl.serving.checkpoint import Saver
+from graphdsl.serving.pruning import serving_part
 from graphdsl.serving.servable import EXACT_SHAPES, TAGS
 from graphdsl.support import files, limits
 
@@ -30,12 +29,13 @@ _INIT_SIGNATURE = "__saved_model_init_op"
 # Field numbers, with the wire type of a length-delimited field.
 _META_GRAPHS, _GRAPH_DEF = b"\x12", b"\x12"
 
+# By the name of a signature and of its output.
+OutputShapes = Mapping[tuple[str, str], Dims]
 
-def write(
-    model: Model, inference: ShapeInference, weights: Mapping[str, Array], folder: Path
-) -> None:
-    """Fills the empty `folder`. `inference` is over the model's serving part. Raises OSError."""
-    graph = without_shape_notes(inference.graph, inference.doubted_notes()).copy()
+
+def write(model: Model, shapes: OutputShapes, weights: Mapping[str, Array], folder: Path) -> None:
+    """Fills the empty `folder` with the model's serving part. Raises OSError."""
+    graph = serving_part(model).copy()
     meta = pool.message("MetaGraphDef")()
     assembler = Assembler(graph, checkpoint.PREFIX, model.origin)
     meta.meta_info_def.tags.extend(TAGS)
@@ -43,7 +43,7 @@ def write(
     meta.meta_info_def.stripped_default_attrs = True
     if not model.is_imported:
         meta.collection_def[EXACT_SHAPES].int64_list.value.append(1)
-    _describe_signatures(meta, model, inference)
+    _describe_signatures(meta, model, shapes)
     prefix = folder / "variables" / "variables"
     if saver := checkpoint.write(model, graph, weights, prefix):
         _describe_saver(meta, model, assembler, saver)
@@ -54,9 +54,9 @@ def write(
     _write_proto(meta, graph, model, folder / "saved_model.pb")
 
 
-def _describe_signatures(meta: Any, model: Model, inference: ShapeInference) -> None:
+def _describe_signatures(meta: Any, model: Model, shapes: OutputShapes) -> None:
     def describe(info: Any, tensor: TensorId, dims: Dims) -> None:
-        info.name, info.dtype = str(tensor), inference.dtype(tensor).number
+        info.name, info.dtype = str(tensor), registry.tensor_type(model.graph, tensor).number
         attr_protos.write_shape(info.tensor_shape, dims)
 
     for name, signature in model.signatures.items():
@@ -69,7 +69,7 @@ def _describe_signatures(meta: Any, model: Model, inference: ShapeInference) -> 
             if default := signatures.default_of(model, item):
                 attr_protos.write_tensor(proto.defaults[key], default)
         for key, tensor in signature.outputs.items():
-            describe(proto.outputs[key], tensor, inference.shape(tensor))
+            describe(proto.outputs[key], tensor, shapes[name, key])
 
 
 def _describe_saver(meta: Any, model: Model, assembler: Assembler, saver: Saver) -> None:

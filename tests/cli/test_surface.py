@@ -10,12 +10,12 @@ CUT = "--input --output --signature"
 FLAGS = {
     "init": "",
     "check": f"--device --strict --format {SHARED}",
-    "build": f"-o --out --device --freeze --weights --strip-defaults {WRITING}",
+    "build": f"-o --out --device --freeze --weights --optimize {CUT} --strip-defaults {WRITING}",
     "run": f"--feed --feeds --random --fetch {CUT} -o --out --json --device --xla --target "
     f"--weights {WRITING}",
     "test": f"--device --weights {SHARED}",
     "train": f"--data -o --out --epochs --batch-size --weights --device {WRITING}",
-    "export": f"-o --out --weights --device --version {CUT} {SHARED}",
+    "export": f"-o --out --weights --device --version {CUT} --optimize {SHARED}",
     "serve": f"--name --host --port --device --weights {SHARED}",
     "import": "-o --out --allow --force --op-library --verbose",
     "show": f"-o --out {SHARED}",

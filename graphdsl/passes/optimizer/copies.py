@@ -68,7 +68,7 @@ def _passed_on(node: Node, body: Body) -> tuple[TensorId, ...] | None:
         for operand, other in [node.inputs, node.inputs[::-1]][: 2 if node.op == "Mul" else 1]:
             value = None if other.node in body.kept else body.value(other)
             is_scalar = value is not None and not value.ndim
-            if is_scalar and value == _NEUTRAL[node.op] and not np.signbit(value):  # type: ignore[arg-type]
+            if is_scalar and value == _NEUTRAL[node.op] and not np.signbit(value):
                 return (operand,)
     elif node.op == "Assert" and (holds := body.value(node.inputs[0])) is not None:
         return () if holds.size == 1 and holds.all() else None

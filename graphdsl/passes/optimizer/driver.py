@@ -9,11 +9,14 @@ from functools import partial
 
 from graphdsl.analysis.calls import MAIN, callees_first
 from graphdsl.edit.editor import GraphEditor
+from graphdsl.edit.notes import without_notes
 from graphdsl.edit.prune import prune_function, prune_graph
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.ir.graph import Graph
+from graphdsl.ir.graph import Graph, Node
 from graphdsl.ir.model import Model
-from graphdsl.passes.manager import PassContext
+from graphdsl.passes.fusions import add_barriers
+from graphdsl.passes.lowering import rewrite_ops
+from graphdsl.passes.manager import PassContext, run_passes
 from graphdsl.passes.optimizer import (
     affine,
     calls,
@@ -30,6 +33,7 @@ from graphdsl.passes.optimizer import (
 )
 from graphdsl.passes.optimizer.body import Body
 from graphdsl.passes.optimizer.boundary import Boundary, boundary_of
+from graphdsl.registry.traits import PLACEHOLDER_OPS
 
 # Edits one body, and returns how many of its rewrites it made.
 Step = Callable[[Body], int]
@@ -54,13 +58,21 @@ _MOST_ROUNDS = 12
 
 
 def optimize(model: Model, context: PassContext, boundary: Boundary | None = None) -> Model:
-    """Returns a model with the same outputs. `optimizations` counts what was done."""
+    """Returns a model with the same outputs. Its `optimizations` count what was done.
+
+    Ops are rewritten for the context's device on the way, since that leaves more to fold.
+    """
     boundary = boundary or boundary_of(model)
-    graph, done = _settled(model.graph, boundary, _STEPS)
+    graph, done = _settled(_without_notes(model.graph, boundary), boundary, _STEPS)
+    model = run_passes(model.with_graph(graph), [rewrite_ops], context.report, context.device)
+    if model.graph is not graph:
+        graph, more = _settled(model.graph, boundary, _STEPS)
+        done += more
     editor = GraphEditor(graph)
     copies.absorb_named_copies(Body(editor, boundary, partial(ShapeInference, graph)))
-    done.update(model.optimizations)
-    return replace(model.with_graph(editor.finish()[0]), optimizations=+done)
+    model = replace(model.with_graph(editor.finish()[0]), optimizations=+done)
+    # The chains that the steps made may be fused wrongly. For a device, lowering sees to that.
+    return model if context.device else run_passes(model, [add_barriers], context.report)
 
 
 def fold_conditions(model: Model, context: PassContext) -> Model:
@@ -69,6 +81,17 @@ def fold_conditions(model: Model, context: PassContext) -> Model:
         return model
     steps = {"": conditions.fold_conditions}
     return model.with_graph(_settled(model.graph, boundary_of(model), steps)[0])
+
+
+def _without_notes(graph: Graph, boundary: Boundary) -> Graph:
+    """Drops the inner nodes' shape notes, which nothing has checked in a function's body."""
+
+    def bare(node: Node) -> Node:
+        is_named = node.name in boundary.kept and graph.nodes.get(node.name) is node
+        is_outer = is_named or node.op in PLACEHOLDER_OPS
+        return node if is_outer else without_notes(node, ("_output_shapes",))
+
+    return graph.map_nodes(bare)
 
 
 def _settled(

@@ -1,0 +1,109 @@
+"""Optimising for serving, where a variable that no request writes is as good as a constant."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from graphdsl.analysis.calls import effects
+from graphdsl.analysis.resources import find_resources, shared_name
+from graphdsl.diagnostics import SpecError
+from graphdsl.edit.editor import GraphEditor
+from graphdsl.ir.graph import Graph, Node, Tensor, TensorId
+from graphdsl.ir.model import Model, Purpose, Variable
+from graphdsl.ir.names import NameGenerator
+from graphdsl.ir.traversal import upstream
+from graphdsl.passes.handles import Freezer, dereference
+from graphdsl.passes.manager import PassContext
+from graphdsl.passes.optimizer import optimize
+from graphdsl.passes.optimizer.boundary import boundary_of
+from graphdsl.passes.state import variable_values
+from graphdsl.registry.traits import VARIABLE_OPS, Trait, traits
+
+# The largest variables beyond this total are left alone, which bounds memory and the GraphDef.
+_MOST_BYTES = 512 << 20
+_WHOLE_READS = ("ReadVariableOp", "VariableShape", "VarIsInitializedOp")
+
+
+def optimize_for_serving(model: Model, context: PassContext) -> Model:
+    """Works out once what follows from such variables. One that is used as it is stays one."""
+    live = upstream(model.graph.nodes, model.roots(Purpose.SERVE))
+    # The checkpoint is written by another session, which has to start with the same values.
+    starting = map(
+        model.graph.nodes.__getitem__, upstream(model.graph.nodes, model.startup_roots())
+    )
+    is_repeatable = Trait.RANDOM not in effects(starting, model.graph)
+    is_repeatable &= model.restore is None or model.restore.has_values
+    names = [name for name in _read_only(model, live) if name in context.weights or is_repeatable]
+    values = variable_values(model, names, context.weights)
+    try:
+        graph, handles = _reading_constants(model.graph, live, values)
+    except SpecError:  # a handle is chosen at run time
+        graph, handles = model.graph, {}
+    model = model.with_graph(graph)
+    boundary = boundary_of(model)
+    fed = boundary.fed - {variable.value.node for variable in model.variables.values()}
+    boundary = boundary._replace(fed=fed, kept=boundary.kept.union(handles, handles.values()))
+    model = optimize(model, context, boundary)
+    editor = GraphEditor(model.graph)
+    for name, handle in handles.items():
+        editor.update(_read_of(editor.body.nodes[handle], editor.body.nodes[name]))
+    return model.with_graph(*editor.finish())
+
+
+def _read_only(model: Model, live: set[str]) -> list[str]:
+    """Returns the variables that requests read whole, by nodes that start-up does not share."""
+    nodes = model.graph.nodes
+    shared, keys = live & upstream(nodes, model.startup_roots()), set()
+    for variable in find_resources(model.graph, lambda node: node.op in VARIABLE_OPS):
+        used = [access for access in variable.accesses if access.entry in live]
+        ops = {access.node.op for access in used}
+        if variable.handle.op == "VarHandleOp":
+            is_read = ops.issubset(_WHOLE_READS)
+        else:
+            is_read = not any(traits(op) & Trait.WRITES_STATE for op in ops)
+        if is_read and shared.isdisjoint(access.entry for access in used):
+            keys.add(shared_name(variable.handle))
+    handles = (node for name, node in nodes.items() if name in live and node.op in VARIABLE_OPS)
+    sizes = {node.name: _bytes(node) for node in handles if shared_name(node) in keys}
+    found, room = [], _MOST_BYTES
+    for name, size in sorted(sizes.items(), key=lambda pair: pair[1]):
+        if 0 < size <= room:
+            found.append(name)
+            room -= size
+    return found
+
+
+def _bytes(handle: Node) -> int:
+    """Returns a variable's size, or 0 if that is open or it holds text, which may be a path."""
+    dims = handle.attrs["shape"].dims
+    return 0 if dims is None else int(handle.attrs["dtype"].size * math.prod(d or 0 for d in dims))
+
+
+def _reading_constants(
+    graph: Graph, live: set[str], values: dict[str, Tensor]
+) -> tuple[Graph, dict[str, str]]:
+    """Has the live nodes read constants. Returns the graph, and the variable of each constant."""
+    editor, names = GraphEditor(graph, keep_order=False), NameGenerator(graph.nodes)
+    constants = {name: names.fresh(f"{name}/read") for name in values}
+    for name, value in values.items():
+        handle, attrs = graph.nodes[name], {"dtype": value.dtype, "value": value}
+        editor.insert(replace(handle, name=constants[name], op="Const", attrs=attrs), handle)
+    for node in (graph.nodes[name] for name in graph.nodes if name in live):
+        inputs = tuple(
+            TensorId(constants[t.node]) if t.node in constants else t for t in node.inputs
+        )
+        if inputs != node.inputs:
+            editor.update(replace(node, inputs=inputs))
+    resources = {name: v for name, v in values.items() if graph.nodes[name].op == "VarHandleOp"}
+    dereference(editor, [constants[name] for name in values if name not in resources])
+    handles = {TensorId(constants[n]): Variable(n, v.dtype, v.shape) for n, v in resources.items()}
+    Freezer(editor, live).run(editor, handles)
+    return editor.finish()[0], {constant: name for name, constant in constants.items()}
+
+
+def _read_of(handle: Node, constant: Node) -> Node:
+    is_resource = handle.op == "VarHandleOp"
+    op, key = ("ReadVariableOp", "dtype") if is_resource else ("Identity", "T")
+    attrs = {key: handle.attrs["dtype"]}
+    return replace(constant, op=op, inputs=(TensorId(handle.name),), attrs=attrs)
