@@ -10,8 +10,8 @@ from graphdsl.ir.traversal import upstream
 from graphdsl.passes.optimizer.body import Body
 from graphdsl.registry.traits import CALL_OPS, PLACEHOLDER_OPS, Trait, traits
 
-# Calls of calls can double a graph at each level, so a body stops growing at about this size.
-_MOST_COPIED_NODES = 200_000
+# Calls of calls can double a graph at each level, so it stops growing at about this size.
+MOST_COPIED_NODES = 200_000
 
 
 def inline_calls(body: Body) -> int:
@@ -28,7 +28,8 @@ def inline_calls(body: Body) -> int:
         is_shared = has_stream and len(callers().of(function.name)) > 1
         return not is_shared and _runs_as_written(function, graph)
 
-    room = _MOST_COPIED_NODES - len(graph.nodes)
+    sizes = (len(function.nodes) for function in graph.functions.values() if calls)
+    room = MOST_COPIED_NODES - len(graph.nodes) - sum(sizes)
     for call in calls:
         function = inlinable(call, graph)
         if function and may_move(function):

@@ -9,16 +9,15 @@ from graphdsl.edit.bypass import Bypass, bypass
 from graphdsl.ir.graph import Function, Graph, Node, Tensor, TensorId
 from graphdsl.ir.names import with_function_names
 from graphdsl.passes.optimizer.body import Body, as_constant
+from graphdsl.passes.optimizer.calls import MOST_COPIED_NODES
 from graphdsl.passes.optimizer.copies import COPY_OPS
 from graphdsl.registry.traits import BRANCH_OPS, LOOP_OPS, SWITCH_OPS, source_of
-
-_MOST_COPIED_NODES = 200_000
 
 
 def sink_constants(body: Body) -> int:
     if not body.find(BRANCH_OPS | LOOP_OPS):
         return 0
-    graph, count, room = body.editor.original, 0, _MOST_COPIED_NODES
+    graph, count, room = body.editor.original, 0, MOST_COPIED_NODES
 
     def choose(node: Node) -> Bypass | None:
         nonlocal count, room
