@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import NamedTuple
@@ -47,6 +47,13 @@ class Resource:
         else:
             found = [a for a in self.accesses if a.node.op in ops_with(Trait.READS_STATE)]
         return [access for access in found if access.node.op not in _INITIALIZATION_TESTS]
+
+    def is_set_first(self, uses: Uses, runs: Container[str]) -> bool:
+        """True if each read among `runs` waits for one of them that gives it its contents."""
+        setting = {access.entry for access in self.initializers() if access.entry in runs}
+        waiting = setting | uses.downstream(setting, control=True) if setting else setting
+        reads = (access.entry for access in self.readers() if access.entry in runs)
+        return bool(setting) and waiting.issuperset(reads)
 
 
 def shared_name(handle: Node) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator
 from graphdsl.analysis.resources import Access, find_resources
 from graphdsl.diagnostics import DiagnosticError, Report, quoted
 from graphdsl.ir.graph import Graph, Node
+from graphdsl.registry.traits import REQUIRED_INPUT_OPS
 
 
 def _with_v2(*ops: str) -> frozenset[str]:
@@ -15,6 +16,7 @@ def _with_v2(*ops: str) -> frozenset[str]:
 
 QUEUE_OPS = _with_v2("FIFOQueue", "PaddingFIFOQueue", "PriorityQueue", "RandomShuffleQueue")
 ITERATOR_OPS = _with_v2("Iterator", "AnonymousIterator") | {"AnonymousIteratorV3"}
+_BY_HANDLE_OPS = _with_v2("IteratorFromStringHandle")
 DEQUEUE_OPS = _with_v2("QueueDequeue", "QueueDequeueMany", "QueueDequeueUpTo")
 # A reader takes its file names from a queue.
 _TAKING_OPS = DEQUEUE_OPS | _with_v2("ReaderRead", "ReaderReadUpTo")
@@ -27,7 +29,13 @@ def unfilled(
     graph: Graph, live: Container[str], runs: Container[str]
 ) -> Iterator[tuple[Node, Access]]:
     """Yields each iterator and queue that none of `runs` fills, with each `live` read of it."""
-    for source in find_resources(graph, lambda n: n.op in QUEUE_OPS or n.op in ITERATOR_OPS):
+
+    def is_source(node: Node) -> bool:
+        if node.op in _BY_HANDLE_OPS and node.inputs:  # no caller has a handle to feed
+            return getattr(graph.nodes.get(node.inputs[0].node), "op", "") in REQUIRED_INPUT_OPS
+        return node.op in QUEUE_OPS or node.op in ITERATOR_OPS
+
+    for source in find_resources(graph, is_source):
         if not any(a.node.op in _FILLING_OPS and a.entry in runs for a in source.accesses):
             readers = (a for a in source.accesses if a.node.op in _TAKING_OPS and a.entry in live)
             yield from ((source.handle, reader) for reader in readers)

@@ -194,13 +194,13 @@ class ShapeInference:
             return None
         if node.op in self.graph.functions:
             count = len(self.graph.functions[node.op].results)
-            self._notes.judge(node, lambda: [None] * count)
+            self._notes.judge(node, lambda: [None] * count, self._given)
             self._hide(node, [None] * count)
             return self._finish(Node(node.name, "NoOp"), [])
         if node.op in preconditions.UNJUDGED_OPS:
             if (kinds := self.known_dtypes(node)) is None:
                 raise TensorFlowError("INVALID_ARGUMENT", "an attribute is missing or wrong")
-            self._notes.judge(node, lambda: [None] * len(kinds))
+            self._notes.judge(node, lambda: [None] * len(kinds), self._given)
             self._hide(node, [None] * len(kinds))
             return self._finish(Node(node.name, "NoOp"), [])
         if reason := preconditions.violation(node, self.known_shape):
@@ -208,7 +208,9 @@ class ShapeInference:
         shown = substitutes.without_weights(node) or node
         oper = self._finish(shown, inputs)  # type: ignore[arg-type]
         ports = range(tf.TF_OperationNumOutputs(oper))
-        noted = self._notes.judge(node, lambda: [self._dims(oper, port) for port in ports])
+        noted = self._notes.judge(
+            node, lambda: [self._dims(oper, port) for port in ports], self._given
+        )
         believed = self._results(node) if noted is None else noted
         for port, shape in zip(ports, believed, strict=False):
             if shape is not None:
@@ -225,12 +227,16 @@ class ShapeInference:
                 self._hide(node, shapes)
         return oper
 
+    def _given(self, tensor: TensorId) -> Dims:
+        """Returns an input's shape. A loop's back edge comes from a node that is not added yet."""
+        return self.shape(tensor) if tensor.node in self._opers else None
+
     def _results(self, call: Node) -> list[Dims]:
         """Returns the shapes that a plain call's function gives for its arguments as they are."""
         function = inlinable(call, self.graph, force=True) if call.op in CALL_OPS else None
         if function is None or len(function.results) != len(call.attrs["Tout"]):
             return []
-        given = [self.shape(tensor) for tensor in call.inputs]
+        given = list(map(self._given, call.inputs))
         body = ShapeInference(with_arguments(self.graph, function, given))
         tensors = (result.tensor for result in function.results)
         found = [body.shape(tensor) if body.known_dtype(tensor) else None for tensor in tensors]

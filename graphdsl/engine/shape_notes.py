@@ -2,7 +2,8 @@
 
 A note records the shapes that a node had when the graph was saved. TensorFlow takes it for the
 truth, though an input may have been edited since, and no kernel is bound by it. So a note adds to
-the inferred shape only while each input upstream has a note too, and no note there is stale.
+the inferred shape only while each input upstream has a note too, no note there is stale, and it
+fixes no size that the node's own inputs leave open.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from enum import IntEnum
 from graphdsl.analysis.calls import result_functions
 from graphdsl.edit.notes import without_notes
 from graphdsl.ir.dtypes import RESOURCE
-from graphdsl.ir.graph import Dims, Function, Graph, Node, Shape
+from graphdsl.ir.graph import Dims, Function, Graph, Node, Shape, TensorId
 from graphdsl.registry.traits import PLACEHOLDER_OPS
 
 NOTE = "_output_shapes"
@@ -38,16 +39,17 @@ class ShapeNotes:
         self._trust: dict[str, Trust] = {}  # of the nodes that are not sound
         self.doubted: dict[str, Trust] = {}  # the nodes whose notes say too much
 
-    def judge(self, node: Node, inferred: Callable[[], list[Dims]]) -> list[Dims] | None:
+    def judge(
+        self, node: Node, inferred: Callable[[], list[Dims]], shape: Callable[[TensorId], Dims]
+    ) -> list[Dims] | None:
         """Returns the shapes to believe, none if the node has no note, or None if it is doubted."""
         trust = Trust.SOUND
         for tensor in node.inputs:
             trust = min(trust, self._trust.get(tensor.node, trust))
         found: list[Dims] | None = []
-        is_input = node.op in PLACEHOLDER_OPS and node.attrs.get("dtype") is not RESOURCE
         if NOTE in node.attrs:
-            found, trust = self._judged(node, inferred(), trust, is_input)
-        elif is_input:
+            found, trust = self._judged(node, inferred(), map(shape, node.inputs), trust)
+        elif _is_input(node):
             trust = min(trust, Trust.UNSURE)
         if trust is not Trust.SOUND:
             self._trust[node.name] = trust
@@ -56,7 +58,7 @@ class ShapeNotes:
         return found
 
     def _judged(
-        self, node: Node, inferred: list[Dims], trust: Trust, is_input: bool
+        self, node: Node, inferred: list[Dims], given: Iterable[Dims], trust: Trust
     ) -> tuple[list[Dims] | None, Trust]:
         note = node.attrs[NOTE] or ()
         if type(note) is not tuple or not all(isinstance(item, Shape) for item in note):
@@ -65,13 +67,22 @@ class ShapeNotes:
         pairs = list(zip(noted, inferred, strict=False))
         if len(noted) < len(inferred) or any(_contradicts(*pair) for pair in pairs):
             return None, Trust.STALE
-        adds = any(_is_more_exact(*pair) for pair in pairs)
-        if is_input:
+        adds = any(
+            (own is None and dims is not None) or _fixed_axes(dims, own) for dims, own in pairs
+        )
+        if _is_input(node):
             # A function's argument, and an old graph's input, have their shape only in the note.
             is_opened = adds and inferred != [None]
             return (None, Trust.STALE) if is_opened else (noted, trust)
-        is_believed = trust is Trust.SOUND or not adds or self._is_derived(node)
-        return noted if is_believed else None, trust
+        if not adds or self._is_derived(node):
+            return noted, trust
+        fixed = {min(axis, 1) for pair in pairs for axis in _fixed_axes(*pair)}
+        # The first axis, or a later one, may be open because an input was opened with its note.
+        if any(
+            n is None and min(i, 1) in fixed for dims in given for i, n in enumerate(dims or ())
+        ):
+            trust = min(trust, Trust.UNSURE)
+        return noted if trust is Trust.SOUND else None, trust
 
     def _is_derived(self, node: Node) -> bool:
         """True if graphdsl has worked the note out, for a subgraph's call or a node of its own."""
@@ -105,7 +116,13 @@ def _contradicts(noted: Dims, inferred: Dims) -> bool:
     return len(noted) != len(inferred) or any(None not in (a, b) and a != b for a, b in sizes)
 
 
-def _is_more_exact(noted: Dims, inferred: Dims) -> bool:
-    if noted is None or inferred is None:
-        return noted is not None
-    return any(own is None and size is not None for size, own in zip(noted, inferred, strict=True))
+def _fixed_axes(noted: Dims, inferred: Dims) -> list[int]:
+    """Returns the axes whose size only the note gives."""
+    sizes = enumerate(noted or ())
+    return [
+        i for i, size in sizes if size is not None and (inferred is None or inferred[i] is None)
+    ]
+
+
+def _is_input(node: Node) -> bool:
+    return node.op in PLACEHOLDER_OPS and node.attrs.get("dtype") is not RESOURCE

@@ -12,6 +12,7 @@ from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Graph, Node, TensorId
 from graphdsl.ir.model import Model, Variable
 from graphdsl.ir.traversal import upstream
+from graphdsl.ir.uses import Uses
 from graphdsl.registry.traits import VARIABLE_OPS
 
 # For each variable, a tensor to feed and a node that assigns it.
@@ -56,11 +57,11 @@ def require_weights(model: Model, needed: set[str], given: Iterable[str], report
         is_weight = node.op in VARIABLE_OPS and node.attrs["dtype"].kind not in ("string", "handle")
         return is_weight and node.name in saved and shared_name(node) not in covered
 
+    uses = Uses(nodes)
     lacking = [
         variable.handle
         for variable in find_resources(model.graph, is_lacking)
-        if not needed.isdisjoint(variable.entries)
-        and needed.isdisjoint(access.entry for access in variable.initializers())
+        if not needed.isdisjoint(variable.entries) and not variable.is_set_first(uses, needed)
     ]
     if lacking:
         message = f"there are no weights for {listed([quoted(n.name, 200) for n in lacking])}"

@@ -19,6 +19,7 @@ from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Array, Graph, Node, TensorId
 from graphdsl.ir.model import Model, Restore
 from graphdsl.ir.traversal import upstream
+from graphdsl.ir.uses import Uses
 from graphdsl.registry.traits import MUTABLE_TABLE_OPS, VARIABLE_OPS
 from graphdsl.runtime.confined import open_confined
 from graphdsl.runtime.running import Runner
@@ -51,6 +52,7 @@ def write(model: Model, graph: Graph, weights: Mapping[str, Array], prefix: Path
         model = replace(model, init_ops=[], initializers=[])
     else:
         handles, optional = _lasting_variables(model, graph), set()
+    _require_values(_inner_variables(graph))
     saving = Assembler(model.graph.copy(), PREFIX, model.origin)
     known, feeds = _move_constants(graph, saving)
     known |= _initial_values(model, handles, weights)
@@ -169,11 +171,36 @@ def _lasting_variables(model: Model, graph: Graph) -> list[Node]:
         live = needed_by_any(graph, model)
         steps = [n for n in steps if n.name in live or dtypes.STRING in n.attrs.values()]
     assigned = {node.inputs[0].node for node in steps}
+    if model.is_imported:  # in any other spec, the rule never-filled has seen to this
+        assigned -= _read_first(model, graph)
     started = upstream(model.graph.nodes, model.init_ops)
     paths = path_variables(model)
     variables = (node for node in graph.nodes.values() if node.op in VARIABLE_OPS)
     variables = (node for node in variables if shared_name(node) not in paths)
     return [node for node in variables if node.name in started or node.name not in assigned]
+
+
+def _read_first(model: Model, graph: Graph) -> set[str]:
+    """Returns the variables that a request may read before it, or loading, has assigned them."""
+    live, loading = needed_by_any(graph, model), upstream(graph.nodes, model.initializers)
+    uses = Uses(graph.nodes)
+    return {
+        variable.handle.name
+        for variable in find_resources(graph, lambda node: node.op in VARIABLE_OPS)
+        if loading.isdisjoint(access.entry for access in variable.initializers())
+        and not variable.is_set_first(uses, live)
+    }
+
+
+def _inner_variables(graph: Graph) -> list[Node]:
+    """Returns the variables that only functions have a handle to, and that nothing assigns."""
+    variables = (
+        find_resources(graph, lambda node: node.op in VARIABLE_OPS) if graph.functions else []
+    )
+    inner = (v for v in variables if graph.nodes.get(v.handle.name) is not v.handle)
+    return [
+        variable.handle for variable in inner if variable.readers() and not variable.initializers()
+    ]
 
 
 def _is_initialized(assembler: Assembler, variable: Node) -> TensorId:

@@ -20,8 +20,9 @@ RECORDED = manifest.rows(reproduces=["yes"])
 SAVED_MODELS = manifest.rows(status=["accepted"], kind=["saved_model"])
 REFUSED = manifest.paths(status=["refused"])
 
-# TensorFlow's C API loads these; only its Python package does not.
+# TensorFlow's C API loads these and only its Python package does not, or a stale note is the cause.
 HANDLED = {
+    "refused/tf-net__vd_cnn.graph.pb",
     "refused/serving__saved_model_counter",
     "refused/serving__saved_model_half_plus_three",
     "refused/tensorflow__OptimizerSlotVariableModule",
@@ -111,8 +112,10 @@ def test_a_refused_file_is_handled_or_explained(corpus, imported, path):
     if path in HANDLED:
         assert graphdsl.build(imported(path)).to_bytes()
         return
-    with pytest.raises(SpecError) as caught:
-        graphdsl.import_graph(corpus / path)
-    first = caught.value.diagnostics[0]
-    assert first.code in ("unknown-op", "refused", "shape-mismatch")
-    assert first.file == str(corpus / path)
+    if path.endswith("tftrt_2.0_saved_model"):  # a function reads the outputs of an unknown op
+        with pytest.raises(SpecError, match="--op-library"):
+            graphdsl.import_graph(corpus / path)
+        return
+    errors = [found for found in graphdsl.check(imported(path)) if found.severity == "error"]
+    assert errors
+    assert all(found.line > 1 for found in errors)

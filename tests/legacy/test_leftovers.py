@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import graphdsl
+
 
 def doubling(v1):
     return v1.multiply(v1.placeholder(v1.float32, [None], "x"), v1.constant(2.0), "y")
@@ -129,3 +131,28 @@ def test_a_failure_on_made_up_inputs_asks_for_real_ones(v1, cli, write):
         assert f'--random made up "{name}"' in said
     said = cli.refusal("run", "graph.pb", "--random", "--fetch", "a", "--feed", "order=[0, 0, 0]")
     assert "--random" not in said
+
+
+def test_import_cuts_a_bare_graph_and_keeps_what_it_needs_of_init(v1, write):
+    word = v1.placeholder(v1.string, [None], "word")
+    pairs = v1.lookup.KeyValueTensorInitializer(["a", "b"], [1, 2])
+    number = v1.lookup.StaticHashTable(pairs, -1).lookup(v1.strings.lower(word, name="lower"))
+    v1.negative(v1.split(number, 2, name="halves")[1], "y")
+    v1.tables_initializer()
+    spec = graphdsl.import_graph(write(), inputs="lower", outputs="halves:1")
+    assert not {"word", "y"} & {*spec.inputs, *spec.nodes}
+    (found,) = graphdsl.build(spec).run({"lower": ["a", "b"]}).values()
+    assert found.tolist() == [2]
+
+
+def test_import_takes_one_signature(v1, session, cli):
+    x, code = v1.placeholder(v1.float32, [None]), v1.placeholder(v1.float32, [None])
+    signature = v1.saved_model.predict_signature_def
+    both = {"serving_default": signature({"x": x}, {"z": v1.exp(x)})}
+    both["decode"] = signature({"code": code}, {"back": code / 2})
+    builder = v1.saved_model.Builder("model")
+    builder.add_meta_graph_and_variables(session, ["serve"], both)
+    builder.save()
+    cli.must("import", "model", "--signature", "decode", "-o", "spec.yaml")
+    assert "Exp" not in Path("spec.yaml").read_text()
+    assert cli.answers("spec.yaml", code=[4]) == {"back": [2]}

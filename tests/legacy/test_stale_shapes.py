@@ -81,3 +81,17 @@ def test_a_call_gets_its_shapes_from_its_function_after_an_edit(tf, cli, signatu
     cli.must("export", "spec.yaml", "-o", "served")
     assert sizes(signature_of("served/2")) == [-1, 3]
     assert cli.answers("served", x=[[1, 1], [2, 2]]) == {"y": [[2] * 3, [4] * 3]}
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_an_input_that_is_opened_with_its_note_outdates_the_others(
+    v1, cli, write, signature_of, axis
+):
+    image = v1.placeholder(v1.float32, [1, 8, 8, 3], "x")
+    v1.nn.relu(v1.nn.max_pool2d(image, 2, 2, "SAME"), "y")
+    graph = v1.get_default_graph().as_graph_def(add_shapes=True)
+    attrs, expected = graph.node[0].attr, [1, 4, 4, 3]
+    attrs["shape"].shape.dim[axis].size = attrs["_output_shapes"].list.shape[0].dim[axis].size = -1
+    expected[axis] = -1
+    cli.must("export", write(graph), "-o", "served")
+    assert sizes(signature_of()) == expected

@@ -97,10 +97,13 @@ def test_a_table_that_stays_empty_is_not_exported(v1, cli, write, has_insert):
     assert not Path("served").exists()
 
 
-@pytest.mark.parametrize("kind", ["iterator", "queue"])
+@pytest.mark.parametrize("kind", ["iterator", "feedable iterator", "queue"])
 def test_a_source_that_nothing_fills_is_refused_until_it_is_cut(v1, cli, write, served, kind):
     if kind == "iterator":
         rows = v1.data.Iterator.from_structure(v1.float32, [None, 2]).get_next(name="next")
+    elif kind == "feedable iterator":
+        handle = v1.placeholder(v1.string, [], "handle")
+        rows = v1.data.Iterator.from_string_handle(handle, v1.float32, [None, 2]).get_next("next")
     else:
         queue = v1.FIFOQueue(8, [v1.float32], [[2]])
         queue.enqueue([[1.0, 2.0]])
@@ -108,7 +111,7 @@ def test_a_source_that_nothing_fills_is_refused_until_it_is_cut(v1, cli, write, 
     v1.multiply(rows, v1.placeholder(v1.float32, [None, 1], "scale"), "y")
     for words in (("export", write(), "-o", "served"), ("run", "graph.pb", "--random")):
         said = cli.refusal(*words)
-        assert f'"next" reads the {kind}' in said
+        assert f'"next" reads the {kind.split()[-1]}' in said
         assert "--input next" in said
     assert not Path("served").exists()
     cli.must("export", "graph.pb", "--input", "next", "--input", "scale", "-o", "served")
@@ -121,3 +124,25 @@ def test_a_placeholder_inside_a_function_is_not_exported(tf, v1, cli, write):
     tf.identity(outer(v1.placeholder(tf.float32, [None], "x")), "y")
     assert 'error[missing-input]: "keep_prob"' in cli.refusal("export", write(), "-o", "served")
     assert not Path("served").exists()
+
+
+@pytest.mark.parametrize("resource", [False, True])
+def test_state_that_a_request_reads_and_then_sets_needs_a_value(v1, cli, write, served, resource):
+    state = v1.get_variable("state", initializer=[0.0], use_resource=resource)
+    total = state + v1.placeholder(v1.float32, [1], "x")
+    with v1.control_dependencies([v1.assign(state, total)]):
+        v1.identity(total, "y")
+    flags = ("export", write(), "--output", "y", "-o", "served")
+    assert '"state" has no value' in cli.refusal(*flags)
+    np.savez("weights.npz", state=[5.0])
+    cli.must(*flags, "--weights", "weights.npz")
+    assert served(x=[1]) == {"y": [6]}
+
+
+def test_a_variable_inside_a_function_needs_a_value(tf, v1, cli, write):
+    def scale(x):
+        handle = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[], shared_name="w", name="w")
+        return x * tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
+
+    tf.identity(tf.function(scale, autograph=False)(v1.placeholder(tf.float32, [None], "x")), "y")
+    assert '"w" has no value' in cli.refusal("export", write(), "-o", "served")
