@@ -88,14 +88,14 @@ def _leftovers(graph: Graph, ends: list[str]) -> set[str]:
     rest = [name for name in ends if name not in fed]
     if not rest:
         return idle
-    unknown = {op for op in {node.op for node in nodes.values()} if not _is_known(op, graph)}
+    unknown = {op for op in {node.op for node in nodes.values()} if not is_known(op, graph)}
     stuck = {name for name, node in nodes.items() if node.op in unknown}
     stuck.update(reader.entry for _, reader in unfilled(graph, nodes, upstream(nodes, ends)))
     stuck |= uses.downstream(stuck, control=True)
     return idle | {name for name in rest if name in stuck or _shows_variable(name, nodes)}
 
 
-def _is_known(op: str, graph: Graph) -> bool:
+def is_known(op: str, graph: Graph) -> bool:
     return op in graph.functions or registry.find(op) is not None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from graphdsl.analysis.defaults import saving_nodes
+from graphdsl.analysis.defaults import is_known, saving_nodes
 from graphdsl.analysis.resources import find_resources, needed_initializers
 from graphdsl.diagnostics import Report
 from graphdsl.diagnostics.waivers import allowing
@@ -48,7 +48,10 @@ def _table_initializers(model: Model, groups: list[str]) -> list[str]:
         return []
     runs, saving = upstream(graph.nodes, [*groups, *model.roots(Purpose.RUN)]), saving_nodes(graph)
     for table in tables:
-        names = {a.entry for a in table.accesses if a.node.op in ops_with(Trait.INITIALIZES)}
+        filling = [a for a in table.accesses if a.node.op in ops_with(Trait.INITIALIZES)]
+        names = {access.entry for access in filling}
+        if model.kind == "spec" and any(a.node.op in ops_with(Trait.READS_FILE) for a in filling):
+            continue  # a spec reads no file that it does not ask for
         usable = [name for name in names if name not in saving and not needs_feed(graph, name)]
         if names.isdisjoint(runs) and len(usable) == 1:
             found += usable
@@ -65,9 +68,14 @@ def started_for(model: Model, roots: Iterable[str], restore: bool = True) -> Mod
     graph, live = model.graph, upstream(model.graph.nodes, roots)
     restoring = [model.restore.op] if model.restore and restore else []
     steps = ungrouped(graph, [*restoring, *model.init_ops, *model.initializers])
-    kept = live.union(
-        needed_initializers(graph, find_resources(graph), live, steps) if steps else ()
-    )
+    resources = find_resources(graph) if steps else []
+    kept = live.union(needed_initializers(graph, resources, live, steps))
+    # A step that is known to touch no state is there for another effect.
+    stateful = set[str]().union(*(resource.entries for resource in resources))
+    for name in set(steps) - kept:
+        nodes = map(graph.nodes.__getitem__, upstream(graph.nodes, [name]))
+        if all(node.name not in stateful and is_known(node.op, graph) for node in nodes):
+            kept.add(name)
     if kept.issuperset(steps):
         return model
 

@@ -50,13 +50,12 @@ def find_faults(model: Model, inference: ShapeInference) -> list[Diagnostic]:
 
 def read_faulty(data: dict[str, Any]) -> tuple[Spec, bool]:
     """Returns the spec, and whether it is valid. A node that is not stands in it as plain data."""
-    plain = {}
+    plain: dict[tuple[str | None, str], Any] = {}
     for error in read_spec(data)[1]:
-        at = error.at[2:] if error.at[:1] == ("subgraphs",) else error.at
-        owner = data["subgraphs"][error.at[1]] if at is not error.at else data
+        function = str(error.at[1]) if error.at[:1] == ("subgraphs",) and error.at[1:] else None
+        at, owner = (error.at[2:], data["subgraphs"][function]) if function else (error.at, data)
         if at[:1] == ("nodes",) and at[1:]:
-            key = (str(error.at[1]) if at is not error.at else None, str(at[1]))
-            plain.setdefault(key, owner["nodes"][at[1]])
+            plain.setdefault((function, str(at[1])), owner["nodes"][at[1]])
             owner["nodes"][at[1]] = {"op": "NoOp"}
     spec, errors = read_spec(data)
     if spec is None or errors:

@@ -260,7 +260,7 @@ def _drop_inferable_shapes(graph: Graph) -> None:
             if "_output_shapes" in node.attrs and (body is graph or node.op != "Placeholder"):
                 twins[name] = twin = free_name(f"{name}/twin", probe.nodes)
                 probe.nodes[twin] = replace(_without(node, "_output_shapes"), name=twin)
-        shape, kept = ShapeInference(probe).known_shape, []
+        shape, kept = ShapeInference(probe).known_shape, list[TensorId]()
         for name, twin in twins.items():
             ports = range(len(body.nodes[name].attrs["_output_shapes"] or ()))
             if all(shape(TensorId(name, port)) == shape(TensorId(twin, port)) for port in ports):

@@ -17,7 +17,7 @@ FLAGS = {
     "train": f"--data -o --out --epochs --batch-size --weights --device {WRITING}",
     "export": f"-o --out --weights --device --version {CUT} --optimize {SHARED}",
     "serve": f"--name --host --port --device --weights {SHARED}",
-    "import": "-o --out --allow --force --op-library --verbose",
+    "import": "-o --out --input --output --signature --allow --force --op-library --verbose",
     "show": f"-o --out {SHARED}",
     "diff": SHARED,
     "ops": "--op-library --verbose",

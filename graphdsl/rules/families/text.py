@@ -90,7 +90,7 @@ def _dense_defaults(n: RuleContext) -> None:
         if shape.dims and shape.dims[0] is None:
             if checks.differ(size, 1):
                 raise checks.wrong_shape(n, field, "be one value, to pad a feature of any length")
-        elif size and shape.dims is not None and (n.dims(field), shape.dims) != ((), (1,)):
+        elif size and shape.dims is not None:
             checks.expect(n, field, shape.dims, "its dense shape, or be empty")
 
 
@@ -99,6 +99,8 @@ def _scalar_defaults(n: RuleContext) -> None:
         if n.known_dims(field) == () and shape.dims == (1,):
             checks.expect(n, field, shape.dims, "its dense shape, or be empty")
 
+
+_defaults = in_turn(checks.sparing_imports(_scalar_defaults), _dense_defaults)
 
 RULES: Table = {
     "AsString": [checks.exclusive("scientific", "shortest"), _number_format],
@@ -131,11 +133,7 @@ RULES: Table = {
         )
     ],
     "ParseExample ParseExampleV2": [
-        in_turn(_dense_defaults, _usable("", "serialized names"), _readable("serialized")),
-        checks.sparing_imports(_scalar_defaults),
+        in_turn(_defaults, _usable("", "serialized names"), _readable("serialized"))
     ],
-    "ParseSingleExample": [
-        in_turn(_dense_defaults, _readable("serialized")),
-        checks.sparing_imports(_scalar_defaults),
-    ],
+    "ParseSingleExample": [in_turn(_defaults, _readable("serialized"))],
 }
