@@ -178,7 +178,8 @@ class Body:
 
     def _dtype(self, tensor: TensorId) -> DType:
         kinds = self._types(tensor.node)
-        return kinds[tensor.port].base if tensor.port < len(kinds) else dtypes.INVALID
+        found = kinds[tensor.port] if tensor.port < len(kinds) else None
+        return found.base if isinstance(found, DType) else dtypes.INVALID
 
     def _types(self, name: str) -> tuple[DType, ...]:
         """Returns a node's dtypes, or none if it is missing or too broken to tell."""

@@ -25,17 +25,38 @@ def test_no_default_output_lies_inside_a_branch(v1, cli, write, flag):
 
     def inner():
         v1.square(x, "unread")
-        return v1.cond(x[0] > 0, lambda: x * 2, lambda: x * 3)
+        return v1.cond(x[0] > 0, lambda: x + x, lambda: x)
 
     v1.identity(v1.cond(chosen, inner, lambda: -x), "y")
     found = cli.answers(write(), x=[1, 2], flag=json.dumps(flag))
     assert found == {"y": [2, 4] if flag else [-1, -2]}
 
 
+SUMS = {
+    "twice": (lambda v1, x: x + x, 2),
+    "thrice": (lambda v1, x: x + x + x, 3),
+    "at once": (lambda v1, x: v1.add_n([x, x, x]), 3),
+    "of copies": (lambda v1, x: v1.identity(x) + v1.identity(x), 2),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+@pytest.mark.parametrize("kind", SUMS)
+def test_a_branch_may_add_a_tensor_to_itself(v1, cli, write, served, kind, dtype):
+    """TensorFlow's own optimiser makes such a sum dead."""
+    x, flag = v1.placeholder(dtype, [None], "x"), v1.placeholder(v1.bool, [], "flag")
+    add, factor = SUMS[kind]
+    v1.identity(v1.cond(flag, lambda: add(v1, x), lambda: -x), "y")
+    cli.must("export", write(), "-o", "served")
+    expected = {"y": [factor, 2 * factor]}
+    assert cli.answers("graph.pb", x=[1, 2], flag="true") == served(x=[1, 2], flag=True) == expected
+    assert served(x=[1, 2], flag=False) == {"y": [-1, -2]}
+
+
 def test_no_default_output_lies_inside_a_loop(v1, cli, write):
     def body(x):
         v1.square(x, "unread")
-        return v1.cond(x < 5, lambda: x * 2, lambda: x * 3)
+        return v1.cond(x < 5, lambda: x + x, lambda: x * 3)
 
     v1.identity(v1.while_loop(lambda x: x < 10, body, [v1.placeholder(v1.int32, [], "x")]), "y")
     assert cli.answers(write(), x=3) == {"y": 18}

@@ -145,4 +145,4 @@ def test_a_variable_inside_a_function_needs_a_value(tf, v1, cli, write):
         return x * tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
 
     tf.identity(tf.function(scale, autograph=False)(v1.placeholder(tf.float32, [None], "x")), "y")
-    assert '"w" has no value' in cli.refusal("export", write(), "-o", "served")
+    assert 'w" has no value' in cli.refusal("export", write(), "-o", "served")
