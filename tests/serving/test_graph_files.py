@@ -92,5 +92,5 @@ def test_a_saved_model_without_signatures_says_so(tf, tmp_path):
         run(tmp_path / "m", {})
     with pytest.raises((RunError, SpecError), match="no signatures"):
         export(tmp_path / "m", tmp_path / "out")
-    with pytest.raises(SpecError, match="import"):
+    with pytest.raises(SpecError, match="no signatures"):
         graphdsl.build(tmp_path / "m", freeze=True)
