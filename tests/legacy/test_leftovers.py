@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import graphdsl
+
 
 def doubling(v1):
     return v1.multiply(v1.placeholder(v1.float32, [None], "x"), v1.constant(2.0), "y")
@@ -23,17 +25,38 @@ def test_no_default_output_lies_inside_a_branch(v1, cli, write, flag):
 
     def inner():
         v1.square(x, "unread")
-        return v1.cond(x[0] > 0, lambda: x * 2, lambda: x * 3)
+        return v1.cond(x[0] > 0, lambda: x + x, lambda: x)
 
     v1.identity(v1.cond(chosen, inner, lambda: -x), "y")
     found = cli.answers(write(), x=[1, 2], flag=json.dumps(flag))
     assert found == {"y": [2, 4] if flag else [-1, -2]}
 
 
+SUMS = {
+    "twice": (lambda v1, x: x + x, 2),
+    "thrice": (lambda v1, x: x + x + x, 3),
+    "at once": (lambda v1, x: v1.add_n([x, x, x]), 3),
+    "of copies": (lambda v1, x: v1.identity(x) + v1.identity(x), 2),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+@pytest.mark.parametrize("kind", SUMS)
+def test_a_branch_may_add_a_tensor_to_itself(v1, cli, write, served, kind, dtype):
+    """TensorFlow's own optimiser makes such a sum dead."""
+    x, flag = v1.placeholder(dtype, [None], "x"), v1.placeholder(v1.bool, [], "flag")
+    add, factor = SUMS[kind]
+    v1.identity(v1.cond(flag, lambda: add(v1, x), lambda: -x), "y")
+    cli.must("export", write(), "-o", "served")
+    expected = {"y": [factor, 2 * factor]}
+    assert cli.answers("graph.pb", x=[1, 2], flag="true") == served(x=[1, 2], flag=True) == expected
+    assert served(x=[1, 2], flag=False) == {"y": [-1, -2]}
+
+
 def test_no_default_output_lies_inside_a_loop(v1, cli, write):
     def body(x):
         v1.square(x, "unread")
-        return v1.cond(x < 5, lambda: x * 2, lambda: x * 3)
+        return v1.cond(x < 5, lambda: x + x, lambda: x * 3)
 
     v1.identity(v1.while_loop(lambda x: x < 10, body, [v1.placeholder(v1.int32, [], "x")]), "y")
     assert cli.answers(write(), x=3) == {"y": 18}
@@ -129,3 +152,28 @@ def test_a_failure_on_made_up_inputs_asks_for_real_ones(v1, cli, write):
         assert f'--random made up "{name}"' in said
     said = cli.refusal("run", "graph.pb", "--random", "--fetch", "a", "--feed", "order=[0, 0, 0]")
     assert "--random" not in said
+
+
+def test_import_cuts_a_bare_graph_and_keeps_what_it_needs_of_init(v1, write):
+    word = v1.placeholder(v1.string, [None], "word")
+    pairs = v1.lookup.KeyValueTensorInitializer(["a", "b"], [1, 2])
+    number = v1.lookup.StaticHashTable(pairs, -1).lookup(v1.strings.lower(word, name="lower"))
+    v1.negative(v1.split(number, 2, name="halves")[1], "y")
+    v1.tables_initializer()
+    spec = graphdsl.import_graph(write(), inputs="lower", outputs="halves:1")
+    assert not {"word", "y"} & {*spec.inputs, *spec.nodes}
+    (found,) = graphdsl.build(spec).run({"lower": ["a", "b"]}).values()
+    assert found.tolist() == [2]
+
+
+def test_import_takes_one_signature(v1, session, cli):
+    x, code = v1.placeholder(v1.float32, [None]), v1.placeholder(v1.float32, [None])
+    signature = v1.saved_model.predict_signature_def
+    both = {"serving_default": signature({"x": x}, {"z": v1.exp(x)})}
+    both["decode"] = signature({"code": code}, {"back": code / 2})
+    builder = v1.saved_model.Builder("model")
+    builder.add_meta_graph_and_variables(session, ["serve"], both)
+    builder.save()
+    cli.must("import", "model", "--signature", "decode", "-o", "spec.yaml")
+    assert "Exp" not in Path("spec.yaml").read_text()
+    assert cli.answers("spec.yaml", code=[4]) == {"back": [2]}
