@@ -38,7 +38,8 @@ def variable_values(
 ) -> dict[str, Tensor]:
     """Returns the value of each variable that has one after start-up, which runs if it must."""
     nodes, found = model.graph.nodes, {}
-    changed_by_init = upstream(nodes, model.initializers)
+    assigns = (variable.assign for variable in model.variables.values())
+    changed_by_init = upstream(nodes, model.startup_roots(), assigns)
     for name in names:
         if name in weights:
             found[name] = Tensor.of(weights[name], nodes[name].attrs["dtype"])

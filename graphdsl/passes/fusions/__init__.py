@@ -2,5 +2,6 @@
 
 from graphdsl.passes.fusions.barriers import add_barriers
 from graphdsl.passes.fusions.empty_batch import reshape_empty_batches
+from graphdsl.passes.fusions.switches import anchor_sums
 
-__all__ = ["add_barriers", "reshape_empty_batches"]
+__all__ = ["add_barriers", "anchor_sums", "reshape_empty_batches"]
