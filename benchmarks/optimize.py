@@ -150,11 +150,11 @@ def dense(folder):
         print(f"{'x'.join(map(str, shape))} to {units}: {base * 1e6:.0f} us | {rest}")
 
 
-# Twenty nodes, with something for most steps. Every block also feeds one node with many inputs.
+# Nineteen nodes, with something for most steps. Every block also feeds one node with many inputs.
 _BLOCK = """\
   p{i}: {{op: MatMul, a: {{op: Identity, input: y{h}}}, b: [[1., {i}.], [0.5, 2.]]}}
   n{i}: {{op: AddV2, x: {{op: Mul, x: p{i}, y: {{op: Rsqrt, x: [{i}., 2.]}}}}, y: [1., 2.]}}
-  t{i}: {{op: Transpose, x: {{op: Tanh, x: {{op: Transpose, x: n{i}, perm: [1, 0]}}}}, perm: [1, 0]}}
+  t{i}: {{op: Transpose, x: {{op: Erf, x: {{op: Transpose, x: n{i}, perm: [1, 0]}}}}, perm: [1, 0]}}
   s{i}: {{op: Sub, x: {{op: Sin, x: t{i}}}, y: {{op: Sin, x: t{i}}}}}
   y{i}: {{op: Identity, input: {{op: Reshape, tensor: s{i}, shape: [-1, 2]}}, after: [y{h}]}}
 """

@@ -295,7 +295,10 @@ def test_each_reason_to_skip_is_needed():
 def test_flags_and_paths_in_the_text_exist(page):
     group = typer.main.get_command(app.make_app())
     flags = {
-        name: {"--help", *(flag for param in command.params for flag in param.opts)}
+        name: {
+            "--help",
+            *(flag for param in command.params for flag in param.opts + param.secondary_opts),
+        }
         for name, command in {"": group, **group.commands}.items()
     }
     for span in re.findall(r"`([^`]+)`", BLOCK.sub("", page.read_text())):

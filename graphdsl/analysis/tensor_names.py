@@ -87,6 +87,9 @@ def find_tensor(model: Model, text: str) -> TensorId | str:
         hint = suggest(str(text), [*model.outputs, *model.aliases, *graph.nodes])
         raise DiagnosticError("unknown-name", f"nothing is called {quoted(text)}", hint)
     node = graph.nodes[readings[0].owner]
+    if node.op not in graph.functions and not registry.find(node.op):
+        message = f"{quoted(node.name)} has the unknown op {quoted(node.op)}"
+        raise DiagnosticError("unknown-op", message, "load its library with --op-library")
     tensors = [TensorId(node.name, port) for port in range(len(registry.output_types(node, graph)))]
     if not tensors and text == node.name:
         return text
@@ -114,4 +117,6 @@ def resolve_feed(model: Model, name: str) -> Input:
                 tensor, registry.tensor_type(model.graph, tensor), None
             )
     hint = suggest(str(name), model.inputs, "inputs")
+    if other := next((key for key, s in model.signatures.items() if name in s.inputs), None):
+        hint = f"another signature has it: choose that with --signature {other}"
     raise DiagnosticError("unknown-name", f"there is no input called {quoted(name)}", hint)

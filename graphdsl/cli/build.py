@@ -74,4 +74,6 @@ def command(
     output.note(f"wrote {out} ({counted(len(model.graph.nodes), 'node')})")
     if selection or (freeze and model.kind != "spec"):
         fed = ", ".join(str(item.tensor) for item in model.inputs.values()) or "nothing"
-        output.note(f"feed {fed}, and fetch {', '.join(map(str, model.outputs.values()))}")
+        first = "".join(f"run {name}, " for name in model.init_ops)
+        fetched = ", ".join(map(str, model.outputs.values()))
+        output.note(f"{first}feed {fed}, and fetch {fetched}")

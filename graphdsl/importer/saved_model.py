@@ -8,22 +8,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphdsl import registry
-from graphdsl.analysis.resources import assignment, table_op
 from graphdsl.diagnostics import DiagnosticError, Report, quoted
-from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.prune import prune_graph
-from graphdsl.edit.startup import part_for
+from graphdsl.edit.renaming import renamed
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.formats.init_ops import started_for
 from graphdsl.ir.graph import Array, Graph, Node, Tensor, TensorId
 from graphdsl.ir.model import Model, Purpose
-from graphdsl.ir.names import free_name, with_node_names
+from graphdsl.ir.names import free_name
 from graphdsl.ir.traversal import upstream
-from graphdsl.passes import lowering
-from graphdsl.passes.manager import run_passes
+from graphdsl.passes.state import add_initializer, started_state
 from graphdsl.proto import pool
 from graphdsl.registry.traits import MUTABLE_TABLE_OPS, PLACEHOLDER_OPS, VARIABLE_OPS
-from graphdsl.runtime.state import DENSE_TABLE_OPS, read_state
 from graphdsl.support.checkpoints import checkpoints_in
 
 ADDED_NAMES = ("init", "save", "restore")
@@ -86,10 +81,10 @@ def unpack(
         trainable = fixed.isdisjoint((name, attrs["shared_name"]))
         variables[names[name]] = Stored(Tensor.of(state[name][0], attrs["dtype"]), trainable)
     model = replace(model, initializers=initializers, init_ops=[], restore=None)
-    model = _renamed(model, graph, names)
+    model = renamed(model.with_graph(graph), names)
     _share_by_node_name(model.graph)
     restores = {
-        names[name]: _add_initializer(model.graph, names[name], values)
+        names[name]: add_initializer(model.graph, names[name], values)
         for name, values in state.items()
         if names[name] not in variables
     }
@@ -139,16 +134,7 @@ def _restored(model: Model, graph: Graph, report: Report) -> dict[str, list[Arra
             hint = "only variables and tables are carried over; `run` and `export` keep it all"
             report.refuse(DiagnosticError("dropped", message, hint), model.origin)
     report.raise_errors()
-    return read_state(_for_cpu(model, resources), resources) if resources else {}
-
-
-def _for_cpu(model: Model, resources: list[Node]) -> Model:
-    """Returns the part that restores the resources, rewritten if its saver has ops for a GPU."""
-    names = [node.name for node in resources]
-    part = part_for(started_for(replace(model, init_ops=[], initializers=[]), names), names)
-    nodes = (node for body in part.graph.bodies() for node in body.nodes.values())
-    is_for_gpu = any(lowering.will_rewrite(node, "cpu") for node in nodes)
-    return run_passes(part, [lowering.lower], Report(), "cpu") if is_for_gpu else part
+    return started_state(replace(model, init_ops=[], initializers=[]), resources, {})
 
 
 def _untrainable(meta: Any) -> set[str]:
@@ -204,20 +190,6 @@ def _shared_name(node: Node) -> Any:
     return node.attrs.get("shared_name") or (node.name if by_name else "")
 
 
-def _add_initializer(graph: Graph, name: str, values: list[Array]) -> str:
-    """Adds a node that gives a table, or a variable that stays a plain node, its stored values."""
-    resource = graph.nodes[name]
-    handle, own = TensorId(name), free_name(f"{name}/restore", graph.nodes)
-    assembler = Assembler(graph, own, resource.origin)
-    if resource.op in VARIABLE_OPS:
-        value = Tensor.of(values[0], resource.attrs["dtype"])
-        op, attrs = assignment(resource)
-        return assembler.add(op, handle, value, name=own, **attrs).node
-    items = map(Tensor.of, values, (resource.attrs["key_dtype"], resource.attrs["value_dtype"]))
-    verb = "Insert" if resource.op in DENSE_TABLE_OPS else "Import"
-    return assembler.add(table_op(verb, resource), handle, *items, name=own).node
-
-
 def _restore_before_init(model: Model, restores: dict[str, str]) -> None:
     """Runs `restores` before the init op, as TensorFlow does: a spec's `init` runs all at once."""
     nodes = model.graph.nodes
@@ -238,17 +210,6 @@ def _new_names(graph: Graph, variables: list[str], has_init: bool) -> dict[str, 
         else:
             names[name] = free_name(f"{name}_", graph.nodes) if name in added else name
     return names
-
-
-def _renamed(model: Model, graph: Graph, names: dict[str, str]) -> Model:
-    moved = {
-        TensorId(old, port): TensorId(new, port)
-        for old, new in names.items()
-        if old != new
-        for port in range(len(registry.output_types(graph.nodes[old], graph)) or 1)
-    }
-    nodes = {names[name]: with_node_names(node, names) for name, node in graph.nodes.items()}
-    return model.with_graph(replace(graph, nodes=nodes), moved)
 
 
 def _drop_inferable_shapes(graph: Graph) -> None:

@@ -7,14 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from graphdsl import registry
-from graphdsl.analysis.defaults import default_inputs
+from graphdsl.analysis.defaults import default_inputs, is_known
+from graphdsl.analysis.tensor_names import parse
 from graphdsl.diagnostics import Report, quoted, spec_error, suggest
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.edit.prune import prune_graph
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.ir.dtypes import DType
+from graphdsl.ir.dtypes import INVALID, DType
 from graphdsl.ir.graph import Graph, TensorId
-from graphdsl.ir.model import DEFAULT_SIGNATURE, Model, Signature
+from graphdsl.ir.model import DEFAULT_SIGNATURE, Input, Model, Signature
 from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Use
 from graphdsl.registry.traits import PLACEHOLDER_OPS, REQUIRED_INPUT_OPS
@@ -81,7 +82,7 @@ def _with_outputs(model: Model, names: Sequence[str]) -> Model:
 
 
 def _with_inputs(model: Model, names: Sequence[str], report: Report) -> Model:
-    given = {name.removesuffix(":0"): running.find_input(model, name) for name in names}
+    given = {name.removesuffix(":0"): _find_input(model, name) for name in names}
     if len({item.tensor for item in given.values()}) < len(given):
         raise spec_error("invalid-feed", "one input is named twice", None, model.origin)
     tensors = [item.tensor for item in given.values()]
@@ -103,6 +104,16 @@ def _with_inputs(model: Model, names: Sequence[str], report: Report) -> Model:
         signatures[name] = signature._replace(inputs=inputs)
     assets = {name: path for name, path in model.assets.items() if TensorId(name) not in inner}
     return replace(model, inputs=given, signatures=signatures, assets=assets)
+
+
+def _find_input(model: Model, name: str) -> Input:
+    """Like `find_input`, but an unknown op's output will do: its dtype is worked out later."""
+    for owner, output, port in parse(name, model.graph.nodes.__contains__):
+        if not (
+            output or name in model.inputs or is_known(model.graph.nodes[owner].op, model.graph)
+        ):
+            return Input(TensorId(owner, port or 0), INVALID, None)
+    return running.find_input(model, name)
 
 
 def _with_placeholders(

@@ -20,7 +20,14 @@ from graphdsl.passes.handles import Freezer, dereference
 from graphdsl.passes.manager import PassContext
 from graphdsl.passes.prune import prune
 from graphdsl.passes.state import add_initializer, started_state, variable_values
-from graphdsl.registry.traits import MUTABLE_TABLE_OPS, TABLE_OPS, VARIABLE_OPS, Trait, traits
+from graphdsl.registry.traits import (
+    MUTABLE_TABLE_OPS,
+    STORED_OPS,
+    TABLE_OPS,
+    VARIABLE_OPS,
+    Trait,
+    traits,
+)
 from graphdsl.rules import shipping
 
 
@@ -77,8 +84,8 @@ def freeze(model: Model, context: PassContext) -> Model:
     """
     roots = model.roots(Purpose.RUN)
     live = upstream(model.graph.nodes, roots)
-    values, staying = _undeclared_state(model, live, context)
     filling = ungrouped(model.graph, model.initializers)
+    values, staying = _undeclared_state(model, live, filling, context)
     editor = GraphEditor(prune_graph(model.graph, [*roots, *filling]), keep_order=False)
     variables = {name: Variable(name, value.dtype, value.shape) for name, value in values.items()}
     variables |= {name: item for name, item in model.variables.items() if name in editor.body.nodes}
@@ -106,15 +113,16 @@ def freeze(model: Model, context: PassContext) -> Model:
 
 
 def _undeclared_state(
-    model: Model, live: set[str], context: PassContext
+    model: Model, live: set[str], filling: list[str], context: PassContext
 ) -> tuple[dict[str, Tensor], list[Node]]:
     """Returns the value of each variable that can be frozen, and the state that must be carried.
 
     A spec's own nodes set up whatever stays, and a graph file's checkpoint does not come along.
     """
-    nodes, is_spec = model.graph.nodes, model.declares_variables and model.init_is_known
-    used = [r for r in find_resources(model.graph) if not live.isdisjoint(r.entries)]
-    used = [resource for resource in used if resource.handle.name not in model.variables]
+    graph, nodes = model.graph, model.graph.nodes
+    resources = find_resources(graph, lambda node: node.name not in model.variables)
+    runs = live | upstream(nodes, needed_initializers(graph, resources, live, filling))
+    used = [resource for resource in resources if not live.isdisjoint(resource.entries)]
     _require_stored(model, used, context)
 
     def stays(state: Resource) -> bool:
@@ -123,21 +131,19 @@ def _undeclared_state(
         is_written = any(access.entry in live for access in writes) and not may_drop_writes
         return is_written or state.handle.op in MUTABLE_TABLE_OPS
 
-    stored = [r for r in used if r.handle.op in VARIABLE_OPS or r.handle.op in MUTABLE_TABLE_OPS]
-    fixed = {shared_name(resource.handle) for resource in stored if not stays(resource)}
-    handles = (node for name, node in nodes.items() if name in live and node.op in VARIABLE_OPS)
-    names = [
-        n.name for n in handles if shared_name(n) in fixed and n.attrs["dtype"].kind != "handle"
-    ]
+    variables = [r for r in resources if r.handle.op in VARIABLE_OPS and not stays(r)]
+    fixed = {shared_name(r.handle) for r in variables if r.handle.attrs["dtype"].kind != "handle"}
+    handles = (node for name, node in nodes.items() if name in runs and node.op in VARIABLE_OPS)
+    names = [node.name for node in handles if shared_name(node) in fixed]
     values = variable_values(model, names, context.weights)
-    staying = [r.handle for r in stored if stays(r) and nodes.get(r.handle.name) is r.handle]
-    if is_spec:
+    stored = [r for r in used if r.handle.op in STORED_OPS and nodes.get(r.handle.name) is r.handle]
+    staying = [resource.handle for resource in stored if stays(resource)]
+    if model.declares_variables and model.init_is_known:
         return values, [node for node in staying if node.name in context.weights]
-    for resource in stored:
-        is_scratch = any(access.entry in live for access in resource.initializers())
-        if resource.handle.name in names and resource.handle.name not in values and not is_scratch:
-            message = f"the variable {quoted(resource.handle.name)} has no value to freeze"
-            raise spec_error("no-values", message, "give it with --weights", resource.handle.origin)
+    for handle in (r.handle for r in stored if live.isdisjoint(a.entry for a in r.initializers())):
+        if handle.name in names and handle.name not in values:
+            message = f"the variable {quoted(handle.name)} has no value to freeze"
+            raise spec_error("no-values", message, "give it with --weights", handle.origin)
     return values, staying
 
 

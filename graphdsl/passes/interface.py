@@ -38,7 +38,7 @@ def fix_defaults(model: Model, context: PassContext) -> Model:
 def name_after_signature(model: Model, context: PassContext) -> Model:
     """Gives the inputs and outputs of the one signature its names, and moves others aside."""
     ((key, signature),) = model.signatures.items()
-    graph, outputs, wanted = model.graph.copy(), {}, NameGenerator()
+    graph, outputs, wanted = model.graph.copy(), {}, NameGenerator(model.init_ops)
     changes = {i.tensor.node: wanted.fresh(_node_name(n)) for n, i in signature.inputs.items()}
     for name, tensor in signature.outputs.items():
         outputs[name] = tensor

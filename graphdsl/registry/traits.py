@@ -154,6 +154,7 @@ VARIABLE_OPS = ops_with(Trait.VARIABLE)
 TABLE_OPS = ops_with(Trait.TABLE)
 STATIC_TABLE_OPS = frozenset({"HashTable", "HashTableV2", "AnonymousHashTable"})
 MUTABLE_TABLE_OPS = TABLE_OPS - STATIC_TABLE_OPS
+STORED_OPS = VARIABLE_OPS | MUTABLE_TABLE_OPS  # the state that a checkpoint holds
 
 
 def forwarded_inputs(node: Node, port: int) -> tuple[int, ...]:

@@ -23,7 +23,7 @@ from graphdsl.formats import array_files
 from graphdsl.ir.graph import Array
 from graphdsl.ir.model import Model, Purpose
 from graphdsl.ir.traversal import upstream
-from graphdsl.registry.traits import MUTABLE_TABLE_OPS, VARIABLE_OPS, Trait, ops_with
+from graphdsl.registry.traits import STORED_OPS, Trait, ops_with
 from graphdsl.runtime.batches import Batches
 from graphdsl.runtime.running import Runner
 
@@ -67,9 +67,8 @@ def require_saved_state(model: Model) -> None:
     training = upstream(nodes, model.roots(Purpose.TRAIN))
     live = training | upstream(nodes, model.roots(Purpose.RUN))
     writing = ops_with(Trait.WRITES_STATE) - ops_with(Trait.RANDOM) - {"RngReadAndSkip"}
-    kinds = VARIABLE_OPS | MUTABLE_TABLE_OPS
     for state in find_resources(
-        model.graph, lambda n: n.op in kinds and shared_name(n) not in model.variables
+        model.graph, lambda n: n.op in STORED_OPS and shared_name(n) not in model.variables
     ):
         is_changed = any(a.entry in training and a.node.op in writing for a in state.accesses)
         readers = (a for a in state.readers() if a.node.op not in writing)

@@ -20,13 +20,11 @@ from graphdsl.ir.graph import Array, Graph, Node, TensorId
 from graphdsl.ir.model import Model, Restore
 from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
-from graphdsl.registry.traits import MUTABLE_TABLE_OPS, VARIABLE_OPS
+from graphdsl.registry.traits import STORED_OPS, VARIABLE_OPS
 from graphdsl.runtime.confined import open_confined
 from graphdsl.runtime.running import Runner
 from graphdsl.serving.signatures import needed_by_any
 from graphdsl.support.checkpoints import checkpoint_files
-
-_STATE_OPS = VARIABLE_OPS | MUTABLE_TABLE_OPS
 
 # Nodes that an export adds are named under this.
 PREFIX = "export"
@@ -128,9 +126,9 @@ def _restored_state(model: Model, graph: Graph) -> tuple[list[Node], set[Node]]:
     assert model.restore is not None
     restored = upstream(model.graph.nodes, [model.restore.op])
     outside = (node for node in model.graph.nodes.values() if node.name in restored)
-    savers = {(node.op, shared_name(node)): node for node in outside if node.op in _STATE_OPS}
+    savers = {(node.op, shared_name(node)): node for node in outside if node.op in STORED_OPS}
     handles, optional = [], set()
-    for state in find_resources(graph, lambda node: node.op in _STATE_OPS):
+    for state in find_resources(graph, lambda node: node.op in STORED_OPS):
         saver = savers.get((state.handle.op, shared_name(state.handle)))
         is_outside = graph.nodes.get(state.handle.name) is state.handle
         handle = state.handle if is_outside else saver

@@ -8,7 +8,7 @@ import pytest
 import graphdsl
 from graphdsl.diagnostics import SpecError
 from graphdsl.importer import body
-from graphdsl.importer import saved_model as unpacking
+from graphdsl.passes import state as unpacking
 from graphdsl.runtime import state as restored
 from tests import support
 from tests.importer import helpers

@@ -10,7 +10,7 @@ from graphdsl import registry
 from graphdsl.edit.notes import without_notes
 from graphdsl.ir.graph import Graph, Node, Shape, Tensor, TensorId
 from graphdsl.passes.optimizer.body import Body, as_constant
-from graphdsl.registry.traits import LOOP_OPS, PLACEHOLDER_OPS, SWITCH_OPS, VARIABLE_OPS
+from graphdsl.registry.traits import BRANCH_OPS, LOOP_OPS, PLACEHOLDER_OPS, SWITCH_OPS, VARIABLE_OPS
 
 _Known = int | list[int] | None
 
@@ -37,11 +37,18 @@ def with_certain_shapes(graph: Graph, fed: Collection[str], is_function: bool) -
         elif name in fed and node.op not in PLACEHOLDER_OPS and node.inputs:
             nodes |= _opaque(node, graph)
             continue
-        elif node.op in LOOP_OPS and not node.attrs.get("output_shapes"):
-            unknown = (Shape(None),) * len(node.inputs)
-            node = replace(node, attrs=node.attrs | {"output_shapes": unknown})
+        elif node.op in LOOP_OPS or node.op in BRANCH_OPS:
+            node = replace(node, attrs=node.attrs | {"output_shapes": _ranks(node, graph)})
         nodes[name] = node
     return replace(graph, nodes=nodes)
+
+
+def _ranks(node: Node, graph: Graph) -> tuple[Shape, ...]:
+    """Returns the declared shapes of its results without their sizes, which no kernel checks."""
+    declared = node.attrs.get("output_shapes") or [Shape(None)] * len(
+        registry.output_types(node, graph)
+    )
+    return tuple(Shape(shape.dims and (None,) * len(shape.dims)) for shape in declared)
 
 
 def _opaque(node: Node, graph: Graph) -> dict[str, Node]:
