@@ -1,4 +1,4 @@
-"""No answer changes, over several calls, in a session that adds no optimisation of its own."""
+"""No answer changes, over several calls. The reference is a session that optimises nothing."""
 
 import os
 
@@ -35,12 +35,14 @@ def test_optimizing_changes_no_answer(tf, seed, tmp_path):
     graph_def, fetches = Maker(tf, seed).graph()
     (path := tmp_path / "graph.pb").write_bytes(graph_def.SerializeToString())
     device = "cpu" if seed % 4 > 1 else None
-    found = []
-    for each in (graphdsl.build(path, optimize=True, device=device).to_graph_def(), graph_def):
-        with plain_session(tf) as session:
+    optimized, found = graphdsl.build(path, optimize=True, device=device).to_graph_def(), []
+    runs = [(graph_def, plain_session(tf)), (optimized, plain_session(tf))]
+    for each, session in [*runs, (optimized, tf.compat.v1.Session(graph=tf.Graph()))]:
+        with session:
             start(tf, session, each)
             found.append(answers(session, fetches))
-    assert_same(*found)
+    assert_same(found[1], found[0])
+    assert_same(found[2], found[0])
 
 
 @pytest.mark.filterwarnings("ignore")
