@@ -58,7 +58,7 @@ def lower(model: Model, context: PassContext) -> Model:
     if (device := context.device) is None:
         return model
     passes: list[Pass] = [rewrite_ops, pass_variables_once]
-    passes += [fusions.add_barriers, fusions.reshape_empty_batches, fusions.anchor_sums]
+    passes += [*fusions.SAFEGUARDS, fusions.reshape_empty_batches]
     passes += [place_bodies_by_node] if device == "gpu" else []
     return run_passes(model, passes, context.report, device)
 

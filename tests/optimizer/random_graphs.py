@@ -185,8 +185,8 @@ class Maker:
         return x * self.last[0]
 
     def read(self):
-        """A reference variable's Identity shares its buffer, and its product with 1 does not."""
-        return self.tf.identity(self.count) * 1.0
+        """Returns a copy. A reference variable's Identity shares its buffer."""
+        return self.tf.tanh(self.tf.identity(self.count))
 
     def condition(self, x):
         tf = self.tf

@@ -34,6 +34,14 @@ def test_reads_stay_on_their_side_of_a_write(tf, v1, optimized, resource):
     optimized(before * ten + after, calls=3)
 
 
+def test_a_write_in_a_branch_runs_for_whoever_waits_for_its_result(tf, v1, optimized):
+    count, flag = v1.Variable(0.0, use_resource=True), v1.placeholder(tf.bool, [])
+    with tf.control_dependencies([tf.cond(flag, lambda: count.assign_add(1.0) * 2, lambda: 0.0)]):
+        y = count.read_value()
+    v1.global_variables_initializer()
+    optimized(y, {flag: True})
+
+
 def test_a_buffer_that_is_written_in_place_does_not_become_a_constant(tf, optimized):
     y = tf.raw_ops.InplaceAdd(x=tf.fill([2, 2], 1.0), i=[0], v=[[1.0, 1.0]])
     assert "Fill" in optimized(y, calls=3).ops

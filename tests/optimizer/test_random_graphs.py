@@ -42,7 +42,9 @@ def test_optimizing_changes_no_answer(tf, seed, tmp_path):
             start(tf, session, each)
             found.append(answers(session, fetches))
     assert_same(found[1], found[0])
-    assert_same(found[2], found[0])
+    # Grappler gives each call of a function a stream of its own.
+    if not any(n.op == "RandomUniform" for f in graph_def.library.function for n in f.node_def):
+        assert_same(found[2], found[0])
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -107,3 +107,26 @@ def test_no_other_vector_takes_the_place_of_a_bias(layout, size):
         expected[f"y{number}"] = -(x + bias + vectors["odd"] + vectors["even"])
     spec = graphdsl.Spec(inputs={"x": "float32[batch, 3, 3, 3]"}, variables=variables, nodes=nodes)
     np.testing.assert_equal(graphdsl.build(spec).run({"x": x}, device="cpu"), expected)
+
+
+@pytest.mark.parametrize("options", [{"device": "cpu"}, {"optimize": True}])
+def test_a_write_still_follows_a_read_when_grappler_regroups_a_product(tf, tmp_path, options):
+    (spec := tmp_path / "spec.yaml").write_text("""
+variables: {count: {init: [1., 2.]}}
+nodes:
+  before: {op: Mul, x: count, y: [2., 3.]}
+  write: {op: AssignVariableOp, resource: count, value: [5., 5.], after: before}
+  scaled: {op: Mul, x: before, y: [4., 5.]}
+outputs:
+  y: {op: Neg, x: scaled, after: write}
+""")
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        tf.graph_util.import_graph_def(graphdsl.build(spec, **options).to_graph_def(), name="")
+        session.run("init")
+        asked, told = v1.RunOptions(output_partition_graphs=True), v1.RunMetadata()
+        y = session.run("y:0", options=asked, run_metadata=told)
+    # The race is seldom lost, so it is looked for in the graph that ran.
+    before_write = v1.graph_util.extract_sub_graph(told.partition_graphs[0], ["write"])
+    assert "ReadVariableOp" in {node.op for node in before_write.node}
+    assert y.tolist() == [-8, -30]

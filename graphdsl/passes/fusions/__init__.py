@@ -3,5 +3,9 @@
 from graphdsl.passes.fusions.barriers import add_barriers
 from graphdsl.passes.fusions.empty_batch import reshape_empty_batches
 from graphdsl.passes.fusions.switches import anchor_sums
+from graphdsl.passes.fusions.waits import keep_waited_arithmetic
 
-__all__ = ["add_barriers", "anchor_sums", "reshape_empty_batches"]
+# What a graph needs on any device.
+SAFEGUARDS = (add_barriers, anchor_sums, keep_waited_arithmetic)
+
+__all__ = ["SAFEGUARDS", "add_barriers", "reshape_empty_batches"]

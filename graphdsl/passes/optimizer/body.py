@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from graphdsl import registry
-from graphdsl.analysis.calls import having_effects
+from graphdsl.analysis.calls import callees, effects, having_effects
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.edit.inlining import forwarding
 from graphdsl.engine.shape_inference import ShapeInference
@@ -84,6 +84,16 @@ class Body:
         """True if the node is just what its op says, so that it may be computed in another way."""
         is_marked = not _MARKS.isdisjoint(node.attrs)
         return not (is_marked or node.name in self.fed or node.name in self.volatile)
+
+    def must_be_read(self, name: str) -> bool:
+        """True if waiting for the node is not the same as reading one of its outputs.
+
+        One output of a Switch is dead. And of a function, TensorFlow runs its control outputs for
+        whoever waits, and what leads to a result for whoever reads that.
+        """
+        node = self.nodes[name]
+        is_call = name in self.ordered and bool(callees(node, self.editor.body))
+        return node.op in SWITCH_OPS or (is_call and bool(effects([node], self.editor.body)))
 
     def only_consumer(self, node: Node) -> Node | None:
         """Returns the one node that sees this one's value, so that the two may change together."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 
 from graphdsl.analysis.calls import Callers, effects, having_effects, inlinable, with_bodies
-from graphdsl.ir.graph import Function, Graph, Node
+from graphdsl.ir.graph import Function, Graph, Node, TensorId
 from graphdsl.ir.traversal import upstream
 from graphdsl.passes.optimizer.body import Body
 from graphdsl.registry.traits import CALL_OPS, PLACEHOLDER_OPS, Trait, traits
@@ -32,7 +32,7 @@ def inline_calls(body: Body) -> int:
     room = MOST_COPIED_NODES - len(graph.nodes) - sum(sizes)
     for call in calls:
         function = inlinable(call, graph)
-        if function and may_move(function):
+        if function and may_move(function) and _acts_alike(call, function, body):
             room -= len(function.nodes)
             # A function's first copy only moves it.
             if room >= 0 or len(callers().of(function.name)) == 1:
@@ -44,6 +44,15 @@ def _is_plain(call: Node, body: Body) -> bool:
     """False for a call that has a configuration of its own, or that start-up runs by name."""
     is_configured = any(call.attrs.get(key) for key in ("executor_type", "_XlaCompile"))
     return not is_configured and call.name not in body.fed
+
+
+def _acts_alike(call: Node, function: Function, body: Body) -> bool:
+    """False if a copy would run an effect that only an unread result leads to."""
+    ports = (TensorId(call.name, port) for port in range(len(function.results)))
+    if call.name in body.kept or all(map(body.editor.uses.of, ports)):
+        return True
+    acting = having_effects(body.editor.original.body(function), Trait.ACTS)
+    return upstream(function.nodes, function.control.values()).issuperset(acting)
 
 
 def _is_seeded(function: Function, graph: Graph) -> bool:

@@ -11,7 +11,7 @@ from graphdsl.analysis.calls import is_pure
 from graphdsl.edit.bypass import Bypass, bypass
 from graphdsl.ir.graph import Node, TensorId
 from graphdsl.passes.optimizer.body import MOST_CONTROL_INPUTS, Body
-from graphdsl.registry.traits import MERGE_OPS, SWITCH_OPS
+from graphdsl.registry.traits import MERGE_OPS
 
 COPY_OPS = frozenset({"Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot"})
 # With this scalar as its second operand, the op gives its first. Adding 0 would change -0.0.
@@ -35,7 +35,8 @@ def _drop_idle_edges(body: Body) -> None:
     """Drops each control edge from a node that is not worth waiting for, or that is read anyway."""
     for node in [node for node in body.nodes.values() if node.control_inputs]:
         read = () if node.op in MERGE_OPS else {tensor.node for tensor in node.inputs}
-        kept = tuple(n for n in node.control_inputs if n in body.ordered and n not in read)
+        waited = body.worth_waiting_for(node.control_inputs)
+        kept = tuple(name for name in waited if name not in read or body.must_be_read(name))
         if kept != node.control_inputs:
             body.editor.update(replace(node, control_inputs=kept))
 
@@ -51,8 +52,7 @@ def _bypass_for(node: Node, body: Body) -> Bypass | None:
     control = tuple(dict.fromkeys((*node.control_inputs, *waits)))
     if len(control) > MOST_CONTROL_INPUTS:
         return None
-    # A control edge cannot say which output of a Switch it follows.
-    if any(producer.op in SWITCH_OPS for producer in producers):
+    if any(body.must_be_read(producer.name) for producer in producers):
         return None if producers[1:] else Bypass(dict(enumerate(sources)), control)
     waited = (*control, *(producer.name for producer in producers if not producers[1:]))
     return Bypass(dict(enumerate(sources)), control, waited)

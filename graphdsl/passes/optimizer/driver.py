@@ -14,7 +14,7 @@ from graphdsl.edit.prune import prune_function, prune_graph
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.graph import Graph, Node
 from graphdsl.ir.model import Model
-from graphdsl.passes.fusions import add_barriers, anchor_sums
+from graphdsl.passes.fusions import SAFEGUARDS
 from graphdsl.passes.lowering import rewrite_ops
 from graphdsl.passes.manager import PassContext, run_passes
 from graphdsl.passes.optimizer import (
@@ -55,7 +55,6 @@ _STEPS: dict[str, Step] = {
 }
 # Real models settle in four or five. The bound keeps the time linear for any graph.
 _MOST_ROUNDS = 12
-_SAFEGUARDS = (add_barriers, anchor_sums)
 
 
 def optimize(model: Model, context: PassContext, boundary: Boundary | None = None) -> Model:
@@ -73,7 +72,7 @@ def optimize(model: Model, context: PassContext, boundary: Boundary | None = Non
     copies.absorb_named_copies(Body(editor, boundary, partial(ShapeInference, graph)))
     model = replace(model.with_graph(editor.finish()[0]), optimizations=+done)
     # The chains that the steps made may be fused wrongly. For a device, lowering sees to that.
-    return model if context.device else run_passes(model, _SAFEGUARDS, context.report)
+    return model if context.device else run_passes(model, SAFEGUARDS, context.report)
 
 
 def fold_conditions(model: Model, context: PassContext) -> Model:

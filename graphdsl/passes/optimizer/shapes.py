@@ -10,7 +10,7 @@ from graphdsl import registry
 from graphdsl.edit.notes import without_notes
 from graphdsl.ir.graph import Graph, Node, Shape, Tensor, TensorId
 from graphdsl.passes.optimizer.body import Body, as_constant
-from graphdsl.registry.traits import BRANCH_OPS, LOOP_OPS, PLACEHOLDER_OPS, SWITCH_OPS, VARIABLE_OPS
+from graphdsl.registry.traits import BRANCH_OPS, LOOP_OPS, PLACEHOLDER_OPS, VARIABLE_OPS
 
 _Known = int | list[int] | None
 
@@ -113,7 +113,7 @@ def _waits(body: Body, *nodes: Node) -> tuple[str, ...] | None:
     """Returns what a constant must wait for, to run when the nodes would, and in their branch."""
     names = dict.fromkeys(name for node in nodes for name in node.predecessors())
     after = [name for name in names if name in body.ordered and body.nodes[name] not in nodes]
-    return None if any(body.nodes[name].op in SWITCH_OPS for name in after) else tuple(after)
+    return None if any(map(body.must_be_read, after)) else tuple(after)
 
 
 def _fix_target(node: Node, body: Body) -> bool:
