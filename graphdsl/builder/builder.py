@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, overload
 
-from graphdsl.builder import handles
-from graphdsl.builder.handles import HasHandle, Named, Output
+from graphdsl.builder import handles, tensor_types
+from graphdsl.builder.handles import ByName, HasHandle, Named, Output
+from graphdsl.builder.operators import Computed
 from graphdsl.diagnostics import DiagnosticError, Origin, Path, Report, SpecError, quoted
 from graphdsl.diagnostics.rendering import Span
 from graphdsl.ir.devices import merge_devices
@@ -54,6 +55,7 @@ class Builder:
         self._scope = _Scope()
         self._taken: set[str] = set()  # in the sections that share the nodes' namespace
         self._names = NameGenerator(self._taken)
+        self._types = tensor_types.Types(self.spec)
 
     def spec(self) -> Spec:
         """Returns the spec so far. Later calls do not change it."""
@@ -124,14 +126,16 @@ class Builder:
     @overload
     def add(self, node: HasHandle[H], name: str | None = None) -> H: ...
     @overload
-    def add(self, node: Mapping[str, Any], name: str | None = None) -> Any: ...
+    def add(self, node: Mapping[str, Any] | str | Output, name: str | None = None) -> Any: ...
     def add(self, node: Any, name: str | None = None) -> Any:
-        """Adds a node. Without a name it is called after its op: `Relu`, `Relu_1` and so on."""
+        """Adds a node or an expression. Without a name it is called `Relu`, `Relu_1` and so on."""
+        if name is not None and self._is_unread(node):
+            return self._rename(node, self._scope.prefix + name)
         node = self._in_scope(self._read("nodes", node))
-        stem = node.use.removeprefix("std.") if isinstance(node, nodes.Use) else None
-        stem = stem or (node.call if isinstance(node, nodes.Call) else node.op)
+        kinds = (getattr(node, key, None) for key in ("use", "call", "op"))
+        stem = next(filter(None, kinds), "expr").removeprefix("std.")
         full = self._put_named("nodes", self._fresh(stem) if name is None else name, node).name
-        return handles.added(full, node)
+        return handles.added(full, node, self)
 
     def subgraph(self, name: str, spec: Spec | Builder | StrPath | Mapping[str, Any]) -> str:
         """Defines a subgraph and returns its name, for `use` or a function attribute."""
@@ -147,7 +151,7 @@ class Builder:
         self, name: str, of: Input, wrt: Names, *, upstream: Input | None = None
     ) -> Named:
         fields = _given(of=of, wrt=wrt, upstream=upstream)
-        return Named(self._put_named("gradients", name, fields).name)
+        return ByName(self._put_named("gradients", name, fields).name, self)
 
     def training(
         self,
@@ -184,6 +188,47 @@ class Builder:
     ) -> None:
         self._put("tests", name, _given(feed=feed, expect=expect, tolerance=tolerance))
 
+    def _defer(self, stem: str, write: Callable[[], str]) -> Callable[[], str]:
+        """Returns a function that adds an expression, as if from this call and in this scope."""
+        scope, site = self._scope, call_site()
+
+        def add() -> str:
+            outer, self._scope = self._scope, scope
+            try:
+                node = traced(self._in_scope(self._read("nodes", write())), None)
+                name = self._put_named("nodes", self._fresh(stem), node).name
+            finally:
+                self._scope = outer
+            self._calls.entries["nodes", name] = site
+            return name
+
+        return add
+
+    def _entry_for(self, value: Any) -> str:
+        is_node = isinstance(value, Mapping) and any(key in value for key in nodes.NODE_KEYS)
+        if is_node or isinstance(value, nodes.Node):
+            return str(self.add(value))
+        return self._put_named("constants", self._fresh("constant"), value).name
+
+    def _type_of(self, reference: str) -> tuple[Any, Any]:
+        return self._types.of(reference)
+
+    def _is_unread(self, node: Any) -> bool:
+        """True for the result of an operator or a function whose name nothing has asked for."""
+        if type(node) is not Computed or node._owner is not self or "name" in vars(node):
+            return False
+        entry = self._sections["nodes"][node._name]
+        return bool(entry == self._in_scope(entry))
+
+    def _rename(self, handle: Output, name: str) -> Output:
+        if name != (old := handle._name):
+            self._put("nodes", name, self._sections["nodes"][old])
+            self._calls.entries["nodes", name] = self._calls.entries.pop(("nodes", old))
+            del self._sections["nodes"][old]
+            self._taken.remove(old)
+        handle.name = handle._name = name
+        return handle
+
     def _in_scope(self, node: Any) -> Any:
         changes: dict[str, Any] = {}
         if self._scope.device:
@@ -199,7 +244,7 @@ class Builder:
 
     def _put_named(self, section: str, name: str, value: Any) -> Output:
         self._put(section, self._scope.prefix + name, value)
-        return Output(self._scope.prefix + name)
+        return Output(self._scope.prefix + name, self)
 
     def _put(self, section: str, name: str, value: Any) -> None:
         for other in NAMED_SECTIONS if section in NAMED_SECTIONS else [section]:

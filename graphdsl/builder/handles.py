@@ -7,39 +7,19 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 from graphdsl import registry
+from graphdsl.builder.operators import Output as Output
+from graphdsl.builder.operators import Owner
 from graphdsl.diagnostics import suggest
 from graphdsl.registry.fields import fields, has_functions
 from graphdsl.schema import nodes
 from graphdsl.schema.scalars import is_expression
 
 
-class Output(nodes.Referable):
-    """One tensor. `name` is the reference that a YAML spec would write."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def _reference(self) -> str:
-        return self.name
-
-    def __eq__(self, other: object) -> bool:
-        return self.name == (other.name if isinstance(other, Output) else other)
-
-    def __hash__(self) -> int:
-        return hash(self.name)
-
-    def __str__(self) -> str:
-        return self.name
-
-    def __repr__(self) -> str:
-        return f"<{self.name}>"
-
-
 class OutputList(Output):
     """A list of tensors: pass it whole, or index it."""
 
-    def __init__(self, name: str, length: int | None) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, length: int | None, owner: Owner) -> None:
+        super().__init__(name, owner)
         self._length = length
 
     def __len__(self) -> int:
@@ -52,7 +32,7 @@ class OutputList(Output):
 
     def __getitem__(self, index: int) -> Output:
         is_open = self._length is None and index >= 0
-        return Output(f"{self.name}:{index if is_open else range(len(self))[index]}")
+        return Output(f"{self.name}:{index if is_open else range(len(self))[index]}", self._owner)
 
     def __iter__(self) -> Iterator[Output]:
         return (self[index] for index in range(len(self)))
@@ -62,41 +42,55 @@ class Named(Output):
     """A subgraph's use, a loop or a gradient, whose output names are checked when it is built."""
 
     def __getattr__(self, output: str) -> Output:
-        if output.startswith("_") or output in ("shape", "ndim", "tolist"):
+        if output.startswith("_") or output in ("ndim", "tolist", "as_numpy_dtype"):
             raise AttributeError(output)
         return self[output]
 
-    def __getitem__(self, output: str | Output) -> Output:
-        if isinstance(output, int):
+    def __getitem__(self, index: Any) -> Output:
+        """Returns an output by its name, or else indexes the main output."""
+        if type(index) is str:
+            return Output(f"{self.name}.{index}", self._owner)
+        return super().__getitem__(index)
+
+
+class ByName(Named):
+    """A gradient or a loop. It has no main output to index, so a handle as the index is a name."""
+
+    def __getitem__(self, index: Any) -> Output:
+        if not isinstance(index, str | Output):
             raise TypeError(f"the outputs of {self.name} go by name")
-        return Output(f"{self.name}.{output}")
+        return super().__getitem__(str(index))
 
 
-def added(name: str, node: nodes.Node) -> Output:
+def added(name: str, node: nodes.Node, owner: Owner) -> Output:
     """Returns the handle of a node, with its inputs and outputs as attributes."""
     if not isinstance(node, nodes.Op):
-        return Named(name)
+        return Named(name, owner)
     op = registry.get(node.op)
-    handle = (Named if has_functions(op) else _Added)(name)
-    given = {f.name: _handles(getattr(node, f.name)) for f in fields(op) if f.arg}
+    handle = (ByName if has_functions(op) else _Added)(name, owner)
+    given = {f.name: _handles(getattr(node, f.name), owner) for f in fields(op) if f.arg}
     vars(handle).update(inputs=SimpleNamespace(**given))
     for arg in op.outputs:
         reference = f"{name}.{arg.name}"
-        output = OutputList(reference, _length(op, arg, node)) if arg.is_list else Output(reference)
-        vars(handle)[arg.name] = output
+        vars(handle)[arg.name] = (
+            OutputList(reference, _length(op, arg, node), owner)
+            if arg.is_list
+            else Output(reference, owner)
+        )
     return handle
 
 
 class _Added(Output):
     def __getattr__(self, output: str) -> Any:
-        hint = suggest(output, sorted(vars(self).keys() - {"name", "inputs"}), "outputs")
+        own = (key for key, value in vars(self).items() if isinstance(value, Output))
+        hint = suggest(output, sorted(key for key in own if key != "T"), "outputs")
         raise AttributeError(f"there is no output called {output!r}: {hint}")
 
 
-def _handles(value: Any) -> Any:
+def _handles(value: Any, owner: Owner) -> Any:
     if isinstance(value, list):
-        return [_handles(item) for item in value]
-    return Output(value) if isinstance(value, str) and not is_expression(value) else value
+        return [_handles(item, owner) for item in value]
+    return Output(value, owner) if isinstance(value, str) and not is_expression(value) else value
 
 
 def _length(op: registry.Op, arg: registry.Arg, node: nodes.Op) -> int | None:

@@ -12,8 +12,18 @@ from graphdsl.diagnostics.waivers import ONLY_BY_USER, WAIVABLE, is_waived
 
 Severity = Literal["error", "warning"]
 
-# A step into a document: a key, a list index, or several spellings of one key.
-Step = str | int | tuple[str, ...]
+
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    """A step into a scalar: a range of its characters. A call's arguments are steps from there."""
+
+    start: int
+    end: int
+    arguments: Mapping[Any, Excerpt] = field(default_factory=dict, compare=False, repr=False)
+
+
+# A step into a document: a key, a list index, several spellings of one key, or a part of a scalar.
+Step = str | int | tuple[str, ...] | Excerpt
 Path = tuple[Step, ...]
 
 
@@ -21,6 +31,19 @@ def follow_step(children: Mapping[Any, Any], step: Step) -> Any:
     """Returns the child under the step, or under its first spelling that is there, or None."""
     spellings = step if isinstance(step, tuple) else (step,)
     return next((children[key] for key in spellings if key in children), None)
+
+
+def excerpt_of(path: Path) -> Excerpt | None:
+    """Returns the part of a scalar that the path ends in, or None if it means a whole value."""
+    found = None
+    for step in path:
+        if isinstance(step, Excerpt):
+            found = step
+        elif found is not None:
+            if (inner := follow_step(found.arguments, step)) is None:
+                break
+            found = inner
+    return found
 
 
 class Source(Protocol):

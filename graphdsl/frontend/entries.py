@@ -10,6 +10,7 @@ from graphdsl.diagnostics import DiagnosticError, Path, quoted
 from graphdsl.frontend import inputs, literals, node_cache, op_nodes, training, uses, variables
 from graphdsl.frontend.program import FAILURES, AlreadyReported, Binding, OperandSite
 from graphdsl.frontend.scope import BROKEN, Scope, check_name
+from graphdsl.frontend.tensor_expressions import references
 from graphdsl.registry import fields as op_fields
 from graphdsl.registry.traits import MERGE_OPS
 from graphdsl.schema import nodes, scalars, sections
@@ -105,10 +106,12 @@ def _references(scope: Scope, value: Any, owner: str, at: Path) -> list[tuple[Pa
         elif isinstance(value, str):
             value = scope.params.substitute(value, owner)
             return [(at, value)] if isinstance(value, str) else _references(scope, value, owner, at)
+        elif isinstance(value, references.Found):
+            fields = value
         elif isinstance(value, list):
             fields = (pair for pair in enumerate(value) if type(pair[1]) not in (int, float))
         elif isinstance(value, dict):
-            is_node = "op" in value or "use" in value
+            is_node = any(key in value for key in nodes.NODE_KEYS)
             fields = [("op", nodes.read_node(value))] if is_node else sorted(value.items())
         elif isinstance(value, sections.Gradients | sections.Training):
             fields = [(key, item) for key, item in value.__dict__.items() if key != "optimizer"]
@@ -136,6 +139,8 @@ def _node_fields(scope: Scope, written: nodes.Node, owner: str) -> list[tuple[st
             back = [item for item in items if op_nodes.back_edge(scope, item)]
             scope.used.update(item.removesuffix(":0") for item in back)
             fields = [(fields[0][0], [None if item in back else item for item in items])]
+    elif isinstance(node, nodes.Expression):
+        fields = [("expr", references.find(scope, node.expr, owner))]
     elif isinstance(node, nodes.Call):
         fields = [("args", node.args)]
     else:

@@ -13,7 +13,7 @@ from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.schema.scalars import BOOL_WORDS, FLOW_HINT, read_text, typing_hint
 from graphdsl.support import limits
 
-_OPERATORS: dict[type, Callable[..., Any]] = {
+OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -23,7 +23,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Pow: operator.pow,
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
-    ast.Not: lambda value: not _as_bool(value),
+    ast.Not: lambda value: not as_bool(value),
     ast.Eq: lambda left, right: _equal(left, right),
     ast.NotEq: lambda left, right: not _equal(left, right),
     ast.Lt: operator.lt,
@@ -37,17 +37,18 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "min": min,
     "max": max,
     "len": len,
+    "str": lambda value: as_text(value),
     "lower": lambda text: read_text(text).lower(),
 }
 _WORDS = {"true": True, "false": False, "null": None}
 _CONSTANT_TYPES = (int, float, str, bool, type(None))
 _FORMS = (
     ast.Constant, ast.Name, ast.List, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp,
-    ast.Call, ast.Subscript, ast.Slice, ast.Load, ast.And, ast.Or, *_OPERATORS,
+    ast.Call, ast.Subscript, ast.Slice, ast.Load, ast.And, ast.Or, *OPERATORS,
 )  # fmt: skip
 _WHAT_IS_ALLOWED = (
-    "it may use arithmetic, comparisons, and, or, not, `a if c else b`, min, max, len, lower "
-    "and indexing"
+    "it may use arithmetic, comparisons, and, or, not, `a if c else b`, min, max, len, lower, "
+    "str and indexing"
 )
 
 
@@ -110,23 +111,23 @@ class _Evaluator:
             case ast.List():
                 return bounded([value(item) for item in node.elts])
             case ast.UnaryOp():
-                return _OPERATORS[type(node.op)](value(node.operand))
+                return OPERATORS[type(node.op)](value(node.operand))
             case ast.BinOp():
-                return _arithmetic(type(node.op), value(node.left), value(node.right))
+                return arithmetic(type(node.op), value(node.left), value(node.right))
             case ast.BoolOp():
                 for item in node.values:
-                    if bool(_as_bool(result := value(item))) == isinstance(node.op, ast.Or):
+                    if bool(as_bool(result := value(item))) == isinstance(node.op, ast.Or):
                         break
                 return result
             case ast.Compare():
                 left = value(node.left)
                 for comparison, right in zip(node.ops, map(value, node.comparators), strict=True):
-                    if not _OPERATORS[type(comparison)](left, right):
+                    if not OPERATORS[type(comparison)](left, right):
                         return False
                     left = right
                 return True
             case ast.IfExp():
-                return value(node.body if _as_bool(value(node.test)) else node.orelse)
+                return value(node.body if as_bool(value(node.test)) else node.orelse)
             case ast.Call(func=ast.Name(id=name)):
                 return _FUNCTIONS[name](*map(value, node.args))
             case ast.Slice():
@@ -135,18 +136,24 @@ class _Evaluator:
         return value(node.value)[value(node.slice)]
 
 
-def _as_bool(value: Any) -> Any:
+def as_text(value: Any) -> str:
+    if not isinstance(value, int | float | str):
+        raise TypeError("str takes a number or text")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def as_bool(value: Any) -> Any:
     """Reads `no` or `off` as a bool. A param has no type, so until now such a word is text."""
     return BOOL_WORDS.get(value.lower(), value) if isinstance(value, str) else value
 
 
 def _equal(left: Any, right: Any) -> Any:
     if isinstance(left, bool) or isinstance(right, bool):
-        left, right = _as_bool(left), _as_bool(right)
+        left, right = as_bool(left), as_bool(right)
     return left == right
 
 
-def _arithmetic(kind: type, left: Any, right: Any) -> Any:
+def arithmetic(kind: type, left: Any, right: Any) -> Any:
     """Applies a binary operator. A result that would be huge is refused before it is made."""
     if kind is ast.Mod and isinstance(left, str):
         raise TypeError("text has no remainder")
@@ -156,10 +163,10 @@ def _arithmetic(kind: type, left: Any, right: Any) -> Any:
         if kind is ast.Mult and isinstance(items, list | str) and isinstance(count, int):
             _check_items((_size(items) - isinstance(items, list)) * count)
     try:
-        result = _OPERATORS[kind](left, right)
+        result = OPERATORS[kind](left, right)
     except TypeError:
         raise TypeError(f"{quoted(left)} and {quoted(right)} cannot be combined so") from None
-    if isinstance(result, complex):
+    if isinstance(result, complex) and complex not in (type(left), type(right)):
         raise ValueError("the result is not a real number")
     return bounded(result)
 

@@ -80,6 +80,8 @@ def add_node(scope: Scope, written: nodes.Node, site: OperandSite) -> Binding:
             broken = True
     if isinstance(node, nodes.Op):
         binding = _add_cached(scope, node, site, owner)
+    elif isinstance(node, nodes.Expression):
+        binding = scope.compiler.add_expression(scope, node, site)
     elif isinstance(node, nodes.Call):
         binding = library_calls.add_call(scope, node, site, owner)
     else:

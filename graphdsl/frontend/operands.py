@@ -82,6 +82,8 @@ def _listed(found: Operand | list[Operand]) -> list[Operand]:
 def _read(scope: Scope, value: Any, site: OperandSite) -> Operand | list[Operand]:
     if type(value) in _NUMBER_TYPES:
         return Literal(value)
+    if type(value) is nodes.Resolved:
+        return value.operand  # type: ignore[no-any-return]
     if is_expression(value):
         value = scope.params.substitute(value, scope.full_path(site.name))
     if isinstance(value, str):

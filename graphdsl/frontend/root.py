@@ -25,6 +25,7 @@ from graphdsl.frontend.functions import library, library_calls
 from graphdsl.frontend.params import Params
 from graphdsl.frontend.program import FAILURES, Choices, Definition, Program
 from graphdsl.frontend.scope import Scope
+from graphdsl.frontend.tensor_expressions import evaluator
 from graphdsl.ir.graph import Graph, Versions
 from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import upstream
@@ -46,6 +47,7 @@ class Compiled(NamedTuple):
 
 class _Compiler:
     add_node = staticmethod(op_nodes.add_node)
+    add_expression = staticmethod(evaluator.add_expression)
     compile_entries = staticmethod(entries.compile_entries)
     dependencies = staticmethod(entries.dependencies)
     function_ref = staticmethod(library_calls.function_ref)

@@ -36,6 +36,9 @@ class Compiler(Protocol):
     """
 
     def add_node(self, scope: Scope, written: nodes.Node, site: OperandSite) -> Binding: ...
+    def add_expression(
+        self, scope: Scope, node: nodes.Expression, site: OperandSite
+    ) -> Binding: ...
     def compile_entries(self, scope: Scope) -> None: ...
     def dependencies(self, scope: Scope, written: Any, owner: str) -> list[str]: ...
     def function_ref(self, scope: Scope, written: Any, owner: str) -> FunctionRef: ...
@@ -112,6 +115,13 @@ class Scope:
             return [outer]
         return found
 
+    def has(self, name: str) -> bool:
+        """True for an entry, and for something under one that has been compiled."""
+        return name in self.sections or bool(self.entry_for(name) and self._inner(name))
+
+    def output_names(self, name: str) -> Any:
+        return self.named_outputs(self._binding(name))
+
     def tensor(self, text: str) -> Operand | list[Operand]:
         """Resolves a reference that is written as an input."""
         if text in self.plain:
@@ -127,7 +137,7 @@ class Scope:
                 hint = "name one: " + ", ".join(f"{text}.{name}" for name in named)
                 raise DiagnosticError("unknown-output", f"{quoted(text)} has several outputs", hint)
             return binding.tensors[binding.main]
-        names = self._output_names(binding) if reference.output is not None else {}
+        names = self.named_outputs(binding) if reference.output is not None else {}
         return tensor_names.select(reference, binding.tensors, names)
 
     def control(self, text: str) -> tuple[str, ...]:
@@ -143,7 +153,7 @@ class Scope:
                 return tensor_names.Reference(outer), LEFT_OUT
             readings = tensor_names.parse(text, lambda name: self._inner(name) is not None)
         if not readings:
-            raise self._unknown(text)
+            raise self.unknown(text)
         found = [(reading, self._binding(reading.owner)) for reading in readings]
         found = [pair for pair in found if self._has_output(*pair)] or found[:1]
         if len(found) > 1:
@@ -154,7 +164,7 @@ class Scope:
         return found[0]
 
     def _has_output(self, reading: tensor_names.Reference, binding: Binding) -> bool:
-        return reading.output is None or reading.output in self._output_names(binding)
+        return reading.output is None or reading.output in self.named_outputs(binding)
 
     def _binding(self, name: str) -> Binding:
         binding = self.bindings.get(name, BROKEN) if name in self.sections else self._inner(name)
@@ -176,12 +186,12 @@ class Scope:
         values = [Value(TensorId(full, port), kind) for port, kind in enumerate(kinds)]
         return Binding(values, (full,))
 
-    def _output_names(self, binding: Binding) -> Any:
+    def named_outputs(self, binding: Binding) -> Any:
         if binding.names is not None:
             return binding.names
         return tensor_names.named_ports(self.body.graph.nodes[binding.control[0]], self.body.graph)
 
-    def _unknown(self, text: str) -> DiagnosticError:
+    def unknown(self, text: str) -> DiagnosticError:
         name = text if "/" in text else text.partition(":")[0].partition(".")[0] or text
         may_search = self.program.searches_left > 0
         self.program.searches_left -= 1 + len(self.sections) // 100
@@ -195,6 +205,8 @@ class Scope:
         hint = scalars.typing_hint(text) or suggest(name, known)
         if self.params.knows(text):
             hint = f"to use the param, write ${text}"
+        elif re.search(r"[\w)\]] ?[-+*/@%<>=&|]+ |\w[(\[*+]|^[-~]", text):
+            name, hint = text, f"bare text is a reference; write {{expr: {quoted(text)}}}"
         elif text.startswith("^"):
             hint = "a control input goes under `after`, without the ^"
         elif hint is None and len(self.callers) > 1:

@@ -15,6 +15,7 @@ from graphdsl.frontend import expressions, op_nodes, subgraphs
 from graphdsl.frontend.params import holds
 from graphdsl.frontend.program import FAILURES, AlreadyReported, Definition
 from graphdsl.frontend.scope import Scope
+from graphdsl.frontend.tensor_expressions import references
 from graphdsl.schema import nodes, scalars
 from graphdsl.schema.base import Part
 from graphdsl.schema.spec import Spec
@@ -30,7 +31,7 @@ _UNKNOWN = object()
 def check(scope: Scope) -> None:
     """Raises SpecError if there are too many nodes, on the innermost line that alone makes them."""
     spec = scope.spec
-    if spec.subgraphs or nodes.Use in set(map(type, spec.nodes.values())):
+    if spec.subgraphs or {nodes.Use, nodes.Expression} & set(map(type, spec.nodes.values())):
         _Counter(scope).count(scope.definition, dict(scope.params.values), 0)
 
 
@@ -54,6 +55,11 @@ class _Values:
             written = getattr(part, "when", False)
             return written is None or ((value := self.of(written)) is not _UNKNOWN and holds(value))
         return False
+
+    def holds(self, condition: str) -> bool | None:
+        with suppress(*FAILURES):
+            return None if (value := self.of(condition)) is _UNKNOWN else holds(value)
+        return None
 
     def _look_up(self, name: str) -> Any:
         if name not in self.known:
@@ -106,6 +112,13 @@ class _Counter:
                 if isinstance(part, nodes.Use):
                     yield part, self._copies(definition, part, values, depth)
                     continue
+                if isinstance(part, nodes.Expression):
+                    uses = references.copies(part.expr, values.holds)
+                    yield (
+                        part,
+                        max(1, sum(self._copies(definition, u, values, depth) for u in uses)),
+                    )
+                    continue
                 yield part, 1
                 for function in _functions(part):
                     yield part, self._copies(definition, function, values, depth)
@@ -132,6 +145,8 @@ class _Counter:
         if not isinstance(name, str):
             return None
         parent = caller.declaring(name)
+        if parent is None and name not in subgraphs.shipped():
+            return None
         entry = parent.spec.subgraphs[name] if parent else ""
         if isinstance(entry, Spec | str) and not scalars.is_expression(entry):
             scope = copy.copy(self._root)

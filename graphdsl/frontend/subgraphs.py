@@ -34,10 +34,10 @@ def find(scope: Scope, name: str) -> Definition:
             return _defined(scope, name, parent)
         known += parent.spec.subgraphs
         parent = parent.outer
-    shipped = _shipped()
-    if path := shipped.get(name):
+    layers = shipped()
+    if path := layers.get(name):
         return _from_file(scope, name, path, f"{SHIPPED}/{path.name}", scope.origin)
-    hint = suggest(name, [*known, *shipped]) or suggest(f"std.{name}", shipped)
+    hint = suggest(name, [*known, *layers]) or suggest(f"std.{name}", layers)
     if name.endswith((".yaml", ".yml", ".json", ".pb")):
         hint = f"give the file a name first, as in subgraphs: {{part: {name}}}"
     raise DiagnosticError("unknown-subgraph", f"there is no subgraph called {quoted(name)}", hint)
@@ -49,7 +49,7 @@ def name_of(scope: Scope, written: Any, owner: str) -> Any:
 
 
 @cache
-def _shipped() -> dict[str, Path]:
+def shipped() -> dict[str, Path]:
     return {f"std.{path.stem}": path for path in sorted(_STD.glob("*.yaml"))}
 
 

@@ -1,4 +1,4 @@
-"""Nodes as they are written: one op, or one use of a subgraph, and what their inputs take."""
+"""Nodes as they are written: an op, an expression or a subgraph's use, and their inputs."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from graphdsl.schema.scalars import Plain, is_expression, optional
 from graphdsl.schema.tensors import Tensor, TextField, WhenField, read_tensor
 
 RESERVED = ("op", "device", "after", "when", "attrs", "use", "repeat")
+NODE_KEYS = ("op", "use", "expr")  # a mapping with one of these is a node written in place
 _TENSOR_KEYS = ("value", "file", "asset")
 
 
@@ -24,9 +25,19 @@ class Referable:
     """An object that can be used as a reference, such as what `Builder.add` returns."""
 
     __slots__ = ()
+    _node: Node | None = None  # set if it has no name, and so stands for this node in place
 
     def _reference(self) -> str:
         raise NotImplementedError
+
+
+class Resolved:
+    """An input that is compiled already. Expressions give these to the nodes that they make."""
+
+    __slots__ = ("operand",)
+
+    def __init__(self, operand: Any) -> None:
+        self.operand = operand
 
 
 def read_reference(value: Any) -> Any:
@@ -44,8 +55,10 @@ def read_input(value: Any) -> Any:
         return value
     if kind is Plain:
         return value.value()
-    if kind in (int, float, bool) or isinstance(value, Node | Tensor):
+    if kind in (int, float, bool) or isinstance(value, Node | Tensor | Resolved):
         return value
+    if isinstance(value, Referable) and value._node is not None:
+        return value._node
     if isinstance(value, str | Referable):
         return read_reference(value)
     if isinstance(value, list | tuple | range):
@@ -61,7 +74,7 @@ def read_input(value: Any) -> Any:
 
 def _is_data(value: Any) -> bool:
     """True for a mapping that is not a node written in place."""
-    return isinstance(value, Mapping) and "op" not in value and "use" not in value
+    return isinstance(value, Mapping) and not any(key in value for key in NODE_KEYS)
 
 
 def _is_constant(value: Mapping[str, Any]) -> bool:
@@ -81,6 +94,8 @@ def _read_argument(value: Any) -> Any:
         return scalars.mapping_of(_read_argument)(value)
     if isinstance(value, list | tuple):
         return scalars.read_each(_read_argument, enumerate(value))
+    if isinstance(value, Referable):
+        return read_input(value)
     if value is None or isinstance(value, type) or hasattr(value, "as_numpy_dtype"):
         return scalars.read_data(value)
     return read_input(value)
@@ -145,6 +160,15 @@ class Call(Node):
     allow: Names = None
 
 
+class Expression(Node):
+    """A node that is written as arithmetic on tensors, such as `x - mean(x)`."""
+
+    noun: ClassVar[str] = "an expression"
+
+    expr: Annotated[str, Read(scalars.read_text)]
+    allow: Names = None
+
+
 class ChosenOp(_Open):
     """A node whose `op` is an expression."""
 
@@ -157,13 +181,20 @@ def read_node(value: Any) -> Any:
         return read_part(_models[name], value)
     if isinstance(value, Node):
         return value
+    if isinstance(value, Referable):
+        return value._node or read_node(f"ref({value._reference()!r})")
+    if isinstance(value, str):
+        return read_part(Expression, {"expr": value})
     if not isinstance(value, Mapping):
-        raise scalars.wrong("a node", value, "a node is a mapping, as in {op: Relu, features: x}")
+        hint = "write an expression such as relu(x), or a mapping such as {op: Relu, features: x}"
+        raise scalars.wrong("a node", value, hint)
     if "op" not in value:
         if "use" in value:
             return read_part(Use, value)
         if "call" in value:
             return read_part(Call, value)
+        if "expr" in value:
+            return read_part(Expression, value)
         raise _no_op(value)
     name = scalars.read_each(scalars.read_text, [("op", value["op"])])[0]
     if is_expression(name):
@@ -178,12 +209,16 @@ def read_node(value: Any) -> Any:
 
 def _no_op(value: Mapping[Any, Any]) -> DiagnosticError:
     for key in map(str, value):
-        meant = "op" if key.lower() in ("type", "op_type") else closest(key, ("op", "use"))
-        if meant or key.startswith(("op:", "use:")):
+        meant = "op" if key.lower() in ("type", "op_type") else closest(key, NODE_KEYS)
+        if meant or key.startswith(("op:", "use:", "expr:")):
             hint = "put a space after the colon" if ":" in key else f'did you mean "{meant}"?'
             message = f"a node has no field called {quoted(key)}"
             return DiagnosticError("unknown-field", message, hint, at=(key,), key=True)
-    return DiagnosticError("missing-field", "a node needs op, or use for a subgraph", key=True)
+    message = "a node needs op, expr for an expression, or use for a subgraph"
+    is_split = any(str(key).count("[") > str(key).count("]") for key in value)
+    return DiagnosticError(
+        "missing-field", message, scalars.COLON_HINT if is_split else None, key=True
+    )
 
 
 _models: dict[str, type[Op]] = {}

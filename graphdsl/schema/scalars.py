@@ -26,6 +26,8 @@ CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb"
 _LONGEST_INTEGER = 400
 FLOW_HINT = "inside {...} or [...], a value with a comma, a bracket or ? needs quotes"
 
+COLON_HINT = "YAML takes `: ` for the end of a key: drop the space, or put the expression in quotes"
+
 
 class Plain(str):
     """An unquoted scalar that looks like a number or a bool. In a text field, it is its text."""
@@ -111,7 +113,7 @@ def typing_hint(value: Any) -> str | None:
 def _number(value: Any) -> Any:
     if isinstance(value, str) and NOT_TEXT.fullmatch(value):
         return Plain(value).value()
-    return value.item() if getattr(value, "shape", None) == () else value
+    return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
 def read_int(value: Any) -> Any:

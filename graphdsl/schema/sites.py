@@ -9,7 +9,7 @@ from pathlib import Path as FilePath
 from types import CodeType
 from typing import Any, NamedTuple
 
-from graphdsl.diagnostics import Path, follow_step
+from graphdsl.diagnostics import Path, excerpt_of, follow_step
 from graphdsl.diagnostics.rendering import Span
 
 _PACKAGE = str(FilePath(__file__).parent.parent / "_")[:-1]
@@ -29,6 +29,12 @@ class CallSite(NamedTuple):
             found = _follow(call, path, key)
             line, end_line = found.lineno, found.end_lineno
             start, end = found.col_offset, found.end_col_offset
+            value, excerpt = getattr(found, "value", None), excerpt_of(path)
+            if excerpt and isinstance(value, str) and end_line == line:
+                written = linecache.getline(file, line).encode()[start:end]
+                if written[1:-1] == value.encode(errors="replace"):  # it has no escape or prefix
+                    ends = (excerpt.start, excerpt.end)
+                    start, end = (start + 1 + len(value[:index].encode()) for index in ends)
         text = linecache.getline(file, line).rstrip("\r\n")
         encoded = text.encode()  # Python counts columns in bytes
         before, marked = encoded[:start], encoded[start : end if end_line == line else None]

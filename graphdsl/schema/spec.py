@@ -66,7 +66,18 @@ def _read_nodes(value: Any) -> Any:
         hint = "give the node a name, and indent its fields under that"
         message = "this op belongs to no node"
         raise DiagnosticError("wrong-type", message, hint, at=("op",), key=True)
+    if isinstance(value, dict) and None in value.values():
+        value = dict(_without_fragments(value))
     return _section(read_node)(value)
+
+
+def _without_fragments(entries: dict[Any, Any]) -> Iterator[tuple[Any, Any]]:
+    """Drops the keys that YAML made of the rest of an unquoted call, which has its own error."""
+    is_open = False
+    for name, entry in entries.items():
+        if entry is not None or not is_open:
+            is_open = isinstance(entry, str) and entry.count("(") > entry.count(")")
+            yield name, entry
 
 
 def _read_outputs(value: Any) -> Any:
@@ -140,7 +151,7 @@ class Spec(Part):
             inputs: Mapping[str, Any] | Sequence[str] = ...,
             constants: Mapping[str, Any] = ...,
             variables: Mapping[str, Any] = ...,
-            nodes: Mapping[str, Node | Mapping[str, Any]] = ...,
+            nodes: Mapping[str, Node | str | Mapping[str, Any]] = ...,
             gradients: Mapping[str, Any] = ...,
             training: Mapping[str, Any] = ...,
             init: Sequence[str] | None = None,

@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from graphdsl.diagnostics import Origin, Path, follow_step, spec_error
+from graphdsl.diagnostics import Excerpt, Origin, Path, excerpt_of, follow_step, spec_error
 from graphdsl.diagnostics.rendering import Span
 from graphdsl.support import files
 
 _LINE_BREAK = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
+
+# By a scalar's style, what is written for one character of its value.
+_CHARACTER = {"'": r"''|\S", '"': r"\\(?:x\w{2}|u\w{4}|U\w{8}|.|$)|\S"}
 
 
 class _Fixed(NamedTuple):
@@ -75,10 +78,39 @@ class Document:
                 key = False
                 break
             name, value = found
+        if isinstance(value, yaml.ScalarNode) and (excerpt := excerpt_of(path)):
+            return self._span_within(value, excerpt)
         is_block = isinstance(value, yaml.CollectionNode) and not value.flow_style
         is_empty = value.start_mark.index == value.end_mark.index
         prefer_key = key or is_block or is_empty or isinstance(value, yaml.MappingNode)
         return self.span_of(name if prefer_key and name is not None else value)
+
+    def _span_within(self, scalar: Any, excerpt: Excerpt) -> Span:
+        """Returns the span of a part of a scalar's value, or of its first line.
+
+        Folding changes only white space, so the other characters are paired off. That starts from
+        the end, since an anchor, a tag or a block's header may come first.
+        """
+        shown = [index for index, character in enumerate(scalar.value) if not character.isspace()]
+        pairs = zip(reversed(shown), reversed(self._characters(scalar)), strict=False)
+        inside = [place for index, place in pairs if excerpt.start <= index < excerpt.end]
+        if not inside:
+            return self.span_of(scalar)
+        line, start, _ = inside[-1]
+        return self.span(line, start, max(end for at, _, end in inside if at == line) - start)
+
+    def _characters(self, scalar: Any) -> list[tuple[int, int, int]]:
+        """Returns the line, start and end of each character of a scalar but its white space."""
+        start, end, found = scalar.start_mark, scalar.end_mark, []
+        pattern = re.compile(_CHARACTER.get(scalar.style, r"\S"))
+        for line in range(start.line, min(end.line + 1, len(self.lines))):
+            text, quote = self.lines[line], int(scalar.style in _CHARACTER)
+            first = start.column + quote if line == start.line else 0
+            last = end.column - quote if line == end.line else len(text)
+            for match in pattern.finditer(text, first, last):
+                if scalar.style != '"' or not _is_escaped_space(match[0]):
+                    found.append((line, *match.span()))
+        return found
 
     @cached_property
     def _tree(self) -> Any:
@@ -103,3 +135,7 @@ class Document:
                             found = self._children(other) | found
             self._entries[id(node)] = found
         return self._entries[id(node)]
+
+
+def _is_escaped_space(written: str) -> bool:
+    return written[0] == "\\" and (written == "\\" or yaml.safe_load(f'"{written}"').isspace())

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from graphdsl.diagnostics import SpecError, spec_error
-from graphdsl.schema.scalars import FLOW_HINT, typing_hint
+from graphdsl.schema.scalars import COLON_HINT, FLOW_HINT, typing_hint
 from graphdsl.support import limits
 from graphdsl.syntax.document import Document
 
@@ -34,6 +34,9 @@ _CAUSES = {
 _CONTROL = "[^\t\n\r\x20-\x7e\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]"
 _NEEDS_QUOTES = re.compile(r"[\w$)]\[|[\[,]\s*\?")
 
+_OPEN_BRACKET = re.compile(r"[\[({][^\])}]*$|lambda")
+_GOES_ON = re.compile(r"""\s*[\w/.-]+: +(?:\[.*\]|".*"|'.*') *[-+*/@%<>=!&|^]""")
+
 
 def explain(document: Document, error: Any) -> SpecError:
     mark = getattr(error, "problem_mark", None)
@@ -55,6 +58,11 @@ def explain(document: Document, error: Any) -> SpecError:
         message, hint = "YAML does not allow a tab here", "indent with spaces"
     elif in_flow and _NEEDS_QUOTES.search(span.text[: span.column + 1]):
         hint = FLOW_HINT
+    elif "mapping values" in problem and _OPEN_BRACKET.search(span.text[: span.column - 1]):
+        hint = COLON_HINT
+    elif "expected key" in problem and _GOES_ON.match(span.text):
+        message = "YAML ends the value at the closing bracket or quote"
+        hint = "put the whole expression in quotes"
     elif start.line < mark.line and _was_left_open(error, document.lines[start.line]):
         span = document.span(start.line, start.column)
         message = message.replace("expected , or", "this is never closed with")

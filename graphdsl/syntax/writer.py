@@ -19,11 +19,11 @@ from graphdsl.schema.tensors import Tensor
 
 WIDTH = 120
 _LONGEST_KEY = 1000  # YAML looks no further than 1,024 characters for a key's colon
-_FIRST_FIELDS = ("op", "use", "call")
+_FIRST_FIELDS = ("op", "use", "call", "expr")
 _LAST_FIELDS = ("attrs", "device", "after", "when", "allow")
 
 _PLAIN_ANYWHERE = re.compile(r"[\w$/.(][\w$/.()+*<>=-]*(?::[\w$/.()+*<>=@-]+)*")
-_PLAIN_IN_BLOCK = re.compile(r"[\w$/.(][\w$/.()+*<>=,?;'\[\] -]*(?<! )")
+_PLAIN_IN_BLOCK = re.compile(r"[\w$/.(](?:[\w$/.()+*<>=,?;'\[\] @%&|~^!-]|:(?=\S))*(?<! )")
 # Other tools read YAML 1.1, where these are not text.
 _NOT_TEXT_ELSEWHERE = re.compile(r"(?i)yes|no|on|off|\.\.\..*|[\d.][\d_.:+eE-]*|0[bx][\w]+")
 _TO_ESCAPE = re.compile('["\\\\]|[^ -~]')
@@ -89,6 +89,8 @@ def _spec(fields: dict[str, Any]) -> _Sections:
             value = {key: _bare(item) for key, item in value.items()}
         if isinstance(value, dict) and value:
             data[name] = _Sections(_data(value))
+            if name == "nodes":
+                data[name].update((k, v["expr"]) for k, v in data[name].items() if [*v] == ["expr"])
         elif value != {} or name == "outputs":
             data[name] = _data(value)
     return data

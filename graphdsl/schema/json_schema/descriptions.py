@@ -12,7 +12,7 @@ DESCRIPTIONS = {
         "inputs": "What is fed, each with a type such as float32[batch, 3].",
         "constants": "Named constant tensors.",
         "variables": "Resource variables.",
-        "nodes": "The ops of the graph, by name.",
+        "nodes": "The ops and expressions of the graph, by name.",
         "gradients": "Gradients to derive, read as name.x for each x in wrt.",
         "training": "Optimiser steps.",
         "init": "Nodes to run once at the start, such as those that fill tables.",
@@ -23,6 +23,7 @@ DESCRIPTIONS = {
     "Node": {
         "op": "The TensorFlow op, in any letter case.",
         "use": "A subgraph to copy in here.",
+        "expr": "An expression on tensors, such as x - mean(x, axis=-1, keepdims=true).",
         "call": "A subgraph with a function section, to call as an op.",
         "args": "The function's arguments, by name or by position.",
         "repeat": "How many copies to chain.",

@@ -32,7 +32,7 @@ def json_schema() -> Schema:
 
 def _inputs() -> dict[str, Schema]:
     def node_or(otherwise: Schema) -> Schema:
-        return by_keys(("op", "use"), ref("node"), otherwise)
+        return by_keys(nodes.NODE_KEYS, ref("node"), otherwise)
 
     listed = {"not": {"type": "null"}, "items": ref("input")}
     nested = {"items": ref("argument"), "additionalProperties": ref("argument")}
@@ -49,6 +49,7 @@ def _nodes(use: Schema) -> dict[str, Schema]:
     op["properties"]["op"] |= values.suggesting(registry.names())
     use["properties"]["use"] |= values.suggesting(list(shipped))
     heads = {"op": op["properties"]["op"], "use": use["properties"]["use"]}
+    heads["expr"] = parts.model_schema(nodes.Expression)["properties"]["expr"]
     # The language server lets a merged key override a node's own, the reverse of YAML's rule,
     # so it may have the wrong op. Under two `not`s that always pass, it completes and is quiet.
     op_fields = {
@@ -63,11 +64,12 @@ def _nodes(use: Schema) -> dict[str, Schema]:
         for name, spec in shipped.items()
     ]
     node: Schema = {"title": "node", "properties": heads, "required": ["op"]}
-    node["errorMessage"] = "Expected op or use."
-    for key, schema in (("call", ref("Call")), ("use", ref("use_node")), ("op", ref("op_node"))):
-        node = {"if": {"required": [key]}, "then": schema, "else": node}
+    node["errorMessage"] = "Expected op, expr or use."
+    kinds = {"expr": "Expression", "call": "Call", "use": "use_node", "op": "op_node"}
+    for key, kind in kinds.items():
+        node = {"if": {"required": [key]}, "then": ref(kind), "else": node}
     return {
-        "node": {"type": "object", "if": {"type": "object"}, "then": node},
+        "node": by_shape(node, ref("text")),
         "op_node": op_node,
         "use_node": {
             "properties": use["properties"],

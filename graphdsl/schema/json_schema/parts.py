@@ -21,6 +21,7 @@ MODELS: tuple[type[Part], ...] = (
     attributes.Function,
     nodes.Use,
     nodes.Call,
+    nodes.Expression,
     *(
         value
         for module in (sections, existing)

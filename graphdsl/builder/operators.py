@@ -1,0 +1,179 @@
+"""A tensor's handle. Each operator on it adds one step of an expression to its Builder."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, NoReturn, Protocol
+
+from graphdsl.builder import formulas
+from graphdsl.schema import nodes
+
+Binary = Callable[[Any, Any], "Output"]
+
+
+def _binary(stem: str, symbol: str) -> tuple[Binary, Binary]:
+    """Returns the methods for a handle on the left, and for one on the right."""
+    template = f"{{}} {symbol} {{}}"
+    return (
+        lambda self, other: step(stem, template, self, other),
+        lambda self, other: step(stem, template, other, self),
+    )
+
+
+def _unary(stem: str, template: str) -> Callable[[Any], Output]:
+    return lambda self: step(stem, template, self)
+
+
+class Owner(Protocol):
+    """What a handle needs of its Builder."""
+
+    def _defer(self, stem: str, write: Callable[[], str]) -> Callable[[], str]: ...
+    def _entry_for(self, value: Any) -> str: ...
+    def _type_of(self, reference: str) -> tuple[Any, Any]: ...
+
+
+class Output(nodes.Referable):
+    """One tensor. `name` is the reference that a YAML spec would write."""
+
+    def __init__(self, name: str, owner: Owner | None = None) -> None:
+        self._name, self._owner = name, owner
+
+    @cached_property
+    def name(self) -> str:
+        return self._name
+
+    @cached_property
+    def dtype(self) -> Any:
+        """The dtype's name. Asking compiles the spec so far, with its params' defaults."""
+        return self._type()[0]
+
+    @cached_property
+    def shape(self) -> Any:
+        """A tuple of sizes, names of dimensions and None; or None if the rank is not known."""
+        return self._type()[1]
+
+    def _type(self) -> tuple[Any, Any]:
+        if self._owner is None:
+            raise TypeError("this belongs to no Builder yet: add it to one")
+        return self._owner._type_of(self._reference())
+
+    def _reference(self) -> str:
+        return self.name
+
+    __array_ufunc__ = None  # so that NumPy leaves `array * handle` to the handle
+
+    __add__, __radd__ = _binary("add", "+")
+    __sub__, __rsub__ = _binary("subtract", "-")
+    __mul__, __rmul__ = _binary("multiply", "*")
+    __truediv__, __rtruediv__ = _binary("divide", "/")
+    __floordiv__, __rfloordiv__ = _binary("floor_divide", "//")
+    __mod__, __rmod__ = _binary("remainder", "%")
+    __pow__, __rpow__ = _binary("pow", "**")
+    __matmul__, __rmatmul__ = _binary("matmul", "@")
+    __and__, __rand__ = _binary("and", "&")
+    __or__, __ror__ = _binary("or", "|")
+    __xor__, __rxor__ = _binary("xor", "^")
+    __lshift__, __rlshift__ = _binary("left_shift", "<<")
+    __rshift__, __rrshift__ = _binary("right_shift", ">>")
+    __lt__, __le__ = _binary("less", "<")[0], _binary("less_equal", "<=")[0]
+    __gt__, __ge__ = _binary("greater", ">")[0], _binary("greater_equal", ">=")[0]
+    __neg__, __pos__ = _unary("negative", "-{}"), _unary("positive", "+{}")
+    __invert__, __abs__ = _unary("invert", "~{}"), _unary("abs", "abs({})")
+
+    def __getitem__(self, index: Any) -> Output:
+        items = index if isinstance(index, tuple) else (index,)
+        template = "{}[" + ("{}, " * len(items) or "...").removesuffix(", ") + "]"
+        return step("index", template, self, *items)
+
+    def __iter__(self) -> Any:
+        self._refuse("cannot be iterated over; index it")
+
+    def _refuse(self, why: str) -> NoReturn:
+        raise TypeError(f"a tensor has no value until the graph runs, so it {why}")
+
+    def astype(self, dtype: Any) -> Output:
+        return step("astype", "astype({}, {})", self, dtype)
+
+    @cached_property
+    def T(self) -> Any:
+        return step("transpose", "transpose({})", self)
+
+    def __eq__(self, other: object) -> Any:
+        return NotImplemented if other is None else _Comparison("equal", self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return NotImplemented if other is None else _Comparison("not_equal", self, other)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<{self._name}>"
+
+
+class Computed(Output):
+    """The result of an operator or a function."""
+
+    def __bool__(self) -> bool:
+        self._refuse("is neither true nor false; use & | ~ or fn.where")
+
+
+class _Comparison(Output):
+    """`a == b`. As a truth value it compares names, as a dict must; so it is added only if read."""
+
+    def __init__(self, stem: str, handle: Output, other: Any) -> None:
+        super().__init__(stem, _owner_of([handle, other]))
+        self._sides, template = (handle, other), "{} == {}" if stem == "equal" else "{} != {}"
+        self._write = partial(_text, template, self._sides, self._owner)
+        self._add = self._owner._defer(stem, self._write) if self._owner else None
+
+    @cached_property
+    def name(self) -> str:
+        return self._add() if self._add else _Loose(self._write()).name
+
+    def __bool__(self) -> bool:
+        handle, other = self._sides
+        is_same = isinstance(other, Output | str) and handle.name == str(other)
+        return is_same == (self._name == "equal")
+
+
+class _Loose(Computed):
+    """A function of no handle, such as `fn.arange(4)`. It is written in place where it is used."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._node = nodes.Expression(expr=text)
+
+    @cached_property
+    def name(self) -> str:
+        raise TypeError(f"{self._name} has no name until it is added to a Builder")
+
+
+def step(stem: str, template: str, *operands: Any) -> Output:
+    """Adds one step of an expression to its operands' Builder, and returns its handle."""
+    owner = _owner_of(operands)
+    if owner is None:
+        return _Loose(_text(template, operands, None))
+    return Computed(owner._defer(stem, partial(_text, template, operands, owner))(), owner)
+
+
+def _text(template: str, operands: Sequence[Any], owner: Owner | None) -> str:
+    name = owner._entry_for if owner else None
+    return template.format(*(formulas.written(item, name) for item in operands))
+
+
+def _owner_of(operands: Sequence[Any]) -> Owner | None:
+    owners, pending = set(), list(operands)
+    while pending:
+        item = pending.pop()
+        if isinstance(item, list | tuple):
+            pending += item
+        elif isinstance(item, Output) and item._owner is not None:
+            owners.add(item._owner)
+    if len(owners) > 1:
+        raise TypeError("these handles belong to different Builders")
+    return next(iter(owners), None)

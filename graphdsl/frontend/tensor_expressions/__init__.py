@@ -1,0 +1,1 @@
+"""Expands an expression on tensors, such as `x - mean(x)`, into ordinary nodes."""

@@ -1,0 +1,110 @@
+"""Calls of ops and of subgraphs, which become the nodes that a spec would write for them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from graphdsl import registry
+from graphdsl.diagnostics import DiagnosticError, counted, quoted
+from graphdsl.frontend import subgraphs
+from graphdsl.frontend.scope import Scope
+from graphdsl.frontend.tensor_expressions.emitter import (
+    Emitter,
+    Flexible,
+    Pending,
+    Term,
+    described,
+    is_static,
+)
+from graphdsl.frontend.tensor_expressions.names import Callee
+from graphdsl.registry import fields as op_fields
+from graphdsl.schema import nodes, scalars, tensors
+from graphdsl.schema.base import reader_of
+
+_ENTRY_KEYS = ("op", "use", "when", "after")
+
+
+class Signature:
+    """The fields of an op or a subgraph, as a call sees them."""
+
+    def __init__(self, scope: Scope, callee: Callee) -> None:
+        self.callee = callee
+        self.lists: set[str] = set()  # the inputs that take several tensors
+        self.names: set[str] = set()  # the fields that take a bare name, and not its value
+        if callee.kind == "op":
+            fields = op_fields.fields(registry.get(callee.name))
+            self.inputs = {n for f in fields if f.arg for n in (f.name, f.own_name)}
+            self.lists = {
+                n for f in fields if f.arg and f.arg.is_list for n in (f.name, f.own_name)
+            }
+            self.names = {f.name for f in fields if f.attr and "func" in f.attr.kind}
+            self.positions = [f.name for f in fields if f.arg or f.required]
+        else:
+            self.spec = spec = subgraphs.find(scope, callee.name).spec
+            self.inputs = set(spec.inputs)
+            self.names = {"share"} - {*spec.inputs, *spec.params}
+            self.positions = [*spec.inputs, *spec.params]
+
+
+def call(
+    e: Emitter, signature: Signature, args: Sequence[Term], keywords: Mapping[str, Term]
+) -> Pending:
+    (kind, name), positions = signature.callee, signature.positions
+    if len(args) > len(positions):
+        message = f"{name} takes {counted(len(positions), 'argument')} by position, not {len(args)}"
+        hint = f"they are {', '.join(positions)}; name the others" if positions else None
+        raise DiagnosticError("wrong-count", message, hint, at=(len(positions),))
+    given = dict(zip(positions, args, strict=False))
+    for key in keywords:
+        if key in given:
+            raise DiagnosticError("duplicate-key", f"{key} is given twice", at=(f"{key}=",))
+        if key in _ENTRY_KEYS:
+            hint = f"write it beside the expression: {{expr: ..., {key}: ...}}"
+            message = f"a call cannot take {quoted(key)}"
+            raise DiagnosticError("unknown-field", message, hint, at=(f"{key}=",))
+    fields = {}
+    for key, term in (given | dict(keywords)).items():
+        try:
+            if key not in signature.inputs:
+                fields[key] = _setting(term, takes_sizes=kind != "op")
+            elif term is not None:
+                fields[key] = _input(e, term, key in signature.lists)
+        except DiagnosticError as mistake:
+            raise mistake.under(key) from None
+    try:
+        node = nodes.read_node({"op": name, **fields}) if kind == "op" else _use(name, fields)
+    except scalars.DiagnosticErrors as error:
+        raise error.mistakes[0] from None
+    return Pending(node, name.removeprefix("std."), e.origin)
+
+
+def _use(name: str, fields: dict[str, Any]) -> nodes.Use:
+    for key in sorted(fields.keys() & nodes.Use.model_fields):
+        (fields[key],) = scalars.read_each(reader_of(nodes.Use, key), [(key, fields[key])])
+    return nodes.Use.model_construct(set(fields), use=name, **fields)
+
+
+def _input(e: Emitter, term: Term, is_list: bool) -> Any:
+    if is_list and isinstance(term, list):
+        return [e.input(item) for item in term]
+    if is_list and isinstance(term, dict):
+        return {key: e.input(item) for key, item in term.items()}
+    return e.input(term)
+
+
+def _setting(term: Term, takes_sizes: bool) -> Any:
+    """Returns the value of an attribute or a param, as a spec would hold it."""
+    if isinstance(term, list):
+        return [_setting(item, takes_sizes) for item in term]
+    if isinstance(term, dict):
+        found = {key: _setting(item, takes_sizes) for key, item in term.items()}
+        return tensors.read_tensor(found) if found.keys() & {"file", "asset"} else found
+    if isinstance(term, Flexible):
+        if term.size is not None and takes_sizes:
+            return term.size
+        raise DiagnosticError("runtime-size", "this size is not known at build time")
+    if not is_static(term) or term is ...:
+        message = f"this must be known at build time, but is {described(term)}"
+        raise DiagnosticError("wrong-type", message)
+    return scalars.Verbatim(term) if isinstance(term, str) else term
