@@ -12,20 +12,20 @@ subgraphs:
     params: {filters: null}
     inputs: [x]
     nodes:
-      conv: {use: std.conv2d, x: x, filters: $filters, kernel_size: 3, padding: same, use_bias: false}
-      norm: {use: std.batch_norm, x: conv, momentum: 0.9}
-    outputs: {x: {op: Relu, features: norm}}
+      conv: std.conv2d(x, $filters, kernel_size=3, padding="same", use_bias=false)
+      norm: std.batch_norm(conv, momentum=0.9)
+    outputs: {x: {expr: relu(norm)}}
 
 nodes:
   blocks: {use: block, repeat: 2, x: images, filters: $(filters * 2 ** index)}
-  pooled: {op: MaxPool, input: blocks, ksize: [1, 2, 2, 1], strides: [1, 2, 2, 1], padding: valid}
-  flat: {op: Reshape, tensor: pooled, shape: [-1, $(4 * 4 * 2 * filters)]}
-  thinned: {use: std.dropout, x: flat, rate: 0.3}  # acts only under `graphdsl train`
-  logits: {use: std.dense, x: thinned, units: 10}
-  probabilities: {op: Softmax, logits: logits}
-  digit: {op: ArgMax, input: logits, dimension: 1}
-  errors: {op: SparseSoftmaxCrossEntropyWithLogits, features: logits, labels: labels}
-  loss: {op: Mean, input: errors, axis: 0}
+  pooled: std.max_pool(blocks, pool_size=2)
+  flat: reshape(pooled, [-1, prod(pooled.shape[1:])])
+  thinned: std.dropout(flat, rate=0.3)  # acts only under `graphdsl train`
+  logits: std.dense(thinned, units=10)
+  probabilities: softmax(logits)
+  digit: argmax(logits, axis=1)
+  errors: SparseSoftmaxCrossEntropyWithLogits(logits, labels)
+  loss: mean(errors)
 
 training:
   step: {minimize: loss, optimizer: adam, learning_rate: 2e-3}

@@ -9,23 +9,16 @@ inputs:
   tags: int32[batch, time]
 
 nodes:
-  vectors: {use: std.embedding, x: words, input_dim: $vocabulary, output_dim: $width}
+  vectors: std.embedding(words, input_dim=$vocabulary, output_dim=$width)
   # CudnnRNNV3 on a GPU; on a CPU, loops that compute the same from the same weights.
   lstm: {use: std.rnn, repeat: 2, x: vectors, lengths: lengths, units: $hidden, bidirectional: true}
-  logits: {use: std.dense, x: lstm, units: $classes}
-  predicted: {op: ArgMax, input: logits, dimension: 2, output_type: int32}
+  logits: std.dense(lstm, units=$classes)
+  predicted: ArgMax(logits, 2, output_type=int32)
 
   # The loss is the mean over real words. The tags of the padding may be anything.
-  is_word:
-    op: Less
-    x: {op: Range, start: 0, limit: $time, delta: 1}
-    y: {op: ExpandDims, input: lengths, axis: 1}
-  places: {op: Where, condition: is_word}
-  errors:
-    op: SparseSoftmaxCrossEntropyWithLogits
-    features: {op: GatherNd, params: logits, indices: places}
-    labels: {op: GatherNd, params: tags, indices: places}
-  loss: {op: Mean, input: errors, axis: 0}
+  is_word: arange($time) < lengths[:, None]
+  errors: SparseSoftmaxCrossEntropyWithLogits(logits[is_word], tags[is_word])
+  loss: mean(errors)
 
 training:
   step: {minimize: loss, optimizer: adam, learning_rate: 0.01, clip_norm: 5}

@@ -10,25 +10,19 @@ subgraphs:
     params: {heads: null, dropout: null}
     inputs: {x: "float32[batch, time, width]", mask: "bool[batch, 1, time]"}
     nodes:
-      attention: {use: std.attention, x: x, attention_mask: mask, num_heads: $heads, key_dim: $(width // heads)}
-      first: {use: std.layer_norm, x: {op: AddV2, x: x, y: {use: std.dropout, x: attention, rate: $dropout}}}
-      wide: {use: std.dense, x: first, units: $(4 * width)}
-      narrow: {use: std.dense, x: {op: Relu, features: wide}, units: $width}
-      second: {use: std.layer_norm, x: {op: AddV2, x: first, y: {use: std.dropout, x: narrow, rate: $dropout}}}
+      attention: std.attention(x, attention_mask=mask, num_heads=$heads, key_dim=$width // $heads)
+      first: std.layer_norm(x + std.dropout(attention, $dropout))
+      wide: std.dense(first, units=4 * $width)
+      narrow: std.dense(relu(wide), units=$width)
+      second: std.layer_norm(first + std.dropout(narrow, $dropout))
     outputs: {x: second}
 
 nodes:
-  words: {use: std.embedding, x: tokens, input_dim: $vocabulary, output_dim: $width}
-  places: {use: std.embedding, x: {op: Range, start: 0, limit: $time, delta: 1}, input_dim: $longest, output_dim: $width}
+  words: std.embedding(tokens, input_dim=$vocabulary, output_dim=$width)
+  places: std.embedding(arange($time), input_dim=$longest, output_dim=$width)
   # Each copy's x feeds the next; all get the same mask, and each has weights of its own.
-  encoder:
-    use: block
-    repeat: $blocks
-    x: {op: AddV2, x: words, y: places}
-    mask: {op: ExpandDims, input: {op: NotEqual, x: tokens, y: 0}, axis: 1}
-    heads: $heads
-    dropout: $dropout
-  glimpse: {op: Slice, input: encoder, begin: [0, 0, 0], size: [-1, 1, 3]}
+  encoder: block(words + places, mask=tokens[:, None] != 0, heads=$heads, dropout=$dropout, repeat=$blocks)
+  glimpse: encoder[:, :1, :3]
 
 outputs: {encoded: encoder}
 

@@ -9,19 +9,17 @@ subgraphs:
     params: {precision: null}
     inputs: [guess, x, turns]
     nodes:
-      miss: {op: Abs, x: {op: Sub, x: {op: Square, x: guess}, y: x}}
-      far: {op: Any, input: {op: Greater, x: miss, y: {op: Mul, x: x, y: $precision}}, axis: 0}
-    outputs: {again: {op: LogicalAnd, x: far, y: {op: Less, x: turns, y: 100}}}
+      again: any(abs(guess ** 2 - x) > x * $precision) & (turns < 100)
   improve:
     inputs: [guess, x, turns]
     outputs:  # x is not among them, so it stays as it is
-      guess: {op: Mul, x: {op: AddV2, x: guess, y: {op: RealDiv, x: x, y: guess}}, y: 0.5}
-      turns: {op: AddV2, x: turns, y: 1}
+      guess: {expr: (guess + x / guess) * 0.5}
+      turns: {expr: turns + 1}
 
 nodes:
   newton:
     op: While
-    input: {guess: {op: OnesLike, x: x}, x: x, turns: 0}
+    input: {guess: {expr: ones_like(x)}, x: x, turns: 0}
     cond: {use: not_yet, precision: 1e-12}
     body: improve
 

@@ -12,8 +12,7 @@ variables:
       - [0, 0, 1, 0, 1, 0]
 
 nodes:
-  mean: {op: Mean, input: images, axis: [1, 2]}
-  gaps: {op: SquaredDifference, x: {op: ExpandDims, input: mean, axis: -1}, y: colours}
-  logits: {op: Mul, x: {op: Sum, input: gaps, axis: 1}, y: -4}
+  colour: mean(images, axis=[1, 2])
+  logits: -4 * sum((colour[..., None] - colours) ** 2, axis=1)
 
 outputs: [logits]

@@ -33,14 +33,15 @@ def follow_step(children: Mapping[Any, Any], step: Step) -> Any:
     return next((children[key] for key in spellings if key in children), None)
 
 
-def excerpt_of(path: Path) -> Excerpt | None:
+def excerpt_of(path: Path, key: bool) -> Excerpt | None:
     """Returns the part of a scalar that the path ends in, or None if it means a whole value."""
     found = None
     for step in path:
         if isinstance(step, Excerpt):
             found = step
         elif found is not None:
-            if (inner := follow_step(found.arguments, step)) is None:
+            keyword = found.arguments.get(f"{step}=") if key else None
+            if (inner := keyword or follow_step(found.arguments, step)) is None:
                 break
             found = inner
     return found
@@ -201,6 +202,8 @@ class Report:
         own = next((i for i, s in enumerate(spans) if not s.file.startswith(SHIPPED)), 0)
         if own:
             notes.append(Note("found inside", spans[0]))
+            spans[own] = _param_at_fault(spans[0], origin, own) or spans[own]
+        notes += [Note("called from", caller) for caller in spans[own].callers]
         notes += [Note("in the subgraph used at", span) for span in spans[own + 1 :]]
         span = spans[own]
         place = (span.file, span.line or 1, span.column or 1)
@@ -223,6 +226,13 @@ class Report:
 
 # The start of the file name under which the subgraphs that ship with graphdsl are shown.
 SHIPPED = "<std>"
+
+
+def _param_at_fault(inside: Span, origin: Origin, depth: int) -> Span | None:
+    """Returns where the user gives a layer's param, if the mistake is in a plain `$param`."""
+    marked = inside.text[inside.column - 1 :][: inside.width]
+    is_param = depth == 1 and marked[:1] == "$" and marked[1:].isidentifier()
+    return origin.via.at(marked[1:]).span() if is_param and origin.via else None
 
 
 def waivable(codes: Iterable[str] | str) -> frozenset[str]:

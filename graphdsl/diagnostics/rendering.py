@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "margin": "1;34"}
 _EXCERPT_WIDTH = 160
@@ -17,6 +17,7 @@ class Span(NamedTuple):
     column: int = 0
     width: int = 0
     text: str = ""
+    callers: tuple[Any, ...] = ()  # in a Python program, the Span of each call that led here
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}" if self.line else self.file

@@ -113,6 +113,8 @@ def _references(scope: Scope, value: Any, owner: str, at: Path) -> list[tuple[Pa
         elif isinstance(value, dict):
             is_node = any(key in value for key in nodes.NODE_KEYS)
             fields = [("op", nodes.read_node(value))] if is_node else sorted(value.items())
+        elif inputs.has_computed_default(value):
+            fields = [("default", value.default)]
         elif isinstance(value, sections.Gradients | sections.Training):
             fields = [(key, item) for key, item in value.__dict__.items() if key != "optimizer"]
         else:

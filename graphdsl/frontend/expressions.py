@@ -37,6 +37,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "min": min,
     "max": max,
     "len": len,
+    "pair": lambda value: _pair(value),
+    "is_text": lambda value: isinstance(value, str),
     "str": lambda value: as_text(value),
     "lower": lambda text: read_text(text).lower(),
 }
@@ -48,7 +50,7 @@ _FORMS = (
 )  # fmt: skip
 _WHAT_IS_ALLOWED = (
     "it may use arithmetic, comparisons, and, or, not, `a if c else b`, min, max, len, lower, "
-    "str and indexing"
+    "str, is_text, pair and indexing"
 )
 
 
@@ -134,6 +136,13 @@ class _Evaluator:
                 parts = (node.lower, node.upper, node.step)
                 return slice(*(part and value(part) for part in parts))
         return value(node.value)[value(node.slice)]
+
+
+def _pair(value: Any) -> list[Any]:
+    """Returns a list of two as it is, and anything else twice."""
+    if isinstance(value, list) and len(value) != 2:
+        raise ValueError(f"a pair has two items, not {len(value)}")
+    return value if isinstance(value, list) else bounded([value, value])
 
 
 def as_text(value: Any) -> str:

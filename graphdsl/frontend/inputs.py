@@ -23,7 +23,7 @@ from graphdsl.frontend.program import (
     Value,
     VariableValue,
 )
-from graphdsl.frontend.scope import BROKEN, Scope
+from graphdsl.frontend.scope import BROKEN, LEFT_OUT, Scope
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Dims, Shape, TensorId, show_dims
@@ -49,6 +49,9 @@ def sizes(scope: Scope, shape: list[Dim]) -> list[Dim]:
 def add_input(scope: Scope, written: sections.Input, site: OperandSite) -> Binding:
     """Compiles an input of the main graph. A subgraph's are bound earlier, by `bind_inputs`."""
     entry = scope.params.resolve(_with_bare_dimensions(scope, written), site.name, ("attrs",))
+    if entry.optional:
+        message, hint = "only a subgraph's input can be left out", "give this one a default"
+        raise DiagnosticError("unsupported", message, hint, at=("optional",))
     if entry.dtype is None:
         hint = "write float32[batch, 3]"
         raise DiagnosticError("missing-field", "an input needs a dtype", hint, key=True)
@@ -85,9 +88,14 @@ def _with_bare_dimensions(scope: Scope, entry: sections.Input) -> sections.Input
     return entry.model_copy(update={"shape": bare})
 
 
+def has_computed_default(entry: Any) -> bool:
+    return isinstance(entry, sections.Input) and isinstance(entry.default, nodes.Node)
+
+
 def _default(scope: Scope, entry: sections.Input, dims: Any, site: OperandSite) -> Operand:
     literal = operands.read_one(scope, entry.default, site)
-    assert isinstance(literal, Literal)
+    if not isinstance(literal, Literal) or literal.declared:
+        return literal
     is_scalar = isinstance(literal.value, int | float | str | bytes) and literal.shape is None
     if is_scalar and dims is not None and all(type(size) is int for size in dims):
         return replace(literal, shape=tuple(dims))
@@ -95,7 +103,8 @@ def _default(scope: Scope, entry: sections.Input, dims: Any, site: OperandSite) 
 
 
 def _check_default(scope: Scope, value: Value, dtype: DType, dims: Dims) -> None:
-    found = scope.body.graph.nodes[value.tensor.node].attrs["value"].shape
+    node = scope.body.graph.nodes[value.tensor.node]
+    found = node.attrs["value"].shape if node.op == "Const" else scope.body.shape(value)
     given = f"{value.dtype}{show_dims(found)}"
     message = f"the default is {given}, but the input is {dtype}{show_dims(dims)}"
     if value.dtype is not dtype:
@@ -138,12 +147,14 @@ def name_dimensions(scope: Scope) -> dict[str, list[str]]:
             if isinstance(dim, str):
                 inputs_by_dim.setdefault(dim, []).append(name)
     for dim, names in inputs_by_dim.items():
+        if isinstance(scope.params.values.get(dim), RuntimeSize):
+            continue
         name = scope.program.choices.size_sources.get(dim, names[0])
         item = inputs[name]
         site = OperandSite(name, scope.origin_of(name))
         source, axis = Value(item.tensor, item.dtype), (item.dims or ()).index(dim)
         scope.params.values[dim] = _runtime_size(scope, dim, source, axis, site)
-    scope.params.incomplete = any(scope.bindings[name] is BROKEN for name in scope.spec.inputs)
+    scope.params.incomplete = any(scope.bindings.get(name) is BROKEN for name in scope.spec.inputs)
     return inputs_by_dim
 
 
@@ -171,10 +182,37 @@ def bind_inputs(scope: Scope, given: Mapping[str, Located]) -> None:
     if any(not isinstance(entry, sections.Input) for entry in declared.values()):
         raise AlreadyReported
     given = _with_borrowed_defaults(scope, given)
-    values: dict[str, Any] = {}
+    for name in [name for name, entry in declared.items() if entry.optional]:
+        if not scope.params.knows(name):
+            scope.params.values[name] = name in given
+        if name not in given and declared[name].default is None:
+            scope.bindings[name] = LEFT_OUT
+    declared = {name: entry for name, entry in declared.items() if name not in scope.bindings}
     # Typed inputs first, so that a literal can take the dtype which one of them binds.
     untyped = {name for name, (operand, _) in given.items() if operand.dtype is None}
     order = sorted(declared, key=lambda name: (name not in given, name in untyped, name))
+    computed = [n for n in order if n not in given and has_computed_default(declared[n])]
+    _bind(scope, [name for name in order if name not in computed], given)
+    if computed:
+        _bind_computed(scope, computed, given)
+
+
+def _bind_computed(scope: Scope, names: list[str], given: dict[str, Located]) -> None:
+    """Binds the inputs whose defaults are nodes, which may read the other inputs."""
+    defaults = {name: scope.spec.inputs[name].default for name in names}
+    needs = {n: scope.compiler.dependencies(scope, defaults[n], scope.path + n) for n in names}
+    while needs:
+        name = next((n for n in needs if scope.bindings.keys() >= set(needs[n])), None)
+        if name is None:
+            message = "the default of a subgraph's input can read only its other inputs"
+            mistake = DiagnosticError("unsupported", message)
+            raise scope.program.reported(mistake, _own_site(scope, min(needs)).origin)
+        _bind(scope, [name], given)
+        del needs[name]
+
+
+def _bind(scope: Scope, order: list[str], given: dict[str, Located]) -> None:
+    values: dict[str, Any] = {}
     failed = False
     for step in (partial(_bind_dtype, given=given), _bind_dimensions, _check_dimensions):
         for name in order:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from graphdsl import emit
-from graphdsl.diagnostics import DiagnosticError, Origin, quoted
+from graphdsl.diagnostics import DiagnosticError, Origin, SpecError, quoted
 from graphdsl.formats import array_files
 from graphdsl.frontend.program import (
     FAILURES,
@@ -72,10 +74,28 @@ def _resolved(scope: Scope, written: tensors.Tensor, owner: str) -> tensors.Tens
 def _file_value(scope: Scope, file: str, key: str | None) -> Any:
     try:
         path = scope.program.named_file(scope.definition, file)
+        if path.suffix.lower() == ".txt":
+            return _lines(path, key)
         return array_files.read_array(path, key, scope.program.choices.arrays)
     except DiagnosticError as mistake:
         mistake.at = mistake.at or ("file",)
         raise
+
+
+def _lines(path: Path, key: str | None) -> Any:
+    """Returns a text file's lines. Blank ones count, since a line's number may be its meaning."""
+    if key is not None:
+        raise DiagnosticError("invalid-file", "a text file has no keys", at=("key",))
+    try:
+        text = files.decode(files.read_bytes(path, limits.FILE_BYTES))
+    except UnicodeDecodeError as error:
+        message = f"{quoted(path.name)} is not {error.encoding.upper()} text"
+        raise DiagnosticError("encoding", message, "save it as UTF-8") from None
+    except SpecError as error:
+        first = error.diagnostics[0]
+        raise DiagnosticError(first.code, f"{quoted(path.name)}: {first.message}") from None
+    lines = re.split(r"\r\n|\n|\r", text)
+    return np.array(lines if lines[-1] else lines[:-1], np.dtypes.StringDType())
 
 
 def known_shape(shape: Any) -> tuple[int, ...]:

@@ -15,7 +15,7 @@ from graphdsl.frontend.params import has_expression
 from graphdsl.frontend.program import FAILURES, AlreadyReported, Binding, OperandSite, Value, under
 from graphdsl.frontend.scope import LEFT_OUT, Scope
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Attrs, Node, TensorId
+from graphdsl.ir.graph import Attrs, Node, Shape, TensorId
 from graphdsl.ir.names import with_colocation
 from graphdsl.ir.traversal import BACK_EDGE_OPS
 from graphdsl.registry import fields as op_fields
@@ -134,6 +134,8 @@ def _add_op(scope: Scope, node: nodes.Op, site: OperandSite, owner: str) -> Bind
         attrs |= attributes.extra_attrs(scope, node, owner, op)
     if scope.prefix:
         attrs = _within_copy(scope, node, attrs)
+    if op.name == "LookupTableFindV2" and not scope.program.model.is_imported:
+        attrs = _with_shape_of_keys(scope, tensors, attrs)
     if op.removed_in is not None:
         _check_version(scope, op, origin, allow)
     outputs = _outputs(op, name, attrs)
@@ -161,6 +163,14 @@ def _within_copy(scope: Scope, node: nodes.Op, attrs: Attrs) -> Attrs:
     if frame and scope.definition.outer is None and frame == getattr(node, "frame_name", None):
         attrs["frame_name"] = scope.path + frame
     return with_colocation(attrs, node_name)
+
+
+def _with_shape_of_keys(scope: Scope, tensors: list[TensorId], attrs: Attrs) -> Attrs:
+    """States the shape of a look-up in a table of scalars, which TensorFlow leaves unknown."""
+    if scope.body.producer(tensors[0]).op == "HashTableV2":
+        dims = scope.body.inference.known_shape(tensors[1])
+        return attrs if dims is None else {"_output_shapes": (Shape(dims),)} | attrs
+    return attrs
 
 
 def _written_attrs(

@@ -27,6 +27,7 @@ from graphdsl.ir.graph import TensorId
 from graphdsl.ir.model import Test
 from graphdsl.registry.traits import PLACEHOLDER_OPS
 from graphdsl.schema import existing
+from graphdsl.schema.nodes import Node
 from graphdsl.schema.spec import Unreadable, read_signature
 from graphdsl.support import files, limits
 
@@ -63,16 +64,19 @@ def read_outputs(scope: Scope, keep_going: bool = False) -> dict[str, Located]:
     origin, is_main = scope.origin.at("outputs"), len(scope.callers) == 1
     with scope.program.reporting(scope.origin):
         written = _written(scope)
-    found = {}
+    found, left_out = {}, 0
     for name, (value, step) in written.items():
         full = name if is_main else f"{scope.prefix}outputs/{name}"
         place = scope.origin_of(scope.owners(value)[0]) if step is None else origin.at(step)
         site = OperandSite(full, place, scope.context)
         if not isinstance(value, Unreadable):
             scope.compiler.dependencies(scope, value, scope.path + name)
-            with suppress(AlreadyReported):
-                found[name] = (operands.read_one(scope, value, site), site)
-    if len(found) < len(written) and not keep_going:
+            with scope.program.reporting(place, go_on=True):
+                if isinstance(value, Node) and not scope.params.is_wanted(value, scope.path + name):
+                    left_out += 1
+                else:
+                    found[name] = (operands.read_one(scope, value, site), site)
+    if len(found) + left_out < len(written) and not keep_going:
         raise AlreadyReported
     return found
 

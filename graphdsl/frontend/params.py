@@ -28,9 +28,8 @@ class RuntimeSize:
 
     def refuse(self, *_: object) -> NoReturn:
         hint = (
-            f"${self.name} can only be a node's input, or an item of one, as in "
-            f"{{op: Fill, dims: [${self.name}, 4], value: 0.0}}. In a loop, no size that the body "
-            "changes is known"
+            f"${self.name} can be a node's input, or stand in an expression outside $(...), as in "
+            f"zeros([2 * ${self.name}, 4]). In a loop, no size that the body changes is known"
         )
         message = f"the size of {quoted(self.name)} is not known at build time"
         raise DiagnosticError("runtime-size", message, hint)

@@ -184,6 +184,7 @@ class Choices:
     will_rewrite: WillRewrite  # for checking an embedded graph
     constant_dtypes: dict[str, tuple[DType, Origin]] = field(default_factory=dict)
     size_sources: dict[str, str] = field(default_factory=dict)
+    counted_steps: set[str] = field(default_factory=set)  # those whose `iterations` is read
     files: dict[Path, Any] = field(default_factory=dict)  # each spec file, and its diagnostics
     arrays: dict[Path, Any] = field(default_factory=dict)
 
@@ -204,6 +205,7 @@ class Program:
         self.node_cache: dict[Any, tuple[Node, Binding]] = {}
         self.size_reads: dict[tuple[str, str], str] = {}  # by dimension and scope, the Shape node
         self.unused: dict[Any, Any] = {}
+        self.shared: dict[str, tuple[str, Origin]] = {}  # by a copy's path, whose variables it has
         self.unchained: list[Unchained] = []
         self.files = NamedFiles()
 

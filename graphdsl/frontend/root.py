@@ -14,9 +14,11 @@ from graphdsl.frontend import (
     inputs,
     op_nodes,
     outputs,
+    requirements,
     size,
     startup_order,
     subgraphs,
+    training,
     training_mode,
     unused,
     variables,
@@ -50,6 +52,7 @@ class _Compiler:
     add_expression = staticmethod(evaluator.add_expression)
     compile_entries = staticmethod(entries.compile_entries)
     dependencies = staticmethod(entries.dependencies)
+    step_counter = staticmethod(training.step_counter)
     function_ref = staticmethod(library_calls.function_ref)
 
 
@@ -111,9 +114,14 @@ def _attempt(
     _set_versions(scope)
     library.start(scope)
     placeholders = [n for n, node in spec.nodes.items() if getattr(node, "op", "") == "Placeholder"]
-    entries.compile_entries(scope, [*spec.inputs, *placeholders])
+    computed = [name for name, entry in spec.inputs.items() if inputs.has_computed_default(entry)]
+    entries.compile_entries(scope, [*(spec.inputs.keys() - computed), *placeholders])
     inputs_by_dim = inputs.name_dimensions(scope)
+    if computed:  # such a default may read the other inputs' sizes
+        entries.compile_entries(scope, computed)
+        inputs_by_dim = inputs.name_dimensions(scope)
     params.check_all()
+    requirements.check(scope)
     entries.compile_entries(scope)
     subgraphs.add_initializers(scope)
     outputs.add_outputs(scope)

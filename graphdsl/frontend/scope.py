@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import Any, Protocol
 
 from graphdsl import registry
@@ -15,6 +16,7 @@ from graphdsl.frontend.program import (
     BodyState,
     Context,
     Definition,
+    Literal,
     Operand,
     OperandSite,
     Value,
@@ -24,6 +26,7 @@ from graphdsl.schema import nodes, scalars
 from graphdsl.schema.spec import NAMED_SECTIONS
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9.][\w./-]*(?:>[A-Za-z0-9.][\w./-]*)*", re.ASCII)
+_NON_FINITE = ("inf", "+inf", "-inf", "nan")
 
 # What `Scope.bindings` holds for an entry with an error, and for one that `when` leaves out.
 BROKEN, LEFT_OUT = Binding((), ()), Binding((), (), {})
@@ -39,8 +42,9 @@ class Compiler(Protocol):
     def add_expression(
         self, scope: Scope, node: nodes.Expression, site: OperandSite
     ) -> Binding: ...
-    def compile_entries(self, scope: Scope) -> None: ...
+    def compile_entries(self, scope: Scope, names: Iterable[str] | None = None) -> None: ...
     def dependencies(self, scope: Scope, written: Any, owner: str) -> list[str]: ...
+    def step_counter(self, scope: Scope, step: str) -> Operand: ...
     def function_ref(self, scope: Scope, written: Any, owner: str) -> FunctionRef: ...
 
 
@@ -108,8 +112,19 @@ class Scope:
                 return None
         return name
 
+    def counted_step(self, text: str) -> str | None:
+        """Returns the step whose count `text` is. The step itself may read that."""
+        step = text.removesuffix("/iterations")
+        return (
+            step
+            if step != text and step in self.spec.training and text not in self.sections
+            else None
+        )
+
     def owners(self, text: str) -> list[str]:
         """Returns the entries that must be compiled before the reference can be resolved."""
+        if self.counted_step(text):
+            return []
         found = [reading.owner for reading in tensor_names.parse(text, self.sections.__contains__)]
         if not found and (outer := self.entry_for(text)) is not None:
             return [outer]
@@ -126,9 +141,15 @@ class Scope:
         """Resolves a reference that is written as an input."""
         if text in self.plain:
             return self.plain[text]
+        if step := self.counted_step(text):
+            return self.compiler.step_counter(self, step)
+        if text in _NON_FINITE and text not in self.sections:
+            return Literal(float(text))
         reference, binding = self._resolve(text)
         if binding is LEFT_OUT:
             message = f"{quoted(reference.owner)} is left out, since its `when` is false"
+            if self.sections.get(reference.owner) == "inputs":
+                message = f"the optional input {quoted(reference.owner)} is not given"
             hint = "choose the input with an expression, as in $('a' if condition else 'b')"
             raise DiagnosticError("left-out", message, hint)
         if reference.output is None and reference.item is None and binding.main != 0:

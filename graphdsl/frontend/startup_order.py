@@ -5,9 +5,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from graphdsl.ir.model import Model
+from graphdsl.ir.graph import TensorId
+from graphdsl.ir.model import Gradient, Model
 from graphdsl.ir.names import NameGenerator, with_node_names
 from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
@@ -27,8 +29,6 @@ def wait_for_variables(model: Model) -> None:
             if node.name in starting and node.name not in ordered:
                 waits.setdefault(node.name, []).append(variable.assign)
     affected = (waits.keys() | uses.downstream(waits, control=True)) & starting
-    if any(not affected.isdisjoint(request.results) for request in model.gradients):
-        return  # a gradient is derived later, under its own name
     others = [*(nodes.keys() - starting), *(tensor.node for tensor in model.outputs.values())]
     shared = upstream(nodes, [*others, *(variable.value.node for variable in variables)])
     fresh = NameGenerator(nodes).fresh
@@ -39,3 +39,25 @@ def wait_for_variables(model: Model) -> None:
         after = (*node.control_inputs, *waits.get(name, ()))
         nodes[node.name] = replace(node, control_inputs=after)
     model.initializers = [names[name] for name in model.initializers]
+    model.gradients = [new for old in model.gradients for new in _split(old, affected, names)]
+
+
+def _split(request: Gradient, affected: set[str], names: dict[str, str]) -> Iterator[Gradient]:
+    """Yields the request for the nodes that keep their inputs, and one for those that wait."""
+
+    def moved(tensor: TensorId) -> TensorId:
+        return tensor._replace(node=names[tensor.node])
+
+    pairs = list(zip(request.wrt, request.results, strict=True))
+    kept = [(wrt, name) for wrt, name in pairs if name not in affected or names[name] != name]
+    waiting = [(moved(wrt), names[name]) for wrt, name in pairs if name in affected]
+    if kept:
+        yield request._replace(wrt=tuple(w for w, _ in kept), results=tuple(n for _, n in kept))
+    if waiting:
+        yield request._replace(
+            name=f"init/{request.name}" if kept else request.name,
+            of=moved(request.of),
+            upstream=request.upstream and moved(request.upstream),
+            wrt=tuple(wrt for wrt, _ in waiting),
+            results=tuple(name for _, name in waiting),
+        )

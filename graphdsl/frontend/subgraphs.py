@@ -10,7 +10,7 @@ from typing import Any
 
 from graphdsl import formats
 from graphdsl.diagnostics import SHIPPED, DiagnosticError, Origin, Report, quoted, suggest
-from graphdsl.frontend import embedded, inputs, operands, outputs, unused
+from graphdsl.frontend import embedded, inputs, operands, outputs, requirements, unused
 from graphdsl.frontend.params import Params
 from graphdsl.frontend.program import AlreadyReported, BodyState, Definition, Located, OperandSite
 from graphdsl.frontend.scope import Scope
@@ -98,7 +98,7 @@ def split_fields(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Splits a caller's fields into inputs and params. Inputs in `also_given` are not missing."""
     spec, subject = definition.spec, quoted(definition.name)
-    required = [name for name, entry in spec.inputs.items() if getattr(entry, "default", 0) is None]
+    required = [name for name, entry in spec.inputs.items() if getattr(entry, "is_required", 0)]
     required += [name for name, value in spec.params.items() if value is None]
     missing = [name for name in required if fields.get(name) is None and name not in also_given]
     mistakes = []
@@ -186,6 +186,8 @@ def fill(scope: Scope, given: Mapping[str, Located]) -> dict[str, Located]:
     if scope.definition.embedded is not None:
         return embedded.fill(scope, scope.definition.embedded)
     scope.params.check_all()
+    if not requirements.check(scope):
+        raise AlreadyReported
     scope.compiler.compile_entries(scope)
     add_initializers(scope)
     found = outputs.read_outputs(scope)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from graphdsl.diagnostics import DiagnosticError, quoted
+from graphdsl.diagnostics import DiagnosticError, Origin, quoted
 from graphdsl.edit.assembler import Assembler
 from graphdsl.frontend import operands, outputs, variables
 from graphdsl.frontend.program import Binding, OperandSite, Value, VariableValue
@@ -111,10 +111,30 @@ def add_step(scope: Scope, written: sections.Training, site: OperandSite) -> Bin
     optimizer = _Optimizer(scope, assembler, entry.optimizer, rate.tensor, ready.node)
     pairs = zip(trained.values(), gradients, strict=True)
     applied = [optimizer.apply(value.variable, gradient).node for value, gradient in pairs]
+    if entry.optimizer != "adam" and name in scope.program.choices.counted_steps:
+        applied.append(optimizer.count().node)
     assembler.add("NoOp", name=name, after=applied)
     scope.program.model.steps[name] = TrainingStep(name, loss.tensor, site.origin)
     scope.program.model.training_state |= {f"{name}/"}
     return Binding((), (name,))
+
+
+def step_counter(scope: Scope, step: str) -> VariableValue:
+    """Returns the variable that counts a step's runs. Only Adam has one unless it is read."""
+    program, name = scope.program, scope.path + step
+    if f"{name}/iterations" not in program.model.variables:
+        program.choices.counted_steps.add(name)
+        program.stale |= name in program.model.steps
+    counter = _state(scope, f"{name}/iterations", dtypes.INT64, (), scope.origin_of(step))
+    return scope.body.variable(program.model.variables[counter.node], scope.origin)
+
+
+def _state(scope: Scope, name: str, dtype: DType, dims: Any, origin: Origin) -> TensorId:
+    known = scope.program.model.variables.get(name)
+    if not (known and known.optimizer_state):
+        variable = Variable(name, dtype, dims, trainable=False, optimizer_state=True)
+        variables.create(scope.program, variable, origin, "", variables.fill_initializer(0))
+    return TensorId(name)
 
 
 def _trained(
@@ -200,15 +220,17 @@ class _Optimizer:
         kept = add("AssignVariableOp", remainder, add("Sub", exact, _cast(assembler, new, dtype)))
         return add("AssignVariableOp", handle, new, name=name, after=[kept.node])
 
-    def _adam_powers(self) -> list[TensorId]:
+    def count(self) -> TensorId:
         add, counter = self._assembler.add, self._state("iterations", dtypes.INT64, ())
-        counted = add("AssignAddVariableOp", counter, 1, after=self._after, dtype=dtypes.INT64)
+        return add("AssignAddVariableOp", counter, 1, after=self._after, dtype=dtypes.INT64)
+
+    def _adam_powers(self) -> list[TensorId]:
+        add, counted = self._assembler.add, self.count()
+        counter = self._state("iterations", dtypes.INT64, ())
         count = add("ReadVariableOp", counter, after=[counted.node], dtype=dtypes.INT64)
         steps = _cast(self._assembler, count, dtypes.FLOAT64)
         return [add("Pow", beta, steps) for beta in (_BETA1, _BETA2)]
 
     def _state(self, label: str, dtype: DType, dims: Any) -> TensorId:
-        name, zeros = f"{self._assembler.prefix}/{label}", variables.fill_initializer(0)
-        variable = Variable(name, dtype, dims, trainable=False, optimizer_state=True)
-        variables.create(self._scope.program, variable, self._assembler.origin, "", zeros)
-        return TensorId(name)
+        name = f"{self._assembler.prefix}/{label}"
+        return _state(self._scope, name, dtype, dims, self._assembler.origin)

@@ -46,8 +46,10 @@ def _parts(graph: Graph, root: str) -> dict[tuple[str, str], Node]:
 
 def _same(one: Node, other: Node) -> bool:
     def same(value: object, twin: object) -> bool:
-        if isinstance(value, Tensor) and isinstance(twin, Tensor) and value.size > 1000:
-            return value.shape == twin.shape  # from a file, most likely, and slow to compare
+        if isinstance(value, Tensor) and isinstance(twin, Tensor) and value.dtype.size:
+            # Compared as they are stored, since encoding a large one is slow.
+            ours, theirs = ((t.dtype, t.shape, t.values.tobytes()) for t in (value, twin))
+            return ours == theirs
         return emit.same_attr(value, twin)
 
     edges = [(n.op, n.inputs, set(n.control_inputs), n.attrs.keys()) for n in (one, other)]

@@ -21,7 +21,7 @@ from graphdsl.frontend.program import (
     under,
 )
 from graphdsl.frontend.scope import Scope
-from graphdsl.schema import nodes
+from graphdsl.schema import nodes, scalars
 from graphdsl.support import limits
 
 Tensors = dict[str, Located]
@@ -34,8 +34,10 @@ def _definition(scope: Scope, node: nodes.Use, owner: str) -> Definition:
 
 
 def given_inputs(scope: Scope, node: nodes.Use, owner: str) -> list[tuple[str, Any]]:
-    declared = _definition(scope, node, owner).spec.inputs
-    return sorted(item for item in (node.model_extra or {}).items() if item[0] in declared)
+    """Returns the fields that hold references."""
+    spec = _definition(scope, node, owner).spec
+    wanted = spec.inputs.keys() | ({"share"} - spec.params.keys())
+    return sorted(item for item in (node.model_extra or {}).items() if item[0] in wanted)
 
 
 def add_use(scope: Scope, node: nodes.Use, site: OperandSite) -> Binding:
@@ -45,20 +47,43 @@ def add_use(scope: Scope, node: nodes.Use, site: OperandSite) -> Binding:
     if "allow" not in (*definition.spec.params, *definition.spec.inputs):
         with under("allow"):
             allow = nodes.read_names(scope.params.static(fields.pop("allow", None), owner))
+    is_own = "share" in (*definition.spec.params, *definition.spec.inputs)
+    share = None if is_own else fields.pop("share", None)
     written, params = subgraphs.split_fields(definition, fields)
     count = scope.params.field(node, "repeat", owner)
+    with under("share"):
+        among_copies = share is not None and _share(scope, share, count, site)
     given = _read_inputs(scope, written, site)
     before = len(graph_nodes)
     with scope.body.waiving(allow or ()):
         if count is None:
             results = subgraphs.fill(subgraphs.open_copy(scope, definition, params, site), given)
         else:
-            results = _repeat(scope, definition, given, params, count, site)
+            results = _repeat(scope, definition, given, params, count, site, among_copies)
     if site.context.after:
         results = {name: _waiting(scope, name, *results[name], site) for name in sorted(results)}
     added = list(islice(reversed(graph_nodes.values()), len(graph_nodes) - before))
     binding = outputs.by_name(scope, site.name, {name: item for name, (item, _) in results.items()})
     return binding._replace(control=tuple({*binding.control, *_last_to_run(scope, added)}))
+
+
+def _share(scope: Scope, written: Any, count: int | None, site: OperandSite) -> bool:
+    """Notes whose variables a use has. Returns True if its own copies share one set."""
+    owner = scope.full_path(site.name)
+    other = scope.params.static(written, owner)
+    if other is True and count is None:
+        hint = "name the use whose variables this one is to have"
+        raise DiagnosticError("conflicting-fields", "`share: true` needs `repeat`", hint)
+    if isinstance(other, bool):
+        return other
+    if not isinstance(other, str):
+        raise scalars.wrong("the name of another use", other)
+    scope.control(other)  # it must exist
+    path = scope.path + other
+    if f"{owner}/".startswith(f"{path}/") or path.startswith(f"{owner}/"):
+        raise DiagnosticError("cycle", f"{quoted(other)} cannot share with a part of itself")
+    scope.program.shared[f"{owner}/"] = (f"{path}/", site.origin.at("share"))
+    return False
 
 
 def _waiting(
@@ -101,12 +126,16 @@ def _repeat(
     params: dict[str, Any],
     count: int,
     site: OperandSite,
+    is_shared: bool,
 ) -> Tensors:
     program, declared, known = scope.program, definition.spec.inputs, scope.params.values
     results = _passed_through(definition, given) if count == 0 else {}
     unchained: dict[str, set[str]] = {}
     for index in range(count):
         place, before = site._replace(name=f"{site.name}/{index}"), program.nodes_left
+        if is_shared and index:
+            first = (f"{scope.full_path(site.name)}/0/", site.origin.at("share"))
+            program.shared[f"{scope.full_path(place.name)}/"] = first
         outer = {"index": known["index"]} if "index" in known else {}
         known["index"] = index
         try:
@@ -116,6 +145,8 @@ def _repeat(
             known |= outer
         inputs = {n: (v, place.inner(n)._replace(origin=at.origin)) for n, (v, at) in given.items()}
         results = subgraphs.fill(copy, inputs)
+        tensors_by_name = {name: item for name, (item, _) in results.items()}
+        scope.body.bindings[place.name] = outputs.by_name(scope, place.name, tensors_by_name)
         if program.nodes_left == before:
             program.nodes_left -= 1  # a copy with no nodes takes time too
         if index == 0 and (before - program.nodes_left) * (count - 1) > program.nodes_left:

@@ -14,7 +14,15 @@ from graphdsl.diagnostics import DiagnosticError, Origin, quoted
 from graphdsl.edit.assembler import Assembler
 from graphdsl.frontend import literals, operands
 from graphdsl.frontend.params import seed_for
-from graphdsl.frontend.program import Binding, Literal, OperandSite, Program, Value, under
+from graphdsl.frontend.program import (
+    AlreadyReported,
+    Binding,
+    Literal,
+    OperandSite,
+    Program,
+    Value,
+    under,
+)
 from graphdsl.frontend.scope import LEFT_OUT, Scope
 from graphdsl.ir import arrays, dtypes
 from graphdsl.ir.dtypes import DType
@@ -47,14 +55,43 @@ def add_variable(scope: Scope, written: sections.Variable, site: OperandSite) ->
     if dtype.kind == "handle" or dtype.is_reference:
         raise DiagnosticError("dtype-not-allowed", f"a variable cannot hold {dtype}", at=("dtype",))
     variable = Variable(name, dtype, shape, entry.trainable is not False, random)
+    if shared := _shared(scope.program, variable, site.origin):
+        variable = shared
     # A loop's body may be compiled again, once the shapes of its arguments have been widened.
-    if scope.body.is_root or name not in scope.program.model.variables:
+    elif scope.body.is_root or name not in scope.program.model.variables:
         device = operands.requested_device(scope, written, site, name)
         with scope.body.waiving(entry.allow or ()):
             create(scope.program, variable, site.origin, device, initial)
     value = scope.body.variable(variable, site.origin)
     handle = Value(value.handle, dtypes.RESOURCE)
     return Binding([handle, value], (handle.tensor.node,), {"resource": 0}, main=1)
+
+
+def _shared(program: Program, wanted: Variable, declared: Origin) -> Variable | None:
+    """Returns the variable that `share` puts in this one's place, if any."""
+    name, origin = wanted.name, None
+    while program.shared:
+        owners = (name[:index] for index in range(len(name), 0, -1) if name[index - 1] == "/")
+        if (path := next(filter(program.shared.__contains__, owners), None)) is None:
+            break
+        other, place = program.shared[path]
+        name, origin = other + name[len(path) :], origin or place
+    if origin is None:
+        return None
+    found, see = program.model.variables.get(name), (("declared at", declared),)
+    if found is None:
+        if program.broken:
+            raise AlreadyReported
+        message = f"there is no variable {quoted(name)} to share as {quoted(wanted.name)}"
+        hint = "both must use the same subgraph, with params that give it the same variables"
+        raise program.reported(DiagnosticError("unknown-name", message, hint, see=see), origin)
+    if (found.dtype, found.dims) != (wanted.dtype, wanted.dims):
+        theirs, ours = (f"{v.dtype}{show_dims(v.dims)}" for v in (found, wanted))
+        message = f"{quoted(name)} is {theirs}, so it cannot be shared as {ours}"
+        mistake = DiagnosticError("shape-mismatch", message, see=see)
+        mistake.code = mistake.code if found.dtype is wanted.dtype else "dtype-mismatch"
+        raise program.reported(mistake, origin)
+    return found
 
 
 def fill_initializer(value: Any) -> Initializer:
@@ -135,6 +172,11 @@ def _random(init: RandomInit, dtype: DType, shape: Sequence[int], name: str) -> 
         message = f"init needs one distribution, not {len(kinds)}"
         raise DiagnosticError("conflicting-fields", message)
     kind, (fan_in, fan_out) = kinds[0], _fans(shape)
+    if isinstance(init.fans, list):
+        fan_in, fan_out = (max(0, fan) for fan in init.fans)
+        if kind in ("uniform", "normal"):
+            message = "fans are only for glorot_uniform and he_normal"
+            raise DiagnosticError("conflicting-fields", message, at=("fans",), key=True)
     low, high = (0.0, 0.0)
     if kind == "glorot_uniform":
         high = math.sqrt(6 / max(1, fan_in + fan_out))
@@ -169,7 +211,7 @@ def _random(init: RandomInit, dtype: DType, shape: Sequence[int], name: str) -> 
     return initial
 
 
-def _fans(shape: Sequence[int]) -> tuple[int, int]:
+def _fans(shape: Sequence[int]) -> tuple[float, float]:
     """Returns fan-in and fan-out: the last two axes, each times a convolution's window."""
     if len(shape) < 2:
         return math.prod(shape), math.prod(shape)

@@ -26,6 +26,15 @@ from graphdsl.schema.sites import call_site
 P = TypeVar("P", bound="Part")
 _Data = dict[Any, Any]
 
+# Where TensorFlow's Python function has an argument that the op of its name lacks: what the field
+# is called instead, or which op it belongs to.
+_OTHER_NAMES = {("SelectV2", "x"): "t", ("SelectV2", "y"): "e"}
+_OTHER_OPS = {
+    "Where": ("SelectV2, as t and e; or write where(condition, x, y)", "x", "y", "t", "e"),
+    "Gather": ("GatherV2", "axis", "batch_dims"),
+    "Pad": ("PadV2", "constant_values"),
+}
+
 
 class Read:
     """Marks a field as read by `reader`, so that its errors are graphdsl's and not pydantic's."""
@@ -139,7 +148,8 @@ def _reworded(kind: type[Part], data: _Data, error: ValidationError) -> list[Dia
             mistakes += scalars.mistakes_in(cause, *item["loc"])
         elif item["type"] in ("extra_forbidden", "invalid_key"):
             name = str(item["loc"][0])
-            meant = closest(name, missing) or closest(name, unset)
+            renamed = _OTHER_NAMES.get((kind.noun, name))
+            meant = renamed or closest(name, missing) or closest(name, unset)
             unknown -= 1
             is_its_turn = len(missing) == 1 or len(missing) == unknown + 1
             if meant is None and is_its_turn and data.get(name) is not None:
@@ -172,6 +182,8 @@ def _unknown_field(kind: type[Part], data: _Data, name: str, meant: str | None) 
         hint = "put a space after the colon"
     elif data.get(name) is None and name.partition("=")[0] in fields:
         hint = f"write it with a colon, as in {name.replace('=', ': ', 1)}"
+    elif name in _OTHER_OPS.get(kind.noun, ("",))[1:]:
+        hint = f"the op that takes {name} is {_OTHER_OPS[kind.noun][0]}"
     elif name == "name" and "op" in fields:
         hint = "a node's name is the key that it stands under"
     elif name.startswith("_") and "attrs" in fields:

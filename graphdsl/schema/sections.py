@@ -11,7 +11,16 @@ from graphdsl.diagnostics import DiagnosticError
 from graphdsl.schema import scalars, tensors
 from graphdsl.schema.attributes import read_extra_attrs
 from graphdsl.schema.base import Part, Read, empty, read_part
-from graphdsl.schema.nodes import InputField, Names, OptionalInput, read_reference
+from graphdsl.schema.nodes import (
+    NODE_KEYS,
+    InputField,
+    Names,
+    Node,
+    OptionalInput,
+    Referable,
+    read_node,
+    read_reference,
+)
 from graphdsl.schema.scalars import DiagnosticErrors, Plain, optional
 from graphdsl.schema.tensors import BoolField, DTypeField, ShapeField, Tensor, TextField, WhenField
 
@@ -33,6 +42,17 @@ def read_typed(kind: type[Part], value: Any) -> Any:
     return read_part(kind, {} if value is None else value)
 
 
+def _read_flag(value: Any) -> Any:
+    return scalars.read_bool(scalars.Verbatim(value) if scalars.is_expression(value) else value)
+
+
+def _read_default(value: Any) -> Any:
+    is_node = isinstance(value, Mapping) and any(key in value for key in NODE_KEYS)
+    if is_node or isinstance(value, Node | Referable):
+        return read_node(value)
+    return tensors.read_tensor(value)
+
+
 class Input(Part):
     """Something to feed. Without a shape, its rank is unknown."""
 
@@ -40,10 +60,15 @@ class Input(Part):
 
     dtype: DTypeField = None
     shape: ShapeField = None
-    default: Annotated[Tensor | None, Read(optional(tensors.read_tensor))] = None
+    default: Annotated[Tensor | Node | None, Read(scalars.optional(_read_default))] = None
+    optional: Annotated[bool | None, Read(scalars.optional(_read_flag))] = None
     attrs: Annotated[dict[str, Any] | None, Read(read_extra_attrs)] = None
     device: TextField = None
     allow: Names = None
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is None and not self.optional
 
 
 def _read_pair(value: Any) -> Any:
@@ -67,6 +92,7 @@ class RandomInit(Part):
     normal: Annotated[list[float] | str | None, Read(optional(_read_pair))] = None
     glorot_uniform: BoolField = None
     he_normal: BoolField = None
+    fans: Annotated[list[float] | str | None, Read(optional(_read_pair))] = None
     seed: IntField = None
 
     def distributions(self) -> list[str]:
@@ -84,6 +110,10 @@ def read_init(value: Any) -> Any:
     if isinstance(value, str) and type(value) is not Plain:
         return scalars.choice("init", INITIALIZERS)(value)
     is_mapping = isinstance(value, Mapping)
+    if isinstance(value, Node | Referable) or (is_mapping and value.keys() & NODE_KEYS):
+        hint = "give a name such as zeros, a distribution such as {normal: [0, 1]}, or a constant: "
+        hint += "{value: ...} or {file: ..., key: ...}. To compute it, assign to it under `init`"
+        raise DiagnosticError("wrong-type", "a variable's init cannot be a node", hint)
     if isinstance(value, RandomInit) or (is_mapping and not value.keys() & Tensor.model_fields):
         return read_part(RandomInit, value)
     return tensors.read_tensor(value)
@@ -101,6 +131,26 @@ class Variable(Part):
     when: WhenField = None
     device: TextField = None
     allow: Names = None
+
+
+class Requirement(Part):
+    """What a param must be: one of the `choices`, in any letter case, or such that `test` holds."""
+
+    noun: ClassVar[str] = "a requirement"
+
+    choices: Annotated[
+        list[str] | str | None, Read(optional(scalars.list_of(scalars.read_text)))
+    ] = None
+    test: WhenField = None
+    expected: TextField = None
+
+    @model_validator(mode="after")
+    def _requires_something(self) -> Self:
+        if self.choices is None and self.test is None:
+            raise DiagnosticError(
+                "missing-field", "a requirement needs choices or a test", key=True
+            )
+        return self
 
 
 class Gradients(Part):

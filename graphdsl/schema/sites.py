@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import sys
+import sysconfig
 from functools import lru_cache
 from pathlib import Path as FilePath
 from types import CodeType
@@ -13,11 +14,14 @@ from graphdsl.diagnostics import Path, excerpt_of, follow_step
 from graphdsl.diagnostics.rendering import Span
 
 _PACKAGE = str(FilePath(__file__).parent.parent / "_")[:-1]
+_LIBRARIES = (_PACKAGE, "<frozen", *{sysconfig.get_path(name) for name in ("stdlib", "purelib")})
+_MOST_CALLERS = 4
 
 
 class CallSite(NamedTuple):
     code: CodeType
     instruction: int
+    callers: tuple[tuple[CodeType, int], ...] = ()
 
     def locate(self, path: Path, key: bool) -> Span:
         """Returns the span of the call, or of the argument at `path` if it is written there."""
@@ -29,7 +33,7 @@ class CallSite(NamedTuple):
             found = _follow(call, path, key)
             line, end_line = found.lineno, found.end_lineno
             start, end = found.col_offset, found.end_col_offset
-            value, excerpt = getattr(found, "value", None), excerpt_of(path)
+            value, excerpt = getattr(found, "value", None), excerpt_of(path, key)
             if excerpt and isinstance(value, str) and end_line == line:
                 written = linecache.getline(file, line).encode()[start:end]
                 if written[1:-1] == value.encode(errors="replace"):  # it has no escape or prefix
@@ -39,15 +43,23 @@ class CallSite(NamedTuple):
         encoded = text.encode()  # Python counts columns in bytes
         before, marked = encoded[:start], encoded[start : end if end_line == line else None]
         column = len(before.decode(errors="ignore")) + 1 if text else start + 1
-        return Span(file, line, column, len(marked.decode(errors="ignore")), text)
+        callers = tuple(CallSite(*caller).locate((), False) for caller in self.callers)
+        return Span(file, line, column, len(marked.decode(errors="ignore")), text, callers)
 
 
 def call_site() -> CallSite:
-    """Returns the innermost call from outside graphdsl."""
+    """Returns the innermost call from outside graphdsl, with the program's own calls round it."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
-    return CallSite(frame.f_code, frame.f_lasti)
+    callers: list[tuple[CodeType, int]] = []
+    outer = frame.f_back
+    while outer and len(callers) < _MOST_CALLERS:
+        if outer.f_code.co_filename.startswith(_LIBRARIES):
+            break
+        callers.append((outer.f_code, outer.f_lasti))
+        outer = outer.f_back
+    return CallSite(frame.f_code, frame.f_lasti, tuple(callers))
 
 
 @lru_cache(maxsize=8)

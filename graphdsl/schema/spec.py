@@ -19,7 +19,15 @@ from graphdsl.version import SPEC_FORMAT
 
 # The sections whose entries share one namespace.
 NAMED_SECTIONS = ("inputs", "constants", "variables", "nodes", "gradients", "training")
-_ENTRY_SECTIONS = (*NAMED_SECTIONS, "params", "subgraphs", "outputs", "signatures", "tests")
+_ENTRY_SECTIONS = (
+    *NAMED_SECTIONS,
+    "params",
+    "requires",
+    "subgraphs",
+    "outputs",
+    "signatures",
+    "tests",
+)
 
 _keep_going: ContextVar[bool] = ContextVar("keep_going", default=False)
 
@@ -124,6 +132,7 @@ class Spec(Part):
     versions: Annotated[sections.Versions | None, _optional_part(sections.Versions)] = None
     function: Annotated[FunctionSection | None, _optional_part(FunctionSection)] = None
     params: Annotated[dict[str, Any], _entries(scalars.read_data)] = empty()
+    requires: Annotated[dict[str, sections.Requirement], _parts(sections.Requirement)] = empty()
     subgraphs: Annotated[dict[str, Any], _entries(_read_subgraph)] = empty()
     inputs: Annotated[dict[str, sections.Input], Read(_read_inputs)] = empty()
     constants: Annotated[dict[str, Tensor], _entries(read_tensor)] = empty()
@@ -147,6 +156,7 @@ class Spec(Part):
             versions: Mapping[str, Any] | None = None,
             function: Mapping[str, Any] | None = None,
             params: Mapping[str, Any] = ...,
+            requires: Mapping[str, Any] = ...,
             subgraphs: Mapping[str, Any] = ...,
             inputs: Mapping[str, Any] | Sequence[str] = ...,
             constants: Mapping[str, Any] = ...,

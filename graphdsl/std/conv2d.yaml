@@ -5,24 +5,29 @@ params:
   strides: 1
   padding: valid
   dilation_rate: 1
+  groups: 1
   use_bias: true
+requires:
+  kernel_size: {test: $(min(pair(kernel_size)) >= 1), expected: a number above 0 or a pair of them}
+  strides: {test: $(min(pair(strides)) >= 1), expected: a number above 0 or a pair of them}
+  padding: {choices: [valid, same], test: $(min(pair(padding)) >= 0), expected: a number or a pair of them}
+  dilation_rate: {test: $(min(pair(dilation_rate)) >= 1), expected: a number above 0 or a pair of them}
+  groups:
+    test: $(groups >= 1 and channels % groups == filters % groups == 0)
+    expected: a number that divides both the channels of x and the filters
 inputs:
   x: $T[batch, height, width, channels]
-# Three params are a pair, or one number for both axes. Only a list times 0 is [].
 variables:
-  kernel:
-    dtype: $T
-    shape: $((kernel_size if kernel_size * 0 == [] else [kernel_size] * 2) + [channels, filters])
-    init: glorot_uniform
+  kernel: {dtype: $T, shape: "$(pair(kernel_size) + [channels // groups, filters])", init: glorot_uniform}
   bias: {when: $use_bias, dtype: $T, shape: [$filters]}
 nodes:
   convolved:
     op: Conv2D
     input: x
     filter: kernel
-    strides: $([1] + (strides if strides * 0 == [] else [strides] * 2) + [1])
-    dilations: $([1] + (dilation_rate if dilation_rate * 0 == [] else [dilation_rate] * 2) + [1])
-    padding: $padding
-  biased: {when: $use_bias, op: BiasAdd, value: convolved, bias: bias}
-outputs:
-  x: $('biased' if use_bias else 'convolved')
+    strides: $([1] + pair(strides) + [1])
+    dilations: $([1] + pair(dilation_rate) + [1])
+    padding: $(padding if is_text(padding) else 'EXPLICIT')
+    explicit_paddings: $([] if is_text(padding) else [0, 0] + [pair(padding)[0]] * 2 + [pair(padding)[1]] * 2 + [0, 0])
+  biased: BiasAdd(convolved, bias) if $use_bias else convolved
+outputs: {x: biased}

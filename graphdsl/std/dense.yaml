@@ -7,13 +7,7 @@ variables:
   bias: {when: $use_bias, dtype: $T, shape: [$units]}
 nodes:
   # One MatMul over all rows is faster than a batch of them, and TensorFlow fuses the bias into it.
-  rows: {when: $(len(lead) != 1), op: Reshape, tensor: x, shape: [-1, $width]}
-  product: {op: MatMul, a: $('x' if len(lead) == 1 else 'rows'), b: kernel}
-  biased: {when: $use_bias, op: BiasAdd, value: product, bias: bias}
-  projected:
-    when: $(len(lead) != 1)
-    op: Reshape
-    tensor: $('biased' if use_bias else 'product')
-    shape: $(lead + [units])
+  product: MatMul(x if $(len(lead) == 1) else reshape(x, [-1, $width]), kernel)
+  biased: BiasAdd(product, bias) if $use_bias else product
 outputs:
-  x: $('projected' if len(lead) != 1 else 'biased' if use_bias else 'product')
+  x: {expr: "biased if $(len(lead) == 1) else reshape(biased, $(lead + [units]))"}

@@ -1,10 +1,12 @@
 description: In training, zeroes a share of the values and scales up the rest, as Keras's Dropout.
 params: {rate: null}
+requires:
+  rate: {test: $(0 <= rate < 1), expected: a number from 0 to below 1}
 inputs:
   x: $T
 nodes:
   dropped:
-    when: $(rate / (0 <= rate < 1) > 0 and training)  # the division refuses any other rate
+    when: $(rate > 0 and training)
     op: SelectV2
     condition:
       op: GreaterEqual

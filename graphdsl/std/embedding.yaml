@@ -4,5 +4,5 @@ inputs: [x]
 variables:
   embeddings: {dtype: $dtype, shape: [$input_dim, $output_dim], init: {uniform: [-0.05, 0.05]}}
 nodes:
-  rows: {op: GatherV2, params: embeddings, indices: x, axis: 0}
+  rows: GatherV2(embeddings, x, axis=0)  # not embeddings[x], which would take -1 for the last row
 outputs: {x: rows}

@@ -1,10 +1,19 @@
 description: >
   A recurrent layer on CudnnRNNV3, as Keras's LSTM, GRU or SimpleRNN with return_sequences,
   alone or in Bidirectional.
-params: {units: null, rnn_mode: lstm, bidirectional: false}
+params:
+  units: null
+  rnn_mode: lstm
+  bidirectional: false
+  return_state: $(initial_h or initial_c)
+requires:
+  rnn_mode: {choices: [lstm, gru, rnn_tanh, rnn_relu]}
+  initial_c: {test: $(lower(rnn_mode) == 'lstm' or not initial_c), expected: only for an lstm}
 inputs:
   x: $T[batch, time, width]
-  lengths: {dtype: $L, shape: [...length_dims], default: 0}
+  lengths: {shape: [batch], optional: true}
+  initial_h: &state {dtype: $T, shape: [batch, $(2 * units if bidirectional else units)], optional: true}
+  initial_c: *state
 variables:
   kernel: &kernel
     dtype: $T
@@ -37,50 +46,44 @@ subgraphs:
         params: {order: null}
         inputs: {x: $T}
         nodes:
-          by_gate: {op: Reshape, tensor: x, shape: [$(len(order)), -1]}
-        outputs:
-          x: {op: Reshape, tensor: {op: GatherV2, params: by_gate, indices: $order, axis: 0}, shape: [-1]}
+          by_gate: ravel(reshape(x, [len($order), -1])[$order])
     nodes:
-      rows: {op: Reshape, tensor: bias, shape: [-1, $columns]}
-      both: {op: Unpack, value: {op: Pad, input: rows, paddings: [[0, $(0 if gates == 3 else 1)], [0, 0]]}, num: 2}
-    outputs:
-      matrices:
-        op: ConcatV2
-        axis: 0
-        values:
-          - {use: in_order, order: $order, x: {op: Transpose, x: kernel, perm: [1, 0]}}
-          - {use: in_order, order: $order, x: {op: Transpose, x: recurrent_kernel, perm: [1, 0]}}
-      biases:
-        op: ConcatV2
-        axis: 0
-        values: [{use: in_order, order: $order, x: "both:0"}, {use: in_order, order: $order, x: "both:1"}]
+      both: Unpack(Pad(reshape(bias, [-1, $columns]), [[0, 0 if $gates == 3 else 1], [0, 0]]), num=2)
+      matrices: concat([in_order(kernel.T, $order), in_order(recurrent_kernel.T, $order)])
+      biases: concat([in_order(both.output[0], $order), in_order(both.output[1], $order)])
+  # cuDNN's states are [directions, batch, units]; this layer's have the directions side by side.
+  stacked:
+    params: {units: null}
+    inputs: {x: "$T[batch, size]"}
+    nodes:
+      state: transpose(reshape(x, [$batch, $size // $units, $units]), [1, 0, 2])
 nodes:
-  ahead: {use: pack, kernel: kernel, recurrent_kernel: recurrent_kernel, bias: bias}
+  ahead: pack(kernel, recurrent_kernel, bias)
   back:
     when: $bidirectional
-    use: pack
-    kernel: backward/kernel
-    recurrent_kernel: backward/recurrent_kernel
-    bias: backward/bias
-  zeros: {op: Fill, dims: [$(2 if bidirectional else 1), $batch, $units], value: {value: 0, dtype: $T}}
-  whole: {when: $(len(length_dims) == 0), op: Fill, dims: [$batch], value: $time}
-  given: {when: $(len(length_dims) > 0), op: Cast, x: lengths, DstT: int32}
+    expr: pack(backward.kernel, backward.recurrent_kernel, backward.bias)
+  zeros:
+    when: $(not (initial_h and initial_c))
+    expr: zeros([2 if $bidirectional else 1, $batch, $units], $T)
   rnn:
     op: CudnnRNNV3
-    input: {op: Transpose, x: x, perm: [1, 0, 2]}
-    input_h: zeros
-    input_c: zeros
+    input: {expr: "transpose(x, [1, 0, 2])"}
+    input_h: {expr: "stacked(initial_h, $units) if $initial_h else zeros"}
+    input_c: {expr: "stacked(initial_c, $units) if $initial_c else zeros"}
     params:
-      op: ConcatV2
-      axis: 0
-      values: $(['ahead.matrices', 'back.matrices', 'ahead.biases', 'back.biases'][::1 if bidirectional else 2])
-    sequence_lengths: $('given' if len(length_dims) > 0 else 'whole')
+      expr: >
+        concat([ahead.matrices, back.matrices, ahead.biases, back.biases] if $bidirectional
+        else [ahead.matrices, ahead.biases])
+    sequence_lengths: {expr: "astype(lengths, int32) if $lengths else full([$batch], $time)"}
     rnn_mode: $rnn_mode
     direction: $('bidirectional' if bidirectional else 'unidirectional')
     is_training: $training
-  sequence: {op: Transpose, x: rnn.output, perm: [1, 0, 2]}
-  last:
-    op: Reshape
-    tensor: {op: Transpose, x: rnn.output_h, perm: [1, 0, 2]}
-    shape: [$batch, $(2 * units if bidirectional else units)]
-outputs: {x: sequence, last: last}
+  sequence: transpose(rnn.output, [1, 0, 2])
+  last: reshape(transpose(rnn.output_h, [1, 0, 2]), [$batch, $(2 * units if bidirectional else units)])
+outputs:
+  x: sequence
+  last: last
+  final_h: {when: $return_state, expr: last}
+  final_c:
+    when: $(return_state and lower(rnn_mode) == 'lstm')
+    expr: reshape(transpose(rnn.output_c, [1, 0, 2]), [$batch, last.shape[1]])

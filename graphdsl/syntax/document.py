@@ -69,7 +69,7 @@ class Document:
 
     def locate(self, path: Path, key: bool) -> Span:
         """Returns the span of the value or key at `path`, or of the last step that exists."""
-        name, value = None, self._tree
+        name, value, wants_key = None, self._tree, key
         if value is None:
             return self.span(0, 0)
         for step in path:
@@ -78,7 +78,7 @@ class Document:
                 key = False
                 break
             name, value = found
-        if isinstance(value, yaml.ScalarNode) and (excerpt := excerpt_of(path)):
+        if isinstance(value, yaml.ScalarNode) and (excerpt := excerpt_of(path, wants_key)):
             return self._span_within(value, excerpt)
         is_block = isinstance(value, yaml.CollectionNode) and not value.flow_style
         is_empty = value.start_mark.index == value.end_mark.index

@@ -60,7 +60,7 @@ def explain(document: Document, error: Any) -> SpecError:
         hint = FLOW_HINT
     elif "mapping values" in problem and _OPEN_BRACKET.search(span.text[: span.column - 1]):
         hint = COLON_HINT
-    elif "expected key" in problem and _GOES_ON.match(span.text):
+    elif not in_flow and _GOES_ON.match(span.text):
         message = "YAML ends the value at the closing bracket or quote"
         hint = "put the whole expression in quotes"
     elif start.line < mark.line and _was_left_open(error, document.lines[start.line]):

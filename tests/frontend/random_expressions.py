@@ -172,7 +172,7 @@ class Maker:
             for _ in range(400):
                 try:
                     case = self._attempt(*template)
-                except (Unsuitable, ArithmeticError, LookupError, TypeError, ValueError, Warning):
+                except Exception:  # NumPy refuses these operands, or they are Unsuitable
                     continue
                 if case.depth < 3 and case.value.size < 100 and len(case.text) < 150:
                     self.pool.append(case._replace(text=f"({case.text})"))
@@ -196,6 +196,15 @@ class Maker:
             return used[slot[1]].text if slot[1] in used else self._slot(slot[1], first.value)
 
         text = re.sub(r"<(\w+)>", fill, template)
+        shapes = [c.value.shape for c in used.values()]
+        if "einsum" in template and any(1 in shape[-2:] for shape in shapes):
+            raise Unsuitable  # the op does not broadcast an axis that has a label
+        if re.match("(log_)?softmax|logsumexp", template) and not shapes[0]:
+            raise Unsuitable  # SciPy takes a scalar for a vector
+        if "[<mask>]" in template and any(
+            0 in self.feeds[n].shape for n in re.findall(r"b\d+", text)
+        ):
+            raise Unsuitable  # NumPy lets an empty mask have any shape
         value = evaluate(text, self.feeds)
         if not np.all(np.abs(value.astype(float)) < 1e4):
             raise Unsuitable

@@ -81,10 +81,8 @@ def test_gradients_match_finite_differences(seed):
             near, far = (slope(case.text, maker.feeds, name, direction, s) for s in (1e-6, 1e-4))
         except FloatingPointError:
             continue
-        if (
-            not np.allclose(near, far, 1e-4, 1e-6)
-            or re.search(r"sqrt|std|\*\*|pow|atan2", case.text)
-            and not near.all()
+        if not np.allclose(near, far, 1e-4, 1e-6) or (
+            re.search(r"sqrt|std|\*\*|pow|atan2", case.text) and not near.all()
         ):
             continue  # it has no derivative here
         constants[f"w{index}"] = weights

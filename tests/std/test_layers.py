@@ -117,7 +117,7 @@ def test_dropout(layers):
 
 @pytest.mark.parametrize("rate", [-0.1, 1, 20])
 def test_dropout_refuses_a_rate_that_is_no_share(rate):
-    with pytest.raises(graphdsl.SpecError, match="0 <= rate < 1"):
+    with pytest.raises(graphdsl.SpecError, match="a number from 0 to below 1"):
         built("dropout", {"x": normal(2, 2)}, rate=rate)
 
 

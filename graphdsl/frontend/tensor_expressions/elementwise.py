@@ -73,13 +73,17 @@ def _divide_integers(e: Emitter, x: Term, y: Term) -> Term:
 
 
 def _floor_divide_floats(e: Emitter, x: Term, y: Term) -> Term:
-    """FloorDiv rounds the quotient first, so 1 // 0.1 would be 10. The remainder shows when."""
+    """FloorDiv rounds the quotient first, so 1 // 0.1 would be 10. NumPy's is 9."""
     floor, divisor = e.op("FloorDiv", x, y), getattr(y, "value", None)
     if isinstance(divisor, float) and abs(math.frexp(divisor)[0]) == 0.5:
         return floor
-    is_whole = e.op("Equal", floor, e.op("RealDiv", x, y))
-    is_short = e.op("Greater", e.op("RealDiv", e.op("FloorMod", x, y), y), 0.5)
-    return e.op("Sub", floor, e.cast(e.op("LogicalAnd", is_whole, is_short), e.own_dtype(x)))
+    exact = e.op("Round", e.op("RealDiv", e.op("Sub", x, e.op("FloorMod", x, y)), y))
+    return e.op("SelectV2", e.op("IsFinite", exact), exact, floor)
+
+
+def _negate_unsigned(e: Emitter, x: Term) -> Term:
+    """Neg takes no unsigned integers, and a session would turn `0 - x` into Neg."""
+    return e.op("AddV2", e.op("Invert", x), 1)
 
 
 def _power(e: Emitter, x: Term, y: Term) -> Term:
@@ -176,7 +180,7 @@ TABLE: dict[str, Elementwise] = {
     "isinf": _test("IsInf", np.isinf, False),
     "isfinite": _test("IsFinite", np.isfinite, True),
     "positive": _single(_SAME, np.positive),
-    "negative": _single("Neg", np.negative, unsigned=lambda e, x: e.op("Sub", 0, x)),
+    "negative": _single("Neg", np.negative, unsigned=_negate_unsigned),
     "abs": _single("Abs", np.abs, unsigned=_SAME, bool=_SAME, complex="ComplexAbs"),
     "sign": _single("Sign", np.sign, unsigned=lambda e, x: e.op("Minimum", x, 1)),
     "square": _single("Square", np.square),

@@ -47,6 +47,7 @@ class Pending:
     origin: Origin
     subject: str | None = None  # the operator or function that needs it, if the user wrote no op
     binding: Binding | None = None
+    transposes: Term = None  # the matrices that it transposes, which a product can do itself
 
 
 @dataclass(eq=False)
@@ -68,6 +69,12 @@ class ParamText(str):
     __slots__ = ()
 
 
+class DTypeText(str):
+    """The name of a dtype, written bare. It is no tensor."""
+
+    __slots__ = ()
+
+
 def is_number(term: Term) -> bool:
     return isinstance(term, int | float | complex)
 
@@ -82,6 +89,8 @@ def is_static(term: Term) -> bool:
 def described(term: Term) -> str:
     if not is_static(term):
         return "a list of tensors" if isinstance(term, list) else "a tensor"
+    if isinstance(term, DTypeText):
+        return f"the dtype {term}"
     return {slice: "a slice", type(...): "..."}.get(type(term)) or quoted(term)
 
 
@@ -139,6 +148,12 @@ class Emitter:
                 raise self.scope.program.reported(first, pending.origin) from None
         return pending.binding
 
+    def settle(self, term: Term) -> Term:
+        """Adds a pending node now, so that nodes are numbered in the order of their writing."""
+        if isinstance(term, Pending) and term.transposes is None:
+            self.add(term)
+        return term
+
     def operand(self, term: Term, dtype: DType | None = None) -> Operand:
         """Returns the term as a node's input. One that has no dtype of its own takes `dtype`."""
         if isinstance(term, OPERANDS):
@@ -191,6 +206,9 @@ class Emitter:
 
     def alike(self, *terms: Term, floats: bool = False) -> list[Operand]:
         """Returns operands that will have one dtype: with `floats`, a float if none has any."""
+        others = [term for term in terms if not isinstance(term, ParamText)]
+        if len(others) < len(terms) and dtypes.STRING in map(self.own_dtype, others):
+            terms = tuple("".join(t) if isinstance(t, ParamText) else t for t in terms)
         dtype = self.common_dtype(list(terms))
         if dtype is not None:
             return [self.operand(term, dtype) for term in terms]
@@ -308,7 +326,9 @@ class _Entries:
 def _is_constant(term: Term) -> bool:
     if isinstance(term, list):
         return all(map(_is_constant, term))
-    return isinstance(term, int | float | complex | str | bytes) and type(term) is not ParamText
+    return isinstance(term, int | float | complex | str | bytes) and not isinstance(
+        term, ParamText | DTypeText
+    )
 
 
 def _beside(value: Any, dtype: DType) -> Any:

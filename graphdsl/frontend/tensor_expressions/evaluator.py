@@ -14,6 +14,7 @@ from graphdsl.frontend.program import Binding, Literal, OperandSite, under
 from graphdsl.frontend.scope import Scope
 from graphdsl.frontend.tensor_expressions import calls, functions, indexing, names, operators
 from graphdsl.frontend.tensor_expressions.emitter import (
+    DTypeText,
     Emitter,
     Flexible,
     ParamText,
@@ -22,6 +23,7 @@ from graphdsl.frontend.tensor_expressions.emitter import (
     described,
     is_static,
 )
+from graphdsl.ir.names import NameGenerator
 from graphdsl.schema import nodes
 from graphdsl.schema.spec import NAMED_SECTIONS
 from graphdsl.syntax.expression import Parsed, parse
@@ -45,6 +47,7 @@ class _Evaluator:
     def __init__(self, scope: Scope, parsed: Parsed, site: OperandSite) -> None:
         self.scope, self.parsed, self.site = scope, parsed, site
         self.e = Emitter(scope, site)
+        self._seeds = NameGenerator()
         self._last: ast.expr = parsed.tree  # the part whose value is the result
 
     def result(self, is_entry: bool, is_placed: bool) -> Binding:
@@ -85,20 +88,14 @@ class _Evaluator:
             return self._subscript(node)
         with self._at(node):
             if self.parsed.is_param(node):
-                owner = self.scope.full_path(self.site.name)
-                return self._from_param(
-                    self.scope.params.substitute(self.parsed.source(node), owner)
-                )
+                return self._param(self.parsed.source(node))
             if words := self.parsed.dotted(node):
                 return self._named(words)
             return self._other(node)
 
     def value(self, node: Any) -> Term:
-        """Evaluates a part that something reads, so that nodes are numbered as they are written."""
-        term = self.term(node)
-        if isinstance(term, Pending):
-            self.e.add(term)
-        return term
+        """Evaluates a part that another part reads."""
+        return self.e.settle(self.term(node))
 
     def _other(self, node: Any) -> Term:
         match node:
@@ -139,6 +136,12 @@ class _Evaluator:
                     raise DiagnosticError("wrong-type", f"* takes a list, not {described(found)}")
         return items
 
+    def _param(self, text: str) -> Term:
+        owner = self.scope.full_path(self.site.name)
+        if "seed" in text:  # two draws in one expression must not be alike
+            owner = self._seeds.fresh(owner)
+        return self._from_param(self.scope.params.substitute(text, owner))
+
     def _from_param(self, value: Any) -> Term:
         if isinstance(value, RuntimeSize):
             read = value.read if value.body is self.scope.body else value.refuse
@@ -151,7 +154,7 @@ class _Evaluator:
 
     def _named(self, words: list[str]) -> Term:
         if found := names.builtin(self.scope, words):
-            return found[0]
+            return DTypeText(found[0]) if isinstance(found[0], str) else found[0]
         own = self.site.name[len(self.scope.prefix) :]
         text, attributes = names.reference(self.scope, words, own)
         term: Term = self._tensor(text)
@@ -178,7 +181,7 @@ class _Evaluator:
             raise DiagnosticError("unknown-output", message, hint)
         self.e.subject = f".{name}"
         if name == "dtype":
-            return self.e.own_dtype(term).name
+            return DTypeText(self.e.own_dtype(term).name)
         return functions.call(self.e, names.ATTRIBUTES[name], [term], {})
 
     def _operator(self, node: ast.AST, op: ast.AST, **sides: tuple[ast.AST, Term]) -> Term:
@@ -193,8 +196,7 @@ class _Evaluator:
             steps.append(steps[-1].left)
         term = self.term(steps[-1].left)
         for step in reversed(steps):
-            if isinstance(term, Pending):
-                self.e.add(term)
+            self.e.settle(term)
             right = (step.right, self.value(step.right))
             term = self._operator(step, step.op, x=(step.left, term), y=right)
         return term

@@ -105,6 +105,8 @@ def first_entry(scope: Scope, words: list[str], own: str) -> tuple[str, int] | N
     found = None
     for count in range(1, len(words) + 1):
         for name in dict.fromkeys(("/".join(words[:count]), ".".join(words[:count]))):
+            if scope.counted_step(name):
+                return name, count
             if name in scope.sections:
                 found = (name, count)
                 is_dotted = count < len(words) and ".".join(words[: count + 1]) in scope.sections
@@ -127,6 +129,8 @@ def reference(scope: Scope, words: list[str], own: str) -> tuple[str, list[str]]
         named = [word for index, word in enumerate(words) if not index or word not in ATTRIBUTES]
         raise _unknown(scope, named)
     name, rest = found[0], words[found[1] :]
+    if scope.counted_step(name):
+        return name, rest
     if scope.bindings.get(name, BROKEN) is BROKEN:
         raise AlreadyReported
     last = name, rest
@@ -157,6 +161,7 @@ def _unknown(scope: Scope, words: list[str]) -> DiagnosticError:
     text = "/".join(words)
     mistake = scope.unknown(text)
     mistake.message = f"nothing is called {quoted('.'.join(words))}"
+    mistake.hint = mistake.hint and re.sub(r"(?<=\w)/(?=[^\W\d])", ".", mistake.hint)
     if scope.params.knows(words[0]):
         mistake.hint = f"for the param or dimension, write ${words[0]}"
     elif text in ("int", "str", "long"):
@@ -178,7 +183,7 @@ def refuse_joined_names(scope: Scope, parsed: Parsed) -> None:
                 text = parsed.text[start:end]
                 name = text if text in scope.sections else re.sub(r"\.[^/-]*$", "", text)
                 with suppress(AlreadyReported):
-                    if scope.has(name):
+                    if scope.has(name) or scope.counted_step(name):
                         raise _ambiguous(name, Excerpt(start, end))
 
 

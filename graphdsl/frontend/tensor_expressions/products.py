@@ -14,6 +14,7 @@ _EQUATION = re.compile(rf"((?:(?>{_LABELS}),)*(?>{_LABELS}))(?:->({_LABELS}))?")
 
 def matmul(e: Emitter, x: Term, y: Term) -> Term:
     """Multiplies as NumPy does. A tensor of unknown rank is taken for a stack of matrices."""
+    (x, flips_x), (y, flips_y) = _untransposed(e, x), _untransposed(e, y)
     x, y = e.alike(x, y)
     left, right = (None if dims is None else len(dims) for dims in (e.dims(x), e.dims(y)))
     if 0 in (left, right):
@@ -23,8 +24,18 @@ def matmul(e: Emitter, x: Term, y: Term) -> Term:
         x, left, added = e.op("ExpandDims", x, 0), 2, [-2]
     if right == 1:
         y, right, added = e.op("ExpandDims", y, 1), 2, [*added, -1]
-    product = e.op("MatMul" if left == right == 2 else "BatchMatMulV2", x, y)
+    if left == right == 2:
+        product = e.op("MatMul", x, y, transpose_a=flips_x, transpose_b=flips_y)
+    else:
+        product = e.op("BatchMatMulV2", x, y, adj_x=flips_x, adj_y=flips_y)
     return e.op("Squeeze", product, axis=added) if added else product
+
+
+def _untransposed(e: Emitter, term: Term) -> tuple[Term, bool]:
+    """Undoes `.T`, for the product to do. BatchMatMulV2 would conjugate complex numbers too."""
+    source = getattr(term, "transposes", None)
+    is_real = source is not None and e.own_dtype(source).kind != "complex"
+    return (source, True) if is_real else (term, False)
 
 
 def einsum(e: Emitter, subscripts: Term, *operands: Term) -> Term:

@@ -106,6 +106,11 @@ def _scan(op: str) -> Callable[..., Term]:
     return scan
 
 
+def _size(e: Emitter, x: Term, axis: int) -> Term:
+    dims = e.dims(x)
+    return e.size(x, axis if dims is None else shaping.counted_forward(axis, len(dims))[0])
+
+
 def _spread(is_root: bool) -> Callable[..., Term]:
     def spread(
         e: Emitter, x: Term, axis: Axes = None, ddof: float = 0, keepdims: bool = False
@@ -115,10 +120,10 @@ def _spread(is_root: bool) -> Callable[..., Term]:
             squares = e.op("SquaredDifference", x, _reduce(e, "Mean", x, axis, True))
             found = _reduce(e, "Sum" if ddof else "Mean", squares, axis, keepdims)
             if ddof:
-                axes = (
-                    range(e.rank(x)) if axis is None else shaping.counted_forward(axis, e.rank(x))
-                )
-                count = _folded(e, "multiply", [1, *(e.size(x, index) for index in axes)])
+                sizes = [shaping.size(e, x)]
+                if axis is not None:
+                    sizes = [1, *(_size(e, x, index) for index in shaping.listed(axis))]
+                count = _folded(e, "multiply", sizes)
                 freedom = TABLE["maximum"](e, TABLE["subtract"](e, count, ddof), 0)
                 found = TABLE["divide"](e, found, freedom)
             return e.op("Sqrt", found) if is_root else found

@@ -12,7 +12,7 @@ from graphdsl.frontend.tensor_expressions.elementwise import TABLE
 from graphdsl.frontend.tensor_expressions.emitter import (
     Emitter,
     Flexible,
-    ParamText,
+    Pending,
     Term,
     described,
     is_number,
@@ -66,6 +66,8 @@ def transpose(e: Emitter, x: Term, axes: Axes = None) -> Term:
     if axes is None and e.dims(x) is None:
         last = e.op("Sub", e.op("Rank", x), 1)
         return e.op("Transpose", x, e.op("Range", last, -1, -1))
+    if axes is None and e.rank(x) == 2:
+        return matrix_transpose(e, x)
     if axes is None:
         axes = list(reversed(range(e.rank(x))))
     order = counted_forward(axes, len(listed(axes)), "axes")
@@ -80,7 +82,9 @@ def swapaxes(e: Emitter, x: Term, axis1: int, axis2: int) -> Term:
 
 
 def matrix_transpose(e: Emitter, x: Term) -> Term:
-    return swapaxes(e, x, -1, -2)
+    found: Pending = swapaxes(e, x, -1, -2)
+    found.transposes = x
+    return found
 
 
 def concat(e: Emitter, arrays: Term, axis: int | None = 0) -> Term:
@@ -189,7 +193,8 @@ def arange(
 def _range(e: Emitter, start: Term, stop: Term, step: Term) -> Term:
     """Range refuses to run away from its limit, where NumPy gives no elements."""
     if is_number(step):
-        if not (isinstance(stop, Flexible) and stop.size and start == 0 and step > 0):
+        is_size = isinstance(stop, Flexible) and stop.size is not None
+        if not (is_size and start == 0 and step > 0):
             stop = TABLE["maximum" if step > 0 else "minimum"](e, start, stop)
     else:
         onward = (TABLE[name](e, start, stop) for name in ("maximum", "minimum"))
@@ -217,7 +222,7 @@ def text(e: Emitter, x: Term) -> Term:
         hint = None if is_static(x) else "the op AsString converts a tensor"
         message = f"expected a number or text, found {described(x)}"
         raise DiagnosticError("wrong-type", message, hint, at=("x",))
-    return x[:] if isinstance(x, ParamText) else str(x).lower() if type(x) is bool else str(x)
+    return str(x).lower() if type(x) is bool else "".join(str(x))
 
 
 FUNCTIONS: dict[str, Callable[..., Term]] = {

@@ -8,6 +8,7 @@ DESCRIPTIONS = {
         "versions": "The GraphDef's version numbers, as an imported graph had them.",
         "function": "Makes this subgraph exactly one FunctionDef.",
         "params": "Values fixed at build time, read as $name and changed with --set.",
+        "requires": "What each param must be. A wrong value is marked where it is given.",
         "subgraphs": "Parts to reuse or to pass as functions: each a spec, or a file's path.",
         "inputs": "What is fed, each with a type such as float32[batch, 3].",
         "constants": "Named constant tensors.",
@@ -35,13 +36,14 @@ DESCRIPTIONS = {
     },
     "Tensor": {
         "value": "A number, text or nested lists. One value fills the shape.",
-        "file": "A .npy, .npz or .safetensors file, relative to this one.",
+        "file": "A .npy, .npz or .safetensors file, or a .txt file of lines, relative to this one.",
         "key": "Which array of the file.",
         "asset": "A file whose path is the value; export copies it.",
     },
     "Input": {
         "shape": "Sizes, names, or null for an unknown size.",
-        "default": "The value where none is fed.",
+        "default": "The value where none is fed: a constant, or a node written in place.",
+        "optional": "A subgraph's caller may leave it out. $name then says whether it was given.",
         "allow": "Codes of the checks to waive for this input.",
     },
     "Variable": {
@@ -50,7 +52,16 @@ DESCRIPTIONS = {
         "when": "If false, the variable is left out.",
         "allow": "Codes of the checks to waive for this variable.",
     },
-    "RandomInit": {"uniform": "[low, high]", "normal": "[mean, stddev]"},
+    "Requirement": {
+        "choices": "The words that the param may be, in any letter case.",
+        "test": "A condition in $(...) that any other value must meet.",
+        "expected": "What the test asks for, in words.",
+    },
+    "RandomInit": {
+        "uniform": "[low, high]",
+        "normal": "[mean, stddev]",
+        "fans": "[fan-in, fan-out], where the shape does not show them.",
+    },
     "Gradients": {
         "of": "The tensor to differentiate.",
         "wrt": "The tensors or variables to differentiate by.",

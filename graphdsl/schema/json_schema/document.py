@@ -91,15 +91,18 @@ def _shipped() -> dict[str, Spec]:
 
 def _layer(spec: Spec) -> Schema:
     """Returns the schema of the inputs and params of a shipped subgraph."""
-    given: dict[str, Any] = {"training": {"description": "Overrides $training inside."}}
+    given: dict[str, Any] = {
+        "training": {"description": "Overrides $training inside."},
+        "share": {"description": "Another use, whose variables this one has too."},
+    }
     for name, entry in spec.inputs.items():
-        given[name] = {"description": "Input" if entry.default is None else "Input, optional"}
+        given[name] = {"description": "Input" if entry.is_required else "Input, optional"}
     for name, default in spec.params.items():
         note = "required" if default is None else f"default {json.dumps(default)}"
         given[name] = {"description": f"Param, {note}"}
         if choices := [True, False] if isinstance(default, bool) else _choices(spec, name):
             given[name] |= values.suggesting(choices)
-    required = [name for name, entry in spec.inputs.items() if entry.default is None]
+    required = [name for name, entry in spec.inputs.items() if entry.is_required]
     return {
         "description": (spec.description or "").strip(),
         "properties": dict.fromkeys([*nodes.Use.model_fields, "allow"], True) | given,
@@ -109,9 +112,5 @@ def _layer(spec: Spec) -> Schema:
 
 
 def _choices(spec: Spec, param: str) -> list[Any]:
-    """Returns the allowed values of the first string attribute that is set to the param."""
-    for node in (node for node in spec.nodes.values() if isinstance(node, nodes.Op)):
-        for name, attr in registry.get(node.op).attrs.items():
-            if attr.kind == "string" and getattr(node, name, None) == f"${param}":
-                return list(attr.allowed)
-    return []
+    choices = spec.requires[param].choices if param in spec.requires else None
+    return choices if isinstance(choices, list) else []

@@ -59,6 +59,7 @@ _BY_NAME: dict[tuple[type[Part], str], Schema] = {
     (Spec, "inputs"): by_shape(mapping_of(ref("input_entry")), ref("names")),
     (Spec, "outputs"): by_shape(mapping_of(ref("input")), ref("names")),
     (Spec, "signatures"): mapping_of(by_shape(ref("Signature"), ref("names") | {"minItems": 1})),
+    (sections.Input, "default"): by_keys(nodes.NODE_KEYS, ref("node"), ref("constant")),
     (sections.Variable, "init"): ref("init"),
     (sections.Training, "optimizer"): values.choice(sections.OPTIMIZERS),
     (existing.Generic, "kind"): values.choice(attributes.KINDS),
