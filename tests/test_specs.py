@@ -80,3 +80,19 @@ def test_classifier_matches_raw_ops(tf):
     ]
     expected = {"probabilities": tf.raw_ops.Softmax(logits=logits), "label": np.argmax(logits, 1)}
     assert_runs_as("classifier", {"images": images}, expected)
+
+
+def test_the_text_classifier_trains_exports_and_is_served(tmp_path):
+    rows = {
+        "billing": ["I was charged twice!", "Refund my payment, please", "the invoice price"],
+        "delivery": ["My parcel arrived late.", "The courier lost it", "tracking address?"],
+        "repair": ["The screen is cracked", "battery stopped working", "Fix the broken noise"],
+    }
+    texts = [text for group in rows.values() for text in group]
+    np.savez(tmp_path / "data.npz", text=texts, label=np.repeat(list(rows), 3))
+    spec, weights = str(SPECS / "text_classifier.yaml"), str(tmp_path / "w.npz")
+    training = ["--data", str(tmp_path / "data.npz"), "--epochs", "30", "-o", weights]
+    assert app.run(["train", spec, *training]) == 0
+    assert app.run(["export", spec, "--weights", weights, "-o", str(tmp_path / "topics")]) == 0
+    unseen = ["REFUND the invoice", "Où est my parcel?", "broken screen"]
+    assert served(tmp_path / "topics", {"instances": unseen}) == {"predictions": list(rows)}

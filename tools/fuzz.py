@@ -3,8 +3,8 @@
     python -m tools.fuzz TARGET FOLDER [SECONDS]
 
 `yaml`, `reference`, `expression` and `importer` are driven by atheris, which must be installed.
-`mutations` and `dumping` are long runs of the property tests, with new seeds. Each distinct
-failure is saved in FOLDER with its input, and the search goes on.
+`mutations`, `tensor_expressions` and `dumping` are long runs of the property tests, with new seeds.
+Each distinct failure is saved in FOLDER with its input, and the search goes on.
 """
 
 from __future__ import annotations
@@ -125,9 +125,23 @@ def run_mutations(folder: Path, seconds: int) -> None:
         path.write_bytes(data)
         mutations.builds_or_is_refused(path, (None, "cpu", "gpu")[len(data) % 3])
 
-    run, end, count = recording(build, folder), time.monotonic() + seconds, 0
+    def make() -> str:
+        return mutations.mutated(random.choice(texts), random.Random())
+
+    _repeat(recording(build, folder), make, seconds)
+
+
+def run_tensor_expressions(folder: Path, seconds: int) -> None:
+    from tests.frontend import expression_mutations as mutations
+
+    run = recording(lambda data: mutations.builds_or_is_refused(data.decode()), folder)
+    _repeat(run, lambda: mutations.mutated(random.Random()), seconds)
+
+
+def _repeat(run: Target, make: Callable[[], str], seconds: int) -> None:
+    end, count = time.monotonic() + seconds, 0
     while time.monotonic() < end:
-        run(mutations.mutated(random.choice(texts), random.Random()).encode())
+        run(make().encode())
         count += 1
     print(f"Done {count} runs")
 
@@ -168,7 +182,7 @@ def run_atheris(name: str, folder: Path, seconds: int) -> None:
 
 def main(name: str, folder: str, seconds: str = "600") -> None:
     Path(folder).mkdir(parents=True, exist_ok=True)
-    if name in ("mutations", "dumping"):
+    if name in ("mutations", "tensor_expressions", "dumping"):
         globals()[f"run_{name}"](Path(folder), int(seconds))
     else:
         run_atheris(name, Path(folder), int(seconds))

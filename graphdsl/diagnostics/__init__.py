@@ -293,7 +293,7 @@ def _short_forms(name: str) -> tuple[str, str]:
 def suggest(word: str, choices: Iterable[str], plural: str | None = None) -> str | None:
     """Returns a hint with the closest choice and, if `plural` names them, all of a short list."""
     choices = list(choices)
-    match = closest(word, choices)
+    match = word if word in choices else closest(word, choices)
     parts = [] if match is None else [f"did you mean {quoted(match)}?"]
     if plural and 0 < len(choices) <= 16:
         parts.append(f"{'The' if parts else 'the'} {plural} are {', '.join(choices)}.")

@@ -16,8 +16,8 @@ ONLY_BY_USER = frozenset({"outside-file", "outside-op"})
 # Any other error leaves no graph to go on with.
 WAIVABLE = ONLY_BY_USER | {
     # Specs.
-    "copies-not-chained", "deprecated-op", "empty-file", "left-out", "never-run",
-    "swapped-variables", "unused-input", "unused-node", "unused-param",
+    "copies-not-chained", "deprecated-op", "dimensions-differ", "empty-file", "left-out",
+    "never-run", "swapped-variables", "unused-input", "unused-node", "unused-param",
     # Rules.
     "auto-select", "broadcast-labels", "clipped-gradient", "conflicting-attributes",
     "cpu-fallback", "different-frames", "fixed-size", "impossible-pin", "index-out-of-range",

@@ -36,11 +36,11 @@ class Disagreement(NamedTuple):
 
 class DimensionNames:
     def __init__(self, model: Model, inference: ShapeInference) -> None:
-        self._inputs, self._inference = list(model.inputs.values()), inference
+        self._inputs, self.inference = list(model.inputs.values()), inference
 
     def shape(self, tensor: TensorId) -> NamedDims:
         """Returns the static shape, with a name in place of each unknown size that has one."""
-        dims = self._inference.known_shape(tensor)
+        dims = self.inference.known_shape(tensor)
         if dims is None or None not in dims or not self._names:
             return dims
         probed = self._probe.known_shape(tensor)
@@ -51,13 +51,16 @@ class DimensionNames:
         )
 
     def disagreements(self) -> Iterator[Disagreement]:
-        if len(self._names) < 2:
+        """Yields those between inputs. Two names within one input are meant to differ."""
+        groups = [{n for n in item.dims or () if isinstance(n, str)} for item in self._inputs]
+        names = set(self._names.values())
+        if all(set().union(*(g for g in groups if name in g)) == names for name in names):
             return
         self._probe.verify()
         for node, message in self._probe.refused:
             if found := _UNEQUAL.search(message):
                 one, other = (self._names.get(int(size)) for size in found.groups())
-                if one and other:
+                if one and other and not any({one, other} <= group for group in groups):
                     yield Disagreement(node, (one, other))
 
     @cached_property
@@ -68,7 +71,7 @@ class DimensionNames:
 
     @cached_property
     def _probe(self) -> _Probe:
-        graph, sizes = self._inference.graph, {name: size for size, name in self._names.items()}
+        graph, sizes = self.inference.graph, {name: size for size, name in self._names.items()}
         nodes = dict(graph.nodes)
         for tensor, dtype, dims, _ in self._inputs:
             node = nodes.get(tensor.node)
@@ -76,7 +79,12 @@ class DimensionNames:
                 shape = Shape(tuple(sizes[n] if isinstance(n, str) else n for n in dims))
                 attrs = {"dtype": dtype, "shape": shape}
                 nodes[node.name] = replace(node, op="Placeholder", inputs=(), attrs=attrs)
-        return _Probe(replace(graph, nodes=nodes), self._inference)
+        for name, node in nodes.items():
+            # The shape that is stated for a look-up is that of its keys, but has no names.
+            if node.op == "LookupTableFindV2" and "_output_shapes" in node.attrs:
+                attrs = {"SrcT": node.attrs["Tin"], "DstT": node.attrs["Tout"], "Truncate": False}
+                nodes[name] = replace(node, op="Cast", inputs=node.inputs[1:2], attrs=attrs)
+        return _Probe(replace(graph, nodes=nodes), self.inference)
 
 
 class _Probe(ShapeInference):

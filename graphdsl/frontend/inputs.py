@@ -279,7 +279,7 @@ def _axes(scope: Scope, name: str, shape: list[Dim], found: Dims) -> list[Any]:
         mistake = DiagnosticError("invalid-shape", "a shape can have only one ...")
         raise scope.program.reported(mistake, scope.origin_of(name))
     if found is not None and (len(found) < len(shape) - 1 if gaps else len(found) != len(shape)):
-        raise _shape_mismatch(scope, name, shape, found)
+        raise _shape_mismatch(scope, name, shape)
     if not gaps:
         return list(range(len(shape)))
     gap, last = gaps[0], len(shape) - gaps[0] - 1
@@ -287,8 +287,9 @@ def _axes(scope: Scope, name: str, shape: list[Dim], found: Dims) -> list[Any]:
 
 
 def _shape_mismatch(
-    scope: Scope, name: str, shape: list[Any], found: Dims, hint: str | None = None
+    scope: Scope, name: str, shape: list[Any], hint: str | None = None
 ) -> DiagnosticError:
+    found = scope.body.named_shape(scope.bindings[name].tensors[0])  # type: ignore[arg-type]
     subject = f"{name} of {quoted(scope.definition.name)}"
     message = f"{subject} must have the shape {show_dims(shape)}, not {show_dims(found)}"
     see = (("declared at", scope.origin_of(name)),)
@@ -335,4 +336,4 @@ def _check_dimensions(scope: Scope, name: str, values: dict[str, Any]) -> None:
     for dim, size, axis in zip(shape, wanted, _axes(scope, name, shape, found), strict=True):
         if type(size) is int and size >= 0 and found[axis] not in (None, size):
             hint = f"{dim} is {size} here" if isinstance(dim, str) else None
-            raise _shape_mismatch(scope, name, shape, found, hint)
+            raise _shape_mismatch(scope, name, shape, hint)

@@ -14,6 +14,7 @@ from graphdsl.analysis.defaults import is_default_output
 from graphdsl.diagnostics import DiagnosticError, Origin, Report, Step
 from graphdsl.diagnostics.waivers import ONLY_BY_USER, allowing
 from graphdsl.edit.assembler import Assembler, insert
+from graphdsl.engine.dimension_names import DimensionNames, NamedDims
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.frontend.named_files import NamedFiles
 from graphdsl.ir import dtypes
@@ -287,6 +288,12 @@ class BodyState:
         if not self.inference.accepts(operand.tensor.node):
             raise AlreadyReported
         return self.inference.shape(operand.tensor)
+
+    def named_shape(self, operand: Value | VariableValue) -> NamedDims:
+        """Returns the shape with the names of its dimensions, for a message."""
+        if isinstance(operand, VariableValue) or not self.is_root:
+            return self.shape(operand)
+        return DimensionNames(self.program.model, self.inference).shape(operand.tensor)
 
     def variable(self, variable: Variable, origin: Origin) -> VariableValue:
         """Returns the variable. It lives in the main graph, so a function gains an argument."""

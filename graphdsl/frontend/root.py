@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, Origin, Report, file_origin, quoted, suggest
+from graphdsl.engine.dimension_names import DimensionNames
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.frontend import (
     entries,
@@ -78,7 +79,20 @@ def compile_spec(
         in_training = None if other.report.failed else other.model
         model = training_mode.for_inference(model, in_training, report)
     is_same = model.graph is program.model.graph
-    return Compiled(model, program.root.inference if is_same else ShapeInference(model.graph))
+    inference = program.root.inference if is_same else ShapeInference(model.graph)
+    if not report.failed:
+        _warn_of_disagreements(DimensionNames(model, inference), report)
+    return Compiled(model, inference)
+
+
+def _warn_of_disagreements(dimensions: DimensionNames, report: Report) -> None:
+    seen = set()
+    for node, names in dimensions.disagreements():
+        if frozenset(names) not in seen and "dimensions-differ" not in node.allow:
+            message = f"{node.op} needs the dimensions {' and '.join(map(quoted, names))} to agree"
+            hint = "give them one name, so that what is fed is checked; or is an axis misplaced?"
+            report.warning("dimensions-differ", node.origin, message, hint, key=True)
+        seen.add(frozenset(names))
 
 
 def _compile(

@@ -86,8 +86,10 @@ def add_step(scope: Scope, written: sections.Training, site: OperandSite) -> Bin
     body, name = scope.body, site.name
     entry = scope.params.resolve(written, name, skip=("minimize", "learning_rate", "wrt", "after"))
     loss = _differentiable(scope, entry.minimize, site.inner("minimize"))
-    if dims := body.shape(loss):
-        message = f"the loss must be a scalar, but has the shape {show_dims(dims)}"
+    if body.shape(loss):
+        message = (
+            f"the loss must be a scalar, but has the shape {show_dims(body.named_shape(loss))}"
+        )
         hint = "reduce it with Mean or Sum"
         raise DiagnosticError("shape-mismatch", message, hint, at=("minimize",))
     trained = _trained(scope, entry, loss, site)

@@ -29,5 +29,6 @@ nodes:
     dilations: $([1] + pair(dilation_rate) + [1])
     padding: $(padding if is_text(padding) else 'EXPLICIT')
     explicit_paddings: $([] if is_text(padding) else [0, 0] + [pair(padding)[0]] * 2 + [pair(padding)[1]] * 2 + [0, 0])
-  biased: BiasAdd(convolved, bias) if $use_bias else convolved
-outputs: {x: biased}
+  biased: {when: $use_bias, expr: "BiasAdd(convolved, bias)"}
+outputs:
+  x: {expr: biased if $use_bias else convolved}

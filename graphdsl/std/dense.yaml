@@ -8,6 +8,9 @@ variables:
 nodes:
   # One MatMul over all rows is faster than a batch of them, and TensorFlow fuses the bias into it.
   product: MatMul(x if $(len(lead) == 1) else reshape(x, [-1, $width]), kernel)
-  biased: BiasAdd(product, bias) if $use_bias else product
+  biased: {when: $use_bias, expr: "BiasAdd(product, bias)"}
+  projected:
+    when: $(len(lead) != 1)
+    expr: reshape(biased if $use_bias else product, $(lead + [units]))
 outputs:
-  x: {expr: "biased if $(len(lead) == 1) else reshape(biased, $(lead + [units]))"}
+  x: {expr: projected if $(len(lead) != 1) else biased if $use_bias else product}

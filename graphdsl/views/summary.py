@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 from graphdsl import registry
 from graphdsl.diagnostics import counted, listed
 from graphdsl.diagnostics.rendering import printable
 from graphdsl.engine import messages
+from graphdsl.engine.dimension_names import DimensionNames
 from graphdsl.engine.shape_inference import Rejection, ShapeInference
-from graphdsl.ir.graph import Function, Graph, Node, Tensor, TensorId
+from graphdsl.ir.graph import Function, Graph, TensorId
 from graphdsl.ir.model import Input, Model
-from graphdsl.ir.traversal import topological_order
 from graphdsl.views import devices
 from graphdsl.views.inlining import inlined
 from graphdsl.views.node_roles import find_roles
+from graphdsl.views.node_table import NodeTable, Row, variable_rows
 from graphdsl.views.parameters import Weight, find_weights
-from graphdsl.views.wording import is_literal, show_tensor, show_tensor_id, show_type, show_type_of
-
-Row = Sequence[str]
+from graphdsl.views.wording import show_type, show_type_of
 
 _WIDEST_COLUMN = 60  # a longer cell is shown in full, but does not push the other rows aside
 _LINE_WIDTH = 100
@@ -31,19 +30,21 @@ _WEIGHT_LABELS = {
 }
 
 
-def summarise(model: Model) -> Iterator[str]:
-    """Yields the lines to print."""
+def summarise(model: Model, is_whole: bool = False) -> Iterator[str]:
+    """Yields the lines to print. Unless `is_whole`, a large model's nodes are cut down."""
     graph = model.graph
     inference = ShapeInference(graph)
     problems = _problems(graph, inference.verify())
+    names = DimensionNames(model, inference)
     no_verdict = [("none, until TensorFlow accepts the graph",)]
     sections: dict[str, Iterable[Row]] = {
-        "nodes": _node_rows(inference),
+        "nodes": NodeTable(model, inference, names).rows(is_whole),
+        "variables": variable_rows(model, is_whole),
         "functions": map(_function_row, graph.functions.values()),
         "ops": _op_rows(graph),
-        "signatures": _signature_rows(model, inference),
+        "signatures": _signature_rows(model, names),
         "inputs": _input_rows(model.inputs),
-        "outputs": _output_rows(model.outputs, inference),
+        "outputs": _output_rows(model.outputs, names),
         "parameters": _parameter_rows(model, inference),
         "problems": problems,
         "devices": no_verdict if problems else devices.verdicts(model, inference),
@@ -73,29 +74,6 @@ def _table(rows: Iterable[Row]) -> list[str]:
         "".join(f"  {cell:{widths[column] or 1}}" for column, cell in enumerate(row)).rstrip()
         for row in cells
     ]
-
-
-def _node_rows(inference: ShapeInference) -> Iterator[Row]:
-    if inference.graph.nodes:
-        yield "NAME", "OP", "GIVES", "FROM"
-    for node in topological_order(inference.graph.nodes):
-        kinds = inference.known_dtypes(node)
-        tensors = (TensorId(node.name, port) for port in range(len(kinds or ())))
-        gives = [show_type_of(tensor, inference) for tensor in tensors]
-        yield node.name, node.op, "?" if kinds is None else listed(gives, 4), _sources(node)
-
-
-def _sources(node: Node) -> str:
-    controls = [f"^{name}" for name in node.control_inputs]
-    parts = [listed([*map(show_tensor_id, node.inputs), *controls])]
-    value = node.attrs.get("value")
-    if isinstance(value, Tensor) and is_literal(value):
-        parts.insert(0, f"= {show_tensor(value)}")
-    if functions := sorted(set(node.functions())):
-        parts.append(f"runs {listed(functions)}")
-    if node.device:
-        parts.append(f"on {node.device}")
-    return "; ".join(filter(None, parts))
 
 
 def _function_row(function: Function) -> Row:
@@ -131,22 +109,22 @@ def _input_rows(inputs: Mapping[str, Input]) -> Iterator[Row]:
         yield name, show_type(item.dtype, item.dims), ", ".join(filter(None, notes))
 
 
-def _output_rows(outputs: Mapping[str, TensorId], inference: ShapeInference) -> Iterator[Row]:
+def _output_rows(outputs: Mapping[str, TensorId], names: DimensionNames) -> Iterator[Row]:
     for name, tensor in outputs.items():
-        yield name, show_type_of(tensor, inference), _tensor_note(name, tensor)
+        yield name, show_type_of(tensor, names), _tensor_note(name, tensor)
 
 
 def _tensor_note(name: str, tensor: TensorId) -> str:
     return "" if tensor == TensorId(name) else f"tensor {tensor}"
 
 
-def _signature_rows(model: Model, inference: ShapeInference) -> Iterator[Row]:
+def _signature_rows(model: Model, names: DimensionNames) -> Iterator[Row]:
     for name, signature in model.signatures.items():
         if signature.outputs == model.outputs and signature.inputs.items() <= model.inputs.items():
             yield name, f"({listed(list(signature.inputs))}) -> ({listed(list(signature.outputs))})"
             continue
         rows = [("input", *row) for row in _input_rows(signature.inputs)]
-        rows += [("output", *row) for row in _output_rows(signature.outputs, inference)]
+        rows += [("output", *row) for row in _output_rows(signature.outputs, names)]
         yield from (("" if index else name, *row) for index, row in enumerate(rows or [()]))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from graphdsl.diagnostics import listed, quoted
-from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.engine.dimension_names import DimensionNames
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import AttrVariable, FunctionRef, Shape, Tensor, TensorId, as_text, show_dims
 
@@ -21,8 +21,8 @@ def show_type(dtype: DType | None, dims: tuple[int | str | None, ...] | None) ->
     return f"{dtype or '?'}{'' if dims is None else show_dims(dims)}"
 
 
-def show_type_of(tensor: TensorId, inference: ShapeInference) -> str:
-    return show_type(inference.known_dtype(tensor), inference.known_shape(tensor))
+def show_type_of(tensor: TensorId, names: DimensionNames) -> str:
+    return show_type(names.inference.known_dtype(tensor), names.shape(tensor))
 
 
 def show_value(value: Any) -> str:

@@ -110,7 +110,7 @@ def test_every_model_is_covered():
 
 def test_descriptions_are_of_fields_that_exist():
     known = {model.__name__: {*model.model_fields} for model in parts.MODELS}
-    known["Node"] = known["Use"] | known["Call"] | {*nodes.Op.model_fields}
+    known["Node"] = known["Use"] | known["Call"] | known["Expression"] | {*nodes.Op.model_fields}
     assert all(known[name] >= described.keys() for name, described in DESCRIPTIONS.items())
     assert known["Spec"] == DESCRIPTIONS["Spec"].keys()
 
@@ -159,7 +159,8 @@ def test_renamed_fields_have_two_spellings(validator):
     [
         ("node: {}", "$"),
         ("nodes: [a]", "$.nodes"),
-        ("nodes: {a: Relu}", "$.nodes.a"),
+        ("nodes: {a: [x]}", "$.nodes.a"),
+        ("nodes: {a: {expr: x, devise: y}}", "$.nodes.a"),
         ("nodes: {a: {features: x}}", "$.nodes.a"),
         ("nodes: {a: {op: Rleu, features: x}}", "$.nodes.a.op"),
         ("nodes: {a: {op: [Relu], features: x}}", "$.nodes.a.op"),

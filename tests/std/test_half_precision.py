@@ -12,6 +12,7 @@ HALVES = {"float16": 0.01, "bfloat16": 0.05}  # the error allowed, as a share of
 CASES = {
     "layer_norm": ({"use": "std.layer_norm"}, (5000, 8), 300, "beta"),
     "tiny_layer_norm": ({"use": "std.layer_norm", "epsilon": 1e-12}, (4, 8), 1e-4, "beta"),
+    "rms_norm": ({"use": "std.rms_norm"}, (5000, 8), 300, "scale"),
     "batch_norm": ({"use": "std.batch_norm", "training": True}, (32, 28, 28, 4), 300, "gamma"),
     "fixed_batch_norm": ({"use": "std.batch_norm"}, (32, 28, 28, 4), 1, "beta"),
     "dense": ({"use": "std.dense", "units": 3}, (100, 200, 4), 1, "bias"),

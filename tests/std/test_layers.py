@@ -26,6 +26,7 @@ def built(use, feeds, training=False, **fields):
         name: {"dtype": value.dtype.name, "shape": [None, *value.shape[1:]]}
         for name, value in feeds.items()
     }
+    inputs = inputs or {"x": "string[batch]"}
     node = {"use": f"std.{use}", **{name: name for name in feeds}, **fields}
     spec = Spec(inputs=inputs, nodes={"h": node}, outputs={"y": "h"})
     return graphdsl.build(spec, params={"training": training})
@@ -73,6 +74,103 @@ def test_dense(layers, shape, use_bias):
 )
 def test_conv2d(layers, fields):
     assert_same(layers.Conv2D(4, **fields), "conv2d", normal(2, 6, 7, 3), filters=4, **fields)
+
+
+@pytest.mark.parametrize("groups", [2, 4])
+def test_conv2d_with_groups(layers, groups):
+    fields = {"kernel_size": [2, 3], "strides": 2, "padding": "same", "groups": groups}
+    assert_same(layers.Conv2D(8, **fields), "conv2d", normal(2, 6, 7, 4), filters=8, **fields)
+
+
+def test_the_gradients_of_groups_are_those_of_a_convolution_for_each(tf):
+    x, spec = normal(2, 5, 6, 4), {"nodes": {}, "gradients": {}}
+    cases = {"two": (2, [1, 1]), "four": (4, [2, 2]), "uneven": (4, [1, 2])}
+    for name, (groups, strides) in cases.items():
+        spec["nodes"][name] = f"std.conv2d(x, 8, 3, {strides}, 1, groups={groups}, use_bias=false)"
+        spec["gradients"][f"d_{name}"] = {"of": {"expr": f"{name} ** 2"}, "wrt": ["x", f"{name}/kernel"]}
+    with graphdsl.build(Spec(inputs={"x": "float32[batch, ?, ?, 4]"}, **spec)).session() as session:
+        for name, (groups, strides) in cases.items():
+            names = [f"{name}/kernel", f"d_{name}.x", f"d_{name}.{name}/kernel"]
+            kernel, *found = session.run({"x": x}, names).values()
+            with tf.GradientTape() as tape:
+                tape.watch(sources := [tf.constant(x), tf.constant(kernel)])
+                parts = zip(*(tf.split(source, groups, 3) for source in sources), strict=True)
+                padding = [[0, 0], [1, 1], [1, 1], [0, 0]]
+                y = tf.concat([tf.nn.conv2d(*part, strides, padding) for part in parts], 3) ** 2
+            for ours, theirs in zip(found, tape.gradient(y, sources), strict=True):
+                assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("padding", [1, [2, 0]])
+def test_conv2d_with_a_number_as_padding(layers, padding):
+    layer, x = layers.Conv2D(4, 3, 2), normal(2, 6, 7, 3)
+    layer(padded := layers.ZeroPadding2D(padding)(x))
+    graph = built("conv2d", {"x": x}, filters=4, kernel_size=3, strides=2, padding=padding)
+    assert_close(graph.run({"x": x}, weights=weights_of(layer))["y"], layer(padded))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"kernel_size": 3},
+        {"kernel_size": 2, "strides": 2, "padding": "same", "use_bias": False},
+        {"kernel_size": 3, "dilation_rate": 2, "padding": "causal"},
+        {"kernel_size": 3, "groups": 2},
+    ],
+)
+def test_conv1d(layers, fields):
+    assert_same(layers.Conv1D(6, **fields), "conv1d", normal(2, 7, 4), filters=6, **fields)
+
+
+def test_conv1d_with_a_number_as_padding(layers):
+    layer, x = layers.Conv1D(4, 3), normal(2, 6, 3)
+    layer(padded := layers.ZeroPadding1D(2)(x))
+    graph = built("conv1d", {"x": x}, filters=4, kernel_size=3, padding=2)
+    assert_close(graph.run({"x": x}, weights=weights_of(layer))["y"], layer(padded))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"pool_size": 2},
+        {"pool_size": [3, 2], "strides": 1},
+        {"pool_size": 3, "strides": [2, 1], "padding": "same"},
+    ],
+)
+def test_pools(layers, fields):
+    assert_same(layers.MaxPooling2D(**fields), "max_pool", normal(2, 7, 6, 3), **fields)
+    assert_same(layers.AveragePooling2D(**fields), "avg_pool", normal(2, 7, 6, 3), **fields)
+
+
+def test_pools_with_a_number_as_padding(layers):
+    x = normal(2, 7, 6, 3) - 2
+    kinds = {"max_pool": (layers.MaxPooling2D, -np.inf), "avg_pool": (layers.AveragePooling2D, 0)}
+    for use, (layer, fill) in kinds.items():
+        padded = np.pad(x, [(0, 0), (1, 1), (2, 2), (0, 0)], constant_values=fill)
+        graph = built(use, {"x": x}, pool_size=3, strides=2, padding=[1, 2])
+        assert_close(graph.run({"x": x})["y"], layer(3, 2)(padded))
+
+
+@pytest.mark.parametrize("fields", [{}, {"epsilon": 0.5}])
+def test_rms_norm(layers, fields):
+    assert_same(layers.RMSNormalization(**fields), "rms_norm", normal(2, 3, 4), **fields)
+
+
+@pytest.mark.parametrize(
+    ("use", "wrong", "words"),
+    [
+        ("conv2d", "padding: sam", 'did you mean "same"? It is valid, same or a number'),
+        ("conv2d", "groups: 3", "divides both"),
+        ("conv2d", "strides: [1, 2, 3]", "a pair"),
+        ("max_pool", "padding: 2", "below pool_size"),
+    ],
+)
+def test_a_wrong_param_is_marked_on_itself(tmp_path, use, wrong, words):
+    needed = "filters: 4, kernel_size: 1, " if use == "conv2d" else ""
+    line = f"nodes: {{h: {{use: std.{use}, x: x, {needed}{wrong}}}}}"
+    (tmp_path / "a.yaml").write_text(f"inputs: {{x: 'float32[1, 4, 4, 4]'}}\n{line}")
+    (found,) = graphdsl.check(tmp_path / "a.yaml")
+    assert (line[found.column - 1 : -2], words in found.hint) == (wrong.partition(": ")[2], True)
 
 
 NORM_FIELDS = [
@@ -172,6 +270,86 @@ def test_rnn(layers, mode, bidirectional):
     sequence, *states = layer(feeds["x"], mask=mask)
     assert_close(found["y"], sequence)
     assert_close(found["h.last"], np.concatenate(states[:: 2 if mode == "lstm" else 1], 1))
+
+
+@pytest.mark.parametrize(("mode", "bidirectional"), [("lstm", False), ("lstm", True), ("gru", True)])
+def test_rnn_with_states(layers, mode, bidirectional):
+    kind, letters = (layers.LSTM, "hc") if mode == "lstm" else (layers.GRU, "h")
+    layer = kind(3, return_sequences=True, return_state=True)
+    names, sides = ["kernel", "recurrent_kernel", "bias"], 1 + bidirectional
+    if bidirectional:
+        layer, names = layers.Bidirectional(layer), names + [f"backward/{name}" for name in names]
+    feeds = {"x": normal(2, 4, 5)} | {f"initial_{c}": normal(2, 3 * sides) for c in letters}
+    layer(feeds["x"])
+    graph = built("rnn", feeds, units=3, rnn_mode=mode, bidirectional=bidirectional)
+    fetches = ["y", *(f"h.final_{c}" for c in letters)]
+    y, *finals = graph.run(feeds, fetches, weights=weights_of(layer, names)).values()
+    given = [np.split(feeds[f"initial_{c}"], sides, 1)[i] for i in range(sides) for c in letters]
+    sequence, *states = layer(feeds["x"], initial_state=given)
+    assert_close(y, sequence)
+    assert_close(finals, [np.concatenate(states[i :: len(letters)], 1) for i in range(len(letters))])
+
+
+def test_only_an_lstm_has_a_cell_state():
+    with pytest.raises(graphdsl.SpecError, match="only for an lstm"):
+        built("rnn", {"x": normal(2, 4, 5), "initial_c": normal(2, 3)}, units=3, rnn_mode="gru")
+
+
+def test_attention_with_a_past_continues_the_sequence(layers):
+    layer, x = layers.MultiHeadAttention(2, 3, value_dim=4), normal(2, 6, 5)
+    layer(x, x)
+    weights, expected = weights_of(layer), layer(x, x, use_causal_mask=True)
+    fields = {"num_heads": 2, "key_dim": 3, "value_dim": 4, "use_causal_mask": True}
+    first = built("attention", {"x": x[:, :3]}, use_cache=True, **fields)
+    y, past = first.run({"x": x[:, :3]}, ["y", "h.present"], weights=weights).values()
+    assert_close(y, expected[:, :3])
+    inputs = {"x": "float32[batch, time, 5]", "past": "float32[batch, 2, earlier, 7]"}
+    node = {"use": "std.attention", "x": "x", "past": "past", **fields}
+    with graphdsl.build(Spec(inputs=inputs, nodes={"h": node})).session(weights=weights) as session:
+        for start, end in ((3, 5), (5, 6)):
+            y, past = session.run({"x": x[:, start:end], "past": past}, ["h.x", "h.present"]).values()
+            assert_close(y, expected[:, start:end])
+        assert_close(session.run({"x": x, "past": past[:, :, :0]})["h.x"], expected)
+
+
+WORDS = ["the", "cat", "café", "dont", "$5"]
+
+
+def test_lookup_either_way_round(layers):
+    words, ids = np.array([["cat", "dog"], ["café", ""]]), np.array([[1, 0], [5, 6], [-3, 3]])
+    spec = Spec(
+        inputs={"words": "string[?, 2]", "ids": "int32[?, 2]"},
+        constants={"all": np.array(WORDS)},
+        nodes={"a": "std.lookup(words, all, 1, 0)", "b": "std.lookup(ids, all, first_id=1)"},
+    )
+    found = graphdsl.build(spec).run({"words": words, "ids": ids})
+    np.testing.assert_array_equal(found["a"], layers.StringLookup(vocabulary=WORDS)(words))
+    np.testing.assert_array_equal(found["b"], layers.StringLookup(vocabulary=WORDS, invert=True)(ids))
+
+
+def test_a_word_that_stands_twice_has_its_first_place():
+    spec = Spec(nodes={"y": "std.lookup(['c', 'a', 'z'], ['a', 'b', 'a', 'c'])"})
+    assert graphdsl.build(spec).run()["y"].tolist() == [3, 0, -1]
+
+
+@pytest.mark.parametrize(
+    "fields", [{}, {"output_sequence_length": 2}, {"output_sequence_length": 9, "standardize": "lower"}]
+)
+def test_text_vectorization(layers, fields):
+    texts = np.array(["The cat, the CAT!", "", "  don't\tgo to the café\n", "?!"])
+    graph = built("text_vectorization", {}, x="x", vocabulary=np.array(WORDS), **fields)
+    ids, lengths = graph.run({"x": texts}, ["y", "h.lengths"]).values()
+    expected = layers.TextVectorization(vocabulary=WORDS, **fields)(texts).numpy()
+    np.testing.assert_array_equal(ids, expected, strict=True)
+    assert lengths.tolist() == np.count_nonzero(expected, axis=1).tolist()
+
+
+def test_text_vectorization_knows_unicode_and_takes_no_words():
+    with built("text_vectorization", {}, x="x", vocabulary=np.array(WORDS)).session() as session:
+        text = "\u201cCAFÉ\u201d\u00a0don\u2019t"
+        assert session.run({"x": [text, b"\xff cat"]})["y"].tolist() == [[4, 5], [1, 3]]
+        assert session.run({"x": ["", "!"]})["y"].tolist() == [[0], [0]]
+        assert session.run({"x": np.array([], object)})["y"].shape == (0, 1)
 
 
 def test_an_lstm_starts_with_the_biases_of_keras(layers):

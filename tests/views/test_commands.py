@@ -29,7 +29,7 @@ def test_show_summarises_a_spec(cli):
     status, out, _ = cli("show", "a.yaml")
     assert status == 0
     assert "inputs\n  x  float32[batch, 3]\n" in out
-    assert "outputs\n  y  float32[?, 2]\n" in out
+    assert "outputs\n  y  float32[batch, 2]\n" in out
     assert "8 in 2 variables, of which 2 not trainable" in out
 
 

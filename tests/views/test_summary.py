@@ -119,3 +119,35 @@ def test_signatures_and_functions_of_a_saved_model(corpus):
     assert any(
         row.startswith("regress_x_to_y input inputs string[?]") for row in found["signatures"]
     )
+
+
+def test_names_of_dimensions_flow_through_any_op():
+    nodes = {
+        "conv": "std.conv2d(images, 8, 3)",
+        "rows": "reshape(conv, [-1, 8])",
+        "back": "reshape(rows, [$batch, -1])",
+        "outer": "transpose(ids[:, None] + arange($time)[:, None], [2, 1, 0])",
+        "words": "std.lookup(AsString(ids), ['1'])",
+        "longer": "concat([ids, ids], 1)",
+    }
+    inputs = {"images": "float32[batch, 28, 28, 1]", "ids": "int32[batch, time]"}
+    spec = graphdsl.Spec(inputs=inputs, nodes=nodes, outputs=list(nodes))
+    lines = list(summarise(graphdsl.build(spec)._model))
+    assert [line.split(None, 1)[1] for line in lines[lines.index("outputs") + 1 :][:6]] == [
+        "float32[batch, 26, 26, 8]",
+        "float32[?, 8]",
+        "float32[batch, ?]",
+        "int32[time, time, batch]",
+        "int64[batch, time]",
+        "int32[batch, ?]",
+    ]
+
+
+def test_a_large_model_is_about_a_page_with_its_variables():
+    model = graphdsl.build(SPECS / "transformer.yaml")._model
+    lines = [" ".join(line.split()) for line in summarise(model)]
+    assert len(lines) < 110
+    assert "encoder/*/wide/kernel float32[64, 256] 6 copies" in lines
+    assert "encoder/1/wide/... 9 nodes float32[batch, time, 256] encoder/1/first" in lines
+    listed = {line.split()[0] for line in summarise(model, is_whole=True) if line}
+    assert listed >= model.graph.nodes.keys()

@@ -77,7 +77,9 @@ def _floor_divide_floats(e: Emitter, x: Term, y: Term) -> Term:
     floor, divisor = e.op("FloorDiv", x, y), getattr(y, "value", None)
     if isinstance(divisor, float) and abs(math.frexp(divisor)[0]) == 0.5:
         return floor
-    exact = e.op("Round", e.op("RealDiv", e.op("Sub", x, e.op("FloorMod", x, y)), y))
+    remainder = e.op("FloorMod", x, y)
+    e.dims(remainder)  # shapes that do not fit end it here, with one error
+    exact = e.op("Round", e.op("RealDiv", e.op("Sub", x, remainder), y))
     return e.op("SelectV2", e.op("IsFinite", exact), exact, floor)
 
 

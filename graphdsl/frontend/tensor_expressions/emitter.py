@@ -30,7 +30,7 @@ from graphdsl.frontend.program import (
 from graphdsl.frontend.scope import Scope
 from graphdsl.ir import arrays, dtypes
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Dims
+from graphdsl.ir.graph import Dims, show_dims
 from graphdsl.ir.names import NameGenerator
 from graphdsl.schema import nodes, scalars, tensors
 
@@ -257,6 +257,11 @@ class Emitter:
             inner = self.dims(found.items[0])
             return None if inner is None else (len(found.items), *inner)
         return self.scope.body.shape(found)
+
+    def shown_shape(self, term: Term) -> str:
+        found = self.operand(term)
+        is_node = isinstance(found, Value)
+        return show_dims(self.scope.body.named_shape(found) if is_node else self.dims(found))  # type: ignore[arg-type]
 
     def rank(self, term: Term) -> int:
         dims = self.dims(term)

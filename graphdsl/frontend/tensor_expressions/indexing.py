@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.diagnostics import DiagnosticError, counted
+from graphdsl.diagnostics import DiagnosticError
 from graphdsl.frontend.tensor_expressions import shaping
 from graphdsl.frontend.tensor_expressions.emitter import Emitter, Term, described, is_static
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import show_dims
 
 _WHOLE = slice(None)
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
@@ -83,7 +82,7 @@ def _masked(e: Emitter, x: Term, mask: Term) -> Term:
     if dims is not None and wanted is not None:
         pairs = zip(dims, wanted, strict=False)
         if len(dims) > len(wanted) or any(a != b and None not in (a, b) for a, b in pairs):
-            message = f"a mask of shape {show_dims(dims)} cannot index {show_dims(wanted)}"
+            message = f"a mask of shape {e.shown_shape(mask)} cannot index {e.shown_shape(x)}"
             raise DiagnosticError("shape-mismatch", message, at=(0,))
     return e.op("GatherNd", x, e.op("Where", mask))
 
@@ -167,10 +166,8 @@ def _check_fit(e: Emitter, x: Term, items: list[Term]) -> None:
     if not taking or (dims := e.dims(x)) is None:
         return
     if len(taking) > len(dims):
-        message = f"there are {counted(len(taking), 'index')} for the shape {show_dims(dims)}"
-        raise DiagnosticError(
-            "shape-mismatch", message.replace("indexs", "indices"), at=(taking[len(dims)],)
-        )
+        message = f"there are too many indices for the shape {e.shown_shape(x)}"
+        raise DiagnosticError("shape-mismatch", message, at=(taking[len(dims)],))
     for axis, position in enumerate(taking):
         size = dims[axis - len(taking) if gaps and position > gaps[0] else axis]
         if type(items[position]) is int or (

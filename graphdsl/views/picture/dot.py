@@ -10,7 +10,7 @@ import graphviz
 
 from graphdsl.diagnostics import counted
 from graphdsl.diagnostics.rendering import printable
-from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.engine.dimension_names import DimensionNames
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import TensorId, show_dims
 from graphdsl.views.parameters import Weight
@@ -55,7 +55,7 @@ def to_dot(title: str, sketch: Sketch, root: Part) -> str:
         # The box of an input or an output already gives the shape.
         if tensors not in labelled and not _joins_terminal(producer, consumer):
             labelled.add(tensors)
-            if text := _edge_text(sketch.inference, tensors):
+            if text := _edge_text(sketch.names, tensors):
                 attrs["label"] = _label([_text(f"  {text}", 9, _MUTED)])
         dot.edge(ids[producer], ids[consumer], **attrs)
     heading = _heading(title, sketch, len(edges) - len(kept))
@@ -186,11 +186,11 @@ def _thinned(edges: _Edges, parts: list[Part]) -> _Edges:
     return {pair: links for pair, links in edges.items() if pair in kept}
 
 
-def _edge_text(inference: ShapeInference, tensors: tuple[TensorId, ...]) -> str:
+def _edge_text(names: DimensionNames, tensors: tuple[TensorId, ...]) -> str:
     """Returns the shape, with the dtype unless it is float32."""
     if len(tensors) != 1:
         return counted(len(tensors), "tensor") if tensors else ""
-    dtype, dims = inference.known_dtype(tensors[0]), inference.known_shape(tensors[0])
+    dtype, dims = names.inference.known_dtype(tensors[0]), names.shape(tensors[0])
     if dims == ():
         return f"{dtype} scalar".removeprefix("float32 ")
     kind = "" if dtype in (None, dtypes.FLOAT32) else str(dtype)

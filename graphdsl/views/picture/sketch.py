@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from graphdsl import registry
+from graphdsl.engine.dimension_names import DimensionNames
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.engine.substitutes import SHAPE_OPS
 from graphdsl.ir.graph import Node, Tensor, TensorId
@@ -59,6 +60,7 @@ class Sketch:
         graph = inlined(model.graph)
         self.inference = ShapeInference(graph)
         rejections = self.inference.verify()
+        self.names = DimensionNames(model, self.inference)
         self._nodes = graph.nodes
         roles = find_roles(model, graph)
         self.weights = find_weights(model, graph, self.inference, roles)
@@ -176,7 +178,7 @@ class Sketch:
         declared = {item.tensor.node: (key, item) for g in groups for key, item in g.items()}
         boxes = [box for box in self._boxes.values() if box.op in PLACEHOLDER_OPS]
         for box in boxes:
-            box.role, box.op = "input", show_type_of(TensorId(box.name), self.inference)
+            box.role, box.op = "input", show_type_of(TensorId(box.name), self.names)
             box.is_terminal = _stands_out(box.name, len(boxes)) and not box.links
             if box.is_terminal and box.name in declared:
                 box.name, item = declared[box.name]
@@ -186,7 +188,7 @@ class Sketch:
         outputs = {name: tensor for name, tensor in outputs.items() if tensor.node in self._boxes}
         boxes = []
         for name, tensor in outputs.items():
-            source, kind = self._boxes[tensor.node], show_type_of(tensor, self.inference)
+            source, kind = self._boxes[tensor.node], show_type_of(tensor, self.names)
             if _stands_out(name, len(outputs)):
                 links = [Link(source, tensor)]
                 boxes.append(Box(name, kind, "output", links=links, is_terminal=True))
