@@ -5,6 +5,7 @@ import pytest
 
 import graphdsl
 from graphdsl.cli import app
+from tests.serving.helpers import serving
 from tests.support import SPECS
 
 RANDOM = np.random.default_rng(0)
@@ -95,4 +96,6 @@ def test_the_text_classifier_trains_exports_and_is_served(tmp_path):
     assert app.run(["train", spec, *training]) == 0
     assert app.run(["export", spec, "--weights", weights, "-o", str(tmp_path / "topics")]) == 0
     unseen = ["REFUND the invoice", "Où est my parcel?", "broken screen"]
-    assert served(tmp_path / "topics", {"instances": unseen}) == {"predictions": list(rows)}
+    with serving(tmp_path / "topics") as client:
+        reply = client.post("/v1/models/m:predict", json={"instances": unseen})
+    assert reply.json() == {"predictions": list(rows)}

@@ -7,10 +7,13 @@ variables:
   bias: {when: $use_bias, dtype: $T, shape: [$units]}
 nodes:
   # One MatMul over all rows is faster than a batch of them, and TensorFlow fuses the bias into it.
-  product: MatMul(x if $(len(lead) == 1) else reshape(x, [-1, $width]), kernel)
-  biased: {when: $use_bias, expr: "BiasAdd(product, bias)"}
+  rows: {when: $(len(lead) != 1), op: Reshape, tensor: x, shape: [-1, $width]}
+  product: {op: MatMul, a: $('x' if len(lead) == 1 else 'rows'), b: kernel}
+  biased: {when: $use_bias, op: BiasAdd, value: product, bias: bias}
   projected:
     when: $(len(lead) != 1)
-    expr: reshape(biased if $use_bias else product, $(lead + [units]))
+    op: Reshape
+    tensor: $('biased' if use_bias else 'product')
+    shape: $(lead + [units])
 outputs:
-  x: {expr: projected if $(len(lead) != 1) else biased if $use_bias else product}
+  x: $('projected' if len(lead) != 1 else 'biased' if use_bias else 'product')

@@ -16,7 +16,7 @@ PROGRAMS = [
     lambda f, x, n: (1 + x - 2) * (3 - x) / 4 + 5 / x + 2 * x**2 - 2**x + (-2) * -x,
     lambda f, x, n: (n // 2 + 7 // n) % 3 + 7 % n + abs(+n),
     lambda f, x, n: (n & 6 | 1) ^ ~n ^ (n << 1) ^ (n >> 1) ^ (3 & n) ^ (1 | n) ^ (2 ^ n),
-    lambda f, x, n: (x > 1.5) & (x <= 1.9) | (x < 1.1) ^ (1.2 >= x),
+    lambda f, x, n: (x > 1.5) & (x <= 1.9) | (x < 1.1) ^ (x <= 1.2),
     lambda f, x, n: f.where((n == 2)[:, None] | (n != n)[:, None], x, -np.inf),
     lambda f, x, n: x @ x.T + X @ x.T + x @ X.T + np.float32(2) * (X * x).astype(np.float32)[:, :2],
     lambda f, x, n: x[::-1, None, 1:][..., -1] + x[:, n][n[1]] + x[[0], :2],
@@ -79,7 +79,11 @@ def test_dtype_and_shape():
     assert (h.dtype, h.shape) == ("float16", ("batch", 26, 26, 8))
     top = b.add(ops.TopKV2(input=h[:, ::2], k=2))
     assert (top.indices.dtype, top.indices.shape) == (np.int32, ("batch", 13, 26, 2))
-    assert (b.input("u", "bool").shape, b.variable("w", [2]).shape, x[1:].shape[0]) == (None, (2,), None)
+    assert (b.input("u", "bool").shape, b.variable("w", [2]).shape, x[1:].shape[0]) == (
+        None,
+        (2,),
+        None,
+    )
     assert b.constant("c", [1, 2]).shape == (2,)
     with pytest.raises(graphdsl.SpecError, match="shape-mismatch"):
         (h + x).shape  # noqa: B018

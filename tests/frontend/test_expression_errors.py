@@ -92,7 +92,7 @@ def test_one_error_under_the_wrong_part(shop, text, code, part, words):
 @pytest.mark.parametrize(
     ("text", "line"),
     [
-        ("\"x * len(\\\"\\u00e9\\t日本\\\") +\\x20wrong + 1\"", 8),
+        ('"x * len(\\"\\u00e9\\t日本\\") +\\x20wrong + 1"', 8),
         ("'x * len(''é'') + wrong + 1'", 8),
         ("&a !!str x +\n    wrong + 1", 9),
         ('"x + \\\n    1 + wrong\n    + 1"', 9),

@@ -62,7 +62,10 @@ def test_one_op_is_the_same_bytes_as_its_node():
         ("(x * 0 + 1) // 0.1", np.full_like(X, np.float32(1) // np.float32(0.1))),
         ("TopKV2(x, k=2).indices[:, 0]", np.int32([3, 3])),
         ("Split(1, x, 2)[1]", X[:, 2:]),
-        ("s + '$(no) # comment'  # a comment", np.array([b"a$(no) # comment", b"x$(no) # comment"], "O")),
+        (
+            "s + '$(no) # comment'  # a comment",
+            np.array([b"a$(no) # comment", b"x$(no) # comment"], "O"),
+        ),
         ("sum(astype(ones([5000, 2]), float16), axis=0)", np.float16([5000, 5000])),
         ("logsumexp(where(x > 1, x, -inf), axis=1)[0]", np.float32(-np.inf)),
         ("real(astype(x, complex64) * (1 + 2j))", X),
@@ -81,7 +84,9 @@ def test_params_are_numbers_settings_or_references():
 
 
 def test_an_untyped_constant_takes_the_dtype_beside_it():
-    found = result("astype(x, float64) * c * third", constants={"c": [1, 2, 3, 4]}, nodes={"third": "1 / 3"})
+    found = result(
+        "astype(x, float64) * c * third", constants={"c": [1, 2, 3, 4]}, nodes={"third": "1 / 3"}
+    )
     np.testing.assert_array_equal(found, X.astype("f8") * [1, 2, 3, 4] * (1 / 3))
 
 
@@ -123,7 +128,9 @@ def test_device_after_when_and_allow(shop):
           z: {expr: x + 1, when: $(not on)}
     """
     nodes = shop.nodes(text)
-    assert [(n.device, n.input[-1]) for n in (nodes["y"], nodes["y/Neg"])] == [("/CPU:0", "^first")] * 2
+    assert [(n.device, n.input[-1]) for n in (nodes["y"], nodes["y/Neg"])] == [
+        ("/CPU:0", "^first")
+    ] * 2
     assert "z" not in nodes
     assert shop.found(text) == []
     assert shop.found(text.replace(", allow: [fixed-size]", "")) == [(5, "fixed-size")]
@@ -151,7 +158,12 @@ def test_a_long_sum_is_not_deep():
 
 
 def test_dump_writes_an_expression_as_text(tmp_path):
-    nodes = {"a": "x[:, 0] % 2", "b": "x[1: 2] # c", "c": {"expr": "-x", "device": "/CPU:0"}, "d": "3"}
+    nodes = {
+        "a": "x[:, 0] % 2",
+        "b": "x[1: 2] # c",
+        "c": {"expr": "-x", "device": "/CPU:0"},
+        "d": "3",
+    }
     spec = Spec(inputs=INPUTS, nodes=nodes)
     (tmp_path / "a.yaml").write_text(text := graphdsl.dump(spec))
     assert "  a: x[:, 0] % 2\n" in text

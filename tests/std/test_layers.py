@@ -87,7 +87,10 @@ def test_the_gradients_of_groups_are_those_of_a_convolution_for_each(tf):
     cases = {"two": (2, [1, 1]), "four": (4, [2, 2]), "uneven": (4, [1, 2])}
     for name, (groups, strides) in cases.items():
         spec["nodes"][name] = f"std.conv2d(x, 8, 3, {strides}, 1, groups={groups}, use_bias=false)"
-        spec["gradients"][f"d_{name}"] = {"of": {"expr": f"{name} ** 2"}, "wrt": ["x", f"{name}/kernel"]}
+        spec["gradients"][f"d_{name}"] = {
+            "of": {"expr": f"{name} ** 2"},
+            "wrt": ["x", f"{name}/kernel"],
+        }
     with graphdsl.build(Spec(inputs={"x": "float32[batch, ?, ?, 4]"}, **spec)).session() as session:
         for name, (groups, strides) in cases.items():
             names = [f"{name}/kernel", f"d_{name}.x", f"d_{name}.{name}/kernel"]
@@ -272,7 +275,9 @@ def test_rnn(layers, mode, bidirectional):
     assert_close(found["h.last"], np.concatenate(states[:: 2 if mode == "lstm" else 1], 1))
 
 
-@pytest.mark.parametrize(("mode", "bidirectional"), [("lstm", False), ("lstm", True), ("gru", True)])
+@pytest.mark.parametrize(
+    ("mode", "bidirectional"), [("lstm", False), ("lstm", True), ("gru", True)]
+)
 def test_rnn_with_states(layers, mode, bidirectional):
     kind, letters = (layers.LSTM, "hc") if mode == "lstm" else (layers.GRU, "h")
     layer = kind(3, return_sequences=True, return_state=True)
@@ -287,7 +292,9 @@ def test_rnn_with_states(layers, mode, bidirectional):
     given = [np.split(feeds[f"initial_{c}"], sides, 1)[i] for i in range(sides) for c in letters]
     sequence, *states = layer(feeds["x"], initial_state=given)
     assert_close(y, sequence)
-    assert_close(finals, [np.concatenate(states[i :: len(letters)], 1) for i in range(len(letters))])
+    assert_close(
+        finals, [np.concatenate(states[i :: len(letters)], 1) for i in range(len(letters))]
+    )
 
 
 def test_only_an_lstm_has_a_cell_state():
@@ -307,7 +314,9 @@ def test_attention_with_a_past_continues_the_sequence(layers):
     node = {"use": "std.attention", "x": "x", "past": "past", **fields}
     with graphdsl.build(Spec(inputs=inputs, nodes={"h": node})).session(weights=weights) as session:
         for start, end in ((3, 5), (5, 6)):
-            y, past = session.run({"x": x[:, start:end], "past": past}, ["h.x", "h.present"]).values()
+            y, past = session.run(
+                {"x": x[:, start:end], "past": past}, ["h.x", "h.present"]
+            ).values()
             assert_close(y, expected[:, start:end])
         assert_close(session.run({"x": x, "past": past[:, :, :0]})["h.x"], expected)
 
@@ -324,7 +333,9 @@ def test_lookup_either_way_round(layers):
     )
     found = graphdsl.build(spec).run({"words": words, "ids": ids})
     np.testing.assert_array_equal(found["a"], layers.StringLookup(vocabulary=WORDS)(words))
-    np.testing.assert_array_equal(found["b"], layers.StringLookup(vocabulary=WORDS, invert=True)(ids))
+    np.testing.assert_array_equal(
+        found["b"], layers.StringLookup(vocabulary=WORDS, invert=True)(ids)
+    )
 
 
 def test_a_word_that_stands_twice_has_its_first_place():
@@ -333,7 +344,8 @@ def test_a_word_that_stands_twice_has_its_first_place():
 
 
 @pytest.mark.parametrize(
-    "fields", [{}, {"output_sequence_length": 2}, {"output_sequence_length": 9, "standardize": "lower"}]
+    "fields",
+    [{}, {"output_sequence_length": 2}, {"output_sequence_length": 9, "standardize": "lower"}],
 )
 def test_text_vectorization(layers, fields):
     texts = np.array(["The cat, the CAT!", "", "  don't\tgo to the café\n", "?!"])

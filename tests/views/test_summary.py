@@ -3,10 +3,12 @@ from dataclasses import replace
 
 import pytest
 
+import graphdsl
 from graphdsl import formats
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Node, Shape, Tensor, TensorId
 from graphdsl.views.summary import summarise
+from tests.support import SPECS
 
 
 def sections(model):

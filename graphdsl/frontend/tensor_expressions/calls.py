@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Container, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
 from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, counted, quoted
@@ -21,30 +22,39 @@ from graphdsl.frontend.tensor_expressions.names import Callee
 from graphdsl.registry import fields as op_fields
 from graphdsl.schema import nodes, scalars, tensors
 from graphdsl.schema.base import reader_of
+from graphdsl.schema.spec import Spec
 
 _ENTRY_KEYS = ("op", "use", "when", "after")
 
 
-class Signature:
+class Signature(NamedTuple):
     """The fields of an op or a subgraph, as a call sees them."""
 
-    def __init__(self, scope: Scope, callee: Callee) -> None:
-        self.callee = callee
-        self.lists: set[str] = set()  # the inputs that take several tensors
-        self.names: set[str] = set()  # the fields that take a bare name, and not its value
-        if callee.kind == "op":
-            fields = op_fields.fields(registry.get(callee.name))
-            self.inputs = {n for f in fields if f.arg for n in (f.name, f.own_name)}
-            self.lists = {
-                n for f in fields if f.arg and f.arg.is_list for n in (f.name, f.own_name)
-            }
-            self.names = {f.name for f in fields if f.attr and "func" in f.attr.kind}
-            self.positions = [f.name for f in fields if f.arg or f.required]
-        else:
-            self.spec = spec = subgraphs.find(scope, callee.name).spec
-            self.inputs = set(spec.inputs)
-            self.names = {"share"} - {*spec.inputs, *spec.params}
-            self.positions = [*spec.inputs, *spec.params]
+    callee: Callee
+    positions: list[str]
+    inputs: Container[str]
+    lists: Container[str]  # the inputs that take several tensors
+    names: Container[str]  # the fields that take a bare name, and not its value
+    spec: Spec | None = None
+
+
+def signature_of(scope: Scope, callee: Callee) -> Signature:
+    if callee.kind == "op":
+        return _op_signature(callee)
+    spec = subgraphs.find(scope, callee.name).spec
+    positions = [*spec.inputs, *spec.params]
+    return Signature(callee, positions, spec.inputs, (), {"share"}.difference(positions), spec)
+
+
+@cache
+def _op_signature(callee: Callee) -> Signature:
+    fields = op_fields.fields(registry.get(callee.name))
+    args = {name: f.arg for f in fields if f.arg for name in (f.name, f.own_name)}
+    lists = {name for name, arg in args.items() if arg.is_list}
+    functions = {f.name for f in fields if f.attr and "func" in f.attr.kind}
+    return Signature(
+        callee, [f.name for f in fields if f.arg or f.required], args, lists, functions
+    )
 
 
 def call(

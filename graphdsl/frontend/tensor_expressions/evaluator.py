@@ -272,14 +272,14 @@ class _Evaluator:
         with self._at(node.func):
             callee, written = self._callee(node)
             is_node = callee.kind in ("op", "subgraph")
-            signature = calls.Signature(self.scope, callee) if is_node else None
-        if callee.kind == "subgraph" and signature and node is self._last:
+            signature = calls.signature_of(self.scope, callee) if is_node else None
+        if signature and signature.spec and node is self._last:
             entries = (n for section in NAMED_SECTIONS for n in getattr(signature.spec, section))
             self.e.reserved.update(f"{self.site.name}/{n.partition('/')[0]}" for n in entries)
         is_function = callee.kind == "function"
         positions = functions.positional_names(callee.name) if is_function else []
         positions = signature.positions if signature else positions
-        bare, keywords = signature.names if signature else set(), {}
+        bare, keywords = signature.names if signature else (), {}
         args: list[Term] = []
         for part in written:
             is_name = len(args) < len(positions) and positions[len(args)] in bare

@@ -11,7 +11,7 @@ from graphdsl.diagnostics import Excerpt
 from graphdsl.frontend.program import FAILURES
 from graphdsl.frontend.scope import Scope
 from graphdsl.frontend.tensor_expressions import names
-from graphdsl.frontend.tensor_expressions.calls import Signature
+from graphdsl.frontend.tensor_expressions.calls import signature_of
 from graphdsl.schema import nodes, scalars
 from graphdsl.syntax.expression import Parsed, parse
 
@@ -30,6 +30,8 @@ def find(scope: Scope, text: str, owner: str) -> Found:
     pending: list[tuple[ast.AST, bool]] = [(parsed.tree, True)]  # and whether it may be a tensor
     while pending:
         node, is_tensor = pending.pop()
+        if isinstance(node, ast.Constant) or not isinstance(node, ast.expr):
+            continue
         written: list[Any] = []
         if parsed.is_param(node):
             with suppress(*FAILURES):
@@ -67,7 +69,7 @@ def _call(
         written = [getattr(item, "value", None) for item in node.args] if is_ref else []
         return written, parts + [(value, True) for _, value in given]
     try:
-        signature = Signature(scope, callee)
+        signature = signature_of(scope, callee)
     except FAILURES:
         return [], []
     given += zip([*signature.positions, *[None] * len(node.args)], node.args, strict=False)
