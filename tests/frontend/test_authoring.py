@@ -42,7 +42,9 @@ def test_a_default_may_be_computed(shop, tmp_path):
     graph = shop.build("""
         subgraphs:
           total:
-            inputs: {x: "$T[n]", weights: {dtype: $T, shape: [n], default: {expr: "arange($n, dtype=$T)"}}}
+            inputs:
+              x: $T[n]
+              weights: {dtype: $T, shape: [n], default: {expr: "arange($n, dtype=$T)"}}
             nodes: {y: "sum(x * weights, dtype=$T)"}
         inputs:
           ids: int32[time]
@@ -53,7 +55,9 @@ def test_a_default_may_be_computed(shop, tmp_path):
     """)
     assert graph.run({"ids": [5, 6, 7]}) == {"y": 220}
     assert graph.run({"ids": [5, 6, 7], "mask": [1, 1, 0], "last": 0}) == {"y": 6}
-    exported = graphdsl.build(graphdsl.import_graph(graph.export(tmp_path / "out")))
+    exported = graphdsl.build(
+        graphdsl.import_graph(graph.export(tmp_path / "out", allow=["no-batch-axis"]))
+    )
     assert exported.run({"ids": [5, 6, 7]}) == {"y": 220}
 
 

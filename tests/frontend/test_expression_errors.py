@@ -12,7 +12,7 @@ from tests.frontend import expression_mutations
 
 HEAD = """\
 params: {k: 2, word: hello}
-inputs: {x: "float32[batch, 4]", h: "float16[batch, 4]", n: "int32[batch]", m: "bool[batch, 4]", a-b: "float32[]"}
+inputs: {x: "float32[batch, 4]", h: "float16[batch, 4]", n: "int32[batch]", m: bool, a-b: float32}
 variables: {cell/w: {shape: [4, 3]}}
 nodes:
   d: std.dense(x, units=3)

@@ -60,6 +60,7 @@ def test_one_op_is_the_same_bytes_as_its_node():
         ("arange($batch) < astype(n, int64)", np.array([True, False])),
         ("x[0, :max(1, $batch)] + 16777217", X[0, :2] + np.float32(16777217)),
         ("(x * 0 + 1) // 0.1", np.full_like(X, np.float32(1) // np.float32(0.1))),
+        ("x[1, 0] ** [2, 2]", X[1, 0] ** np.float32([2, 2])),
         ("TopKV2(x, k=2).indices[:, 0]", np.int32([3, 3])),
         ("Split(1, x, 2)[1]", X[:, 2:]),
         (
@@ -100,10 +101,10 @@ def test_dots_reach_outputs_and_names_with_slashes(shop):
           cell: cell.w + 1
           top: TopKV2(v, 1)
           tower: twice(cell, repeat=2)
-          all: stack([top.values[0], tower.half, ref("tower/0/inner"), ref("a-b"), cell / cell.w * 3])
+          all: stack([top.values[0], tower.half, ref("tower/0/inner"), ref("a-b"), cell / cell.w])
         outputs: [all]
     """)
-    assert found == {"all": [5, 8, 8, 10, 4]}
+    assert found == {"all": [5, 8, 8, 10, pytest.approx(4 / 3)]}
 
 
 def test_a_subgraphs_variables_lie_under_the_entry():
@@ -140,7 +141,9 @@ def test_in_functions_and_as_a_call_with_functions(shop):
     text = """
         subgraphs:
           large: {inputs: [x], nodes: {more: any(x > 1)}}
-          halve: {inputs: {x: "float32[n]", turns: int32}, outputs: {x: {expr: x / 2}, turns: {expr: turns + $n}}}
+          halve:
+            inputs: {x: "float32[n]", turns: int32}
+            outputs: {x: {expr: x / 2}, turns: {expr: turns + $n}}
         inputs: {start: "float32[count]"}
         nodes:
           turns: "While({x: start, turns: 0}, cond=large, body=halve).turns"

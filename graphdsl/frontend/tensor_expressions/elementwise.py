@@ -90,7 +90,14 @@ def _negate_unsigned(e: Emitter, x: Term) -> Term:
 
 def _power(e: Emitter, x: Term, y: Term) -> Term:
     exponent = getattr(y, "value", None)
-    return e.op("Square", x) if is_number(exponent) and exponent == 2 else e.op("Pow", x, y)
+    if is_number(exponent) and exponent == 2:
+        return e.op("Square", x)
+    # A session makes Square or Sqrt of a Pow whose exponents are all alike, and so would lose
+    # the axes that they add.
+    dims = e.dims(y)
+    if dims and None not in dims and (e.dims(x) or ())[-len(dims) :] != dims:
+        x = e.op("BroadcastTo", x, e.op("BroadcastArgs", e.op("Shape", x), list(dims)))
+    return e.op("Pow", x, y)
 
 
 def _on_floats(e: Emitter, *_: Term) -> Term:
