@@ -79,6 +79,17 @@ class Builder:
         self._put("params", name, default)
         return Expr(f"${name}")
 
+    def requires(
+        self,
+        name: str,
+        *,
+        choices: Sequence[str] | None = None,
+        test: str | None = None,
+        expected: str | None = None,
+    ) -> None:
+        """Says what a param must be: one of the choices, or such that `test`, in $(...), holds."""
+        self._put("requires", name, _given(choices=choices, test=test, expected=expected))
+
     def input(
         self,
         name: str,
@@ -86,10 +97,12 @@ class Builder:
         shape: Dims | None = None,
         *,
         default: Any = None,
+        optional: bool | None = None,
         allow: Sequence[str] | None = None,
     ) -> Output:
         """Adds an input. `dtype` may be the short form, `float32[batch, 3]`."""
-        return self._put_named("inputs", name, _typed(dtype, shape, default=default, allow=allow))
+        fields = _typed(dtype, shape, default=default, optional=optional, allow=allow)
+        return self._put_named("inputs", name, fields)
 
     def constant(
         self,

@@ -108,3 +108,18 @@ def test_an_error_in_a_helper_shows_its_line_and_its_callers():
     (found,) = graphdsl.check(b.spec())
     assert (found.line, found._span.width) == (first - 3, len("x * n"))
     assert f"called from {__file__}:{first + 1}:" in str(found)
+
+
+def test_a_subgraph_with_a_requirement_an_optional_input_and_shared_variables():
+    layer, b = Builder(), Builder()
+    layer.param("gain", 1)
+    layer.requires("gain", test="$(gain > 0)")
+    x = layer.input("x", "float32[]")
+    layer.input("shift", optional=True)
+    layer.output("x", x * layer.variable("w", [], init=3) + layer.add("shift if $shift else $gain"))
+    b.subgraph("layer", layer)
+    first = b.use("layer", x=b.constant("one", 1.0), shift=10.0)
+    b.output("y", b.use("layer", x=first, share=first))
+    assert graphdsl.build(b.spec()).run(weights={"layer/w": 2}) == {"y": 25}
+    b.use("layer", x=first, gain=0)
+    assert [found.code for found in graphdsl.check(b.spec())] == ["invalid-choice"]

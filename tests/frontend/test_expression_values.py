@@ -75,6 +75,9 @@ def test_gradients_match_finite_differences(seed):
         names = sorted(set(re.findall(r"\bf\d+", case.text)))
         if case.value.dtype != np.float64 or not names:
             continue
+        sizes = [maker.feeds[name].size for name in re.findall(r"\b[fib]\d+", case.text)]
+        if re.search(r"take|[\[ ](i\d|\[)", case.text) and not all([case.value.size, *sizes]):
+            continue  # TensorFlow's gradient of GatherV2 fails on some empty tensors
         weights, name = random.normal(size=case.value.shape), names[index % len(names)]
         direction = random.normal(size=maker.feeds[name].shape)
         try:

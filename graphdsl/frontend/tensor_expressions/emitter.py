@@ -19,6 +19,7 @@ from graphdsl.diagnostics import DiagnosticError, Origin, quoted
 from graphdsl.frontend import literals, op_nodes, operands
 from graphdsl.frontend.params import RuntimeSize
 from graphdsl.frontend.program import (
+    FAILURES,
     Binding,
     Literal,
     Operand,
@@ -108,8 +109,9 @@ class Emitter:
         """Gives the block's nodes and errors this origin."""
         outer, self.origin, self.subject = (self.origin, self.subject), origin, subject
         try:
-            with self.scope.program.reporting(origin):
-                yield
+            yield
+        except FAILURES as error:
+            raise self.scope.program.reported(error, origin) from None
         finally:
             self.origin, self.subject = outer
 

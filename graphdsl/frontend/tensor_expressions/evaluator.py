@@ -80,6 +80,8 @@ class _Evaluator:
 
     def term(self, node: Any) -> Term:
         """Evaluates a part. Its own node is left pending."""
+        if isinstance(node, ast.Constant) and not isinstance(node.value, int):
+            return node.value
         if isinstance(node, ast.BinOp):
             return self._chain(node)
         if isinstance(node, ast.Call):
