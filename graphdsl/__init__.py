@@ -36,6 +36,7 @@ __all__ = [
     "build",
     "check",
     "dump",
+    "fn",
     "import_graph",
     "load",
     "load_op_library",
@@ -43,7 +44,7 @@ __all__ = [
 ]
 
 if _TYPE_CHECKING:
-    from graphdsl import ops
+    from graphdsl import fn, ops
     from graphdsl.api import Graph, Session, build, check, dump, import_graph, load
     from graphdsl.builder.builder import Builder
     from graphdsl.diagnostics import Diagnostic, RunError, SpecError
@@ -53,8 +54,8 @@ if _TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "ops":
-            return _import_module("graphdsl.ops")
+        if name in ("fn", "ops"):
+            return _import_module(f"graphdsl.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'graphdsl' has no attribute {name!r}")
         globals()[name] = getattr(_import_module(f"graphdsl.{_HOMES[name]}"), name)

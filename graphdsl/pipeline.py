@@ -19,6 +19,7 @@ from graphdsl.diagnostics import (
     spec_error,
 )
 from graphdsl.engine import cluster, gpu_setup, loader, session, visible_gpus
+from graphdsl.engine.dimension_names import DimensionNames
 from graphdsl.engine.rejections import add_rejections, verify_rewritten_bodies
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.formats.init_ops import expecting, started_for, warn_of_random_values, with_init
@@ -329,7 +330,8 @@ def _check(model: Model, shapes: ShapeInference, device: Device | None, report: 
     rejections = shapes.verify()
     failed = rules.check(model, shapes, device, report, lowering.will_rewrite)
     skip = failed | Uses(graph.nodes).downstream(failed, control=False)
-    add_rejections(rejections, shapes, report, skip, is_partial, model.origin)
+    names = DimensionNames(model, shapes)
+    add_rejections(rejections, shapes, report, skip, is_partial, model.origin, names)
     emit.check_size(graph)
     report.raise_errors()
 

@@ -62,7 +62,8 @@ def as_built():
 def test_the_public_names():
     assert graphdsl.__all__ == [
         "Builder", "Diagnostic", "Expr", "Graph", "RunError", "Session", "Spec", "SpecError",
-        "__version__", "build", "check", "dump", "import_graph", "load", "load_op_library", "ops",
+        "__version__", "build", "check", "dump", "fn", "import_graph", "load", "load_op_library",
+        "ops",
     ]  # fmt: skip
     members = {
         name: sorted(key for key in vars(getattr(graphdsl, name)) if not key.startswith("_"))
@@ -70,8 +71,8 @@ def test_the_public_names():
     }
     assert members == {
         "Builder": [
-            "add", "constant", "gradients", "init", "input", "output", "param", "scope",
-            "signature", "spec", "subgraph", "test", "training", "use", "variable",
+            "add", "constant", "gradients", "init", "input", "output", "param", "requires",
+            "scope", "signature", "spec", "subgraph", "test", "training", "use", "variable",
         ],
         "Graph": ["export", "run", "save", "session", "to_bytes", "to_graph_def"],
         "Session": ["close", "run"],

@@ -83,6 +83,9 @@ def find_tensor(model: Model, text: str) -> TensorId | str:
         message = f"{quoted(text)} is left out, since the step {step} depends on $training"
         cure = 'build with --set training=true, or in Python params={"training": True}'
         raise DiagnosticError("left-out", message, cure)
+    if not readings and (caller := _caller_of(graph, str(text))):
+        message = f"{quoted(text)} is inside a function of {quoted(caller)}, and cannot be fetched"
+        raise DiagnosticError("invalid-fetch", message, "make it one of the function's outputs")
     if not readings:
         hint = suggest(str(text), [*model.outputs, *model.aliases, *graph.nodes])
         raise DiagnosticError("unknown-name", f"nothing is called {quoted(text)}", hint)
@@ -99,6 +102,18 @@ def find_tensor(model: Model, text: str) -> TensorId | str:
             "invalid-fetch", f"{quoted(text)} is a list", f"pick one, as in {text}:0"
         )
     return found
+
+
+def _caller_of(graph: Graph, text: str) -> str | None:
+    """Returns the node `loop`, if the text is `loop/body/x` and one of its functions has an `x`."""
+    words = text[:LONGEST_OWNER].split("/")
+    for count in range(1, len(words)):
+        if node := graph.nodes.get("/".join(words[:count])):
+            bodies = [graph.functions[f].nodes for f in node.functions() if f in graph.functions]
+            tails = ["/".join(words[start:]) for start in range(count + 1, len(words))]
+            if any(tail in body for body in bodies for tail in tails):
+                return node.name
+    return None
 
 
 def resolve_fetch(model: Model, name: str) -> TensorId | str:

@@ -12,6 +12,9 @@ def command(
         Path | None,
         typer.Option("-o", "--out", help="Draw a picture: .svg or .png (with Graphviz), or .dot."),
     ] = None,
+    whole: Annotated[
+        bool, typer.Option("--all", help="List every node and variable of a large model.")
+    ] = False,
     sets: options.Sets = None,
     allow: options.Allow = None,
     op_libraries: options.OpLibraries = None,
@@ -39,7 +42,7 @@ def command(
     if out is None:
         from graphdsl.views.summary import summarise
 
-        print("\n".join(summarise(opened)))
+        print("\n".join(summarise(opened, whole)))
     else:
         from graphdsl.views import picture
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from graphdsl import registry
 from graphdsl.diagnostics import NOWHERE, DiagnosticError, Origin, Report, quoted
+from graphdsl.engine.dimension_names import DimensionNames
 from graphdsl.engine.messages import gist
 from graphdsl.engine.shape_inference import Rejection, ShapeInference
 from graphdsl.ir.graph import Graph, Node, show_dims
@@ -43,6 +44,7 @@ def add_rejections(
     skip: Container[str] = (),
     partial: bool = False,
     origin: Origin = NOWHERE,
+    names: DimensionNames | None = None,
 ) -> None:
     """Reports each rejection. A `partial` graph lacks nodes whose errors are already reported."""
     nodes = inference.graph.nodes
@@ -53,7 +55,7 @@ def add_rejections(
             continue
         lacks_input = partial and any(name not in nodes for name in node.predecessors())
         if node.name not in skip and not lacks_input:
-            report.add(_explained(node, message, inference), node.origin)
+            report.add(_explained(node, message, inference, names), node.origin)
 
 
 def body_inference(body: Graph) -> ShapeInference:
@@ -94,7 +96,9 @@ def verify_rewritten_bodies(before: Graph, after: Graph, report: Report) -> None
         report.extend(d for node, told in found if node not in known for d in told.diagnostics)
 
 
-def _explained(node: Node, message: str, inference: ShapeInference) -> DiagnosticError:
+def _explained(
+    node: Node, message: str, inference: ShapeInference, names: DimensionNames | None
+) -> DiagnosticError:
     name, reason = quoted(node.name), gist(message)
     if node.op not in inference.graph.functions and registry.find(node.op) is None:
         text = f"{name} has the unknown op {quoted(node.op)}"
@@ -106,10 +110,11 @@ def _explained(node: Node, message: str, inference: ShapeInference) -> Diagnosti
     for ops, pattern, plainly in _PLAINLY:
         reason = re.sub(pattern, plainly, reason) if node.op in ops else reason
     text = f"{node.op} cannot take these inputs: {reason}"
-    return DiagnosticError("shape-mismatch", text, _show_inputs(node, inference) or None, key=True)
+    hint = _show_inputs(node, inference, names)
+    return DiagnosticError("shape-mismatch", text, hint or None, key=True)
 
 
-def _show_inputs(node: Node, inference: ShapeInference) -> str:
+def _show_inputs(node: Node, inference: ShapeInference, names: DimensionNames | None) -> str:
     op, shown = registry.get(node.op), []
     for field, tensors in registry.named_inputs(node).items():
         for index, tensor in enumerate(tensors):
@@ -122,6 +127,6 @@ def _show_inputs(node: Node, inference: ShapeInference) -> str:
             if value is not None and value.dtype.kind == "i" and value.size <= _MOST_INPUTS_SHOWN:
                 shown.append(f"{label} is {value.tolist()}")
             else:
-                dims = show_dims(inference.shape(tensor))
+                dims = show_dims((names or inference).shape(tensor))
                 shown.append(f"{label} is {inference.dtype(tensor)}{dims}")
     return ", ".join([*shown[:_MOST_INPUTS_SHOWN], "..."] if shown[_MOST_INPUTS_SHOWN:] else shown)

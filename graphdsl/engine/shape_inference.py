@@ -19,7 +19,7 @@ from graphdsl.engine.shape_notes import NOTE, ShapeNotes, Trust, with_arguments
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Array, Dims, Graph, Node, Shape, TensorId, Versions
 from graphdsl.ir.traversal import BACK_EDGE_OPS, topological_order
-from graphdsl.registry.traits import CALL_OPS
+from graphdsl.registry.traits import CALL_OPS, source_of
 
 _MANY_NODES = 10_000
 _SUBSTITUTE = "graphdsl.stand.in"
@@ -208,9 +208,7 @@ class ShapeInference:
         shown = substitutes.without_weights(node) or node
         oper = self._finish(shown, inputs)  # type: ignore[arg-type]
         ports = range(tf.TF_OperationNumOutputs(oper))
-        noted = self._notes.judge(
-            node, lambda: [self._dims(oper, port) for port in ports], self._given
-        )
+        noted = self._notes.judge(node, lambda: self._inferred(node, oper, ports), self._given)
         believed = self._results(node) if noted is None else noted
         for port, shape in zip(ports, believed, strict=False):
             if shape is not None:
@@ -241,6 +239,14 @@ class ShapeInference:
         tensors = (result.tensor for result in function.results)
         found = [body.shape(tensor) if body.known_dtype(tensor) else None for tensor in tensors]
         return self._derived.setdefault(call.name, found)
+
+    def _inferred(self, node: Node, oper: int, ports: range) -> list[Dims]:
+        """A look-up in a table of scalars has its keys' shape, which TensorFlow leaves unknown."""
+        if node.op == "LookupTableFindV2":
+            table = self.graph.nodes[source_of(self.graph.nodes, node.inputs[0]).node]
+            if table.op == "HashTableV2":
+                return [self.shape(node.inputs[1])]
+        return [self._dims(oper, port) for port in ports]
 
     def _input(self, tensor: TensorId) -> Output | None:
         if tensor in self._hidden:

@@ -13,6 +13,7 @@ from graphdsl.passes import (
     cudnn,
     empty_gradients,
     fusions,
+    grouped_convolution,
     layout,
     pooling,
 )
@@ -43,11 +44,13 @@ _TABLES: dict[Device | None, list[list[Pattern]]] = {
 _CORRECTIONS: dict[Device, list[list[Pattern]]] = {
     "cpu": [
         [pooling.SAFE_SECOND_GRADIENT, block_lstm.ZEROED_GATES, accumulation.IN_FLOAT32],
+        [grouped_convolution.GRADIENTS],
         [empty_gradients.DEPTHWISE_FILTER],
     ],
     "gpu": [
         [pooling.HELD_SECOND_GRADIENT, block_lstm.ZEROED_GATES],
         _where_pinned(accumulation.IN_FLOAT32),
+        _where_pinned(grouped_convolution.GRADIENTS),
         _where_pinned(empty_gradients.DEPTHWISE_FILTER),
     ],
 }

@@ -11,6 +11,12 @@ from graphdsl.diagnostics import DiagnosticError, closest, quoted
 _SUBGRAPHS = {
     "dense": "dense linear fullyconnected gemm",
     "conv2d": "convolution2d",
+    "max_pool": "maxpooling2d maxpool2d",
+    "avg_pool": "averagepooling2d avgpool2d averagepool",
+    "conv1d": "conv1d convolution1d",
+    "rms_norm": "rmsnorm rmsnormalization",
+    "lookup": "lookup stringlookup",
+    "text_vectorization": "textvectorization tokenize tokenizer",
     "batch_norm": "batchnorm batchnormalization batchnorm2d",
     "layer_norm": "layernorm layernormalization",
     "dropout": "dropout",
@@ -19,19 +25,17 @@ _SUBGRAPHS = {
     "rnn": "lstm gru rnn simplernn bidirectional",
 }
 _OPS = {
-    "AvgPool": "averagepooling2d avgpool2d averagepool",
     "Cast": "astype",
     "ClipByValue": "clip clamp",
     "ConcatV2": "concatenate cat",
     "Const": "constant",
-    "Conv2D": "convolution conv1d",
+    "Conv2D": "convolution",
     "Conv2DBackpropInput": "conv2dtranspose convtranspose deconv2d",
     "DepthwiseConv2dNative": "depthwiseconv2d",
     "ExpandDims": "unsqueeze",
     "Fill": "zeros ones full",
     "If": "cond",
     "MatMul": "dot",
-    "MaxPool": "maxpooling2d maxpool2d",
     "Mean": "globalaveragepooling2d average",
     "Mul": "multiply",
     "Neg": "negative",
@@ -49,6 +53,9 @@ _OPS = {
     "While": "whileloop loop",
 }
 
+# These take several ops, and are functions of an expression.
+_FUNCTIONS = {"gelu": "gelu", "silu": "silu", "swish": "silu", "logsumexp": "logsumexp"}
+
 
 def unknown_op(name: str) -> DiagnosticError:
     return DiagnosticError("unknown-op", f"there is no op called {quoted(name)}", _hint(name))
@@ -60,6 +67,8 @@ def _hint(name: str) -> str:
     for subgraph, words in _SUBGRAPHS.items():
         if word in words.split():
             return f"this is a layer, not one op: write `use: std.{subgraph}`"
+    if function := _FUNCTIONS.get(word.removeprefix("reduce")):
+        return f"this is not one op: write the expression `{function}(x)`"
     ops = {op.lower(): op for op in registry.names()}
     match = (
         next((op for op, words in _OPS.items() if word in words.split()), None)

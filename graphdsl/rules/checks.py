@@ -46,7 +46,7 @@ def broadcasts_to(dims: Sizes, target: Sizes) -> bool:
 
 
 def wrong_shape(n: RuleContext, field: str, demand: str, hint: str | None = None) -> RuleViolation:
-    shape = show_dims(n.known_dims(field))
+    shape = n.shown_dims(field)
     message = f"{n.subject(field)} must {demand}, but has the shape {shape}"
     return n.error("wrong-shape", field, message, hint)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from graphdsl import registry
 from graphdsl.diagnostics import Severity
+from graphdsl.engine.dimension_names import DimensionNames
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.devices import Device
 from graphdsl.ir.dtypes import RESOURCE, DType
@@ -214,7 +215,16 @@ class RuleContext:
         return f"{self.label(name)} of {self.op}"
 
     def shaped(self, name: str) -> str:
-        return f"{self.label(name)} has the shape {show_dims(self.known_dims(name))}"
+        return f"{self.label(name)} has the shape {self.shown_dims(name)}"
+
+    def shown_dims(self, name: str) -> str:
+        """Returns the shape for a message, with the names of its dimensions."""
+        dims, body = self.known_dims(name), self.body
+        if dims and None in dims and body.nodes is body.model.graph.nodes:
+            return show_dims(
+                DimensionNames(body.model, body.inference).shape(self.tensor(name)) or dims
+            )
+        return show_dims(dims)
 
     def error(self, code: str, field: str, message: str, hint: str | None = None) -> RuleViolation:
         return RuleViolation(Finding(self.node, "error", code, field.split("[")[0], message, hint))

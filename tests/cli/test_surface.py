@@ -18,7 +18,7 @@ FLAGS = {
     "export": f"-o --out --weights --device --version {CUT} --optimize {SHARED}",
     "serve": f"--name --host --port --device --weights {SHARED}",
     "import": "-o --out --input --output --signature --allow --force --op-library --verbose",
-    "show": f"-o --out {SHARED}",
+    "show": f"-o --out --all {SHARED}",
     "diff": SHARED,
     "ops": "--op-library --verbose",
     "schema": "-o --out --force --op-library --verbose",
