@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -139,10 +140,28 @@ class Graph:
         """Returns the serialised GraphDef."""
         return emit.to_bytes(self._model.graph, strip_defaults)
 
-    def save(self, path: StrPath, *, strip_defaults: bool = False, force: bool = False) -> None:
+    def manifest(self) -> dict[str, Any]:
+        """Returns the names, dtypes and shapes that a caller in another language needs."""
+        from graphdsl.views.manifest import manifest
+
+        return dict(json.loads(manifest(self._model)))
+
+    def save(
+        self,
+        path: StrPath,
+        *,
+        strip_defaults: bool = False,
+        manifest: StrPath | None = None,
+        force: bool = False,
+    ) -> None:
         """Writes the GraphDef, as text if the path ends in `.pbtxt`. `force` may replace a spec."""
         with self._permitting(force=force):
-            emit.write(self._model.graph, path, strip_defaults)
+            if manifest is None:
+                emit.write(self._model.graph, path, strip_defaults)
+            else:
+                from graphdsl.views.manifest import write_with_graph
+
+                write_with_graph(self._model, path, manifest, strip_defaults)
 
     def to_graph_def(self) -> Any:
         """Returns a `tf.compat.v1.GraphDef`. This imports TensorFlow's Python package."""

@@ -74,7 +74,7 @@ def test_the_public_names():
             "add", "constant", "gradients", "init", "input", "output", "param", "requires",
             "scope", "signature", "spec", "subgraph", "test", "training", "use", "variable",
         ],
-        "Graph": ["export", "run", "save", "session", "to_bytes", "to_graph_def"],
+        "Graph": ["export", "manifest", "run", "save", "session", "to_bytes", "to_graph_def"],
         "Session": ["close", "run"],
     }  # fmt: skip
 

@@ -29,6 +29,10 @@ def command(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     signature: options.Signature = None,
+    manifest: Annotated[
+        Path | None,
+        typer.Option("--manifest", metavar="FILE", help="Also write, as JSON, how to call it."),
+    ] = None,
     strip_defaults: Annotated[
         bool,
         typer.Option(
@@ -67,7 +71,12 @@ def command(
         spec, params, chosen, report, freeze, weights, optimize=optimize, selection=selection
     )
     output.show(report.diagnostics)
-    emit.write(model.graph, out, strip_defaults)
+    if manifest is None:
+        emit.write(model.graph, out, strip_defaults)
+    else:
+        from graphdsl.views.manifest import write_with_graph
+
+        write_with_graph(model, out, manifest, strip_defaults)
     if optimize:
         done = (f"{kind}: {count:,}" for kind, count in model.optimizations.items())
         output.note(", ".join(done) or "there was nothing to optimise")
@@ -77,3 +86,5 @@ def command(
         first = "".join(f"run {name}, " for name in model.init_ops)
         fetched = ", ".join(map(str, model.outputs.values()))
         output.note(f"{first}feed {fed}, and fetch {fetched}")
+    for remark in pipeline.remarks_on_build(model):
+        output.note(remark)

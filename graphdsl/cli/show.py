@@ -15,6 +15,9 @@ def command(
     whole: Annotated[
         bool, typer.Option("--all", help="List every node and variable of a large model.")
     ] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the manifest: how to call the model.")
+    ] = False,
     sets: options.Sets = None,
     allow: options.Allow = None,
     op_libraries: options.OpLibraries = None,
@@ -27,6 +30,8 @@ def command(
       graphdsl show frozen.pb
       graphdsl show model.yaml -o model.svg
     """
+    if as_json and out is not None:
+        raise typer.BadParameter("it is printed, and -o is for a picture", param_hint="--json")
     if out is not None:
         options.require_distinct(out, model)
         if out.suffix.lower() not in (".svg", ".png", ".dot"):
@@ -39,7 +44,11 @@ def command(
     report = Report()
     opened = pipeline.open_model(model, options.params(sets), report)
     output.show(report.diagnostics)
-    if out is None:
+    if as_json:
+        from graphdsl.views.manifest import manifest
+
+        print(manifest(opened), end="")
+    elif out is None:
         from graphdsl.views.summary import summarise
 
         print("\n".join(summarise(opened, whole)))

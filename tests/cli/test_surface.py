@@ -10,7 +10,8 @@ CUT = "--input --output --signature"
 FLAGS = {
     "init": "",
     "check": f"--device --strict --format {SHARED}",
-    "build": f"-o --out --device --freeze --weights --optimize {CUT} --strip-defaults {WRITING}",
+    "build": f"-o --out --device --freeze --weights --optimize {CUT} --manifest --strip-defaults "
+    + WRITING,
     "run": f"--feed --feeds --random --fetch {CUT} -o --out --json --device --xla --target "
     f"--weights {WRITING}",
     "test": f"--device --weights {SHARED}",
@@ -18,7 +19,7 @@ FLAGS = {
     "export": f"-o --out --weights --device --version {CUT} --optimize {SHARED}",
     "serve": f"--name --host --port --device --weights {SHARED}",
     "import": "-o --out --input --output --signature --allow --force --op-library --verbose",
-    "show": f"-o --out --all {SHARED}",
+    "show": f"-o --out --all --json {SHARED}",
     "diff": SHARED,
     "ops": "--op-library --verbose",
     "schema": "-o --out --force --op-library --verbose",
