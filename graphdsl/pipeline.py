@@ -236,6 +236,15 @@ def initial_weights(model: Model, roots: Iterable[str]) -> str | None:
     return f"{untrained.describe(names)}; trained ones come from --weights"
 
 
+def remarks_on_build(model: Model) -> Iterator[str]:
+    """Yields what a GraphDef of this model lacks, which its user may not expect."""
+    if model.restore:
+        yield "the graph holds no weights: for them, add --freeze"
+    nodes = (node for body in model.graph.bodies() for node in body.nodes.values())
+    if model.lowered_for is None and any(lowering.will_rewrite(node, "cpu") for node in nodes):
+        yield "the graph has ops that need a GPU: for a CPU, add --device cpu"
+
+
 def open_session(
     model: Model,
     device: Device,

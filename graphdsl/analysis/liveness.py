@@ -18,7 +18,6 @@ def conditional(nodes: Mapping[str, Node]) -> set[str]:
     if not any(node.op in SWITCH_OPS or node.op in ENTER_OPS for node in nodes.values()):
         return set()
     running: dict[str, _Conditions] = {}
-    frames: dict[str, tuple[str, ...]] = {}
 
     def of(tensor: TensorId) -> _Conditions:
         node, found = nodes[tensor.node], running[tensor.node]
@@ -35,7 +34,14 @@ def conditional(nodes: Mapping[str, Node]) -> set[str]:
         else:
             control = (running.get(name, _ALWAYS) for name in node.control_inputs)
             running[node.name] = _ALWAYS.union(*data, *control)
-        frame = max((frames.get(name, ()) for name in node.predecessors()), key=len, default=())
-        frame = (*frame, node.name) if node.op in ENTER_OPS else frame
-        frames[node.name] = frame[:-1] if node.op in EXIT_OPS else frame
-    return {name for name in running if frames[name] or of(TensorId(name))}
+    return in_loops(nodes).union(name for name in running if of(TensorId(name)))
+
+
+def in_loops(nodes: Mapping[str, Node]) -> set[str]:
+    """Returns the nodes between an Enter and its Exit, which have a value for each turn."""
+    depths: dict[str, int] = {}
+    has_loops = any(node.op in ENTER_OPS for node in nodes.values())
+    for node in topological_order(nodes) if has_loops else ():
+        depth = max((depths.get(name, 0) for name in node.predecessors()), default=0)
+        depths[node.name] = max(depth + (node.op in ENTER_OPS) - (node.op in EXIT_OPS), 0)
+    return {name for name, depth in depths.items() if depth}

@@ -218,7 +218,7 @@ class Builder:
         return add
 
     def _entry_for(self, value: Any) -> str:
-        is_node = isinstance(value, Mapping) and any(key in value for key in nodes.NODE_KEYS)
+        is_node = nodes.is_written_node(value)
         if is_node or isinstance(value, nodes.Node):
             return str(self.add(value))
         return self._put_named("constants", self._fresh("constant"), value).name

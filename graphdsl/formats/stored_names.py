@@ -55,11 +55,23 @@ class StoredNames:
         return None
 
     def _candidates(self, variable: Node, saver_first: bool) -> Iterator[Entry]:
-        if saver_first:
-            yield from self._saved.get(shared_name(variable), ())
+        saved = self._saved.get(shared_name(variable), [])
+        if saver_first or variable.name not in (entry.key for entry in saved):
+            yield from saved
         yield from map(Entry, (variable.name, shared_name(variable), f"{variable.name}:0"))
-        yield from self._saved.get(shared_name(variable), ())
+        yield from saved
         yield from _as_part(variable, self._graph.nodes)
+        # A Checkpoint that holds the saved object puts its own name for it in front.
+        for entry in (entry for entry in saved if entry.key.endswith(VALUE_ENDING)):
+            if len(keys := self._by_inner_path.get(entry.key, [])) == 1:
+                yield entry._replace(key=keys[0])
+
+    @cached_property
+    def _by_inner_path(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for key in self._shapes:
+            found.setdefault(key.partition("/")[2], []).append(key)
+        return found
 
     @cached_property
     def _saved(self) -> dict[str, list[Entry]]:

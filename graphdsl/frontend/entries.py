@@ -111,7 +111,7 @@ def _references(scope: Scope, value: Any, owner: str, at: Path) -> list[tuple[Pa
         elif isinstance(value, list):
             fields = (pair for pair in enumerate(value) if type(pair[1]) not in (int, float))
         elif isinstance(value, dict):
-            is_node = any(key in value for key in nodes.NODE_KEYS)
+            is_node = nodes.is_written_node(value)
             fields = [("op", nodes.read_node(value))] if is_node else sorted(value.items())
         elif inputs.has_computed_default(value):
             fields = [("default", value.default)]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from graphdsl import registry
 from graphdsl.analysis.defaults import default_inputs, is_known
+from graphdsl.analysis.liveness import in_loops
 from graphdsl.analysis.tensor_names import parse
 from graphdsl.diagnostics import Report, quoted, spec_error, suggest
 from graphdsl.edit.editor import GraphEditor
@@ -18,6 +19,7 @@ from graphdsl.ir.graph import Graph, TensorId
 from graphdsl.ir.model import DEFAULT_SIGNATURE, Input, Model, Signature
 from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Use
+from graphdsl.passes.inner_names import reach_into_calls
 from graphdsl.registry.traits import PLACEHOLDER_OPS, REQUIRED_INPUT_OPS
 from graphdsl.runtime import running
 
@@ -44,10 +46,12 @@ def cut(model: Model, selection: Selection, report: Report) -> Model:
     """
     if selection.signature is not None:
         model = _with_signature(model, selection.signature)
+    model = reach_into_calls(model, [*selection.inputs, *selection.outputs])
     if selection.outputs or not model.signatures or model.lacks_signatures:
         model = _with_outputs(model, selection.outputs)
     if selection.inputs:
         model = _with_inputs(model, selection.inputs, report)
+    _require_outside_loops(model)
     for name, signature in model.signatures.items():
         _require_inputs(model.graph, name, signature, report)
     return model
@@ -146,6 +150,14 @@ def _taken_dtype(use: Use) -> DType | None:
         args = registry.get(use.node.op).inputs
         return [dtype for arg in args for dtype in arg.dtypes(use.node.attrs)][use.input_index].base
     return None
+
+
+def _require_outside_loops(model: Model) -> None:
+    inside = in_loops(model.graph.nodes)
+    for name in (tensor.node for tensor in model.results() if tensor.node in inside):
+        message = f"{quoted(name)} lies inside a loop, so it cannot be an output"
+        hint = "take the Exit that gives its last value"
+        raise spec_error("invalid-fetch", message, hint, model.graph.nodes[name].origin)
 
 
 def _require_inputs(graph: Graph, name: str, signature: Signature, report: Report) -> None:

@@ -143,7 +143,12 @@ def _undeclared_state(
     for handle in (r.handle for r in stored if live.isdisjoint(a.entry for a in r.initializers())):
         if handle.name in names and handle.name not in values:
             message = f"the variable {quoted(handle.name)} has no value to freeze"
-            raise spec_error("no-values", message, "give it with --weights", handle.origin)
+            raise spec_error(
+                "no-values",
+                message,
+                "no checkpoint holds it: give it with --weights",
+                handle.origin,
+            )
     return values, staying
 
 

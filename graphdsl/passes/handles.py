@@ -89,7 +89,9 @@ class Freezer:
         read = {variable for node, variable in reads if node in counting}
         for node, variable in self._assignments:
             subject = f"{quoted(node.name)} is left out, since {quoted(variable.name)} is frozen"
-            hint = "updates for training take `when: $training`, and `export` keeps variables"
+            hint = "`export` keeps variables"
+            if frozen.kind == "spec":
+                hint = f"updates for training take `when: $training`, and {hint}"
             if variable.name in read:
                 message = f"the outputs would change: {subject}"
                 mistake = DiagnosticError("frozen-assignment", message, hint, key=True)

@@ -16,7 +16,7 @@ from graphdsl.ir.traversal import upstream
 from graphdsl.passes.handles import Freezer, dereference
 from graphdsl.passes.manager import PassContext
 from graphdsl.passes.optimizer import optimize
-from graphdsl.passes.optimizer.boundary import boundary_of
+from graphdsl.passes.optimizer.boundary import Boundary, boundary_of
 from graphdsl.passes.state import variable_values
 from graphdsl.registry.traits import VARIABLE_OPS, Trait, traits
 
@@ -40,15 +40,18 @@ def optimize_for_serving(model: Model, context: PassContext) -> Model:
         graph, handles = _reading_constants(model.graph, live, values)
     except SpecError:  # a handle is chosen at run time
         graph, handles = model.graph, {}
-    model = model.with_graph(graph)
-    boundary = boundary_of(model)
-    fed = boundary.fed - {variable.value.node for variable in model.variables.values()}
-    boundary = boundary._replace(fed=fed, kept=boundary.kept.union(handles, handles.values()))
-    model = optimize(model, context, boundary)
-    editor = GraphEditor(model.graph)
-    for name, handle in handles.items():
-        editor.update(_read_of(editor.body.nodes[handle], editor.body.nodes[name]))
-    return model.with_graph(*editor.finish())
+    boundary = boundary_of(frozen := model.with_graph(graph))
+    # No request feeds a variable's own read, which is put back afterwards for the checkpoint.
+    reads = {variable.value.node for variable in model.variables.values()}
+    reads -= {*model.roots(Purpose.RUN), *(item.tensor.node for item in model.inputs.values())}
+    fed, kept = boundary.fed - reads, boundary.kept.union(handles.values()) - reads
+    result = optimize(frozen, context, Boundary(fed, kept, boundary.fetched, frozenset(handles)))
+    nodes = dict(result.graph.nodes)
+    for name in filter(nodes.__contains__, handles):
+        nodes[name] = _read_of(nodes[handles[name]], nodes[name])
+    for name in sorted(reads - nodes.keys()):
+        nodes[name] = replace(model.graph.nodes[name], control_inputs=())
+    return result.with_graph(replace(result.graph, nodes=nodes))
 
 
 def _read_only(model: Model, live: set[str]) -> list[str]:

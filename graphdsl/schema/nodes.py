@@ -72,9 +72,16 @@ def read_input(value: Any) -> Any:
     return read_tensor(value)
 
 
+def is_written_node(value: Any) -> bool:
+    """True for a node written in place. Beside other names, `expr` is one of them."""
+    if not isinstance(value, Mapping):
+        return False
+    is_expression = "expr" in value and value.keys() <= Expression.model_fields.keys()
+    return is_expression or "op" in value or "use" in value
+
+
 def _is_data(value: Any) -> bool:
-    """True for a mapping that is not a node written in place."""
-    return isinstance(value, Mapping) and not any(key in value for key in NODE_KEYS)
+    return isinstance(value, Mapping) and not is_written_node(value)
 
 
 def _is_constant(value: Mapping[str, Any]) -> bool:

@@ -11,7 +11,7 @@ requires:
   initial_c: {test: $(lower(rnn_mode) == 'lstm' or not initial_c), expected: only for an lstm}
 inputs:
   x: $T[batch, time, width]
-  lengths: {shape: [batch], optional: true}
+  lengths: {shape: [...length_dims], default: 0}
   initial_h: &state {dtype: $T, shape: [batch, $(2 * units if bidirectional else units)], optional: true}
   initial_c: *state
 variables:
@@ -74,7 +74,10 @@ nodes:
       expr: >
         concat([ahead.matrices, back.matrices, ahead.biases, back.biases] if $bidirectional
         else [ahead.matrices, ahead.biases])
-    sequence_lengths: {expr: "astype(lengths, int32) if $lengths else full([$batch], $time)"}
+    sequence_lengths:
+      expr: >
+        astype(lengths, int32) if len($length_dims)
+        else full([$batch], where(lengths > 0, astype(lengths, int32), $time))
     rnn_mode: $rnn_mode
     direction: $('bidirectional' if bidirectional else 'unidirectional')
     is_training: $training

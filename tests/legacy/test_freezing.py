@@ -171,3 +171,51 @@ def test_a_graph_is_cut_after_an_unknown_op(v1, cli, write, frozen):
     graph_def.node[1].op = "SomeonesOwnOp"
     cli.must("build", write(graph_def), "--input", "odd", "--output", "y", "-o", "frozen.pb")
     assert frozen(odd=[1, 2])[1] == [-1, -2]
+
+
+def test_an_output_needs_one_value(v1, cli, write):
+    x, flag = v1.placeholder(v1.float32, [], name="x"), v1.placeholder_with_default(False, [])
+    _, y = v1.while_loop(lambda i, _: i < 2, lambda i, r: (i + 1, v1.tanh(r)), [0, x])
+    v1.cond(flag, lambda: v1.sin(y), lambda: y)
+    graph = write()
+    for command in (["export", graph, "-o", "served"], ["build", graph, "--freeze", "-o", "a.pb"]):
+        assert "Exit" in cli.refusal(*command, "--output", "while/Tanh")
+        assert "Merge" in cli.refusal(*command, "--input", "x", "--output", "cond/Sin")
+
+
+def test_a_keras_model_is_cut_at_its_layers(cli, frozen):
+    import keras
+
+    layers = [keras.layers.Dense(2, "tanh", name=name) for name in ("a", "b", "c")]
+    model, x = keras.Sequential([keras.Input([2]), *layers], name="net"), np.float32([[1, 2]])
+    model.export("model", verbose=False)
+    cut = ("--input", "a/Tanh", "--output", "b/Tanh")
+    cli.must("build", "model", *cut, "--freeze", "--optimize", "-o", "frozen.pb")
+    ops, found = frozen("b/Tanh:0", **{"a/Tanh": x})
+    np.testing.assert_allclose(found, layers[1](x), atol=1e-6)
+    assert ops <= {"Placeholder", "Const", "MatMul", "BiasAdd", "Tanh"}
+    assert "net/c/Tanh" in cli.refusal("run", "model", "--output", "Tanh", "--random")
+    assert "add --freeze" in cli.must("build", "model", "-o", "plain.pb").said
+
+
+def test_a_graphs_saver_says_which_name_is_whose(v1, session, cli, write, frozen):
+    a, b = (v1.get_variable(name, initializer=value) for name, value in (("a", 1.0), ("b", 5.0)))
+    v1.subtract(a, b, name="y")
+    saver = v1.train.Saver({"a": b, "b": a})
+    session.run(v1.global_variables_initializer())
+    saver.save(session, "./swapped", write_meta_graph=False)
+    cli.must(
+        "build", write(), "--weights", "swapped", "--output", "y", "--freeze", "-o", "frozen.pb"
+    )
+    assert frozen()[1] == -4
+
+
+def test_a_saved_model_takes_a_checkpoint_that_holds_it(tf, cli, frozen):
+    module = tf.Module()
+    module.a, module.b = tf.Variable(1.0), tf.Variable(2.0)
+    module.f = tf.function(lambda x: {"y": x * module.a - module.b}, [tf.TensorSpec([])])
+    tf.saved_model.save(module, "model", module.f)
+    module.a.assign(10.0)
+    tf.train.Checkpoint(model=module).write("later")
+    cli.must("build", "model", "--weights", "later", "--freeze", "-o", "frozen.pb")
+    assert frozen(x=1)[1] == 8

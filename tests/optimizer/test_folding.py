@@ -130,3 +130,35 @@ def test_calls_of_calls_do_not_fill_the_memory(tf, fed, optimized, monkeypatch):
         function = tf.function(lambda x, inner=function: inner(inner(x)), autograph=False)
     result = optimized(function(fed()), fed.values)
     assert (result.ops + result.inner_ops)["Sin"] <= 100
+
+
+def turning_loop(tf, x, w):
+    return tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, y @ tf.sin(w)), [0, x])[1]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda tf, x, w, i: x @ w * (i + 2.0),
+        lambda tf, x, w, i: tf.pad(x[:, i:], [[0, 0], [0, i]])[:, i:] @ w[i:],
+        lambda tf, x, w, i: tf.cond(x[0, 0] > 0, lambda: x @ tf.sin(w), lambda: x @ w),
+        lambda tf, x, w, i: turning_loop(tf, x, w),
+    ],
+)
+def test_a_shared_weight_is_not_copied_for_each_use(tf, fed, optimized, use):
+    x, w = fed(1, 400), tf.constant(RNG.normal(0, 0.01, (400, 400)), tf.float32)
+    for index in range(5):
+        x = tf.tanh(use(tf, x, w, index))
+    assert optimized(x, fed.values).graph_def.ByteSize() < 1.1 * 400 * 400 * 4
+
+
+def test_a_weight_that_moves_into_a_loop_leaves_no_copy(tf, fed, optimized):
+    w = tf.constant(RNG.normal(0, 0.01, (400, 400)), tf.float32)
+    result = optimized(turning_loop(tf, fed(1, 400), w), fed.values)
+    assert "Sin" not in result.inner_ops and result.graph_def.ByteSize() < 1.1 * 400 * 400 * 4
+
+
+def test_a_tensordot_over_known_sizes_needs_no_product_of_them(tf, fed, optimized):
+    x = fed(None, 2, 3)
+    size = tf.reduce_prod(tf.gather(tf.shape(x), [1, 2]))
+    assert "Prod" not in optimized(x * tf.cast(size, tf.float32), fed.values).ops

@@ -146,3 +146,15 @@ def test_reshapes_cancel(tf, fed, optimized):
     x = tf.squeeze(tf.expand_dims(tf.sin(fed(None, None, 4)), 1), [1])
     y = tf.reshape(tf.reshape(tf.cos(tf.reshape(x, [-1, 4])), [-1, 2, 2]), [-1, 4])
     assert optimized(y, fed.values).ops == {"Placeholder": 1, "Sin": 1, "Reshape": 1, "Cos": 1}
+
+
+def test_weights_that_would_underflow_are_not_scaled(tf, fed, optimized):
+    y = tf.abs((fed(1, 1) * 1e37) @ np.float32([[1e-9]]) * 1e-30)
+    assert optimized(y, fed.values).ops["Mul"] == 2
+
+
+def test_towers_that_share_a_large_layer_share_its_folded_weights(tf, fed, optimized):
+    shared, scale = tf.constant(weights(400, 400)), weights(400)
+    first, second = (tf.tanh(fed(1, 400) @ shared * scale) for _ in range(2))
+    result = optimized(first - second, fed.values)
+    assert "Mul" not in result.ops and result.graph_def.ByteSize() < 1.1 * 400 * 400 * 4

@@ -130,3 +130,19 @@ outputs:
     before_write = v1.graph_util.extract_sub_graph(told.partition_graphs[0], ["write"])
     assert "ReadVariableOp" in {node.op for node in before_write.node}
     assert y.tolist() == [-8, -30]
+
+
+@pytest.mark.parametrize(
+    ("node", "wanted"),
+    [
+        ("{op: Pow, x: x, y: [2, 2]}", [9, 9]),
+        ("{op: Pow, x: {op: Cast, x: x, DstT: float32}, y: [[2], [2]]}", [[9], [9]]),
+        ("{op: Sub, x: 0, y: {op: Cast, x: x, DstT: uint8}}", 253),
+    ],
+)
+def test_grappler_does_not_simplify_what_it_gets_wrong(tf, tmp_path, node, wanted):
+    (spec := tmp_path / "spec.yaml").write_text(
+        f'inputs: {{x: "int32[]"}}\noutputs: {{y: {{op: Identity, input: {node}}}}}'
+    )
+    graph = graphdsl.build(spec, device="cpu")
+    assert support.stock_run(tf, graph.to_bytes(), "y:0", {"x:0": 3}).tolist() == wanted

@@ -8,7 +8,7 @@ from dataclasses import replace
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.ir.graph import TensorId
 from graphdsl.ir.model import Model
-from graphdsl.passes.fusions import contractions, norms, sums
+from graphdsl.passes.fusions import arithmetic, contractions, norms, sums
 from graphdsl.passes.fusions.sites import KEPT, Bodies, Site
 from graphdsl.passes.manager import PassContext, edit_bodies
 
@@ -35,13 +35,17 @@ _TABLE: dict[str, list[Hazard]] = {
     "Rsqrt Sqrt": [norms.rsqrt],
     "Mul": [norms.reshaped_batch_norm],
 }
-_HAZARDS = {op: hazards for ops, hazards in _TABLE.items() for op in ops.split()}
+_OF_ANY_DTYPE: dict[str, list[Hazard]] = {
+    "Pow": [arithmetic.power],
+    "Sub": [arithmetic.unsigned_difference],
+}
+_HAZARDS = {op: hazards for ops, hazards in _TABLE.items() for op in ops.split()} | _OF_ANY_DTYPE
 
 
 def add_barriers(model: Model, context: PassContext) -> Model:
     broken: dict[str, dict[TensorId, None]] = {}
     for site in Bodies(context).sites(_HAZARDS):
-        if site.node.attrs["T"].kind == "float":
+        if site.op in _OF_ANY_DTYPE or site.node.attrs["T"].kind == "float":
             for found in (found for hazard in _HAZARDS[site.op] for found in hazard(site)):
                 broken.setdefault(found.body, {})[found.tensor] = None
 

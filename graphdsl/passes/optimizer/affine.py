@@ -21,8 +21,6 @@ _PRODUCTS = {
     "DepthwiseConv2dNative": 4,
     "Conv3D": 5,
 }
-# Weights that are scaled in several ways need a copy for each. This bounds all but the first.
-_MOST_COPIED_BYTES = 16 << 20
 
 
 class _Channels(NamedTuple):
@@ -38,91 +36,124 @@ class _Affine(NamedTuple):
     shift: Array | float = 0.0
 
 
+class _Chain(NamedTuple):
+    """What follows a product, and can be folded into it."""
+
+    product: Node
+    channels: _Channels
+    first: Node  # the product's consumer
+    links: dict[Node, TensorId]  # each node that scales or shifts, with its input
+    factors: Array | None  # for the weights, in a shape that multiplies them
+    shift: Array | float
+
+
 def fold_affine(body: Body) -> int:
-    return sum(map(_Folder(body).fold, body.free_nodes(_PRODUCTS)))
+    by_weights: dict[TensorId, list[_Chain]] = {}
+    for product in body.free_nodes(_PRODUCTS):
+        if chain := _chain(product, body, may_scale=True):
+            by_weights.setdefault(product.inputs[1], []).append(chain)
+    count = 0
+    for weights, chains in by_weights.items():
+        if not _may_scale(weights, chains, body):
+            chains = [found for c in chains if (found := _chain(c.product, body, may_scale=False))]
+        copies: dict[object, TensorId] = {}
+        count += sum(_fold(chain, copies, body) for chain in chains)
+    return count
 
 
-class _Folder:
-    def __init__(self, body: Body) -> None:
-        self._body, self._room = body, _MOST_COPIED_BYTES
-        self._copies: dict[TensorId, dict[object, TensorId]] = {}
+def _may_scale(weights: TensorId, chains: list[_Chain], body: Body) -> bool:
+    """True if the scaled weights take the place of the old ones, or there is room for both."""
+    scales = [chain.factors.tobytes() for chain in chains if chain.factors is not None]
+    if not scales:
+        return True
+    is_freed = len(scales) == len(body.editor.uses.of(weights)) and weights.node not in body.kept
+    return body.budget.spend(
+        (len(set(scales)) - is_freed) * body.nodes[weights.node].attrs["value"].nbytes
+    )
 
-    def fold(self, product: Node) -> int:
-        """Leaves the product and one BiasAdd, which TensorFlow fuses with it and an activation."""
-        body, dtype = self._body, product.attrs["T"]
-        # In fewer bits, weights that are scaled would be rounded again, or overflow.
-        if dtype not in (dtypes.FLOAT32, dtypes.FLOAT64) or not body.only_consumer(product):
-            return 0
-        weights = body.value(product.inputs[1])
-        dims = body.shape(product.inputs[1]) if weights is None else weights.shape
-        if dims is None or None in dims or 0 in dims or len(dims) != _PRODUCTS[product.op]:
-            return 0
-        spread = _spread(product, [size or 0 for size in dims])
-        is_first = product.attrs.get("data_format", "").startswith("NC")
-        channels = _Channels(len(dims), 1 if is_first else len(dims) - 1, int(np.prod(spread)))
-        if product.op == "Conv2DBackpropInput" and not _is_ungrouped(product, channels, body):
-            return 0
-        first, links, (scale, shift) = self._chain(product, channels, weights is not None)
-        if not links or ([*links] == [first] and first.op == "BiasAdd"):
-            return 0
-        if [*links] == [first] and _become_bias(first, product, channels, body):
-            return 1
-        after = body.waits_of(t for node, x in links.items() for t in node.inputs if t != x)
+
+def _chain(product: Node, body: Body, may_scale: bool) -> _Chain | None:
+    # In fewer bits, weights that are scaled would be rounded again, or overflow.
+    is_wide = product.attrs["T"] in (dtypes.FLOAT32, dtypes.FLOAT64)
+    if not is_wide or not (first := body.only_consumer(product)):
+        return None
+    weights = body.value(product.inputs[1])
+    dims = body.shape(product.inputs[1]) if weights is None else weights.shape
+    if dims is None or None in dims or 0 in dims or len(dims) != _PRODUCTS[product.op]:
+        return None
+    spread = _spread(product, [size or 0 for size in dims])
+    axis = 1 if product.attrs.get("data_format", "").startswith("NC") else len(dims) - 1
+    channels = _Channels(len(dims), axis, int(np.prod(spread)))
+    if product.op == "Conv2DBackpropInput" and not _is_ungrouped(product, channels, body):
+        return None
+    links, (scale, shift) = _links(product, channels, may_scale and weights is not None, body)
+    if not links or ([*links] == [first] and first.op == "BiasAdd"):
+        return None
+    factors = np.broadcast_to(scale, channels.size).reshape(spread) if np.any(scale != 1) else None
+    return _Chain(product, channels, first, links, factors, shift)
+
+
+def _links(
+    product: Node, channels: _Channels, may_scale: bool, body: Body
+) -> tuple[dict[Node, TensorId], _Affine]:
+    node, links, total = product, {}, _Affine()
+    while (following := body.only_consumer(node)) and following.device == product.device:
+        source, node = TensorId(node.name), following
+        if rank := _rank_if_channels_stay(node, source, channels, body):
+            channels = channels._replace(rank=rank, axis=rank - 1)
+            continue
         with np.errstate(all="ignore"):
-            bias = np.broadcast_to(shift, channels.size).astype(dtype.numpy)
-        if not np.isfinite(bias).all():
-            return 0
-        if weights is not None and np.any(scale != 1):
-            factors = np.broadcast_to(scale, channels.size).reshape(spread)
-            if not self._rescale(product, weights, factors, after):
+            step = _as_affine(node, source, channels, body)
+            if step is None or not (may_scale or np.all(step.scale == 1)):
+                break
+            total = _Affine(step.scale * total.scale, step.scale * total.shift + step.shift)
+        links[node] = source
+    return links, total
+
+
+def _fold(chain: _Chain, copies: dict[object, TensorId], body: Body) -> int:
+    """Leaves the product and one BiasAdd, which TensorFlow fuses with it and an activation."""
+    product, channels, first, links, factors, shift = chain
+    if [*links] == [first] and _become_bias(first, product, channels, body):
+        return 1
+    dtype = product.attrs["T"]
+    after = body.waits_of(t for node, x in links.items() for t in node.inputs if t != x)
+    with np.errstate(all="ignore"):
+        bias = np.broadcast_to(shift, channels.size).astype(dtype.numpy)
+    if not np.isfinite(bias).all():
+        return 0
+    if factors is not None:
+        if (key := (factors.shape, factors.tobytes(), after)) not in copies:
+            if (
+                scaled := _scaled(body.nodes[product.inputs[1].node].attrs["value"], factors)
+            ) is None:
                 return 0
-        result = TensorId(product.name)
-        if bias.any():
-            attrs = {"T": dtype, "data_format": "NCHW" if is_first else "NHWC"}
-            inputs = result, body.add_constant(product, "bias", Tensor.of(bias, dtype), after)
-            result = body.add(product, "BiasAdd", inputs, attrs)
-        for node, source in links.items():
-            body.become_copy(node, source, body.worth_waiting_for(after))
-        first = body.nodes[first.name]
-        body.editor.update(replace(first, inputs=(result, *first.inputs[1:])))
-        return len(links)
-
-    def _chain(
-        self, product: Node, channels: _Channels, may_scale: bool
-    ) -> tuple[Node, dict[Node, TensorId], _Affine]:
-        """Returns the product's consumer, each foldable node with its input, and what they do."""
-        body, node, links, total = self._body, product, {}, _Affine()
-        first = body.only_consumer(product)
-        assert first is not None
-        while (following := body.only_consumer(node)) and following.device == product.device:
-            source, node = TensorId(node.name), following
-            if rank := _rank_if_channels_stay(node, source, channels, body):
-                channels = channels._replace(rank=rank, axis=rank - 1)
-                continue
-            with np.errstate(all="ignore"):
-                step = _as_affine(node, source, channels, body)
-                if step is None or not (may_scale or np.all(step.scale == 1)):
-                    break
-                total = _Affine(step.scale * total.scale, step.scale * total.shift + step.shift)
-            links[node] = source
-        return first, links, total
-
-    def _rescale(
-        self, product: Node, weights: Array, factors: Array, after: tuple[str, ...]
-    ) -> bool:
-        body, old = self._body, product.inputs[1]
-        copies, key = self._copies.setdefault(old, {}), (factors.shape, factors.tobytes(), after)
-        if key not in copies:
-            with np.errstate(all="ignore"):
-                scaled = (weights * factors).astype(weights.dtype)
-            self._room -= scaled.nbytes if copies else 0
-            if (copies and self._room < 0) or not np.isfinite(scaled).all():
-                return False
-            waits = tuple(dict.fromkeys((*body.waits_of([old]), *after)))
-            copies[key] = body.add_constant(product, "weights", Tensor.of(scaled), waits)
+            waits = tuple(dict.fromkeys((*body.waits_of(product.inputs[1:2]), *after)))
+            copies[key] = body.add_constant(product, "weights", scaled, waits)
         inputs = (product.inputs[0], copies[key], *product.inputs[2:])
         body.editor.update(replace(product, inputs=inputs))
-        return True
+    result = TensorId(product.name)
+    if bias.any():
+        attrs = {
+            "T": dtype,
+            "data_format": "NHWC" if channels.axis == channels.rank - 1 else "NCHW",
+        }
+        operands = result, body.add_constant(product, "bias", Tensor.of(bias, dtype), after)
+        result = body.add(product, "BiasAdd", operands, attrs)
+    for node, source in links.items():
+        body.become_copy(node, source, body.worth_waiting_for(after))
+    first = body.nodes[first.name]
+    body.editor.update(replace(first, inputs=(result, *first.inputs[1:])))
+    return len(links)
+
+
+def _scaled(weights: Tensor, factors: Array) -> Tensor | None:
+    """Returns None if any weight would overflow, or all would underflow."""
+    with np.errstate(all="ignore"):
+        exact = weights.array() * factors
+        scaled = exact.astype(weights.dtype.numpy)
+    is_tiny = 0 < np.abs(exact).max() < np.finfo(scaled.dtype).tiny * 2**24
+    return None if is_tiny or not np.isfinite(scaled).all() else Tensor.of(scaled)
 
 
 def _become_bias(node: Node, product: Node, channels: _Channels, body: Body) -> bool:

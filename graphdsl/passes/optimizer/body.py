@@ -18,6 +18,7 @@ from graphdsl.ir.traversal import topological_order, upstream
 from graphdsl.ir.uses import Uses
 from graphdsl.passes.fusions.sites import KEPT
 from graphdsl.passes.optimizer.boundary import Boundary
+from graphdsl.passes.optimizer.budget import Budget
 from graphdsl.passes.rewriter import CORRECTING
 from graphdsl.registry.traits import ENTER_OPS, IN_PLACE_OPS, SWITCH_OPS, Trait
 
@@ -31,14 +32,19 @@ class Body:
     """The analyses describe the body as the step found it. What it strands is pruned later."""
 
     def __init__(
-        self, editor: GraphEditor, boundary: Boundary, shapes: Callable[[], ShapeInference]
+        self,
+        editor: GraphEditor,
+        boundary: Boundary,
+        shapes: Callable[[], ShapeInference],
+        budget: Budget,
     ) -> None:
+        self.budget = budget
         self.editor, self._shapes, function = editor, shapes, editor.function
         if function:
             args = frozenset(function.args)
             results = frozenset(result.tensor for result in function.results)
             boundary = Boundary(args, args.union(function.roots()), results)
-        self.fed, self.kept, self.fetched = boundary
+        self.fed, self.kept, self.fetched, self.weights = boundary
 
     @property
     def nodes(self) -> dict[str, Node]:

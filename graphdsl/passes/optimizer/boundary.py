@@ -17,6 +17,7 @@ class Boundary(NamedTuple):
     fed: frozenset[str]  # may be given another value, so nothing is assumed of it
     kept: frozenset[str]  # may be fed, fetched or run, so it keeps its name and its value
     fetched: frozenset[TensorId]
+    weights: frozenset[str] = frozenset()  # constants that may go, but are not merged or renamed
 
 
 def boundary_of(model: Model) -> Boundary:

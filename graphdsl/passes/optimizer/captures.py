@@ -9,6 +9,7 @@ from graphdsl.edit.bypass import Bypass, bypass
 from graphdsl.ir.graph import Function, Graph, Node, Tensor, TensorId
 from graphdsl.ir.names import with_function_names
 from graphdsl.passes.optimizer.body import Body, as_constant
+from graphdsl.passes.optimizer.budget import stored_bytes
 from graphdsl.passes.optimizer.calls import MOST_COPIED_NODES
 from graphdsl.passes.optimizer.copies import COPY_OPS
 from graphdsl.registry.traits import BRANCH_OPS, LOOP_OPS, SWITCH_OPS, source_of
@@ -27,16 +28,14 @@ def sink_constants(body: Body) -> int:
         if room < 0 or any(graph.functions[name].generics for name in callees):
             return None
         constants = _constant_inputs(node, body)
-        wanted = {
-            i for name, args in callees.items() for i in _useful(graph, name, args, constants)
-        }
+        useful = (_useful(graph, name, args, constants) for name, args in callees.items())
+        wanted = sorted(set[int]().union(*useful))
+        wanted = [index for index in wanted if body.budget.spend(_cost(node, index, callees, body))]
         if not wanted:
             return None
-        count, room = (
-            count + len(wanted),
-            room - sum(len(graph.functions[f].nodes) for f in callees),
-        )
-        return _sink(node, callees, {index: constants[index] for index in sorted(wanted)}, body)
+        count += len(wanted)
+        room -= sum(len(graph.functions[name].nodes) for name in callees)
+        return _sink(node, callees, {index: constants[index] for index in wanted}, body)
 
     bypass(body.editor, choose)
     return count
@@ -58,6 +57,17 @@ def _constant_inputs(node: Node, body: Body) -> dict[int, Tensor]:
         return is_returned and not body.editor.uses.of(TensorId(node.name, index))
 
     return {} if node.name in body.kept else {i: v for i, v in found.items() if is_invariant(i)}
+
+
+def _cost(node: Node, index: int, callees: dict[str, dict[int, str]], body: Body) -> int:
+    """Returns the bytes that it adds to give each function that reads a constant its own copy."""
+    tensor, functions, copies = node.inputs[index], body.editor.original.functions, 0
+    for name, args in callees.items():
+        nodes = functions[name].nodes
+        read = (t for other in nodes.values() if other.op not in COPY_OPS for t in other.inputs)
+        copies += any(source_of(nodes, t).node == args.get(index) for t in read)
+    is_freed = len(body.editor.uses.of(tensor)) == 1 and tensor.node not in body.kept
+    return (copies - is_freed) * stored_bytes(body.nodes[tensor.node].attrs["value"])
 
 
 def _useful(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from graphdsl.analysis.calls import branches, taken_branch
+from graphdsl.diagnostics import quoted, spec_error
 from graphdsl.edit.inlining import forwarding
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Array, Graph, Node, Tensor, TensorId
@@ -85,6 +86,12 @@ class _Switches:
                 value = self.value(node.inputs[1])
                 if value is not None and not value.ndim:
                     self.taken[node.name] = int(value)
+        for tensor in filter(self._is_dead, () if body.editor.function else sorted(body.fetched)):
+            message = (
+                f"{quoted(tensor.node)} lies in a branch that is never taken, so it has no value"
+            )
+            hint = "take the Merge after it, or keep the branch's flag an input"
+            raise spec_error("invalid-fetch", message, hint, nodes[tensor.node].origin)
         is_named = not self._dead.isdisjoint((*body.fed, *(t.node for t in body.fetched)))
         return (
             bool(self.taken) and not is_named and all(map(self._may_shrink, body.find(MERGE_OPS)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,14 +13,13 @@ from graphdsl.engine.substitutes import CHEAP_TO_EVALUATE, MOST_ELEMENTS
 from graphdsl.ir.graph import Node, Tensor, TensorId
 from graphdsl.ir.traversal import reachable, topological_order
 from graphdsl.passes.optimizer.body import MOST_CONTROL_INPUTS, Body, as_constant
+from graphdsl.passes.optimizer.budget import stored_bytes
 from graphdsl.passes.optimizer.copies import COPY_OPS
 from graphdsl.passes.optimizer.evaluation import evaluate
 from graphdsl.registry.traits import STRUCTURAL_OPS, traits
 
 # A result is stored if it is at most this many times the constants behind it, plus this many bytes.
 _GROWTH, _SLACK = 1.25, 4096
-# The same for all results together, since many may come from one constant.
-_TOTAL_GROWTH, _TOTAL_SLACK = 2, 16 << 20
 _PLAIN_KINDS = ("float", "int", "complex", "bool")
 
 
@@ -51,9 +51,7 @@ def _computable(body: Body) -> dict[str, _Known]:
         if node.op == "Const":
             value: Tensor = node.attrs["value"]
             if body.is_free(node) and value.size <= max(value.values.size, MOST_ELEMENTS):
-                stored = value.nbytes * value.values.size // max(value.size, 1)
-                source = stored if value.compact else value.nbytes
-                known[node.name] = _Known(value.nbytes, source, node.control_inputs)
+                known[node.name] = _Known(value.nbytes, stored_bytes(value), node.control_inputs)
         elif node.inputs and all(tensor.node in known for tensor in node.inputs):
             given = [known[name] for name in dict.fromkeys(t.node for t in node.inputs)]
             after = dict.fromkeys((*node.control_inputs, *(n for i in given for n in i.after)))
@@ -84,20 +82,41 @@ def _size(node: Node, body: Body, given: list[_Known]) -> int | None:
 
 def _worth_storing(body: Body, known: dict[str, _Known]) -> list[str]:
     """Returns the last computable nodes, or for one that is too large, those before it."""
-    nodes, chosen = body.nodes, []
-    constants = (item.source for name, item in known.items() if nodes[name].op == "Const")
-    room = _TOTAL_GROWTH * sum(constants) + _TOTAL_SLACK
-
-    def producers(name: str) -> list[str]:
-        nonlocal room
-        node, (size, source, _) = nodes[name], known[name]
-        is_small = size <= _GROWTH * source + _SLACK and size <= room
-        if is_small and node.op != "Const" and node.op not in COPY_OPS:
-            room -= size
-            chosen.append(name)
-            return []
-        return [tensor.node for tensor in node.inputs]
-
+    nodes = body.nodes
     read = (t.node for name, node in nodes.items() if name not in known for t in node.inputs)
-    reachable(filter(known.__contains__, (*read, *sorted(body.kept))), producers)
-    return chosen
+    roots = [name for name in (*read, *sorted(body.kept)) if name in known]
+
+    def is_stored(name: str, refused: Container[str]) -> bool:
+        node, (size, source, _) = nodes[name], known[name]
+        is_computed = node.op != "Const" and node.op not in COPY_OPS
+        return is_computed and size <= _GROWTH * source + _SLACK and name not in refused
+
+    def needed(refused: Container[str]) -> list[str]:
+        return reachable(
+            roots, lambda n: () if is_stored(n, refused) else (t.node for t in nodes[n].inputs)
+        )
+
+    # Several results may come from one constant, which may itself have to stay.
+    refused, staying = set[str](), set(needed(()))
+    for family in _families(body, known):
+        constants = [name for name in family if nodes[name].op == "Const"]
+        freed = sum(known[name].source for name in constants if name not in staying)
+        stored = [name for name in family if name in staying and is_stored(name, ())]
+        if stored and not body.budget.spend(sum(known[name].size for name in stored) - freed):
+            refused.update(family)
+    return [name for name in needed(refused) if is_stored(name, refused)]
+
+
+def _families(body: Body, known: dict[str, _Known]) -> Iterator[list[str]]:
+    """Yields the groups of large nodes that read one another."""
+    large, seen = {name: None for name, item in known.items() if item.size > _SLACK}, set[str]()
+
+    def relatives(name: str) -> Iterator[str]:
+        consumers = (node.name for node in body.editor.uses.consumers(name, control=False))
+        producers = (tensor.node for tensor in body.nodes[name].inputs)
+        return filter(large.__contains__, (*consumers, *producers))
+
+    for name in large:
+        if name not in seen:
+            seen.update(family := reachable([name], relatives))
+            yield family

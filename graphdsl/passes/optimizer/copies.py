@@ -66,7 +66,7 @@ def _passed_on(node: Node, body: Body) -> tuple[TensorId, ...] | None:
         return node.inputs
     if node.op in _NEUTRAL and node.attrs["T"].kind != "complex":
         for operand, other in [node.inputs, node.inputs[::-1]][: 2 if node.op == "Mul" else 1]:
-            value = None if other.node in body.kept else body.value(other)
+            value = None if other.node in body.weights else body.value(other)
             is_scalar = value is not None and not value.ndim
             if is_scalar and value == _NEUTRAL[node.op] and not np.signbit(value):
                 return (operand,)
@@ -81,6 +81,7 @@ def absorb_named_copies(body: Body) -> None:
     for copy in body.free_nodes({"Identity"}):
         source = body.nodes[copy.inputs[0].node]
         is_plain = body.is_free(source) and is_pure(source, graph) and not copy.control_inputs
+        is_plain &= source.name not in body.weights
         if not (copy.name in body.kept and is_plain and body.only_consumer(source)):
             continue
         if len(registry.output_types(source, graph)) == 1 and copy.device in ("", source.device):

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 from graphdsl.analysis.calls import MAIN, callees_first
 from graphdsl.edit.editor import GraphEditor
@@ -33,6 +34,7 @@ from graphdsl.passes.optimizer import (
 )
 from graphdsl.passes.optimizer.body import Body
 from graphdsl.passes.optimizer.boundary import Boundary, boundary_of
+from graphdsl.passes.optimizer.budget import Budget
 from graphdsl.registry.traits import PLACEHOLDER_OPS
 
 # Edits one body, and returns how many of its rewrites it made.
@@ -45,10 +47,10 @@ _STEPS: dict[str, Step] = {
     "shapes resolved": shapes.resolve_shapes,
     "constants folded": constants.fold_constants,
     "conditions folded": conditions.fold_conditions,
-    "constants moved into functions": captures.sink_constants,
     "transposes cancelled": transposes.cancel_transposes,
     "reshapes cancelled": reshapes.cancel_reshapes,
     "matrix products made faster": products.use_matmul,
+    "constants moved into functions": captures.sink_constants,
     "scales and biases folded": affine.fold_affine,
     "paddings folded": padding.fold_padding,
     "equal nodes merged": merging.merge_equal_nodes,
@@ -69,7 +71,9 @@ def optimize(model: Model, context: PassContext, boundary: Boundary | None = Non
         graph, more = _settled(model.graph, boundary, _STEPS)
         done += more
     editor = GraphEditor(graph)
-    copies.absorb_named_copies(Body(editor, boundary, partial(ShapeInference, graph)))
+    copies.absorb_named_copies(
+        Body(editor, boundary, partial(ShapeInference, graph), Budget(graph))
+    )
     model = replace(model.with_graph(editor.finish()[0]), optimizations=+done)
     # The chains that the steps made may be fused wrongly. For a device, lowering sees to that.
     return model if context.device else run_passes(model, SAFEGUARDS, context.report)
@@ -115,21 +119,27 @@ class _State:
         self._idle: dict[tuple[Step, str], object] = {}
         self._shapes: dict[str, tuple[object, ShapeInference]] = {}
         self._prune({MAIN, *graph.functions})
+        self._budget = Budget(self.graph)
 
     def apply(self, step: Step) -> int:
-        count, changed = 0, set()
+        count, changed = 0, set[str]()
         for name in callees_first(self.graph):
             nodes = self.graph.functions[name].nodes if name != MAIN else self.graph.nodes
             is_generic = name != MAIN and self.graph.functions[name].generics
             if is_generic or self._idle.get((step, name)) is nodes:
                 continue
             editor = GraphEditor(self.graph, name)
-            count += step(Body(editor, self._boundary, partial(self._shapes_of, editor)))
+            count += step(
+                Body(editor, self._boundary, partial(self._shapes_of, editor), self._budget)
+            )
             if (graph := editor.finish()[0]) is self.graph:
                 self._idle[step, name] = nodes
             else:
+                added = islice(
+                    reversed(graph.functions), len(graph.functions) - len(self.graph.functions)
+                )
+                changed.update([name], added)
                 self.graph = graph
-                changed.add(name)
         if changed:
             self._prune(changed)
         return count

@@ -24,7 +24,8 @@ def merge_equal_nodes(body: Body) -> int:
     acting, merged = set(having_effects(graph, Trait.EFFECTS)), []
 
     def choose(node: Node) -> Bypass | None:
-        if node.name in acting or node.op in STRUCTURAL_OPS or node.name in body.kept:
+        is_named = node.name in body.kept or node.name in body.weights
+        if is_named or node.name in acting or node.op in STRUCTURAL_OPS:
             return None
         if not body.is_free(node) or (twin := first.setdefault(_key(node), node.name)) == node.name:
             return None

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Node
 from graphdsl.passes.optimizer.body import Body
+from graphdsl.passes.optimizer.transposes import permutation
 from graphdsl.passes.rewriter import RewriteContext, Rewriter, Value
 
 _Labels = list[str]
@@ -27,12 +29,22 @@ class _Contraction(NamedTuple):
 
 
 def use_matmul(body: Body) -> int:
-    count = 0
+    count = sum(_take_transpose(node, body) for node in body.free_nodes({"MatMul"}))
     for node in body.free_nodes({"Einsum", "BatchMatMulV2"}):
         if node.attrs["T"] is dtypes.FLOAT32 and (labels := _labels(node, body)):
             site = RewriteContext(body.editor, body.inference, body.editor.uses, {})
             count += _rewrite(Rewriter(site, node), labels, body)
     return count
+
+
+def _take_transpose(node: Node, body: Body) -> bool:
+    """Has a MatMul transpose its second matrix by itself, which needs no copy."""
+    producer = body.nodes[node.inputs[1].node]
+    if permutation(producer, body) != (1, 0):
+        return False
+    attrs = node.attrs | {"transpose_b": not node.attrs["transpose_b"]}
+    body.editor.update(replace(node, inputs=(node.inputs[0], producer.inputs[0]), attrs=attrs))
+    return True
 
 
 def _labels(node: Node, body: Body) -> _Contraction | None:

@@ -65,16 +65,16 @@ def _opaque(node: Node, graph: Graph) -> dict[str, Node]:
 
 def resolve_shapes(body: Body) -> int:
     count = 0
-    for node in body.find({"Shape", "Size", "Rank", "StridedSlice", "Reshape"}):
+    for node in body.find({"Shape", "Size", "Rank", "StridedSlice", "GatherV2", "Reshape"}):
         if node.name in body.fed:
             continue
         if node.op == "Reshape":
             count += body.is_free(node) and _fix_target(node, body)
             continue
-        asked = body.nodes[node.inputs[0].node] if node.op == "StridedSlice" else node
+        asked = body.nodes[node.inputs[0].node] if node.op in _PICKING else node
         if asked.op not in ("Shape", "Size", "Rank") or asked.name in body.fed:
             continue
-        known = _slice_of_shape(node, asked, body) if asked is not node else _answer(node, body)
+        known = _PICKING[node.op](node, asked, body) if asked is not node else _answer(node, body)
         if known is not None and (after := _waits(body, node, asked)) is not None:
             value = Tensor.of(known, registry.output_types(node)[0])
             body.editor.update(as_constant(node, value, after))
@@ -107,6 +107,18 @@ def _slice_of_shape(node: Node, shape: Node, body: Body) -> _Known:
     part = dims[None if attrs["begin_mask"] & 1 else begin : None if attrs["end_mask"] & 1 else end]
     sizes = [size for size in part if size is not None]
     return sizes if len(sizes) == len(part) else None
+
+
+def _gathered_sizes(node: Node, shape: Node, body: Body) -> _Known:
+    positions, dims = body.value(node.inputs[1]), body.shape(shape.inputs[0])
+    if shape.op != "Shape" or positions is None or dims is None or positions.ndim > 1:
+        return None
+    found = [dims[i] if 0 <= i < len(dims) else None for i in positions.reshape(-1).tolist()]
+    sizes = [size for size in found if size is not None]
+    return None if len(sizes) < len(found) else sizes if positions.ndim else sizes[0]
+
+
+_PICKING = {"StridedSlice": _slice_of_shape, "GatherV2": _gathered_sizes}
 
 
 def _waits(body: Body, *nodes: Node) -> tuple[str, ...] | None:

@@ -27,7 +27,7 @@ def cancel_transposes(body: Body) -> int:
     return _join_neighbours(body) or _cross_regions(body)
 
 
-def _permutation(node: Node, body: Body) -> _Permutation | None:
+def permutation(node: Node, body: Body) -> _Permutation | None:
     """Returns the permutation of a Transpose that does nothing else."""
     if node.op != "Transpose" or not body.is_free(node):
         return None
@@ -41,10 +41,10 @@ def _permutation(node: Node, body: Body) -> _Permutation | None:
 def _join_neighbours(body: Body) -> int:
     count = 0
     for node in body.free_nodes({"Transpose"}):
-        if (axes := _permutation(node, body)) is None:
+        if (axes := permutation(node, body)) is None:
             continue
         inner = body.nodes[node.inputs[0].node]
-        if (first := _permutation(inner, body)) and len(first) == len(axes):
+        if (first := permutation(inner, body)) and len(first) == len(axes):
             _transpose(node, inner.inputs[0], first, axes, body)
         elif axes == tuple(sorted(axes)):
             body.become_copy(node, node.inputs[0])
@@ -88,11 +88,11 @@ def _cross(region: dict[str, None], body: Body) -> int:
     nodes, uses = [body.nodes[name] for name in region], body.editor.uses
     given = [tensor for node in nodes for tensor in node.inputs if tensor.node not in region]
     constants = {t: value for t in given if (value := body.value(t)) is not None}
-    found = {_permutation(body.nodes[t.node], body) for t in given if t not in constants}
+    found = {permutation(body.nodes[t.node], body) for t in given if t not in constants}
     if len(found) != 1 or not (axes := found.pop()):
         return 0
     readers = (other for name in region for other in uses.consumers(name, control=False))
-    exits = {node: _permutation(node, body) or () for node in readers if node.name not in region}
+    exits = {node: permutation(node, body) or () for node in readers if node.name not in region}
     if any(len(own) != len(axes) for own in exits.values()):
         return 0
     if any(value.ndim > len(axes) for value in constants.values()):

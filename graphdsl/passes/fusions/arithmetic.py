@@ -1,0 +1,22 @@
+"""Arithmetic with a constant that Grappler simplifies wrongly, whatever the dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphdsl.passes.fusions.sites import Site
+
+
+def power(site: Site) -> Iterator[Site]:
+    """Exponents that are all alike make Square or Sqrt, which lose the axes that they add."""
+    x, exponent = site.inputs
+    dims = exponent.dims if exponent.is_constant and not exponent.is_kept else ()
+    if dims and (x.dims or ())[-len(dims) :] != dims:
+        yield exponent
+
+
+def unsigned_difference(site: Site) -> Iterator[Site]:
+    """`0 - x` becomes Neg, which has no kernel for unsigned integers."""
+    first = site.input(0)
+    if site.node.attrs["T"].name.startswith("uint") and first.is_constant and not first.is_kept:
+        yield first
