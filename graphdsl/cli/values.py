@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -48,6 +49,8 @@ def read_feeds(model: Model, written: Mapping[str, str], file: Path | None) -> d
         except (DiagnosticError, DiagnosticErrors, SpecError) as error:
             causes = error.diagnostics if isinstance(error, SpecError) else mistakes_in(error)
             message = f"cannot feed {quoted(name)}: {causes[0].message}"
+            if causes[0].code == "cannot-read" and isinstance(error, SpecError):
+                message += f" ({error.diagnostics[0].file})"
             raise run_error("invalid-feed", message, causes[0].hint) from None
     return feeds
 
@@ -60,14 +63,22 @@ def _read_feed(name: str, text: str, item: Input) -> Any:
     if text.lower().endswith(array_files.SUFFIXES):
         return array_files.read_array(Path(text), name, or_only=True)
     if is_text and not text.lstrip().startswith(("[", '"', "'")):
-        return text
+        return np.array(text, object).reshape([1] * len(item.dims or ()))
     value = scalars.read_data(tensors.by_kind(read_value(text), item.dtype.kind))
     if isinstance(value, str) and not is_text:
         if Path(text).is_file():
             return array_files.read_array(Path(text), name, or_only=True)
         hint = "write a value as in [1, 2], or name a file: " + ", ".join(array_files.SUFFIXES)
         raise scalars.wrong(f"{item.dtype} values", value, hint)
+    if is_text and _names_files(value):
+        return np.array([files.read_bytes(each[1:], limits.GRAPH_BYTES) for each in value], object)
     return value
+
+
+def _names_files(value: Any) -> bool:
+    """True for a list such as `["@a.jpg", "@b.jpg"]`, but not for one such as `["@alice"]`."""
+    is_marked = isinstance(value, list) and all(str(each).startswith("@") for each in value)
+    return is_marked and any(os.path.isfile(each[1:]) for each in value)  # noqa: PTH113
 
 
 def random_feeds(

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from graphdsl.analysis.tensor_names import named_ports
 from graphdsl.diagnostics import DiagnosticError
 from graphdsl.edit.editor import GraphEditor
-from graphdsl.ir.graph import AttrVariable, Node, TensorId
-from graphdsl.ir.model import Model
+from graphdsl.ir.graph import AttrVariable, Graph, Node, TensorId
+from graphdsl.ir.model import Model, Purpose
+from graphdsl.ir.traversal import upstream
 from graphdsl.passes.manager import PassContext, edit_bodies
 from graphdsl.passes.rewriter import RewriteContext, Rewriter
 
@@ -48,7 +49,16 @@ def apply_patterns(model: Model, context: PassContext, patterns: Sequence[Patter
                     aliases.update(_output_names(node, model))
 
     result = edit_bodies(model, edit, generic=True)
+    result = _without_unread(result, model.graph) if result.graph is not model.graph else result
     return replace(result, aliases=aliases | result.aliases) if aliases else result
+
+
+def _without_unread(model: Model, before: Graph) -> Model:
+    """Drops the new nodes that no old one needs, which would be taken for a GraphDef's outputs."""
+    nodes = model.graph.nodes
+    needed = upstream(nodes, [*before.nodes, *model.roots(Purpose.RUN)])
+    kept = {name: node for name, node in nodes.items() if name in needed}
+    return model if len(kept) == len(nodes) else model.with_graph(replace(model.graph, nodes=kept))
 
 
 def _output_names(node: Node, model: Model) -> dict[str, TensorId]:

@@ -103,6 +103,27 @@ def test_run_takes_values_and_files(run, tmp_path):
         assert json.loads(run("run", "a.yaml", "--json", *flags)[1]) == expected
 
 
+def test_a_batch_of_text_is_fed_bare_or_from_files(run, tmp_path):
+    (tmp_path / "b.yaml").write_text('inputs: {t: "string[n]"}\noutputs: {y: {expr: t + "!"}}')
+    (tmp_path / "one.txt").write_text("1")
+    for text, expected in [
+        ("Refund please", ["Refund please!"]),
+        ('["@one.txt", "@one.txt"]', ["1!", "1!"]),
+        ('["@alice"]', ["@alice!"]),
+    ]:
+        assert json.loads(run("run", "b.yaml", "--json", "--feed", f"t={text}")[1])["y"] == expected
+    assert "two.txt" in run("run", "b.yaml", "--feed", 't=["@one.txt", "@two.txt"]')[2]
+
+
+def test_a_recurrent_layer_says_what_it_needs_and_has_one_output_when_frozen(run, tmp_path):
+    text = 'inputs: {x: "float32[batch, time, 3]"}\noutputs: {y: {use: std.rnn, x: x, units: 4}}'
+    (tmp_path / "r.yaml").write_text(text)
+    assert "add --device cpu" in run("build", "r.yaml")[2]
+    flags = ("--device", "cpu", "--freeze", "--allow", "untrained-weights")
+    assert "add --device cpu" not in run("build", "r.yaml", *flags)[2]
+    assert list(json.loads(run("run", "r.pb", "--random", "--json")[1])) == ["y"]
+
+
 def test_run_saves_results_and_runs_a_graph_def(run):
     run("build", "a.yaml")
     assert run("run", "a.pb", "--random", "-o", "out.npz")[:2] == (0, "")
