@@ -7,6 +7,7 @@ encoded once and a large tensor go out without a copy.
 from __future__ import annotations
 
 from array import array
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,10 @@ _LIBRARY_FUNCTION, _FUNCTION_NODE = b"\x0a", b"\x1a"
 _NODE_NAME, _NODE_OP, _NODE_INPUT = b"\x0a", b"\x12", b"\x1a"
 _NODE_DEVICE, _NODE_ATTR = b"\x22", b"\x2a"
 _MAP_KEY, _MAP_VALUE, _ATTR_TENSOR, _TENSOR_CONTENT = b"\x0a", b"\x12", b"\x42", b"\x22"
+
+# Notes on a node, which are not written themselves. They list the attributes that its reader does
+# not know, and those for which it has another default.
+LEFT_OUT, ALWAYS_WRITTEN = "_left_out", "_always_written"
 
 _FEW_VALUES = 8
 _ONE_BYTE = [bytes([length]) for length in range(0x80)]
@@ -164,7 +169,11 @@ class _Encoder:
         if node.device:
             parts.append(_field(_NODE_DEVICE, node.device.encode()))
         attrs, known, whole = node.attrs, self._attrs, True
-        for name in sorted(_non_default_attrs(node) if self._strip_defaults else attrs):
+        names: Iterable[str] = _non_default_attrs(node) if self._strip_defaults else attrs
+        if LEFT_OUT in attrs or ALWAYS_WRITTEN in attrs:
+            unwritten = {LEFT_OUT, ALWAYS_WRITTEN, *attrs.get(LEFT_OUT, ())}
+            names = {*names, *attrs.get(ALWAYS_WRITTEN, ())} - unwritten
+        for name in sorted(names):
             value = attrs[name]
             kind = type(value)
             if kind is Tensor:

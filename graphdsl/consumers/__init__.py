@@ -1,0 +1,1 @@
+"""Building for what loads the graph next."""

@@ -1,0 +1,191 @@
+"""Slices, gathers and scatters by others."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from graphdsl import registry
+from graphdsl.consumers.rewrites.site import Rewrite, Site, rewrites
+from graphdsl.ir import dtypes
+from graphdsl.passes.rewriter import Value
+
+TABLE: list[Rewrite] = []
+rewrite = partial(rewrites, TABLE)
+
+
+@rewrite("StridedSlice")
+def as_plain_slice(w: Site) -> Value:
+    """Writes a Slice, a gather for each axis with a step, and a Reshape for the masks."""
+    dims, result = w.dims(), w.result_dims()
+    picks = _picks(w, len(dims))
+    w.require(0 not in result and (result.count(None) < 2 or len(picks) == len(dims) == len(result)))
+    begin, sizes, stepped = [], [], {}
+    for axis, (size, pick) in enumerate(zip(dims, picks, strict=True)):
+        start, count = 0, -1
+        if size is not None and (taken := range(size)[pick]).step != 1:
+            stepped[axis] = list(taken)
+        elif size is not None:
+            start, count = taken.start, len(taken)
+        else:
+            w.require(pick.step == 1 and pick.stop is None and not pick.start)
+        begin.append(start)
+        sizes.append(count)
+    is_regrouped = w.attrs["shrink_axis_mask"] or w.attrs["new_axis_mask"]
+    w.require(result.count(None) < 2 or not is_regrouped)
+    x = w.op("Slice", w.args[0], begin, sizes) if dims else w.args[0]
+    for axis, indices in stepped.items():
+        x = w.op("GatherV2", x, indices, axis)
+    return w.reshape(x, *(-1 if n is None else n for n in result)) if is_regrouped else x
+
+
+def _picks(w: Site, rank: int) -> list[slice]:
+    """Returns what a StridedSlice takes of each of its input's axes."""
+    entries = list(zip(*map(w.numbers, ("begin", "end", "strides")), strict=True))
+    picks, rest = list[slice](), None
+    for index, (begin, end, step) in enumerate(entries):
+        masks = {name for name, mask in w.attrs.items() if "_mask" in name and mask >> index & 1}
+        if "ellipsis_mask" in masks:
+            rest = len(picks)
+        elif "new_axis_mask" in masks:
+            continue
+        elif "shrink_axis_mask" in masks:
+            picks.append(slice(begin, begin + 1 or None, 1))
+        else:
+            start, stop = (None if f"{n}_mask" in masks else v for n, v in (("begin", begin), ("end", end)))
+            picks.append(slice(start, stop, step))
+    rest = len(picks) if rest is None else rest
+    return picks[:rest] + [slice(None, None, 1)] * (rank - len(picks)) + picks[rest:]
+
+
+@rewrite("ReverseV2")
+def one_axis_at_a_time(w: Site) -> Value:
+    axes = w.numbers("axis")
+    w.require(len(axes) != 1)
+    x = w.args[0]
+    for axis in axes:
+        x = w.op("ReverseV2", x, [axis])
+    return x
+
+
+@rewrite("ReverseV2 Roll")
+def gathered_in_order(w: Site) -> Value:
+    dims, axes = w.dims(), w.numbers("axis")
+    shifts = w.numbers("shift") if w.node.op == "Roll" else [None] * len(axes)
+    x = w.args[0]
+    sizes = w.sizes(x, dims)
+    for axis, shift in zip(axes, shifts, strict=True):
+        size = w.tensor(sizes[axis])
+        places = w.op("Range", 0, size, 1)
+        order = size - places - 1 if shift is None else w.op("FloorMod", places - shift, size)
+        x = w.op("GatherV2", x, order, axis % len(dims))
+    return x
+
+
+@rewrite("Gather")
+def along_the_first_axis(w: Site) -> Value:
+    return w.op("GatherV2", *w.args, 0)
+
+
+@rewrite("GatherNd")
+def from_flat_table(w: Site) -> Value:
+    dims, (*_, depth) = w.dims(), w.dims(1) or (None,)
+    w.require(depth and None not in dims[1:] and 0 not in dims)
+    assert depth
+    table, indices = w.args
+    steps = np.cumprod([1, *dims[depth - 1 : 0 : -1]])[::-1]  # type: ignore[arg-type]
+    places = w.op("Sum", indices * w.like(steps, indices), [len(w.dims(1)) - 1])
+    return w.op("GatherV2", w.reshape(table, -1, *dims[depth:]), places, 0)  # type: ignore[arg-type]
+
+
+@rewrite("OneHot")
+def by_comparing(w: Site) -> Value:
+    rank = len(w.dims()) + 1
+    indices, depth, on, off = w.args
+    axis = w.attrs["axis"] % rank
+    classes = w.cast(w.op("Range", 0, depth, 1), indices.dtype)
+    classes = w.reshape(classes, -1, *[1] * (rank - axis - 1))
+    return w.where(w.op("Equal", w.op("ExpandDims", indices, axis), classes), on, off)
+
+
+@rewrite("MatrixBandPart")
+def masked_band(w: Site) -> Value:
+    w.require(w.dtype.kind in ("float", "int", "bool"))
+    dims, (lower,), (upper,) = w.dims(), w.numbers("num_lower"), w.numbers("num_upper")
+    x = w.args[0]
+    rows, columns = (w.op("Range", 0, w.tensor(size), 1) for size in w.sizes(x, dims)[-2:])
+    below = w.reshape(rows, -1, 1) - columns
+    for count, distance in ((lower, below), (upper, below * -1)):
+        if count >= 0:
+            x = w.where(w.op("LessEqual", distance, count), x, 0)
+    return x
+
+
+@rewrite("TensorScatterAdd TensorScatterSub")
+def plus_scattered(w: Site) -> Value:
+    x, indices, updates = w.args
+    spread = w.op("ScatterNd", indices, updates, w.op("Shape", x, out_type=indices.dtype))
+    return x + spread if w.node.op == "TensorScatterAdd" else x - spread
+
+
+@rewrite("SegmentSum")
+def as_unsorted(w: Site) -> Value:
+    x, ids = w.args
+    return w.op("UnsortedSegmentSum", x, ids, w.cast(w.op("Max", ids, [0]), dtypes.INT32) + 1)
+
+
+@rewrite("DenseBincount Bincount")
+def by_summing_segments(w: Site) -> Value:
+    w.require(len(w.dims()) == 1 and (0 in w.dims(2) or None not in w.dims(2)))
+    values, size, weights = w.args
+    if 0 in w.dims(2) or w.attrs.get("binary_output"):
+        weights = w.op("Fill", w.op("Shape", values), w.like(1, weights))
+    # One more segment takes the values that are too large to count.
+    sums = w.op("UnsortedSegmentSum", weights, w.op("Minimum", values, size), size + 1)
+    counts = w.op("Slice", sums, [0], w.reshape(w.cast(size, dtypes.INT32), 1))
+    return w.op("Minimum", counts, 1) if w.attrs.get("binary_output") else counts
+
+
+@rewrite("Bucketize")
+def by_counting_boundaries(w: Site) -> Value:
+    w.require(w.dtype is dtypes.FLOAT32 and w.attrs["boundaries"])
+    rank, x = len(w.dims()), w.args[0]
+    is_below = w.op("Less", w.op("ExpandDims", x, rank), w.like(w.attrs["boundaries"], x))
+    return len(w.attrs["boundaries"]) - w.op("Sum", w.cast(is_below, dtypes.INT32), [rank])
+
+
+@rewrite("LowerBound UpperBound")
+def by_counting_items(w: Site) -> Value:
+    items, values = w.op("ExpandDims", w.args[0], 1), w.op("ExpandDims", w.args[1], 2)
+    is_before = w.op("Less" if w.node.op == "LowerBound" else "LessEqual", items, values)
+    return w.op("Sum", w.cast(is_before, registry.output_types(w.node)[0]), [2])
+
+
+@rewrite("MatrixDiagV3 MatrixDiagV2 MatrixDiagPartV3 MatrixDiagPartV2 MatrixSetDiagV3 MatrixSetDiagV2")
+def main_diagonal(w: Site) -> Value:
+    """For the main diagonal alone, the first version of each op does the same."""
+    w.require(not any(w.numbers("k")))
+    older = w.node.op[:-2]
+    if older == "MatrixDiag":
+        padding = w.input_value("padding_value")
+        w.require(w.numbers("num_rows") == w.numbers("num_cols") == [-1])
+        w.require(padding is not None and not padding.any())
+    return w.op(older, *w.args[: len(registry.get(older).inputs)])
+
+
+@rewrite("MatrixDiag")
+def masked_diagonal(w: Site) -> Value:
+    w.require(w.dtype.kind in ("float", "int", "bool"))
+    dims, (x,) = w.dims(), w.args
+    places = w.op("Range", 0, w.tensor(w.sizes(x, dims)[-1]), 1)
+    return w.where(w.op("Equal", w.reshape(places, -1, 1), places), w.op("ExpandDims", x, len(dims)), 0)
+
+
+@rewrite("MatrixDiagPart")
+def gathered_diagonal(w: Site) -> Value:
+    *batch, rows, columns = dims = w.dims()
+    w.require(rows and columns)
+    assert rows and columns
+    flat = w.reshape(w.args[0], *w.sizes(w.args[0], dims)[:-2], rows * columns)
+    return w.op("GatherV2", flat, [i * (columns + 1) for i in range(min(rows, columns))], len(batch))

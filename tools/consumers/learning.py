@@ -1,0 +1,63 @@
+"""Finding the fewest facts that tell the cases that a consumer fails from those that it runs."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import defaultdict
+
+_MOST_AT_ONCE = 3
+_COST_OF_REFUSING_A_GOOD_CASE = 2.5
+# Of facts that explain as much, the earlier kind is the likelier cause.
+_KINDS = (
+    r"^(T|SrcT|DstT|Tparams)=",
+    r"^\S+$|groups|broadcast|unequal|padded",
+    r"^(computed|constant|negative|empty) ",
+    r"rank above|ax[ei]s$",
+    r"^(?!a result)",
+    r"",
+)
+
+
+def _cost(fact: str) -> float:
+    return 1.2 + 0.1 * next(i for i, kind in enumerate(_KINDS) if re.search(kind, fact))
+
+
+def explain(bad: list[frozenset[str]], good: list[frozenset[str]]) -> list[tuple[str, ...]]:
+    """Returns sets of facts, such that one holds of each bad case, and none of nearly any good."""
+    good = [facts for facts in good if not any(other <= facts for other in bad)]
+    holds = defaultdict(int)  # a bit for each case, the bad ones lowest
+    for index, facts in enumerate(bad + good):
+        for fact in facts:
+            holds[fact] |= 1 << index
+    costs = {fact: _cost(fact) for fact in holds}
+
+    def cases(facts) -> int:
+        found = (1 << len(bad + good)) - 1
+        for fact in facts:
+            found &= holds[fact]
+        return found
+
+    def score(facts) -> float:
+        met = cases(facts)
+        refused = (met >> len(bad)).bit_count() * _COST_OF_REFUSING_A_GOOD_CASE
+        return (met & left).bit_count() - refused - sum(map(costs.get, facts))
+
+    def best_for(index: int) -> tuple[str, ...]:
+        ordered = sorted(bad[index], key=lambda fact: (costs[fact], fact), reverse=True)
+        distinct = sorted({holds[fact]: fact for fact in ordered}.values())
+        sizes = range(_MOST_AT_ONCE + 1)
+        best = max((c for n in sizes for c in itertools.combinations(distinct, n)), key=score)
+        while score(more := max(((*best, fact) for fact in distinct), key=score)) > score(best):
+            best = more
+        return tuple(sorted(best, key=lambda fact: (costs[fact], fact)))
+
+    left, found = (1 << len(bad)) - 1, []
+    while left:
+        first = [index for index in range(len(bad)) if left >> index & 1]
+        found.append(max(map(best_for, {first[0], first[-1]}), key=score))
+        left &= ~cases(found[-1])
+    for facts in reversed(found.copy()):
+        if all(any(case.issuperset(f) for f in found if f != facts) for case in bad):
+            found.remove(facts)
+    return sorted(found, key=lambda facts: (len(facts), facts))
