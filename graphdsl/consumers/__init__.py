@@ -1,1 +1,1 @@
-"""Building for what loads the graph next."""
+"""Building for what loads the graph next: an older TensorFlow, or a converter."""

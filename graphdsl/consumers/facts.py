@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from graphdsl import registry
+from graphdsl.analysis.calls import is_pure
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Dims, Node, TensorId
+from graphdsl.ir.graph import Dims, Graph, Node, TensorId
 from graphdsl.registry.traits import source_of
 
 # What ops call an input or an attribute that counts the axes of their first tensor.
@@ -42,6 +43,14 @@ def attribute_facts(node: Node) -> set[str]:
     return found
 
 
+def is_constant(graph: Graph, tensor: TensorId, steps: int = 4) -> bool:
+    """True for a constant, and for what a few steps compute from constants alone."""
+    node = graph.nodes[source_of(graph.nodes, tensor).node]
+    if not (steps and node.inputs):
+        return node.op == "Const"
+    return all(is_constant(graph, t, steps - 1) for t in node.inputs) and is_pure(node, graph)
+
+
 class Operands:
     """A node's inputs as they are known at build time, by the OpDef's names."""
 
@@ -52,8 +61,7 @@ class Operands:
         return self.shapes.shape(self.named[name][0])
 
     def is_constant(self, tensor: TensorId) -> bool:
-        nodes = self.shapes.graph.nodes
-        return nodes[source_of(nodes, tensor).node].op == "Const"
+        return is_constant(self.shapes.graph, tensor)
 
     def numbers(self, name: str) -> list[int] | None:
         """Returns an attribute's or a constant input's whole numbers, if they are few."""
@@ -92,7 +100,7 @@ def operand_facts(node: Node, shapes: ShapeInference) -> set[str]:
     for name in ("ksize", "strides", "dilations"):
         if len((operands.numbers(name) or [])[1:-1]) > 1 and "padding" in node.attrs:
             found.update([f"unequal {name}"] * (len(set(operands.numbers(name)[1:-1])) > 1))  # type: ignore[index]
-    special = _SPECIAL.get(node.op, _broadcasting if list(operands.named) == ["x", "y"] else None)
+    special = _SPECIAL.get(node.op, _broadcasting if operands.named.keys() == {"x", "y"} else None)
     return found.union(fact for fact, holds in (special(operands) if special else {}).items() if holds)
 
 
@@ -129,9 +137,14 @@ def _broadcasting(operands: Operands) -> dict[str, Any]:
         found[f"broadcast {name}"] = is_spread
         found[f"{name} of the result's shape"] = not is_spread
         if is_spread and dims is not None and result is not None:
-            found[f"{name} of lower rank"] = len(dims) < len(result)
+            found[f"{name} broadcast to more axes"] = len(dims) < len(result)
+            found[f"{name} broadcast from a scalar"] = not dims
+            found[f"{name} broadcast from more than a scalar"] = bool(dims)
             found[f"{name} broadcast along its own axes"] = dims != result[len(result) - len(dims) :]
     found["some broadcasting"] = any(found[f"broadcast {name}"] for name in operands.named)
+    found["broadcasting of more than a scalar"] = any(
+        holds for fact, holds in found.items() if fact.endswith("more than a scalar")
+    )
     return found
 
 
@@ -140,11 +153,24 @@ def _convolution(operands: Operands) -> dict[str, Any]:
     if not image or not filters:
         return {}
     channels = image[1 if operands.node.attrs["data_format"].startswith("NC") else -1]
+    windows = zip(filters[:-2], operands.node.attrs["strides"][1:-1], strict=False)
     return {
         "several groups": None not in (channels, filters[-2]) and channels != filters[-2],
+        "channels of open size": channels is None,
+        "a stride above the window": any(size and size < step for size, step in windows),
         "one channel": channels == 1,
         "several filters": filters[-1] != 1,
         "an even window": any(size and size % 2 == 0 for size in filters[:-2]),
+    }
+
+
+def _transposed_convolution(operands: Operands) -> dict[str, Any]:
+    sizes, filters = (operands.numbers("input_sizes") or [])[1:3], operands.dims("filter") or ()
+    steps, is_valid = operands.node.attrs["strides"][1:3], operands.node.attrs["padding"] == "VALID"
+    triples = list(zip(sizes, filters, steps, strict=False))
+    return {
+        "rows or columns left over": any((n - (k or 0) * is_valid) % s for n, k, s in triples),
+        "a stride above the window": any(k and k < s for _, k, s in triples),
     }
 
 
@@ -175,6 +201,7 @@ _SPECIAL: dict[str, Callable[[Operands], dict[str, Any]]] = {
     **dict.fromkeys(("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"), _batched_product),
     **dict.fromkeys(("Pad", "PadV2", "MirrorPad"), _padding),
     **dict.fromkeys(("Select", "SelectV2"), _broadcasting),
+    "Conv2DBackpropInput": _transposed_convolution,
     "StridedSlice": _slicing,
     "Einsum": _einsum,
 }

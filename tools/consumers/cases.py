@@ -14,7 +14,7 @@ from tools.consumers.real import agrees
 
 FEEDS = 3
 DTYPES = ("float32", "int32", "int64", "bool", "float64", "float16", "uint8", "int8", "string")
-_WORDS = np.array([b"", b"a", b"Cat", b"the Mat", b"12", b" 7.5 "], object)
+_WORDS = np.array([b"x y", b"a", b"Cat", b"the Mat", b"12", b" 7.5 "], object)
 _RANKS = (0, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5, 6)
 _MOST_ITEMS = 3000
 # The lowest and the highest value, and whether zero may be among them.
@@ -104,7 +104,9 @@ class Case:
 
     def setting(self, value, dtype=None) -> Tensor:
         """Returns an axis, a shape or the like: nearly always a constant."""
-        array = np.array(value, dtype or self.setting_dtype)
+        is_text = dtype == "string"
+        array = np.array(value, bytes if is_text else dtype or self.setting_dtype)
+        array = array.astype(object) if is_text else array
         if self.feeds_settings and self.chance(0.6):
             return self.feed([array] * FEEDS, open_axes=0)
         return self.constant(array)

@@ -35,7 +35,7 @@ def single(op: str, dtype: str, number: int) -> Case | None:
     """Returns a case of one node that reads an input, or None if the recipe gives none."""
     for attempt in range(_ATTEMPTS):
         case = Case(f"{op} {dtype} {number} {attempt}", dtype)
-        with suppress(Unfit, ValueError):
+        with suppress(Unfit, ValueError, OverflowError):
             RECIPES[op](case, op)
             if case.feeds()[0]:
                 return case
@@ -53,7 +53,7 @@ def several(seed: int, ops: list[str] | None = None) -> Case:
         if case.nodes and not at_hand:
             continue
         case.dtype = case.choice(at_hand or (kinds if case.chance(0.2) else kinds[:1]))
-        with suppress(Unfit, ValueError):
+        with suppress(Unfit, ValueError, OverflowError):
             RECIPES[op](case, op)
         if len(case.nodes) >= wanted and case.feeds()[0]:
             break

@@ -11,7 +11,9 @@ import argparse
 import dbm.dumb
 import hashlib
 import json
+import re
 from collections import Counter
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -28,8 +30,9 @@ from tools.consumers.declared import write_table
 from tools.consumers.recipes import RECIPES
 
 # How many cases are drawn in an op's first dtype, and in each other one.
-_DRAWN = (160, 16)
+_DRAWN = (120, 12)
 _ENOUGH_TO_TRUST = (8, 2)
+_OF_SHAPES = re.compile("of rank|size|broadcast|shape$|^computed|^constant")
 _QUICK = ("opencv",)  # these are given every case
 
 
@@ -45,6 +48,7 @@ class Probe(NamedTuple):
         return self.trial._replace(model=emit.to_bytes(for_older_reader(model.graph, consumer)))
 
 
+@cache
 def probe(op: str, dtype: str, number: int) -> Probe | None:
     if (case := drawing.single(op, dtype, number)) is None:
         return None
@@ -58,75 +62,119 @@ def probe(op: str, dtype: str, number: int) -> Probe | None:
     return Probe(dtype, number, model, frozenset(known), trial)
 
 
-def probes(op: str) -> list[Probe]:
-    kinds = drawing.dtypes_of(op)
-    drawn = (probe(op, d, n) for i, d in enumerate(kinds) for n in range(_DRAWN[i > 0]))
-    return list({item.facts: item for item in reversed(list(filter(None, drawn)))}.values())[::-1]
+def probes(op: str, scale: int) -> list[Probe]:
+    counts = [(dtype, _DRAWN[1] if i else _DRAWN[0] * scale) for i, dtype in enumerate(drawing.dtypes_of(op))]
+    return list(filter(None, (probe(op, dtype, n) for dtype, count in counts for n in range(count))))
 
 
-def measure(cases: list[Probe], judge, tries_all: bool) -> list[list]:
-    """Returns an op's limits. A case is run only if those before it leave its verdict in doubt."""
-    bad, good, limits = {}, [], []
-    pending = sorted(cases, key=lambda case: (case.dtype != cases[0].dtype, case.number))
+class Measurement:
+    """One op's limits. A case is run only if those before it leave its verdict in doubt."""
 
-    def is_in_doubt(case: Probe) -> bool:
-        is_rare = case.dtype != cases[0].dtype
-        if held := [limit for limit in limits if case.facts.issuperset(limit)]:
-            shown = max(sum(f.issuperset(limit) for f in bad) for limit in held)
-            is_of_dtype = any(len(limit) == 1 and limit[0].endswith(f"={case.dtype}") for limit in held)
+    def __init__(self, judge: Callable[[Probe], real.Outcome]) -> None:
+        self._judge = judge
+        self.bad: dict[frozenset[str], tuple[Probe, str]] = {}
+        self.good: list[Probe] = []
+        self.limits: list[tuple[str, ...]] = []
+        self._done: set[frozenset[str]] = set()
+
+    def run(self, cases: list[Probe], tries_all: bool) -> None:
+        count = None
+        while count != (count := len(self._done)):
+            for case in cases:
+                if case.facts not in self._done and (tries_all or self._is_in_doubt(case, cases[0])):
+                    is_refused = any(map(case.facts.issuperset, self.limits))
+                    if self._is_right(case) == is_refused and not tries_all:
+                        self._learn()
+            self._learn()
+
+    def rows(self) -> list[list]:
+        rows = []
+        for limit in self.limits:
+            met = [found for known, found in self.bad.items() if known.issuperset(limit)]
+            ((verdict, _),) = Counter(verdict for _, verdict in met).most_common(1)
+            witness = next(case for case, other in met if other == verdict)
+            rows.append([limit, verdict, witness.dtype, witness.number])
+        return rows
+
+    def _is_right(self, case: Probe) -> bool:
+        outcome = self._judge(case)
+        self._done.add(case.facts)
+        if outcome.verdict == "right":
+            self.good.append(case)
+        else:  # where values decide, the shapes are not to blame
+            chance = _OF_SHAPES.search if outcome.depends_on_values else lambda _: False
+            self.bad[frozenset(f for f in case.facts if not chance(f))] = case, outcome.verdict
+        return outcome.verdict == "right"
+
+    def _learn(self) -> None:
+        self.limits = learning.explain(list(self.bad), [case.facts for case in self.good])
+
+    def _is_in_doubt(self, case: Probe, first: Probe) -> bool:
+        is_rare = case.dtype != first.dtype
+        if held := [limit for limit in self.limits if case.facts.issuperset(limit)]:
+            shown = max(sum(known.issuperset(limit) for known in self.bad) for limit in held)
+            is_of_dtype = any(len(limit) == 1 and limit[0].endswith(case.dtype) for limit in held)
             return shown < (3 if is_of_dtype and is_rare else 10)
-        alike = [other for other in good if other.dtype == case.dtype]
-        is_new = case.facts - frozenset().union(*(other.facts for other in good))
-        is_uneven = any(limit and not limit[0].endswith(DTYPES) or len(limit) > 1 for limit in limits)
-        enough = _ENOUGH_TO_TRUST[is_rare] * (4 if is_uneven else 1)
-        return bool(is_new) or len(alike) < enough or "wrong" in {v for _, v in bad.values()}
+        for limit in self.limits:  # a case that lacks one fact shows whether that fact matters
+            if len(limit) > 1 and len(lacking := set(limit) - case.facts) == 1:
+                if sum(set(limit) - other.facts == lacking for other in self.good) < 6:
+                    return True
+        is_uneven = any(len(limit) != 1 or not limit[0].endswith(DTYPES) for limit in self.limits)
+        enough = _ENOUGH_TO_TRUST[is_rare] * (4 if is_uneven and not is_rare else 1)
+        is_new = case.facts.difference(*(other.facts for other in self.good))
+        return bool(is_new) or sum(other.dtype == case.dtype for other in self.good) < enough
 
-    while case := next((case for case in pending if tries_all or is_in_doubt(case)), None):
-        pending = [other for other in pending if other is not case]
-        verdict = judge(case)
-        if verdict == "right":
-            good.append(case)
-        else:
-            bad[case.facts] = case, verdict
-        is_refused = any(map(case.facts.issuperset, limits))
-        if is_refused == (verdict == "right") and not tries_all:
-            limits = learning.explain(list(bad), [other.facts for other in good])
-    rows = []
-    for limit in limits if not tries_all else learning.explain(list(bad), [g.facts for g in good]):
-        met = [found for known, found in bad.items() if known.issuperset(limit)]
-        ((verdict, _),) = Counter(verdict for _, verdict in met).most_common(1)
-        witness = next(case for case, other in met if other == verdict)
-        rows.append([limit, verdict, witness.dtype, witness.number])
-    return rows
+
+def measure(op: str, consumer: Consumer, judge: Callable[[Probe], real.Outcome]) -> dict | None:
+    """Returns the op's row. More cases are drawn where a limit takes several facts to state."""
+    measurement = Measurement(judge)
+    for scale in (1, 5):
+        cases = [
+            case
+            for case in probes(op, scale)
+            if case.dtype in tried_dtypes(consumer.name)
+            and not consumer.declared_limit(case.model.graph.nodes["n0"])
+        ]
+        measurement.run(cases, tries_all=consumer.name in _QUICK)
+        if all(len(limit) < 3 for limit in measurement.limits):
+            break
+    if measurement.limits:
+        return {"limits": measurement.rows()}
+    return {} if cases and consumer.is_converter else None
+
+
+def tried_dtypes(name: str) -> list[str]:
+    """OpenCV computes the other floats as float32, or reads their bytes as such."""
+    return [d for d in DTYPES if name != "opencv" or d not in ("float16", "float64")]
+
+
+class Remembering:
+    """A real consumer's verdicts, kept on disk."""
+
+    def __init__(self, actual: real.RealConsumer, memory) -> None:
+        self._actual, self._memory, self.versions = actual, memory, actual.versions()
+
+    def judge(self, case: Probe) -> real.Outcome:
+        trial = case.for_consumer(Consumer.named(self._actual.name))
+        values = [[v.tolist() for v in feed.values()] for feed in trial.feeds]
+        key = hashlib.sha256(repr((self.versions, trial.model, values)).encode()).hexdigest()
+        if not self._memory.get(key):
+            self._memory[key] = json.dumps(self._actual.judge(trial))
+        return real.Outcome(*json.loads(self._memory[key]))
 
 
 def main(names: list[str], ops: list[str] | None) -> None:
-    drawn = cache(probes) if len(names) > 1 else probes
     for name in names:
-        consumer, path = Consumer.named(name), tables.FOLDER / f"{name}.measured.tsv"
-        # OpenCV computes these as float32, or reads their bytes as such.
-        tried = [d for d in DTYPES if name != "opencv" or d not in ("float16", "float64")]
-        old = tables.Table(path.stem) if ops else None
+        consumer, table = Consumer.named(name), f"{name}.measured"
+        old = tables.Table(table) if ops else None
         rows = {op: old.row(op) for op in old.ops() if op not in ops} if old else {}
-        with real.RealConsumer(name) as actual, dbm.dumb.open(real.FOLDER / f"{name}.verdicts") as memory:
-            versions = actual.versions()
-
-            def judge(case: Probe, consumer=consumer, actual=actual, versions=versions) -> str:
-                trial = case.for_consumer(consumer)
-                values = [[v.tolist() for v in feed.values()] for feed in trial.feeds]
-                key = hashlib.sha256(repr((versions, trial.model, values)).encode()).hexdigest()
-                if key not in memory:
-                    memory[key] = json.dumps(actual.judge(trial))
-                return json.loads(memory[key])[0]
-
+        with real.RealConsumer(name) as actual, dbm.dumb.open(real.FOLDER / f"{name}.verdicts") as db:
+            verdicts = Remembering(actual, db)
             for op in ops or sorted(RECIPES):
-                cases = [c for c in drawn(op) if not consumer.declared_limit(c.model.graph.nodes["n0"])]
-                cases = [case for case in cases if case.dtype in tried]
-                limits = measure(cases, judge, name in _QUICK)
-                print(name, op, *(f"\n    {limit}" for limit in limits), flush=True)
-                if limits or (cases and consumer.is_converter):
-                    rows[op] = {"limits": limits} if limits else {}
-        write_table(path.stem, {"versions": versions, "dtypes": tried}, rows)
+                if (row := measure(op, consumer, verdicts.judge)) is not None:
+                    rows[op] = row
+                    print(name, op, *(f"\n    {item}" for item in row.get("limits", ())), flush=True)
+        write_table(table, {"versions": verdicts.versions, "dtypes": tried_dtypes(name)}, rows)
 
 
 if __name__ == "__main__":

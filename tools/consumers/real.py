@@ -43,6 +43,7 @@ class Trial(NamedTuple):
 class Outcome(NamedTuple):
     verdict: str  # right, wrong or fails
     detail: str = ""
+    depends_on_values: bool = False  # it is right for some feed
 
 
 class Installation:
@@ -84,17 +85,21 @@ class Installation:
             reply = self.ask((str(path), feeds, list(trial.expected[0]), trial.setup))
         if isinstance(reply, str):
             return Outcome("fails", f"{self.version}: {reply}")
-        for outputs, expected in zip(reply, trial.expected, strict=True):
-            if len(outputs) != len(expected):
-                return Outcome("fails", f"{self.version}: an output is missing")
-            for output, (name, wanted) in zip(outputs, expected.items(), strict=True):
-                found = worker.unpacked(output)
-                if self.kind == "opencv":  # which adds axes of size 1 to a vector or a scalar
-                    found, wanted = found.squeeze(), wanted.squeeze()
-                if not agrees(found, wanted):
-                    detail = f"{name} is {_glimpse(found)}, not {_glimpse(wanted)}"
-                    return Outcome("wrong", f"{self.version}: {detail}")
+        if len(reply[0]) != len(trial.expected[0]):
+            return Outcome("fails", f"{self.version}: an output is missing")
+        found = list(map(self._difference, reply, trial.expected))
+        if detail := next(filter(None, found), None):
+            return Outcome("wrong", f"{self.version}: {detail}", not all(found))
         return Outcome("right")
+
+    def _difference(self, outputs: list, expected: dict[str, np.ndarray]) -> str | None:
+        for output, (name, wanted) in zip(outputs, expected.items(), strict=True):
+            found = worker.unpacked(output)
+            if self.kind == "opencv":  # which adds axes of size 1 to a vector or a scalar
+                found, wanted = found.squeeze(), wanted.squeeze()
+            if not agrees(found, wanted):
+                return f"{name} is {_glimpse(found)}, not {_glimpse(wanted)}"
+        return None
 
     def close(self) -> None:
         if process := self._process:

@@ -1,0 +1,65 @@
+"""Judging every node of a finished graph for its consumer, on the line where it was written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphdsl import registry
+from graphdsl.consumers import control_flow
+from graphdsl.consumers.consumer import SNAPSHOT, Consumer
+from graphdsl.consumers.tables import Limit
+from graphdsl.diagnostics import DiagnosticError
+from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.ir.graph import Node
+from graphdsl.ir.model import Model
+from graphdsl.passes.manager import PassContext
+
+
+def illegal_nodes(
+    consumer: Consumer, context: PassContext
+) -> Iterator[tuple[Node, ShapeInference, Limit]]:
+    """Yields each node that the consumer does not take, in the main graph and in functions."""
+    for name, body in context.graph.named_bodies():
+        shapes = context.shapes(name)
+        for node in body.nodes.values():
+            if limit := _limit(consumer, node, shapes):
+                yield node, shapes, limit
+
+
+def _limit(consumer: Consumer, node: Node, shapes: ShapeInference) -> Limit | None:
+    if not registry.in_snapshot(node.op):  # a call, or an op whose library the user has to load
+        return Limit(outcome="untried") if consumer.is_converter else None
+    if consumer.is_converter and node.op in control_flow.STRUCTURE:
+        return control_flow.limit(consumer, node, shapes)
+    return consumer.limit(node, shapes)
+
+
+def judge(model: Model, context: PassContext, consumer: Consumer) -> Model:
+    """Returns the model as it is, and reports what its consumer does not take."""
+    for node, shapes, limit in illegal_nodes(consumer, context):
+        hint = _hint(consumer, node, shapes, limit)
+        message = _message(consumer, node, limit)
+        mistake = DiagnosticError("unsupported-by-consumer", message, hint, key=True)
+        context.report.refuse(mistake, node.origin, node.allow)
+    return model
+
+
+def _message(consumer: Consumer, node: Node, limit: Limit) -> str:
+    *most, last = [fact for fact in limit.facts] or [""]
+    subject = node.op + (f" with {', '.join(most)}{' and ' * bool(most)}{last}" if last else "")
+    verbs = {"fails": "cannot run", "wrong": "gives wrong values for", "untried": "is not known to run"}
+    return f"{consumer.name} {verbs[limit.outcome]} {subject}"
+
+
+def _hint(consumer: Consumer, node: Node, shapes: ShapeInference, limit: Limit) -> str | None:
+    if not consumer.is_converter:
+        first = next(other for other in consumer.newer() if not other.limit(node, shapes))
+        held = f"{consumer.name} is held to {consumer.held_to}; " * (consumer.name != consumer.held_to)
+        return f"{held}the first version that is known to is {first.name}"
+    if any("open size" in fact or "unknown rank" in fact for fact in limit.facts):
+        return "give the inputs fixed shapes"
+    if any(fact.startswith("computed ") for fact in limit.facts):
+        return "give it a constant there"
+    if any(fact.endswith(("=float64", "=int64")) for fact in limit.facts):
+        return "cast to float32 or int32 first"
+    return f"no exact equivalent is known; TensorFlow itself runs it, as with --for {SNAPSHOT}"
