@@ -1,0 +1,58 @@
+"""The passes that end a build for a consumer, in their order."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from graphdsl.consumers import bodies, branches, counters, legality, lists, outputs, plain
+from graphdsl.consumers.consumer import Consumer
+from graphdsl.consumers.spelling import for_older_reader
+from graphdsl.ir.model import Model
+from graphdsl.passes import lowering
+from graphdsl.passes.manager import Pass, PassContext, run_passes
+from graphdsl.passes.patterns import Pattern, apply_patterns
+
+# An equivalent may hide a shape that its consumers need, so they are looked at again.
+_MOST_ROUNDS = 3
+
+
+def passes_for(consumer: Consumer) -> list[Pass]:
+    """Returns what takes the place of lowering. A converter must be given a frozen model."""
+    rewrite, judge = (partial(run, consumer=consumer) for run in (_rewrite, legality.judge))
+    spell = partial(_spell, consumer=consumer)
+    if not consumer.is_converter:
+        # What is rewritten may form a chain that TensorFlow fuses wrongly, which lowering mends.
+        return [lowering.rewrite_ops, rewrite, lowering.lower, rewrite, judge, spell]
+    from graphdsl.passes.optimizer import optimize
+
+    passes: list[Pass] = [plain.without_directions, optimize, plain.without_directions]
+    passes += [branches.as_nested_ifs, lists.as_tensors, optimize, plain.only_outputs]
+    passes += [bodies.specialize, rewrite, judge]
+    passes += [counters.add_counters] if consumer.name == "onnx" else []
+    passes += [lambda model, _: outputs.as_layers(model)] if consumer.name == "opencv" else []
+    return [*passes, spell]
+
+
+def _rewrite(model: Model, context: PassContext, consumer: Consumer) -> Model:
+    """Replaces each node that the consumer does not take, if it has an equivalent."""
+    search = None
+    for _ in range(_MOST_ROUNDS):
+        context = PassContext(model.graph, context.report, context.device)
+        if not (illegal := {node for node, *_ in legality.illegal_nodes(consumer, context)}):
+            break
+        from graphdsl.consumers.search import Search
+
+        search = search or Search(consumer)
+        pattern = Pattern(frozenset(node.op for node in illegal), search.replace, illegal.__contains__)
+        if (model := apply_patterns(model, context, [pattern])).graph is context.graph:
+            break
+        if consumer.is_converter:
+            from graphdsl.passes.optimizer import fold_constants
+
+            model = run_passes(model, [fold_constants, bodies.specialize], context.report)
+    return model
+
+
+def _spell(model: Model, context: PassContext, consumer: Consumer) -> Model:
+    return replace(model, graph=for_older_reader(model.graph, consumer))
