@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Where the real consumers are installed: about 12 GB.
+export GRAPHDSL_CONSUMERS ?= .consumers
 
-.PHONY: demo test lint generated
+.PHONY: demo test lint generated consumers consumer-tables
 
 demo: $(VENV)/installed
 	$(BIN)/graphdsl build specs/classifier.yaml
@@ -21,6 +23,17 @@ lint: $(VENV)/installed
 generated: $(VENV)/installed
 	$(BIN)/python tools/snapshot.py
 	$(BIN)/python tools/op_stubs.py
+
+# Runs the example specs and random graphs in the real consumers.
+consumers: $(VENV)/installed
+	tools/consumers/install.sh $(GRAPHDSL_CONSUMERS)
+	$(BIN)/python -m tools.consumers.matrix
+
+# After a change of TensorFlow version, of a consumer's version, or of the cases.
+consumer-tables: $(VENV)/installed
+	tools/consumers/install.sh $(GRAPHDSL_CONSUMERS)
+	$(BIN)/python -m tools.consumers.declared
+	$(BIN)/python -m tools.consumers.measured
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
 import json
 from collections.abc import Iterable
 from enum import StrEnum
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -19,6 +20,7 @@ class Format(StrEnum):
 def command(
     specs: options.SpecPaths,
     device: options.Device = None,
+    consumer: options.For = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
     form: Annotated[
         Format, typer.Option("--format", help="json and github go to standard output.")
@@ -33,6 +35,7 @@ def command(
     \b
     Examples:
       graphdsl check model.yaml
+      graphdsl check model.yaml --for tflite
       graphdsl check specs/*.yaml --device gpu --strict --format github
     """
     options.permit(allow)
@@ -40,7 +43,9 @@ def command(
     from graphdsl import api
 
     params, chosen = options.params(sets), options.device_of(device)
-    reported = (d for spec in specs for d in api.check(spec, params=params, device=chosen))
+    options.consumer_of(consumer)
+    check = partial(api.check, params=params, device=chosen, consumer=consumer)
+    reported = (diagnostic for spec in specs for diagnostic in check(spec))
     found = list(dict.fromkeys(reported))
     report(found, form)
     errors = sum(diagnostic.severity == "error" for diagnostic in found)

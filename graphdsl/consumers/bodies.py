@@ -38,7 +38,9 @@ class _Specializer:
         shapes = ShapeInference(replace(self._graph, nodes=done))
         for node in topological_order(given):
             is_call = node.op in LOOP_OPS | IF_OPS
-            done[node.name] = self._call(self._with_own_functions(node), shapes) if is_call else node
+            done[node.name] = (
+                self._call(self._with_own_functions(node), shapes) if is_call else node
+            )
         return {name: done[name] for name in given}
 
     def _with_own_functions(self, node: Node) -> Node:
@@ -61,14 +63,18 @@ class _Specializer:
             options = [_result_dims(graph, f) for f in result_functions(node, graph)]
             results = list(map(widened, options[0], dims if is_loop else options[-1]))
             if not is_loop or results == dims:
-                return replace(node, attrs=node.attrs | {"output_shapes": tuple(map(Shape, results))})
+                return replace(
+                    node, attrs=node.attrs | {"output_shapes": tuple(map(Shape, results))}
+                )
             dims = results
 
 
 def _told(function: Function, shapes: dict[str, Dims]) -> Function:
     nodes = dict(function.nodes)
     for name, dims in shapes.items():
-        nodes[name] = replace(nodes[name], attrs={"dtype": nodes[name].attrs["dtype"], "shape": Shape(dims)})
+        nodes[name] = replace(
+            nodes[name], attrs={"dtype": nodes[name].attrs["dtype"], "shape": Shape(dims)}
+        )
     attrs = {key: value for key, value in function.attrs.items() if key != "_input_shapes"}
     return replace(function, nodes=nodes, attrs=attrs)
 

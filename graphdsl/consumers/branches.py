@@ -1,12 +1,14 @@
-"""A Case as a chain of Ifs, since no converter has the op."""
+"""Branches as converters take them: an If, on a scalar of bool."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
 
+from graphdsl.consumers.control_flow import IF_OPS
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.editor import GraphEditor
+from graphdsl.ir.dtypes import BOOL
 from graphdsl.ir.graph import Function, FunctionRef, Node, Result, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.ir.names import free_name
@@ -19,6 +21,20 @@ def as_nested_ifs(model: Model, context: PassContext) -> Model:
             if node.op in ("Case", "StatelessCase"):
                 outputs = _choose(editor, editor.assembler(node), node, editor.inputs(node), 0)
                 editor.replace_node(node, outputs)
+
+    return edit_bodies(model, edit)
+
+
+def on_booleans(model: Model, context: PassContext) -> Model:
+    """TensorFlow also takes a number for a condition, as true unless it is 0."""
+
+    def edit(editor: GraphEditor) -> None:
+        for node in (node for node in editor.nodes() if node.op in IF_OPS):
+            condition, *rest = node.inputs
+            is_scalar = context.shapes(editor.name).shape(condition) == ()
+            if is_scalar and node.attrs["Tcond"].kind in ("int", "float"):
+                inputs = (editor.assembler(node).add("NotEqual", condition, 0), *rest)
+                editor.update(replace(node, inputs=inputs, attrs=node.attrs | {"Tcond": BOOL}))
 
     return edit_bodies(model, edit)
 
@@ -42,7 +58,9 @@ def _choose(
             args = [inner.placeholder(kind, None, f"arg_{i}") for i, kind in enumerate(kinds)]
             outputs = enumerate(_choose(editor, inner, case, args, number + 1))
             results = [Result(f"out_{i}", inner.dtype(tensor), tensor) for i, tensor in outputs]
-            function = Function(branches[number].name, [a.node for a in args], inner.graph.nodes, results)
+            function = Function(
+                branches[number].name, [a.node for a in args], inner.graph.nodes, results
+            )
         name = free_name(f"{function.name}_chosen", editor.body.functions)
         editor.add_function(replace(function, name=name))
         return FunctionRef(name)

@@ -57,8 +57,13 @@ class Consumer:
         """True if it translates a frozen graph, and does not run it with TensorFlow's kernels."""
         return self.name in CONVERTERS
 
-    def device(self, wanted: Device | None) -> Device:
+    def device(self, wanted: Device | None, exporting: bool = False) -> Device:
         """Returns the device to lower for: a CPU, unless a TensorFlow is to have a GPU."""
+        if exporting and self.name == "opencv":
+            message = "opencv reads a GraphDef, and no SavedModel"
+            raise spec_error(
+                "unsupported-by-consumer", message, "use `graphdsl build --for opencv`"
+            )
         if wanted == "gpu" and self.is_converter:
             message = f"{self.name} takes a graph for a CPU, and chooses its own device"
             raise spec_error("conflicting-fields", message, "leave the device out")
@@ -113,7 +118,7 @@ class Consumer:
         return next((k for k in self.declared.limits(node.op) if known.issuperset(k.facts)), None)
 
     def limit(self, node: Node, shapes: ShapeInference) -> Limit | None:
-        """Returns why the consumer does not take the node, or None if it does."""
+        """Returns what the consumer's tables say against the node."""
         if (found := self.declared_limit(node)) or not self.measured:
             return found
         if node.op not in self.measured:
@@ -122,7 +127,7 @@ class Consumer:
         limits = [
             limit
             for limit in self.measured.limits(node.op)
-            if known.issuperset(filter(facts.is_of_attribute, limit.facts))
+            if all(fact in known for fact in limit.facts if facts.is_of_attribute(fact))
         ]
         is_generic = AttrVariable in map(type, node.attrs.values())
         if limits and not known.issuperset(limits[0].facts) and not is_generic:

@@ -1,6 +1,6 @@
 """What converters take of a graph's structure: inputs, constants, loops and branches.
 
-No case of one node shows this, so `tools/consumers/structure.yaml` holds each row to the real one.
+No case of one node shows this, so `tools/consumers/structure.yaml` holds it to the real ones.
 """
 
 from __future__ import annotations
@@ -8,14 +8,28 @@ from __future__ import annotations
 from graphdsl.consumers.consumer import Consumer
 from graphdsl.consumers.tables import Limit
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.ir.graph import Node
+from graphdsl.ir.graph import Node, TensorId
 from graphdsl.registry.traits import LOOP_OPS
 
 IF_OPS = frozenset({"If", "StatelessIf"})
-STRUCTURE = LOOP_OPS | IF_OPS | {"Const", "Placeholder", "PlaceholderWithDefault", "NoOp", "Identity"}
+_SOURCES = frozenset({"Const", "Placeholder", "PlaceholderWithDefault"})
+STRUCTURE = LOOP_OPS | IF_OPS | _SOURCES | {"NoOp", "Identity"}
+# The dtypes that TensorFlow.js cannot store.
+NOT_AS_WEIGHTS = ("int8", "uint8")
 
 
 def limit(consumer: Consumer, node: Node, shapes: ShapeInference) -> Limit | None:
-    if node.op in LOOP_OPS | IF_OPS and consumer.name == "opencv":
-        return Limit()
+    if consumer.name == "opencv":
+        if node.op in LOOP_OPS | IF_OPS | {"PlaceholderWithDefault"}:
+            return Limit()
+        if node.op == "Placeholder" and shapes.shape(TensorId(node.name)) is None:
+            return Limit(("a result of unknown rank",), "untried")
+    if (
+        consumer.name == "tfjs"
+        and node.op == "Const"
+        and node.attrs["dtype"].name in NOT_AS_WEIGHTS
+    ):
+        return Limit((f"dtype={node.attrs['dtype']}",))
+    if node.op in IF_OPS and node.attrs["Tcond"].kind != "bool":
+        return Limit((f"Tcond={node.attrs['Tcond']}",), "untried")
     return consumer.untried_dtype(node)

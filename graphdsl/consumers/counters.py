@@ -7,7 +7,7 @@ from dataclasses import replace
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Function, Graph, Node, Result, Shape, TensorId
+from graphdsl.ir.graph import Attrs, Function, Graph, Node, Result, Shape, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.ir.names import free_name
 from graphdsl.passes.manager import PassContext, edit_bodies
@@ -34,7 +34,10 @@ def _add_counter(editor: GraphEditor, loop: Node) -> None:
     assembler = editor.assembler(loop)
     inputs = [assembler.constant(0), assembler.constant(_NO_LIMIT), *editor.inputs(loop)]
     shapes = (Shape(()), Shape(()), *loop.attrs["output_shapes"])
-    counted = assembler.add(loop.op, inputs, **loop.attrs | {"T": None, "output_shapes": shapes})
+    attrs: Attrs = loop.attrs | {"output_shapes": shapes}
+    # tf2onnx confuses a loop with one of the same name inside it.
+    name = assembler.fresh_name(loop.attrs["body"].name)
+    counted = assembler.add(loop.op, inputs, name=name, **attrs)
     editor.replace_node(loop, assembler.outputs(counted)[2:])
 
 

@@ -90,7 +90,7 @@ def operand_facts(node: Node, shapes: ShapeInference) -> set[str]:
         for tensor in operands.named[arg.name]:
             found.add(f"{'constant' if operands.is_constant(tensor) else 'computed'} {label}")
             found.update(_of_shape(label, shapes.shape(tensor)))
-        is_setting = not arg.is_list and arg.type_attr != "T"
+        is_setting = not arg.is_list and arg.type_attr not in ("T", "Ta", "Tb", "Tparams")
         if is_setting and (numbers := operands.numbers(arg.name)):
             found.update([f"negative {label}"] * (min(numbers) < 0))
             found.update([f"{label} above 1"] * (max(numbers) > 1))
@@ -101,7 +101,9 @@ def operand_facts(node: Node, shapes: ShapeInference) -> set[str]:
         if len((operands.numbers(name) or [])[1:-1]) > 1 and "padding" in node.attrs:
             found.update([f"unequal {name}"] * (len(set(operands.numbers(name)[1:-1])) > 1))  # type: ignore[index]
     special = _SPECIAL.get(node.op, _broadcasting if operands.named.keys() == {"x", "y"} else None)
-    return found.union(fact for fact, holds in (special(operands) if special else {}).items() if holds)
+    return found.union(
+        fact for fact, holds in (special(operands) if special else {}).items() if holds
+    )
 
 
 def _of_shape(label: str, dims: Dims) -> Iterator[str]:
@@ -140,7 +142,9 @@ def _broadcasting(operands: Operands) -> dict[str, Any]:
             found[f"{name} broadcast to more axes"] = len(dims) < len(result)
             found[f"{name} broadcast from a scalar"] = not dims
             found[f"{name} broadcast from more than a scalar"] = bool(dims)
-            found[f"{name} broadcast along its own axes"] = dims != result[len(result) - len(dims) :]
+            found[f"{name} broadcast along its own axes"] = (
+                dims != result[len(result) - len(dims) :]
+            )
     found["some broadcasting"] = any(found[f"broadcast {name}"] for name in operands.named)
     found["broadcasting of more than a scalar"] = any(
         holds for fact, holds in found.items() if fact.endswith("more than a scalar")

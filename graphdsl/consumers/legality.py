@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphdsl import registry
-from graphdsl.consumers import control_flow
+from graphdsl.consumers import control_flow, opencv
 from graphdsl.consumers.consumer import SNAPSHOT, Consumer
 from graphdsl.consumers.tables import Limit
 from graphdsl.diagnostics import DiagnosticError
@@ -22,15 +22,22 @@ def illegal_nodes(
     for name, body in context.graph.named_bodies():
         shapes = context.shapes(name)
         for node in body.nodes.values():
-            if limit := _limit(consumer, node, shapes):
+            if consumer.name == "opencv" and opencv.is_part_of_its_producer(
+                node, shapes, context.uses(name)
+            ):
+                continue
+            if limit := limit_of(consumer, node, shapes):
                 yield node, shapes, limit
 
 
-def _limit(consumer: Consumer, node: Node, shapes: ShapeInference) -> Limit | None:
+def limit_of(consumer: Consumer, node: Node, shapes: ShapeInference) -> Limit | None:
+    """Returns why the consumer does not take the node, or None if it does."""
     if not registry.in_snapshot(node.op):  # a call, or an op whose library the user has to load
         return Limit(outcome="untried") if consumer.is_converter else None
     if consumer.is_converter and node.op in control_flow.STRUCTURE:
         return control_flow.limit(consumer, node, shapes)
+    if consumer.name == "opencv" and (limit := opencv.broadcasting_limit(node, shapes)):
+        return limit
     return consumer.limit(node, shapes)
 
 
@@ -45,16 +52,22 @@ def judge(model: Model, context: PassContext, consumer: Consumer) -> Model:
 
 
 def _message(consumer: Consumer, node: Node, limit: Limit) -> str:
-    *most, last = [fact for fact in limit.facts] or [""]
+    *most, last = limit.facts or [""]
     subject = node.op + (f" with {', '.join(most)}{' and ' * bool(most)}{last}" if last else "")
-    verbs = {"fails": "cannot run", "wrong": "gives wrong values for", "untried": "is not known to run"}
+    verbs = {
+        "fails": "cannot run",
+        "wrong": "gives wrong values for",
+        "untried": "is not known to run",
+    }
     return f"{consumer.name} {verbs[limit.outcome]} {subject}"
 
 
 def _hint(consumer: Consumer, node: Node, shapes: ShapeInference, limit: Limit) -> str | None:
     if not consumer.is_converter:
         first = next(other for other in consumer.newer() if not other.limit(node, shapes))
-        held = f"{consumer.name} is held to {consumer.held_to}; " * (consumer.name != consumer.held_to)
+        held = f"{consumer.name} is held to {consumer.held_to}; " * (
+            consumer.name != consumer.held_to
+        )
         return f"{held}the first version that is known to is {first.name}"
     if any("open size" in fact or "unknown rank" in fact for fact in limit.facts):
         return "give the inputs fixed shapes"

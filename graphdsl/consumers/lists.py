@@ -14,17 +14,18 @@ from graphdsl.consumers.bodies import specialize
 from graphdsl.consumers.control_flow import IF_OPS
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Graph, Node, TensorId
+from graphdsl.ir.graph import Attrs, Graph, Node, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import topological_order
 from graphdsl.passes.manager import PassContext, edit_bodies
 from graphdsl.registry.traits import LOOP_OPS, source_of
 
 _LIST_OPS = frozenset(
-    f"TensorList{name}" for name in ("Reserve", "FromTensor", "GetItem", "SetItem", "Stack", "Length")
+    f"TensorList{name}"
+    for name in ("Reserve", "FromTensor", "GetItem", "SetItem", "Stack", "Length")
 )
 _CARRYING_OPS = LOOP_OPS | IF_OPS | {"Identity", "IdentityN"}
-# On the stand-in for a list whose items' shape is still to be found.
+# On the stand-in for a list whose items' shape is still to be found: their number.
 _UNSHAPED = "_unshaped_list"
 
 
@@ -57,7 +58,9 @@ def _converted(graph: Graph, name: str) -> Graph:
         elif dtypes.VARIANT in kinds:
             raise _StaysAList
     if function := editor.function:
-        results = [r._replace(dtype=registry.tensor_type(editor.body, r.tensor)) for r in function.results]
+        results = [
+            r._replace(dtype=registry.tensor_type(editor.body, r.tensor)) for r in function.results
+        ]
         editor.add_function(replace(function, results=results))
     return editor.finish()[0]
 
@@ -86,15 +89,24 @@ def _as_tensor(editor: GraphEditor, node: Node) -> TensorId:
         source = editor.body.nodes[source_of(editor.body.nodes, first).node]
         dtype = node.attrs["element_dtype"]
         if source.op == "Const" and (source.attrs["value"].array() < 0).any():
-            return add("Fill", assembler.placeholder(dtypes.INT32, None), assembler.constant(0, dtype), **{_UNSHAPED: rest[0]})
+            note: Attrs = {_UNSHAPED: rest[0]}
+            sizes = assembler.placeholder(dtypes.INT32, None)
+            return add("Fill", sizes, assembler.constant(0, dtype), **note)
         shape = add("Cast", first, DstT=dtypes.INT32)
-        return add("Fill", add("ConcatV2", [add("Pack", rest), shape], 0), assembler.constant(0, dtype))
+        return add(
+            "Fill", add("ConcatV2", [add("Pack", rest), shape], 0), assembler.constant(0, dtype)
+        )
     if node.op == "TensorListGetItem":
         return add("GatherV2", first, rest[0], 0)
     if node.op == "TensorListSetItem":
         if node.attrs["resize_if_index_out_of_bounds"]:
             raise _StaysAList
-        return add("TensorScatterUpdate", first, add("Reshape", rest[0], [1, 1]), add("ExpandDims", rest[1], 0))
+        return add(
+            "TensorScatterUpdate",
+            first,
+            add("Reshape", rest[0], [1, 1]),
+            add("ExpandDims", rest[1], 0),
+        )
     if node.op == "TensorListLength":
         return add("StridedSlice", add("Shape", first), [0], [1], [1], shrink_axis_mask=1)
     return first
@@ -105,7 +117,12 @@ def _shape_lists(editor: GraphEditor, context: PassContext) -> None:
     for node in (node for node in editor.nodes() if _UNSHAPED in node.attrs):
         add, nodes = editor.assembler(node).add, editor.original.nodes
         loops = (n for n in nodes.values() if n.op in LOOP_OPS)
-        uses = ((n, i) for n in loops for i, t in enumerate(n.inputs) if source_of(nodes, t).node == node.name)
+        uses = (
+            (n, i)
+            for n in loops
+            for i, t in enumerate(n.inputs)
+            if source_of(nodes, t).node == node.name
+        )
         loop, index = next(uses, (None, 0))
         if loop is None:
             raise _StaysAList

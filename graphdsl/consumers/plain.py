@@ -11,10 +11,10 @@ from graphdsl.ir.model import Model
 from graphdsl.passes.manager import PassContext
 
 # These pass on their input. They check it, or tell TensorFlow how to treat it.
-_PASSING_ON = frozenset(
-    "CheckNumerics CheckNumericsV2 DeepCopy EnsureShape GuaranteeConst PreventGradient Snapshot "
-    "StopGradient".split()
-)
+_PASSING_ON = {
+    "CheckNumerics", "CheckNumericsV2", "DeepCopy", "EnsureShape", "GuaranteeConst",
+    "PreventGradient", "Snapshot", "StopGradient",
+}  # fmt: skip
 _MARKS = ("_class", "_lower_using_switch_merge", "_noinline", "_XlaCompile", "_XlaMustCompile")
 
 
@@ -27,11 +27,17 @@ def without_directions(model: Model, context: PassContext) -> Model:
         if node.op in _PASSING_ON:
             node = forwarding(node, node.inputs, [node.attrs["T"]])
         attrs = {name: value for name, value in node.attrs.items() if name not in _MARKS}
-        return replace(node, device="", attrs=attrs) if node.device or len(attrs) < len(node.attrs) else node
+        return (
+            replace(node, device="", attrs=attrs)
+            if node.device or len(attrs) < len(node.attrs)
+            else node
+        )
 
     graph = model.graph.map_nodes(plain).copy()
     for function in graph.functions.values():
-        function.attrs = {name: value for name, value in function.attrs.items() if name not in _MARKS}
+        function.attrs = {
+            name: value for name, value in function.attrs.items() if name not in _MARKS
+        }
     return model.with_graph(graph)
 
 

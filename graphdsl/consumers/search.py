@@ -14,6 +14,7 @@ from typing import Any
 from graphdsl import emit, registry
 from graphdsl.consumers import facts, rewrites
 from graphdsl.consumers.consumer import Consumer
+from graphdsl.consumers.legality import limit_of
 from graphdsl.consumers.rewrites.site import Declined, Site
 from graphdsl.consumers.tables import Limit
 from graphdsl.edit.assembler import Assembler
@@ -57,7 +58,7 @@ class Search:
     def _rewritten(self, node: Node, shapes: ShapeInference) -> Iterator[Graph]:
         """Yields the node alone, as each rewrite that holds for it leaves it."""
         graph = _alone(node, shapes)
-        inference, limit = ShapeInference(graph), self._consumer.limit(node, shapes) or Limit()
+        inference, limit = ShapeInference(graph), limit_of(self._consumer, node, shapes) or Limit()
         for ops, write in rewrites.TABLE:
             if ops is None or node.op in ops:
                 w = Site(_rewriter(GraphEditor(graph), inference, _RESULT), self._consumer, limit)
@@ -74,8 +75,10 @@ class Search:
         editor, shapes = GraphEditor(graph), ShapeInference(graph)
         for node in graph.nodes.values():
             is_given = node.name == _RESULT or not node.inputs
-            is_folded = self._consumer.is_converter and facts.is_constant(graph, TensorId(node.name))
-            if not (is_given or is_folded) and self._consumer.limit(node, shapes):
+            is_folded = self._consumer.is_converter and facts.is_constant(
+                graph, TensorId(node.name)
+            )
+            if not (is_given or is_folded) and limit_of(self._consumer, node, shapes):
                 if not (equivalent := levels and self._equivalent(node, shapes, levels)):
                     return None
                 _splice(_rewriter(editor, shapes, node.name), equivalent)
@@ -128,11 +131,11 @@ def _folded(graph: Graph) -> Graph | None:
         return None
     for node in graph.nodes.values():
         tensor, kinds = TensorId(node.name), registry.output_types(node)
-        is_setting = len(kinds) == 1 and kinds[0].kind == "int" and len(shapes.shape(tensor) or ()) < 2
-        if node.inputs and node.name != _RESULT and is_setting:
-            if (value := shapes.value(tensor)) is not None:
-                attrs = {"dtype": kinds[0], "value": Tensor.of(value, kinds[0])}
-                editor.update(replace(node, op="Const", inputs=(), attrs=attrs))
+        is_whole = [kind.kind for kind in kinds] == ["int"] and node.name != _RESULT
+        is_setting = is_whole and node.inputs and len(shapes.shape(tensor) or ()) < 2
+        if is_setting and (value := shapes.value(tensor)) is not None:
+            attrs = {"dtype": kinds[0], "value": Tensor.of(value, kinds[0])}
+            editor.update(replace(node, op="Const", inputs=(), attrs=attrs))
     return prune_graph(editor.finish()[0], [_RESULT])
 
 
@@ -147,6 +150,8 @@ def _splice(w: Rewriter, equivalent: Graph) -> None:
             tensors |= {TensorId(node.name, port): tensor for port, tensor in enumerate(inputs)}
         elif TensorId(node.name) not in tensors:
             name, owner = scope.assembler.fresh_name(node.op), w.node
-            scope.assembler.insert(Node(name, node.op, inputs, node.attrs, (), owner.device, owner.origin))
+            scope.assembler.insert(
+                Node(name, node.op, inputs, node.attrs, (), owner.device, owner.origin)
+            )
             ports = range(len(registry.output_types(node)))
             tensors |= {TensorId(node.name, port): TensorId(name, port) for port in ports}

@@ -15,9 +15,15 @@ def for_older_reader(graph: Graph, consumer: Consumer) -> Graph:
         return graph
 
     def marked(node: Node) -> Node:
+        # OpenCV reads a graph without TensorFlow's registry, and has defaults of its own.
+        needed = (
+            node.attrs
+            if consumer.name == "opencv"
+            else declared.row(node.op).get("other_default", ())
+        )
         notes = {
             emit.LEFT_OUT: tuple(consumer.unknown_attrs(node)),
-            emit.ALWAYS_WRITTEN: tuple(declared.row(node.op).get("other_default", ())),
+            emit.ALWAYS_WRITTEN: tuple(needed),
         }
         notes = {key: names for key, names in notes.items() if names != node.attrs.get(key, ())}
         return replace(node, attrs=node.attrs | notes) if notes else node

@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from graphdsl.consumers import bodies, branches, counters, legality, lists, outputs, plain
+from graphdsl.consumers import bodies, branches, counters, legality, lists, opencv, plain
 from graphdsl.consumers.consumer import Consumer
 from graphdsl.consumers.spelling import for_older_reader
+from graphdsl.diagnostics import Report
+from graphdsl.ir.graph import Graph
 from graphdsl.ir.model import Model
 from graphdsl.passes import lowering
 from graphdsl.passes.manager import Pass, PassContext, run_passes
@@ -17,21 +19,40 @@ from graphdsl.passes.patterns import Pattern, apply_patterns
 _MOST_ROUNDS = 3
 
 
-def passes_for(consumer: Consumer) -> list[Pass]:
-    """Returns what takes the place of lowering. A converter must be given a frozen model."""
+def passes_for(consumer: Consumer, is_last: bool = True) -> list[Pass]:
+    """Returns what takes the place of lowering. A converter must be given a frozen model.
+
+    Unless they are the last, more will be added to the graph, and `finished` judges all of it.
+    """
     rewrite, judge = (partial(run, consumer=consumer) for run in (_rewrite, legality.judge))
     spell = partial(_spell, consumer=consumer)
     if not consumer.is_converter:
         # What is rewritten may form a chain that TensorFlow fuses wrongly, which lowering mends.
-        return [lowering.rewrite_ops, rewrite, lowering.lower, rewrite, judge, spell]
+        passes: list[Pass] = [lowering.rewrite_ops, rewrite, lowering.lower]
+        return [*passes, judge, spell] if is_last else passes
+    from graphdsl.passes.interface import fix_defaults
     from graphdsl.passes.optimizer import optimize
 
-    passes: list[Pass] = [plain.without_directions, optimize, plain.without_directions]
-    passes += [branches.as_nested_ifs, lists.as_tensors, optimize, plain.only_outputs]
-    passes += [bodies.specialize, rewrite, judge]
+    passes = [fix_defaults, plain.without_directions, optimize, plain.without_directions]
+    passes += [branches.as_nested_ifs, branches.on_booleans, lists.as_tensors, _tidy]
+    passes += [plain.only_outputs, rewrite, judge]
     passes += [counters.add_counters] if consumer.name == "onnx" else []
-    passes += [lambda model, _: outputs.as_layers(model)] if consumer.name == "opencv" else []
+    passes += opencv.PASSES if consumer.name == "opencv" else ()
     return [*passes, spell]
+
+
+def finished(graph: Graph, consumer: Consumer) -> Graph:
+    """Returns an export's whole graph, with its saver, as the consumer reads it, or raises."""
+    if not consumer.is_converter:
+        run_passes(Model(graph, ""), [partial(legality.judge, consumer=consumer)], Report())
+    return for_older_reader(graph, consumer)
+
+
+def _tidy(model: Model, context: PassContext) -> Model:
+    """Folds constants and drops copies, but fuses nothing that was taken apart on purpose."""
+    from graphdsl.passes.optimizer import fold_constants
+
+    return run_passes(model, [fold_constants, bodies.specialize], context.report)
 
 
 def _rewrite(model: Model, context: PassContext, consumer: Consumer) -> Model:
@@ -44,13 +65,12 @@ def _rewrite(model: Model, context: PassContext, consumer: Consumer) -> Model:
         from graphdsl.consumers.search import Search
 
         search = search or Search(consumer)
-        pattern = Pattern(frozenset(node.op for node in illegal), search.replace, illegal.__contains__)
+        pattern = Pattern(
+            frozenset(node.op for node in illegal), search.replace, illegal.__contains__
+        )
         if (model := apply_patterns(model, context, [pattern])).graph is context.graph:
             break
-        if consumer.is_converter:
-            from graphdsl.passes.optimizer import fold_constants
-
-            model = run_passes(model, [fold_constants, bodies.specialize], context.report)
+        model = _tidy(model, context) if consumer.is_converter else model
     return model
 
 

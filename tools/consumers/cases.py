@@ -135,7 +135,9 @@ class Case:
     def add(self, op: str, *inputs, ports: int | None = None, **attrs) -> None:
         """Adds a node, of which the first `ports` outputs are results."""
         signature, name = registry.get(op), f"n{len(self.nodes)}"
-        given = {signature.spelling(a.name): i for a, i in zip(signature.inputs, inputs, strict=True)}
+        given = {
+            signature.spelling(a.name): i for a, i in zip(signature.inputs, inputs, strict=True)
+        }
         attrs = {signature.spelling(key): value for key, value in attrs.items()}
         runs = [_evaluated(op, given, attrs, lambda t, i=i: t.values[i]) for i in range(FEEDS)]
         operands = [t for item in inputs for t in (item if isinstance(item, list) else [item])]
@@ -166,7 +168,9 @@ class Case:
         }
 
     def feeds(self) -> list[dict[str, np.ndarray]]:
-        return [{t.name: t.values[i] for t in self.fed if t.name in self.used} for i in range(FEEDS)]
+        return [
+            {t.name: t.values[i] for t in self.fed if t.name in self.used} for i in range(FEEDS)
+        ]
 
     def expected(self) -> list[dict[str, np.ndarray]]:
         return [{name: t.values[i] for name, t in self.outputs().items()} for i in range(FEEDS)]
@@ -174,7 +178,9 @@ class Case:
     def _candidates(self, dtype: str, domain: str) -> list[Tensor]:
         def is_within(value: np.ndarray) -> bool:
             low, high, has_zero = DOMAINS[domain]
-            return low <= value.min() and value.max() <= high and (has_zero or abs(value).min() > 0.1)
+            return (
+                low <= value.min() and value.max() <= high and (has_zero or abs(value).min() > 0.1)
+            )
 
         same = (t for t in self.results if t.dtype == dtype)
         steady = (t for t in same if len({value.shape for value in t.values}) == 1)
@@ -208,7 +214,9 @@ class Case:
         if not tensor.is_computed or value.dtype.kind != "f":
             return value
         noise = np.random.default_rng(0).uniform(0.2, 1, value.shape) * sign
-        return np.array(value + noise * (abs(value) + 1) * np.finfo(value.dtype).eps * 30, value.dtype)
+        return np.array(
+            value + noise * (abs(value) + 1) * np.finfo(value.dtype).eps * 30, value.dtype
+        )
 
 
 def _each(item, function):
@@ -220,7 +228,9 @@ def _evaluated(op: str, given: dict, attrs: dict, value_of) -> list[np.ndarray]:
         return tf.constant(value_of(tensor), tensor.dtype)
 
     try:
-        outputs = getattr(tf.raw_ops, op)(**{k: _each(v, operand) for k, v in given.items()}, **attrs)
+        outputs = getattr(tf.raw_ops, op)(
+            **{k: _each(v, operand) for k, v in given.items()}, **attrs
+        )
     except (tf.errors.OpError, ValueError, TypeError) as error:
         raise Unfit(error) from None
     outputs = outputs if isinstance(outputs, list | tuple) else [outputs]

@@ -37,7 +37,8 @@ def differences(ours: Op, theirs: Op, their_kernels: list[Kernel]) -> dict:
     changed = [
         name
         for name in shared
-        if name in ours.defaults and not emit.same_attr(ours.defaults[name], theirs.defaults.get(name))
+        if name in ours.defaults
+        and not emit.same_attr(ours.defaults[name], theirs.defaults.get(name))
     ]
     spelled = sorted(" ".join(f"{name}={value}" for name, value in facts) for facts in needed)
     row = {"newer": newer, "other_default": changed, "lacks": spelled}
@@ -76,13 +77,16 @@ def main() -> None:
         with real.RealConsumer(name) as consumer:
             (installation,) = consumer.installations
             graph_version, ops, kernels = installation.ask("registry")
-        theirs = {op.name: records.op_from_proto(op) for op in pool.message("OpList").FromString(ops).op}
+        theirs = {
+            op.name: records.op_from_proto(op) for op in pool.message("OpList").FromString(ops).op
+        }
         kernels = records.kernels_from_proto(pool.message("KernelList").FromString(kernels))
         ours = [op for op in map(registry.get, registry.names(public=False)) if not op.internal]
         rows = {
             op.name: row
             for op in ours
-            if op.name in theirs and (row := differences(op, theirs[op.name], kernels.get(op.name, [])))
+            if op.name in theirs
+            and (row := differences(op, theirs[op.name], kernels.get(op.name, [])))
         }
         about = {"version": installation.version, "graph_version": graph_version}
         about["absent"] = " ".join(op.name for op in ours if op.name not in theirs)

@@ -22,7 +22,9 @@ def dtypes_of(op: str) -> list[str]:
     signature = registry.get(op)
     if op in ("All", "Any", "IdentityN"):
         return list(DTYPES) if op == "IdentityN" else ["bool"]
-    name = next((key for key in ("T", "Tparams", "SrcT", "Ta", "Tidx") if key in signature.attrs), None)
+    name = next(
+        (key for key in ("T", "Tparams", "SrcT", "Ta", "Tidx") if key in signature.attrs), None
+    )
     if name is None:
         return [signature.inputs[0].dtype.name]
     allowed = signature.attrs[name].allowed or dtypes.BY_NAME.values()

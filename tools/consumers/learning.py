@@ -8,9 +8,10 @@ from collections import defaultdict
 
 _MOST_AT_ONCE = 3
 _COST_OF_REFUSING_A_GOOD_CASE = 2.5
+_COST_WHERE_IN_DOUBT = 0.15
 # Of facts that explain as much, the earlier kind is the likelier cause.
 _KINDS = (
-    r"^(T|SrcT|DstT|Tparams)=",
+    r"^(T|Ta|SrcT|DstT|Tparams)=",
     r"^\S+$|groups|broadcast|unequal|padded",
     r"^(computed|constant|negative|empty) ",
     r"rank above|ax[ei]s$",
@@ -23,7 +24,22 @@ def _cost(fact: str) -> float:
     return 1.2 + 0.1 * next(i for i, kind in enumerate(_KINDS) if re.search(kind, fact))
 
 
-def explain(bad: list[frozenset[str]], good: list[frozenset[str]]) -> list[tuple[str, ...]]:
+Cases = list[frozenset[str]]
+
+
+def with_margin(limits: list[tuple[str, ...]], bad: Cases, good: Cases) -> list[tuple[str, ...]]:
+    """Widens the limits that take many facts to cover few cases, and so have missed the cause."""
+
+    def support(facts) -> int:
+        return sum(case.issuperset(facts) for case in bad)
+
+    sound = [facts for facts in limits if len(facts) < 3 or support(facts) >= 2 * len(facts)]
+    rest = [case for case in bad if not any(map(case.issuperset, sound))]
+    taken = [case for case in good if not any(map(case.issuperset, sound))]
+    return _needed([*sound, *explain(rest, taken, _COST_WHERE_IN_DOUBT)], bad)
+
+
+def explain(bad: Cases, good: Cases, cost=_COST_OF_REFUSING_A_GOOD_CASE) -> list[tuple[str, ...]]:
     """Returns sets of facts, such that one holds of each bad case, and none of nearly any good."""
     good = [facts for facts in good if not any(other <= facts for other in bad)]
     holds = defaultdict(int)  # a bit for each case, the bad ones lowest
@@ -40,7 +56,7 @@ def explain(bad: list[frozenset[str]], good: list[frozenset[str]]) -> list[tuple
 
     def score(facts) -> float:
         met = cases(facts)
-        refused = (met >> len(bad)).bit_count() * _COST_OF_REFUSING_A_GOOD_CASE
+        refused = (met >> len(bad)).bit_count() * cost
         return (met & left).bit_count() - refused - sum(map(costs.get, facts))
 
     def best_for(index: int) -> tuple[str, ...]:
@@ -52,11 +68,21 @@ def explain(bad: list[frozenset[str]], good: list[frozenset[str]]) -> list[tuple
             best = more
         return tuple(sorted(best, key=lambda fact: (costs[fact], fact)))
 
-    left, found = (1 << len(bad)) - 1, []
+    # Many cases in dtypes that never run must not outweigh the few in one that does.
+    never = (f for f in sorted(holds) if re.search(_KINDS[0], f) and not holds[f] >> len(bad))
+    found = [(fact,) for fact in never] if good else []
+    left = (1 << len(bad)) - 1
+    for facts in found:
+        left &= ~cases(facts)
     while left:
         first = [index for index in range(len(bad)) if left >> index & 1]
         found.append(max(map(best_for, {first[0], first[-1]}), key=score))
         left &= ~cases(found[-1])
+    return _needed(found, bad)
+
+
+def _needed(found: list[tuple[str, ...]], bad: Cases) -> list[tuple[str, ...]]:
+    found = list(dict.fromkeys(found))
     for facts in reversed(found.copy()):
         if all(any(case.issuperset(f) for f in found if f != facts) for case in bad):
             found.remove(facts)

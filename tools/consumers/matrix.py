@@ -12,7 +12,7 @@ import argparse
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +21,8 @@ import yaml
 
 import graphdsl
 from graphdsl import formats
-from tools.consumers import drawing, real
+from graphdsl.consumers import tables
+from tools.consumers import drawing, measured, real
 
 SPECS = Path(__file__).parents[2] / "specs"
 CODE = "unsupported-by-consumer"
@@ -48,7 +49,9 @@ def _with_own_values(name: str, spec: graphdsl.Spec, feeds: list[dict], works_in
     """Returns a subject that must give what graphdsl itself does."""
     graph = graphdsl.build(spec, device="cpu")
     inputs = graph._model.inputs_for(tensor.node for tensor in graph._model.outputs.values())
-    feeds = [{k: np.array(feed[k], item.dtype.numpy) for k, item in inputs.items()} for feed in feeds]
+    feeds = [
+        {k: np.array(feed[k], item.dtype.numpy) for k, item in inputs.items()} for feed in feeds
+    ]
     return Subject(name, spec, feeds, [graph.run(feed) for feed in feeds], tuple(works_in))
 
 
@@ -59,23 +62,29 @@ def _random_feed(spec: graphdsl.Spec, size: int) -> dict:
         if item.dtype.kind == "string":
             feed[name] = numbers.choice(np.array([b"The", b"cat", b"purred"], object), shape)
         else:
-            feed[name] = numbers.uniform(1, 5, shape) - 3 * (name != "x" and item.dtype.kind == "float")
+            feed[name] = numbers.uniform(1, 5, shape) - 3 * (
+                name != "x" and item.dtype.kind == "float"
+            )
     return feed
 
 
-def specs() -> Iterator[Subject]:
-    for path in sorted(SPECS.glob("*.yaml")):
+def specs(names: Sequence[str] = ()) -> Iterator[Subject]:
+    for path in [SPECS / f"{name}.yaml" for name in names] or sorted(SPECS.glob("*.yaml")):
         spec, refusing = graphdsl.load(path), _MAY_BE_REFUSED.get(path.stem, ())
         works_in = [*_CAPABLE, *["opencv"] * (path.stem in _IN_OPENCV)]
         feeds = [_random_feed(spec, size) for size in (2, 3)]
         yield _with_own_values(path.stem, spec, feeds, set(works_in) - set(refusing))
     text = (SPECS / "while_loop.yaml").read_text().replace("float64", "float32")
-    single = graphdsl.Spec.model_validate(yaml.safe_load(text.replace("1e-12", "1.0e-5")) | {"tests": {}})
+    single = graphdsl.Spec.model_validate(
+        yaml.safe_load(text.replace("1e-12", "1.0e-5")) | {"tests": {}}
+    )
     yield _with_own_values("while_loop in float32", single, [{"x": [2, 9, 0.25]}], _CAPABLE)
 
 
 def structures() -> Iterator[Subject]:
-    for name, written in yaml.safe_load(Path(__file__).with_name("structure.yaml").read_text()).items():
+    for name, written in yaml.safe_load(
+        Path(__file__).with_name("structure.yaml").read_text()
+    ).items():
         feeds, works_in = written.pop("feeds"), written.pop("works_in")
         yield _with_own_values(name, graphdsl.Spec.model_validate(written), feeds, works_in)
 
@@ -84,20 +93,24 @@ def random_graphs(seeds: range, ops: list[str] | None = None) -> Iterator[Subjec
     for seed in seeds:
         case = drawing.several(seed, ops)
         spec = graphdsl.Spec.model_validate(case.spec())
-        if case.feeds()[0] and not any(d.severity == "error" for d in graphdsl.check(spec, device="cpu")):
+        if case.feeds()[0] and not any(
+            d.severity == "error" for d in graphdsl.check(spec, device="cpu")
+        ):
             yield Subject(f"graph {seed}", spec, case.feeds(), case.expected())
 
 
 def _trial(subject: Subject, consumer: str, allow: list[str], folder: Path) -> real.Trial:
-    options = {"consumer": consumer, "allow": ["untrained-weights", *allow]}
+    options = {"consumer": consumer, "allow": ["untrained-weights", "training-mode", *allow]}
     if not subject.is_exported:
         model = graphdsl.build(subject.spec, **options)._model
         return drawing.trial(model, subject.feeds, subject.expected)
     path = graphdsl.build(subject.spec).export(folder, **options)
-    return drawing.trial(formats.read_model(path), subject.feeds, subject.expected)._replace(model=path, setup=())
+    return drawing.trial(formats.read_model(path), subject.feeds, subject.expected)._replace(
+        model=path, setup=()
+    )
 
 
-def verdict(subject: Subject, consumer: real.RealConsumer) -> real.Outcome:
+def verdict(subject: Subject, consumer: real.RealConsumer, tries_refused=True) -> real.Outcome:
     """Returns `right`, `wrong`, `fails`, `refused`, or `refused needlessly` if it runs right."""
     with tempfile.TemporaryDirectory() as folder:
         try:
@@ -106,8 +119,22 @@ def verdict(subject: Subject, consumer: real.RealConsumer) -> real.Outcome:
             first = next(found for found in error.diagnostics if found.severity == "error")
             if first.code != CODE:
                 return real.Outcome("fails", f"{first.code}: {first.message}")
+        if not tries_refused:
+            return real.Outcome("refused", first.message)
         outcome = consumer.judge(_trial(subject, consumer.name, [CODE], Path(folder)))
-        return real.Outcome("refused needlessly" if outcome.verdict == "right" else "refused", first.message)
+        return real.Outcome(
+            "refused needlessly" if outcome.verdict == "right" else "refused", first.message
+        )
+
+
+def check_rows(consumer: real.RealConsumer) -> int:
+    """Runs the case behind each measured limit again. Returns how many no longer fail."""
+    found = tables.table(f"{consumer.name}.measured")
+    rows = [(op, limit) for op in found.ops() for limit in found.limits(op)]
+    for op, limit in (stale := measured.refuted(consumer, rows)):
+        print(f"    FAULT {op} {limit.facts}: it runs right")
+    print(f"  limits: {len(rows) - len(stale)} of {len(rows)} hold", flush=True)
+    return len(stale)
 
 
 def is_fault(subject: Subject, consumer: str, outcome: real.Outcome) -> bool:
@@ -123,7 +150,10 @@ def main(names: list[str], graphs: int, first: int, only: list[str] | None, verb
         "structures": structures,
         "graphs": lambda: random_graphs(range(first, first + graphs)),
     }
-    groups, faults = {kind: list(make()) for kind, make in kinds.items() if kind in (only or kinds)}, 0
+    groups, faults = (
+        {kind: list(make()) for kind, make in kinds.items() if kind in (only or kinds)},
+        0,
+    )
     ops = {node.op for subject in groups.get("graphs", ()) for node in subject.spec.nodes.values()}
     print(f"the random graphs have {len(ops)} ops")
     for name in names:
@@ -136,8 +166,14 @@ def main(names: list[str], graphs: int, first: int, only: list[str] | None, verb
                     faults += (is_bad := is_fault(subject, name, outcome))
                     if is_bad or (verbose and outcome.verdict != "right"):
                         detail = " ".join(outcome.detail.split())[:400]
-                        print(f"    {'FAULT ' * is_bad}{subject.name}: {outcome.verdict}: {detail}", flush=True)
-                print(f"  {kind}:", ", ".join(f"{n} {v}" for v, n in counts.most_common()), flush=True)
+                        print(
+                            f"    {'FAULT ' * is_bad}{subject.name}: {outcome.verdict}: {detail}",
+                            flush=True,
+                        )
+                print(
+                    f"  {kind}:", ", ".join(f"{n} {v}" for v, n in counts.most_common()), flush=True
+                )
+            faults += check_rows(consumer) if not only or "limits" in only else 0
     return int(faults > 0)
 
 
@@ -146,6 +182,8 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", default=list(real.ENVIRONMENTS))
     parser.add_argument("--graphs", type=int, default=430, help="how many random graphs")
     parser.add_argument("--first", type=int, default=0, help="the first one's seed")
-    parser.add_argument("--only", nargs="+", choices=["specs", "exports", "structures", "graphs"])
+    parser.add_argument(
+        "--only", nargs="+", choices=["specs", "exports", "structures", "graphs", "limits"]
+    )
     parser.add_argument("--verbose", action="store_true", help="show each refusal too")
     sys.exit(main(**vars(parser.parse_args())))

@@ -17,7 +17,9 @@ import numpy as np
 
 from tools.consumers import worker
 
-FOLDER = Path(os.environ.get("GRAPHDSL_CONSUMERS", Path(__file__).parents[2] / ".consumers"))
+FOLDER = Path(
+    os.environ.get("GRAPHDSL_CONSUMERS", Path(__file__).parents[2] / ".consumers")
+).absolute()
 OWN = "own"  # the environment that graphdsl itself runs in
 TENSORFLOWS = ("tf1.15", "tf2.4", "tf2.13", "tf2.15", "tf2.19")
 # What is built for a consumer must work in each of these.
@@ -89,7 +91,10 @@ class Installation:
             return Outcome("fails", f"{self.version}: an output is missing")
         found = list(map(self._difference, reply, trial.expected))
         if detail := next(filter(None, found), None):
-            return Outcome("wrong", f"{self.version}: {detail}", not all(found))
+            # OpenCV mixes up axes, which a small case can hide by chance.
+            return Outcome(
+                "wrong", f"{self.version}: {detail}", not all(found) and self.kind != "opencv"
+            )
         return Outcome("right")
 
     def _difference(self, outputs: list, expected: dict[str, np.ndarray]) -> str | None:
@@ -137,7 +142,9 @@ def agrees(found: np.ndarray, wanted: np.ndarray) -> bool:
         return False
     if (tolerance := _TOLERANCES.get(wanted.dtype.name)) is None:
         return bool(np.array_equal(found, wanted))
-    return bool(np.allclose(found, wanted, tolerance, tolerance / 4, equal_nan=True))
+    # A sum in half precision loses as much as its largest term does.
+    scale = np.abs(wanted).max(initial=1) if wanted.dtype.name == "float16" else 1
+    return bool(np.allclose(found, wanted, tolerance, tolerance / 4 * scale, equal_nan=True))
 
 
 def _glimpse(array: np.ndarray) -> str:

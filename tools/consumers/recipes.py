@@ -22,9 +22,9 @@ def _unary(domain):
 
 
 recipe(
-    "Abs Asinh Atan Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor Identity Invert "
-    "LogicalNot Neg OnesLike Rank Relu Relu6 Rint Round Selu Sigmoid Sign Sin Sinh Snapshot Softplus "
-    "Softsign Square StopGradient Tanh ZerosLike PreventGradient StringLower StringUpper StringLength"
+    "Abs Asinh Atan Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor Identity Invert LogicalNot Neg "
+    "OnesLike PreventGradient Rank Relu Relu6 Rint Round Selu Sigmoid Sign Sin Sinh Snapshot "
+    "Softplus Softsign Square StopGradient StringLength StringLower StringUpper Tanh ZerosLike"
 )(_unary("any"))
 recipe("Digamma Inv Lgamma Log Log1p Reciprocal Rsqrt Sqrt")(_unary("positive"))
 recipe("Acos Asin Atanh Erfinv Tan")(_unary("unit"))
@@ -100,7 +100,10 @@ def _leaky(c, op):
 def _cast(c, op):
     target = c.choice([name for name in DTYPES if name not in ("string", c.dtype)])
     is_unsigned = target == "uint8" and c.dtype != "bool"
-    c.add(op, c.tensor(domain="small" if is_unsigned else "any"), DstT=target)
+    x = c.tensor(domain="small" if is_unsigned else "any")
+    if target.endswith("int8") and c.dtype in ("int32", "int64") and not x.is_computed:
+        x.values = [value * np.array(90, c.dtype) for value in x.values]  # these wrap around
+    c.add(op, x, DstT=target)
 
 
 @recipe("Shape Size")
@@ -202,9 +205,12 @@ def _product(c, op):
 @recipe("Einsum")
 def _einsum(c, op):
     equation = c.choice(
-        "ab,bc->ac abc,cd->abd abc,cde->abde abcd,aecd->acbe acbe,aecd->abcd abc,acd->abd "
-        "abcd,cde->abe a,b->ab ab,ab->a ab->ba abc->ac ab,cb->ac".split()
-    )
+        [
+            "ab,bc->ac", "abc,cd->abd", "abc,cde->abde", "abcd,aecd->acbe", "acbe,aecd->abcd",
+            "abc,acd->abd", "abcd,cde->abe", "a,b->ab", "ab,ab->a", "ab->ba", "abc->ac",
+            "ab,cb->ac",
+        ]
+    )  # fmt: skip
     first, *rest = equation.partition("->")[0].split(",")
     x = c.tensor(len(first), len(first))
     sizes = dict(zip("abcde", c.sizes(5), strict=True)) | dict(zip(first, x.shape, strict=True))
@@ -226,7 +232,11 @@ def _bias_gradient(c, op):
 
 
 def _image(c, rank=4):
-    sizes = [c.between(1, 2), *(c.between(4, 7) for _ in range(rank - 2)), c.choice((1, 2, 3, 4, 4))]
+    sizes = [
+        c.between(1, 2),
+        *(c.between(4, 7) for _ in range(rank - 2)),
+        c.choice((1, 2, 3, 4, 4)),
+    ]
     fits = [t for t in c.results if t.rank == rank and min(t.shape[1:-1]) >= 3]
     return c.shaped(c.choice(fits).shape if fits else sizes, constant=0)
 
@@ -251,6 +261,7 @@ def _convolution(c, op):
     if op != "Conv3D" and c.chance(0.2):
         attrs |= {"strides": [1] * 4, "dilations": [1, 2, c.between(1, 2), 1]}
     groups = 2 if op == "Conv2D" and channels % 2 == 0 and c.chance(0.3) else 1
+    groups = groups if c.open_axes < 2 else 1  # groups show only where the channels are known
     filters = [*_window(c, count, (1, 2, 3, 3)), channels // groups, groups * c.between(1, 3)]
     c.add(op, x, c.weights(filters), **attrs)
 
@@ -441,9 +452,13 @@ def _strided(c, op):
     count, steps = c.choice((x.rank, c.between(1, x.rank))), c.choice(((1,), (1,), (1, 2), (1, -1)))
     strides = [c.choice(steps) for _ in range(count)]
     ends = [c.choice(((0, 2), (1, 2), (0, 9), (0, -1), (-2, 9))) for _ in range(count)]
-    begin, end = zip(*(e if s > 0 else (-1, 0) for e, s in zip(ends, strides, strict=True)), strict=True)
+    begin, end = zip(
+        *(e if s > 0 else (-1, 0) for e, s in zip(ends, strides, strict=True)), strict=True
+    )
     masks = {name: c.between(0, 2**count - 1) * c.chance() for name in ("begin_mask", "end_mask")}
-    special = c.choice(("", "", "shrink_axis_mask", "shrink_axis_mask", "new_axis_mask", "ellipsis_mask"))
+    special = c.choice(
+        ("", "", "shrink_axis_mask", "shrink_axis_mask", "new_axis_mask", "ellipsis_mask")
+    )
     if special:
         strides[axis := c.between(0, count - 1)] = 1
         masks = {name: mask & ~(1 << axis) for name, mask in masks.items()} | {special: 1 << axis}
@@ -528,7 +543,9 @@ def _segments(c, op):
 @recipe("Bincount DenseBincount")
 def _count(c, op):
     weights = c.shaped([5]) if c.chance() else c.constant(np.zeros(0, c.dtype))
-    attrs = {"binary_output": c.chance(0.3)} if op == "DenseBincount" and not weights.shape[0] else {}
+    attrs = (
+        {"binary_output": c.chance(0.3)} if op == "DenseBincount" and not weights.shape[0] else {}
+    )
     c.add(op, c.indices([5], 5, "int32"), c.setting(4), weights, **attrs)
 
 
@@ -572,7 +589,9 @@ def _square(c, op):
 
 @recipe("FakeQuantWithMinMaxArgs")
 def _quantize(c, op):
-    c.add(op, c.tensor(), min=-3.1, max=4.3, num_bits=c.choice((8, 8, 4)), narrow_range=c.chance(0.3))
+    c.add(
+        op, c.tensor(), min=-3.1, max=4.3, num_bits=c.choice((8, 8, 4)), narrow_range=c.chance(0.3)
+    )
 
 
 @recipe("StringToHashBucketFast")

@@ -153,3 +153,15 @@ outputs_that_compute_nothing:
     fixed: {op: Sqrt, x: [4.0, 9.0]}
   outputs: {y: y, again: y, echo: x, fixed: fixed}
   feeds: [{x: [[1, 2]]}]
+
+layers_with_a_bias:
+  works_in: [tflite, onnx, tfjs, opencv]
+  inputs: {x: "float32[batch, 2, 2, 2]"}
+  nodes:
+    scaled: {op: Sub, x: {op: Mul, x: x, y: [0.5, 2]}, y: [1, -1]}
+    edges: {use: std.conv2d, x: scaled, filters: 3, kernel_size: 2, padding: same}
+    shifted: {op: BiasAdd, value: {op: Relu, features: edges}, bias: [1, 2, 3]}
+    flat: {op: Reshape, tensor: shifted, shape: [-1, 12]}
+    y: {op: BiasAdd, value: {op: MatMul, a: flat, b: {value: 0.5, shape: [12, 2]}}, bias: [1, -1]}
+  outputs: [shifted, y]
+  feeds: [{x: [[[[1, 2], [3, 4]], [[5, 6], [7, 8]]], [[[0, -2], [3, 1]], [[2, 6], [-7, 8]]]]}]

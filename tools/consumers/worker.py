@@ -74,8 +74,10 @@ class TFLite:
         load = converter.from_saved_model if path.is_dir() else converter.from_frozen_graph
         names = list(map(short, inputs)), list(map(short, fetches))
         model = load(str(path), input_arrays=names[0], output_arrays=names[1]).convert()
-        interpreter, results = self.tf.lite.Interpreter(model_content=model), []
+        results = []
         for feed in feeds:
+            # A new one each time, since 2.15 cannot resize a loop or a branch that has run.
+            interpreter = self.tf.lite.Interpreter(model_content=model)
             given = list(zip(interpreter.get_input_details(), feed.values()))  # noqa: B905
             for detail, value in given:
                 interpreter.resize_tensor_input(detail["index"], value.shape)
@@ -110,7 +112,9 @@ class Onnx:
         options = self.runtime.SessionOptions()
         options.intra_op_num_threads = 1
         session = self.runtime.InferenceSession(model.SerializeToString(), options)
-        taken = {item.name for item in session.get_inputs()}
+        taken = {
+            item.name for item in (*session.get_inputs(), *session.get_overridable_initializers())
+        }
         given = [{k: self._fed(v) for k, v in feed.items() if k in taken} for feed in feeds]
         return [session.run(fetches, feed) for feed in given]
 
@@ -177,7 +181,11 @@ class TensorFlowJs:
         kind = {"f": "float32", "b": "bool", "O": "string"}.get(value.dtype.kind, "int32")
         items = value.ravel().tolist()
         # As text, since JSON has no NaN.
-        return kind, value.shape, [i.decode() if kind == "string" else json.dumps(i + 0) for i in items]
+        return (
+            kind,
+            value.shape,
+            [i.decode() if kind == "string" else json.dumps(i + 0) for i in items],
+        )
 
     @staticmethod
     def _array(triple):

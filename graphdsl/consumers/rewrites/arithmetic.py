@@ -76,7 +76,7 @@ def minimum(w: Site) -> Value:
 @rewrite("Reciprocal Inv")
 def reciprocal(w: Site) -> Value:
     w.require_floats()
-    return w.op("Pow", w.args[0], -1) if w.consumer.name == "opencv" else w.divide(1, w.args[0])
+    return w.divide(1, w.args[0])
 
 
 @rewrite("RealDiv")
@@ -90,19 +90,15 @@ def quotient_towards_zero(w: Site) -> Value:
     _require_signed(w)
     x, y = w.args
     if w.dtype.kind == "float":
-        exact = w.divide(x, y)
-        if w.node.op == "Div":
-            return exact
-        return w.where(w.op("Less", exact, 0), w.op("Ceil", exact), w.op("Floor", exact))
+        w.require(w.node.op == "Div")
+        return w.divide(x, y)
     return w.op("FloorDiv", x - w.op("TruncateMod", x, y), y)
 
 
 @rewrite("FloorDiv")
 def floored_quotient(w: Site) -> Value:
-    _require_signed(w)
+    w.require(w.dtype.numpy.kind == "i")
     x, y = w.args
-    if w.dtype.kind == "float":
-        return w.op("Floor", w.divide(x, y))
     near = w.op("Div", x, y)  # however this rounds, the remainder shows it
     rest = x - near * y
     is_above = w.where(w.op("Less", y, 0), w.op("Greater", rest, 0), w.op("Less", rest, 0))
@@ -162,7 +158,8 @@ def inequality(w: Site) -> Value:
 def not_finite(w: Site) -> Value:
     (x,) = w.args
     if w.node.op == "IsNan":
-        return w.op("LogicalNot", w.op("LessEqual", x, math.inf))
+        # Not by LogicalNot, which an optimiser would make one comparison that NaN fails too.
+        return w.op("Less", w.cast(w.op("LessEqual", x, math.inf), dtypes.INT32), 1)
     return w.op("Equal" if w.node.op == "IsInf" else "Less", w.op("Abs", x), math.inf)
 
 

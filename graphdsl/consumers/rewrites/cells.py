@@ -42,7 +42,9 @@ def lstm_cell(w: Site) -> list[Value]:
     i, ci, f, o = w.split(_dense(w, x, h, weights, bias), 4, 1)
 
     def gate(value: Value, seen: Value, index: int) -> Value:
-        return w.op("Sigmoid", value + seen * peepholes[index] if w.attrs["use_peephole"] else value)
+        return w.op(
+            "Sigmoid", value + seen * peepholes[index] if w.attrs["use_peephole"] else value
+        )
 
     i, ci, f = gate(i, state, 0), w.op("Tanh", ci), gate(f + w.attrs["forget_bias"], state, 1)
     state = ci * i + state * f

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from functools import partial
 
-import numpy as np
-
 from graphdsl import registry
 from graphdsl.consumers import facts
 from graphdsl.consumers.rewrites.site import Rewrite, Site, rewrites
@@ -17,9 +15,9 @@ TABLE: list[Rewrite] = []
 rewrite = partial(rewrites, TABLE)
 
 UNARY = (
-    "Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil Cos Cosh Elu Erf Exp Expm1 Floor IsFinite IsInf "
-    "IsNan LeakyRelu Log Log1p LogicalNot Neg Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid "
-    "Sign Sin Sinh Softplus Softsign Sqrt Square Tan Tanh "
+    "Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil Cos Cosh Elu Erf Exp Expm1 Floor IsFinite "
+    "IsInf IsNan LeakyRelu Log Log1p LogicalNot Neg Reciprocal Relu Relu6 Rint Round Rsqrt Selu "
+    "Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square Tan Tanh "
 )
 BROADCASTING = (
     "Add AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor Div DivNoNan Equal FloorDiv FloorMod Greater "
@@ -27,14 +25,17 @@ BROADCASTING = (
     "Pow RealDiv RightShift SelectV2 SquaredDifference Sub "
 )
 # These give the same integers when they compute in more bits, and the result is cut down again.
-_WIDENING_OPS = frozenset(
-    "Abs Add AddN AddV2 ArgMax ArgMin BatchToSpaceND BiasAdd BroadcastTo ConcatV2 Cumprod Cumsum "
-    "DepthToSpace Div Equal ExpandDims Fill FloorDiv FloorMod GatherNd GatherV2 Greater "
-    "GreaterEqual Less LessEqual Max MaxPool Maximum Min Minimum MirrorPad Mul Neg NotEqual OneHot "
-    "Pack Pad PadV2 Pow Prod Relu Relu6 Reshape ReverseSequence ReverseV2 ScatterNd Select SelectV2 "
-    "Shape Sign Size Slice SpaceToBatchND SpaceToDepth Split SplitV Square Squeeze StridedSlice Sub "
-    "Sum TensorScatterUpdate Tile TopKV2 Transpose Unique Unpack UnsortedSegmentSum Where".split()
-)
+_WIDENING_OPS = {
+    "Abs", "Add", "AddN", "AddV2", "ArgMax", "ArgMin", "BatchToSpaceND", "BiasAdd",
+    "BroadcastTo", "ConcatV2", "Cumprod", "Cumsum", "DepthToSpace", "Div", "Equal",
+    "ExpandDims", "Fill", "FloorDiv", "FloorMod", "GatherNd", "GatherV2", "Greater",
+    "GreaterEqual", "Less", "LessEqual", "Max", "MaxPool", "Maximum", "Min", "Minimum",
+    "MirrorPad", "Mul", "Neg", "NotEqual", "OneHot", "Pack", "Pad", "PadV2", "Pow", "Prod",
+    "Relu", "Relu6", "Reshape", "ReverseSequence", "ReverseV2", "ScatterNd", "Select",
+    "SelectV2", "Shape", "Sign", "Size", "Slice", "SpaceToBatchND", "SpaceToDepth", "Split",
+    "SplitV", "Square", "Squeeze", "StridedSlice", "Sub", "Sum", "TensorScatterUpdate", "Tile",
+    "TopKV2", "Transpose", "Unique", "Unpack", "UnsortedSegmentSum", "Where",
+}  # fmt: skip
 _DATA_ATTRS = ("T", "Tparams", "SrcT")
 # Each op, and those that compute the same from the same inputs.
 _SYNONYMS = {
@@ -52,7 +53,7 @@ _INDEX_RESULTS = ("out_type", "output_type", "out_idx", "index_type")
 @rewrite(None)
 def narrower_settings(w: Site) -> list[Value]:
     """Gives constant axes, shapes and indices as int32, which every consumer reads."""
-    signature, narrowed = registry.get(w.node.op), {}
+    signature, narrowed = registry.get(w.node.op), dict[str, object]()
     for attr in dict.fromkeys(a.type_attr for a in signature.inputs if a.type_attr):
         choices = set(signature.attrs[attr].allowed)
         names = [arg.name for arg in signature.inputs if arg.type_attr == attr]
@@ -132,7 +133,7 @@ def axes_from_the_front(w: Site) -> list[Value]:
     axes = [axis % operands.rank for axis in w.numbers(name)]
     if name in w.attrs:
         return w.same(w.args, **{name: axes if isinstance(w.attrs[name], tuple) else axes[0]})
-    return _with_constants(w, {name: np.reshape(axes, w.input_shape(name) or ())})  # type: ignore[arg-type]
+    return _with_constants(w, {name: axes if w.input_shape(name) else axes[0]})
 
 
 @rewrite(" ".join(_SYNONYMS))
@@ -159,12 +160,16 @@ def broadcast_beforehand(w: Site) -> list[Value]:
             [1] * (len(result) - len(dims)) + w.sizes(value, dims)
             for value, dims in zip(w.args, shapes, strict=True)
         ]
-        sizes = [_broadcast_size(w, known, *own) for known, *own in zip(result, *padded, strict=True)]
+        sizes = [
+            _broadcast_size(w, known, *own) for known, *own in zip(result, *padded, strict=True)
+        ]
     else:
         sizes = w.sizes(w.args[0], result)
     pairs = zip(w.args, shapes, strict=True)
     shape = w.vector(sizes)
-    return w.same([v if d == result and None not in d else w.op("BroadcastTo", v, shape) for v, d in pairs])
+    return w.same(
+        [v if d == result and None not in d else w.op("BroadcastTo", v, shape) for v, d in pairs]
+    )
 
 
 def _broadcast_size(w: Site, known: int | None, *sizes: int | Value) -> int | Value:
@@ -183,7 +188,9 @@ def as_rows(w: Site) -> Value:
     shapes = [w.dims(index) for index in range(len(w.node.inputs))]
     full = [index for index, dims in enumerate(shapes) if dims]
     are_alike = all(shapes[index] == result for index in full)
-    were_spread = all(w.site.editor.original.nodes[t.node].op in ("BroadcastTo", "Const") for t in w.node.inputs)
+    were_spread = all(
+        w.site.editor.original.nodes[t.node].op in ("BroadcastTo", "Const") for t in w.node.inputs
+    )
     w.require(_is_about_shapes(w) and len(result) != 2 and are_alike and full)
     w.require(len(full) == 1 or None not in result or were_spread or w.node.op == "AddN")
     w.require(None not in result[1:] or w.consumer.has("Shape"))

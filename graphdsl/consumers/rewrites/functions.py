@@ -1,4 +1,4 @@
-"""Activations and elementary functions by others, in forms that stay accurate near 0 and far out."""
+"""Activations and elementary functions by others, accurate near 0 and far out."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def rectifier(w: Site) -> Value:
 @rewrite("LeakyRelu")
 def leaky_rectifier(w: Site) -> Value:
     x = _real(w)
-    return w.op("Relu", x) + w.op("Relu", x * -1) * -w.attrs["alpha"]
+    return w.op("Relu", x) + w.op("Relu", x * -1) * -float(w.attrs["alpha"])
 
 
 @rewrite("Elu Selu")

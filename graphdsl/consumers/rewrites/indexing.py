@@ -20,7 +20,9 @@ def as_plain_slice(w: Site) -> Value:
     """Writes a Slice, a gather for each axis with a step, and a Reshape for the masks."""
     dims, result = w.dims(), w.result_dims()
     picks = _picks(w, len(dims))
-    w.require(0 not in result and (result.count(None) < 2 or len(picks) == len(dims) == len(result)))
+    w.require(
+        0 not in result and (result.count(None) < 2 or len(picks) == len(dims) == len(result))
+    )
     begin, sizes, stepped = [], [], {}
     for axis, (size, pick) in enumerate(zip(dims, picks, strict=True)):
         start, count = 0, -1
@@ -53,7 +55,9 @@ def _picks(w: Site, rank: int) -> list[slice]:
         elif "shrink_axis_mask" in masks:
             picks.append(slice(begin, begin + 1 or None, 1))
         else:
-            start, stop = (None if f"{n}_mask" in masks else v for n, v in (("begin", begin), ("end", end)))
+            start, stop = (
+                None if f"{n}_mask" in masks else v for n, v in (("begin", begin), ("end", end))
+            )
             picks.append(slice(start, stop, step))
     rest = len(picks) if rest is None else rest
     return picks[:rest] + [slice(None, None, 1)] * (rank - len(picks)) + picks[rest:]
@@ -94,7 +98,7 @@ def from_flat_table(w: Site) -> Value:
     w.require(depth and None not in dims[1:] and 0 not in dims)
     assert depth
     table, indices = w.args
-    steps = np.cumprod([1, *dims[depth - 1 : 0 : -1]])[::-1]  # type: ignore[arg-type]
+    steps = np.cumprod([1, *dims[depth - 1 : 0 : -1]])[::-1]
     places = w.op("Sum", indices * w.like(steps, indices), [len(w.dims(1)) - 1])
     return w.op("GatherV2", w.reshape(table, -1, *dims[depth:]), places, 0)  # type: ignore[arg-type]
 
@@ -127,6 +131,27 @@ def plus_scattered(w: Site) -> Value:
     x, indices, updates = w.args
     spread = w.op("ScatterNd", indices, updates, w.op("Shape", x, out_type=indices.dtype))
     return x + spread if w.node.op == "TensorScatterAdd" else x - spread
+
+
+@rewrite("ScatterNd")
+def added_to_zeros(w: Site) -> Value:
+    w.require(w.attrs["T"].kind in ("float", "int"))
+    indices, updates, shape = w.args
+    return w.op("TensorScatterAdd", w.op("Fill", shape, w.like(0, updates)), indices, updates)
+
+
+@rewrite("ReverseSequence")
+def gathered_by_length(w: Site) -> Value:
+    dims, batch, time = w.dims(), w.attrs["batch_dim"], w.attrs["seq_dim"]
+    w.require({batch, time} == {0, 1})
+    x, lengths = w.args
+    order = [batch, time, *range(2, len(dims))]
+    x = w.op("Transpose", x, order) if batch else x
+    steps = w.op("Range", 0, w.tensor(w.sizes(x, [dims[axis] for axis in order])[1]), 1)
+    lengths = w.reshape(w.cast(lengths, dtypes.INT32), -1, 1)
+    places = w.where(w.op("Less", steps, lengths), lengths - steps - 1, steps)
+    result = w.op("GatherV2", x, places, 1, batch_dims=1)
+    return w.op("Transpose", result, order) if batch else result
 
 
 @rewrite("SegmentSum")
@@ -162,7 +187,9 @@ def by_counting_items(w: Site) -> Value:
     return w.op("Sum", w.cast(is_before, registry.output_types(w.node)[0]), [2])
 
 
-@rewrite("MatrixDiagV3 MatrixDiagV2 MatrixDiagPartV3 MatrixDiagPartV2 MatrixSetDiagV3 MatrixSetDiagV2")
+@rewrite(
+    "MatrixDiagV3 MatrixDiagV2 MatrixDiagPartV3 MatrixDiagPartV2 MatrixSetDiagV3 MatrixSetDiagV2"
+)
 def main_diagonal(w: Site) -> Value:
     """For the main diagonal alone, the first version of each op does the same."""
     w.require(not any(w.numbers("k")))
@@ -179,7 +206,9 @@ def masked_diagonal(w: Site) -> Value:
     w.require(w.dtype.kind in ("float", "int", "bool"))
     dims, (x,) = w.dims(), w.args
     places = w.op("Range", 0, w.tensor(w.sizes(x, dims)[-1]), 1)
-    return w.where(w.op("Equal", w.reshape(places, -1, 1), places), w.op("ExpandDims", x, len(dims)), 0)
+    return w.where(
+        w.op("Equal", w.reshape(places, -1, 1), places), w.op("ExpandDims", x, len(dims)), 0
+    )
 
 
 @rewrite("MatrixDiagPart")
@@ -188,4 +217,6 @@ def gathered_diagonal(w: Site) -> Value:
     w.require(rows and columns)
     assert rows and columns
     flat = w.reshape(w.args[0], *w.sizes(w.args[0], dims)[:-2], rows * columns)
-    return w.op("GatherV2", flat, [i * (columns + 1) for i in range(min(rows, columns))], len(batch))
+    return w.op(
+        "GatherV2", flat, [i * (columns + 1) for i in range(min(rows, columns))], len(batch)
+    )

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
+import numpy as np
+
 from graphdsl import registry
 from graphdsl.consumers.rewrites.site import Rewrite, Site, rewrites
 from graphdsl.ir import dtypes
@@ -67,6 +69,34 @@ def as_sum(w: Site) -> Value:
     return x + (w.reshape(bias, -1, *[1] * trailing) if trailing else bias)
 
 
+@rewrite("Add AddV2 BiasAdd Mul RealDiv Sub")
+def as_batch_norm(w: Site) -> Value:
+    """Shifts or scales the last axis by a constant, with a variance that comes to 1."""
+    w.require(w.dtype is dtypes.FLOAT32 and w.attrs.get("data_format", "NHWC") == "NHWC")
+    op, result, (first, second) = w.node.op, w.result_dims(), w.inputs
+    is_second = w.is_constant(second)
+    w.require(is_second or (w.is_constant(first) and op != "RealDiv"))
+    numbers, x = w.input_value(second if is_second else first), w.args[not is_second]
+    w.require(numbers is not None and result and w.dims(not is_second) == result)
+    assert numbers is not None
+    w.require(
+        result[-1] and numbers.size in (1, result[-1]) and numbers.size == (1, *numbers.shape)[-1]
+    )
+    w.require(len(result) == 4 or result.count(None) < 2)
+    ones = np.ones(result[-1] or 0, np.float32)
+    numbers, zeros = numbers.ravel() * ones, ones * 0
+    if op in ("Mul", "RealDiv"):
+        w.require(op == "Mul" or numbers.all())
+        scale, offset = numbers if op == "Mul" else 1 / numbers, zeros
+    else:
+        scale = -ones if op == "Sub" and not is_second else ones
+        offset = -numbers if op == "Sub" and is_second else numbers
+    image = x if len(result) == 4 else w.reshape(x, -1, 1, 1, len(ones))
+    parts = (w.like(part, x) for part in (scale, offset, zeros, ones / 2))
+    y = w.op("FusedBatchNormV3", image, *parts, epsilon=0.5, is_training=False)
+    return y if len(result) == 4 else w.reshape(y, *(-1 if n is None else n for n in result))
+
+
 @rewrite("BiasAddGrad")
 def sum_by_channel(w: Site) -> Value:
     rank = len(w.dims())
@@ -114,7 +144,10 @@ def normalised_by_hand(w: Site) -> list[Value]:
         count = w.cast(w.op("Size", x) // w.op("Size", scale), scale.dtype)
         seen = [mean, variance * w.divide(count, w.op("Maximum", count - 1, 1))]
         share = w.attrs["exponential_avg_factor"]
-        kept = [n if share == 1 else o * (1 - share) + n * share for o, n in zip(kept, seen, strict=True)]
+        kept = [
+            n if share == 1 else o * (1 - share) + n * share
+            for o, n in zip(kept, seen, strict=True)
+        ]
     y = (wide - mean) * (scale * w.op("Rsqrt", variance + w.attrs["epsilon"])) + offset
     outputs = [w.cast(y, x.dtype), *kept, mean, variance]
     return outputs + [w.like(0, scale)] * (w.node.op == "FusedBatchNormV3")

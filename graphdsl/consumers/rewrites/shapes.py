@@ -23,13 +23,7 @@ def _nearly_known(w: Site) -> list[int]:
 @rewrite("Squeeze ExpandDims")
 def as_reshape(w: Site) -> Value:
     sizes = _nearly_known(w)
-    return w.op("Reshape", w.args[0], w.constant(sizes, dtypes.INT32))
-
-
-@rewrite("Reshape")
-def to_known_shape(w: Site) -> Value:
-    w.require(not w.is_constant("shape"))
-    return as_reshape(w)  # type: ignore[return-value]
+    return w.reshape(w.args[0], *sizes)
 
 
 @rewrite("ShapeN")

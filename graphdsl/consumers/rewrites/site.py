@@ -10,13 +10,13 @@ from graphdsl import registry
 from graphdsl.consumers.consumer import Consumer
 from graphdsl.consumers.facts import Operands
 from graphdsl.consumers.tables import Limit
-from graphdsl.ir.dtypes import DType
+from graphdsl.ir.dtypes import INT32, DType
 from graphdsl.ir.graph import Dims
 from graphdsl.passes.rewriter import Rewriter, Size, Value
 
 
 class Declined(Exception):
-    """A rewrite does not hold for this node. It is raised before anything is added."""
+    """A rewrite does not hold for this node. What it has added is thrown away."""
 
 
 class Site(Rewriter):
@@ -72,6 +72,9 @@ class Site(Rewriter):
             else size
             for axis, size in enumerate(dims)
         ]
+
+    def vector(self, sizes: Sequence[Size]) -> Value:
+        return super().vector(sizes) if sizes else self.constant([], INT32)
 
     def like(self, value: Any, other: Value) -> Value:
         return self.constant(value, other.dtype)

@@ -84,7 +84,7 @@ def same_padding_beforehand(w: Site) -> list[Value]:
     w.require(None not in (*sizes, *window))
     steps, dilations = w.attrs["strides"][1:3], w.attrs.get("dilations", (1,) * 4)[1:3]
     for size, items, step, dilation in zip(sizes, window, steps, dilations, strict=True):
-        assert size is not None
+        assert size is not None and items is not None
         total = max(0, (size - 1) // step * step + (items - 1) * dilation + 1 - size)
         margins.append([total // 2, total - total // 2])
     return _on_padded(w, [[0, 0], *margins, [0, 0]])
