@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# Where the real consumers are installed: about 12 GB.
+# Where the real consumers are installed: about 8 GB.
 export GRAPHDSL_CONSUMERS ?= .consumers
 
 .PHONY: demo test lint generated consumers consumer-tables

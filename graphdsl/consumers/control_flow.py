@@ -14,22 +14,14 @@ from graphdsl.registry.traits import LOOP_OPS
 IF_OPS = frozenset({"If", "StatelessIf"})
 _SOURCES = frozenset({"Const", "Placeholder", "PlaceholderWithDefault"})
 STRUCTURE = LOOP_OPS | IF_OPS | _SOURCES | {"NoOp", "Identity"}
-# The dtypes that TensorFlow.js cannot store.
-NOT_AS_WEIGHTS = ("int8", "uint8")
 
 
 def limit(consumer: Consumer, node: Node, shapes: ShapeInference) -> Limit | None:
     if consumer.name == "opencv":
         if node.op in LOOP_OPS | IF_OPS | {"PlaceholderWithDefault"}:
             return Limit()
-        if node.op == "Placeholder" and shapes.shape(TensorId(node.name)) is None:
-            return Limit(("a result of unknown rank",), "untried")
-    if (
-        consumer.name == "tfjs"
-        and node.op == "Const"
-        and node.attrs["dtype"].name in NOT_AS_WEIGHTS
-    ):
-        return Limit((f"dtype={node.attrs['dtype']}",))
+        if node.op == "Placeholder" and len(shapes.shape(TensorId(node.name)) or ()) < 2:
+            return Limit(("a rank that is unknown or below 2",), "unreliable")
     if node.op in IF_OPS and node.attrs["Tcond"].kind != "bool":
         return Limit((f"Tcond={node.attrs['Tcond']}",), "untried")
     return consumer.untried_dtype(node)

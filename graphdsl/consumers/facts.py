@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from graphdsl import registry
 from graphdsl.analysis.calls import is_pure
 from graphdsl.engine.shape_inference import ShapeInference
@@ -122,6 +124,7 @@ def _of_shape(label: str, dims: Dims) -> Iterator[str]:
 
 def _of_axes(axes: set[int], rank: int) -> Iterator[str]:
     yield "one axis" if len(axes) == 1 else "several axes"
+    yield from ["three or more axes"] * (len(axes) > 2)
     yield "the first axis" if 0 in axes else "no first axis"
     yield "the last axis" if rank - 1 in axes else "no last axis"
     yield from ["an inner axis"] * bool(axes - {0, rank - 1})
@@ -194,6 +197,13 @@ def _slicing(operands: Operands) -> dict[str, Any]:
     return {"axes left out": is_short}
 
 
+def _resizing(operands: Operands) -> dict[str, Any]:
+    _, *sizes, channels = operands.dims("images") or (None, None)
+    pairs = zip(sizes, operands.numbers("size") or (), strict=False)
+    is_short = any(old and float(np.float32(new / old)) * old < new for old, new in pairs)
+    return {"one channel": channels == 1, "a scale that float32 rounds down": is_short}
+
+
 def _einsum(operands: Operands) -> dict[str, Any]:
     terms = operands.node.attrs["equation"].partition("->")[0].split(",")
     labels = [term.replace(".", "") for term in terms]
@@ -208,4 +218,12 @@ _SPECIAL: dict[str, Callable[[Operands], dict[str, Any]]] = {
     "Conv2DBackpropInput": _transposed_convolution,
     "StridedSlice": _slicing,
     "Einsum": _einsum,
+    **dict.fromkeys(("ResizeBicubic", "ResizeBilinear", "ResizeNearestNeighbor"), _resizing),
+    **dict.fromkeys(
+        ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"),
+        lambda given: {"one channel": given.dims("scale") == (1,)},
+    ),
+    "FakeQuantWithMinMaxArgs": lambda given: {
+        "other than 8 bits": given.numbers("num_bits") != [8]
+    },
 }

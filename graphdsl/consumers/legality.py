@@ -14,6 +14,9 @@ from graphdsl.ir.graph import Node
 from graphdsl.ir.model import Model
 from graphdsl.passes.manager import PassContext
 
+# TensorFlow.js reads such an input as int32, but neither stores these nor wraps them around.
+NOT_IN_TFJS = ("int8", "uint8")
+
 
 def illegal_nodes(
     consumer: Consumer, context: PassContext
@@ -34,9 +37,15 @@ def limit_of(consumer: Consumer, node: Node, shapes: ShapeInference) -> Limit | 
     """Returns why the consumer does not take the node, or None if it does."""
     if not registry.in_snapshot(node.op):  # a call, or an op whose library the user has to load
         return Limit(outcome="untried") if consumer.is_converter else None
+    if consumer.name == "tfjs" and node.op not in ("Placeholder", "Identity"):
+        if node.op == "TensorScatterUpdate":  # it writes into its input, which others may read
+            return Limit(outcome="wrong")
+        kinds = (kind.name for kind in shapes.known_dtypes(node) or ())
+        if narrow := next((kind for kind in kinds if kind in NOT_IN_TFJS), None):
+            return Limit((f"a result of {narrow}",), "wrong")
     if consumer.is_converter and node.op in control_flow.STRUCTURE:
         return control_flow.limit(consumer, node, shapes)
-    if consumer.name == "opencv" and (limit := opencv.broadcasting_limit(node, shapes)):
+    if consumer.name == "opencv" and (limit := opencv.limit(node, shapes)):
         return limit
     return consumer.limit(node, shapes)
 
@@ -58,6 +67,7 @@ def _message(consumer: Consumer, node: Node, limit: Limit) -> str:
         "fails": "cannot run",
         "wrong": "gives wrong values for",
         "untried": "is not known to run",
+        "unreliable": "does not reliably run",
     }
     return f"{consumer.name} {verbs[limit.outcome]} {subject}"
 

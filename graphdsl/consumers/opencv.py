@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from graphdsl.consumers import facts
+from graphdsl.consumers.plain import only_outputs
 from graphdsl.consumers.tables import Limit
+from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
@@ -15,6 +17,16 @@ from graphdsl.ir.uses import Uses
 from graphdsl.passes.manager import PassContext
 
 _ARITHMETIC = frozenset({"Add", "AddV2", "BiasAdd", "Mul", "RealDiv", "Sub"})
+_REDUCTIONS, _PIXELS = ("Max", "Mean", "Sum"), "the two axes of height and width"
+_POSITIONS = ("ArgMax", "ArgMin")
+_FRAGILE_OPS = ("BatchMatMul", "Pack", "Squeeze", "StridedSlice")
+_FRAGILE_FACTS = {
+    "AddN": ["constant inputs"],
+    "Concat": ["constant values", "values of rank 3", "values of rank above 4"],
+    "ConcatV2": ["constant values", "values of rank 3", "values of rank above 4"],
+    "MatMul": ["computed b"],
+    "RealDiv": ["computed y"],
+}
 _WITH_A_BIAS = frozenset({"Conv2D", "Conv2DBackpropInput", "DepthwiseConv2dNative", "MatMul"})
 _ONE_PIXEL: Attrs = {"ksize": [1] * 4, "strides": [1] * 4, "padding": "VALID"}
 
@@ -28,19 +40,27 @@ def is_part_of_its_producer(node: Node, shapes: ShapeInference, uses: Uses) -> b
     return is_sole and all(facts.is_constant(graph, n.inputs[1]) for n in (node, producer))
 
 
-def broadcasting_limit(node: Node, shapes: ShapeInference) -> Limit | None:
-    """Arithmetic is right with a constant scalar, or on two computed tensors of one shape.
+def limit(node: Node, shapes: ShapeInference) -> Limit | None:
+    """Keeps to the forms that are right whatever the sizes, and the layers around them.
 
-    Whether anything else is depends on the sizes, and on the layers around it.
+    OpenCV runs others too when they stand alone, but fails or is wrong on them in some graphs.
     """
-    if node.op not in _ARITHMETIC:
-        return None
+    if node.op in _FRAGILE_OPS:
+        return Limit(outcome="unreliable")
+    known = facts.operand_facts(node, shapes)
     constants = [tensor for tensor in node.inputs if facts.is_constant(shapes.graph, tensor)]
-    if constants:
-        is_scalar = all(shapes.shape(tensor) == () for tensor in constants)
-        return None if is_scalar else Limit(("a constant of more than a scalar",), "untried")
-    is_even = len(set(map(shapes.shape, node.inputs))) == 1
-    return None if is_even else Limit(("some broadcasting",), "untried")
+    is_arithmetic, all_dims = node.op in _ARITHMETIC, set(map(shapes.shape, node.inputs))
+    is_product = node.op == "Mul" and not constants
+    fragile = {
+        "a result of rank below 2": node.op not in _POSITIONS
+        and "a result of rank below 2" in known,
+        "a result of unknown rank": "a result of unknown rank" in known,
+        f"other than {_PIXELS}": node.op in _REDUCTIONS and _PIXELS not in known,
+        "a constant of more than a scalar": is_arithmetic and any(map(shapes.shape, constants)),
+        "two computed factors that are not images": is_product and "x of rank 4" not in known,
+        "some broadcasting": is_arithmetic and not constants and len(all_dims) > 1,
+    } | {fact: fact in known for fact in _FRAGILE_FACTS.get(node.op, ())}
+    return next((Limit((fact,), "unreliable") for fact, holds in fragile.items() if holds), None)
 
 
 def mark_images(model: Model, context: PassContext) -> Model:
@@ -68,7 +88,13 @@ def name_outputs(model: Model, context: PassContext) -> Model:
     editor, shapes = GraphEditor(model.graph), context.shapes()
     for name in dict.fromkeys(tensor.node for tensor in model.results()):
         node, tensor = editor.body.nodes[name], TensorId(name)
-        if not node.inputs or shapes.known_dtypes(node) != (dtypes.FLOAT32,):
+        is_float = shapes.known_dtypes(node) == (dtypes.FLOAT32,)
+        is_given = not node.inputs or (node.op == "Identity" and not is_float)
+        if is_given or facts.is_constant(model.graph, tensor):
+            message = f"opencv cannot give the output {quoted(name)}, which no layer computes"
+            mistake = DiagnosticError("unsupported-by-consumer", message, key=True)
+            context.report.refuse(mistake, node.origin, node.allow)
+        if is_given or not is_float:
             continue
         assembler = editor.assembler(node)
         inner = node.inputs[0] if node.op == "Identity" else TensorId(assembler.fresh_name(node.op))
@@ -81,4 +107,17 @@ def name_outputs(model: Model, context: PassContext) -> Model:
     return model.with_graph(*editor.finish())
 
 
-PASSES = (name_outputs, mark_images)
+def keep_positions_as_matrices(model: Model, context: PassContext) -> Model:
+    """Gives an ArgMax or ArgMin of a matrix a third axis: OpenCV 4 can lose a result of rank 1."""
+
+    editor, shapes = GraphEditor(model.graph), context.shapes()
+    for node in (node for node in editor.nodes() if node.op in _POSITIONS):
+        dims, axis = shapes.shape(node.inputs[0]) or (), shapes.value(node.inputs[1])
+        if len(dims) == 2 and any(dims) and axis is not None:
+            add = editor.assembler(node).add
+            x = add("Reshape", node.inputs[0], [*(size or -1 for size in dims), 1])
+            add("Reshape", add(node.op, x, int(axis) % 2, **node.attrs), [-1], name=node.name)
+    return only_outputs(model.with_graph(*editor.finish()), context)
+
+
+PASSES = (name_outputs, keep_positions_as_matrices, mark_images)

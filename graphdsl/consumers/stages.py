@@ -33,9 +33,9 @@ def passes_for(consumer: Consumer, is_last: bool = True) -> list[Pass]:
     from graphdsl.passes.interface import fix_defaults
     from graphdsl.passes.optimizer import optimize
 
-    passes = [fix_defaults, plain.without_directions, optimize, plain.without_directions]
-    passes += [branches.as_nested_ifs, branches.on_booleans, lists.as_tensors, _tidy]
-    passes += [plain.only_outputs, rewrite, judge]
+    passes = [fix_defaults, plain.without_directions, plain.only_outputs, optimize]
+    passes += [plain.without_directions, branches.as_nested_ifs, branches.on_booleans]
+    passes += [lists.as_tensors, _tidy, rewrite, judge]
     passes += [counters.add_counters] if consumer.name == "onnx" else []
     passes += opencv.PASSES if consumer.name == "opencv" else ()
     return [*passes, spell]

@@ -18,7 +18,7 @@ class Limit(NamedTuple):
     """A consumer does not take a node of which all these facts hold."""
 
     facts: tuple[str, ...] = ()
-    outcome: str = "fails"  # or `wrong`, or `untried`
+    outcome: str = "fails"  # or `wrong`, `unreliable` or `untried`
     witness: tuple[str, int] | None = None  # the dtype and number of a case that showed it
 
 

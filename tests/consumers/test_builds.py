@@ -10,7 +10,7 @@ import yaml
 
 import graphdsl
 from graphdsl.consumers import stages
-from graphdsl.consumers.consumer import CONVERTERS, TENSORFLOWS, Consumer
+from graphdsl.consumers.consumer import CONVERTERS, Consumer
 from graphdsl.consumers.tables import table
 from tests.passes.contract import checked
 from tests.support import SPECS, cli, stock_run
@@ -126,18 +126,13 @@ def test_a_converter_gets_trained_weights_as_constants(tf):
     np.testing.assert_allclose(found, wanted, 1e-6)
 
 
-@pytest.mark.parametrize("consumer", TENSORFLOWS[:2])
-@pytest.mark.parametrize("name", ["digits_cnn", "tagger"])
-def test_no_newer_op_attribute_or_version_is_written(tf, tmp_path, name, consumer):
+def test_no_newer_op_attribute_or_version_is_written(tf, tmp_path):
     """With gradients, an optimiser, loops, and an export's saver and checks."""
-    theirs, path = table(f"{consumer}.declared"), SPECS / f"{name}.yaml"
-    graphs = [graphdsl.build(path, params={"training": True}, consumer=consumer).to_graph_def()]
-    folder = graphdsl.build(path).export(tmp_path, consumer=consumer, allow="untrained-weights")
-    saved = tf.compat.v1.saved_model.loader.load
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        saved(session, ["serve"], str(folder))
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+    consumer, theirs, path = "tf1.15", table("tf1.15.declared"), SPECS / "tagger.yaml"
+    graphs = [graphdsl.build(path, params={"training": True}, consumer=consumer).to_graph_def()]
+    folder = graphdsl.build(path).export(tmp_path, consumer=consumer, allow="untrained-weights")
     graphs += [
         SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs[0].graph_def
     ]

@@ -142,7 +142,7 @@ class Case:
         runs = [_evaluated(op, given, attrs, lambda t, i=i: t.values[i]) for i in range(FEEDS)]
         operands = [t for item in inputs for t in (item if isinstance(item, list) else [item])]
         for index, run in enumerate(runs if any(t.is_computed for t in operands) else ()):
-            for sign in (1, -1):
+            for sign in (1, -1, 0):
                 near = _evaluated(op, given, attrs, lambda t, i=index, s=sign: self._near(t, i, s))
                 if not all(map(agrees, near[:ports], run)):
                     raise Unfit
@@ -213,6 +213,8 @@ class Case:
         value = tensor.values[index]
         if not tensor.is_computed or value.dtype.kind != "f":
             return value
+        if not sign:
+            return np.array(value.astype(float).round(4), value.dtype)
         noise = np.random.default_rng(0).uniform(0.2, 1, value.shape) * sign
         return np.array(
             value + noise * (abs(value) + 1) * np.finfo(value.dtype).eps * 30, value.dtype

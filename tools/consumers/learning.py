@@ -7,12 +7,14 @@ import re
 from collections import defaultdict
 
 _MOST_AT_ONCE = 3
+_LEAST_FOR_A_PLAIN_CAUSE = (1, 6, 3)  # of bad cases, for the first kinds of fact
+_MOST_OF_SEVERAL_FACTS = 4
 _COST_OF_REFUSING_A_GOOD_CASE = 2.5
 _COST_WHERE_IN_DOUBT = 0.15
 # Of facts that explain as much, the earlier kind is the likelier cause.
 _KINDS = (
     r"^(T|Ta|SrcT|DstT|Tparams)=",
-    r"^\S+$|groups|broadcast|unequal|padded",
+    r"^\S+$|groups|broadcast|unequal|padded|bits|one channel|or more axes|rounds",
     r"^(computed|constant|negative|empty) ",
     r"rank above|ax[ei]s$",
     r"^(?!a result)",
@@ -28,15 +30,27 @@ Cases = list[frozenset[str]]
 
 
 def with_margin(limits: list[tuple[str, ...]], bad: Cases, good: Cases) -> list[tuple[str, ...]]:
-    """Widens the limits that take many facts to cover few cases, and so have missed the cause."""
+    """Widens the limits that have missed the cause: they are many, or each covers few cases."""
 
     def support(facts) -> int:
         return sum(case.issuperset(facts) for case in bad)
 
     sound = [facts for facts in limits if len(facts) < 3 or support(facts) >= 2 * len(facts)]
+    if sum(len(facts) > 1 for facts in limits) > _MOST_OF_SEVERAL_FACTS:
+        sound = [facts for facts in limits if len(facts) < 2]
     rest = [case for case in bad if not any(map(case.issuperset, sound))]
     taken = [case for case in good if not any(map(case.issuperset, sound))]
-    return _needed([*sound, *explain(rest, taken, _COST_WHERE_IN_DOUBT)], bad)
+    wider = []
+    for dtype in sorted({fact for case in rest for fact in case if re.search(_KINDS[0], fact)}):
+        own = ([case for case in cases if dtype in case] for cases in (rest, taken))
+        found = explain(*own, _COST_WHERE_IN_DOUBT)
+        # What is found in the dtype with the most cases is taken to hold in the others too.
+        wider += [
+            f if f and dtype.endswith("float32") else tuple(dict.fromkeys((dtype, *f)))
+            for f in found
+        ]
+    rest = [case for case in rest if not any(map(case.issuperset, wider))]
+    return _needed([*sound, *wider, *explain(rest, taken, _COST_WHERE_IN_DOUBT)], bad)
 
 
 def explain(bad: Cases, good: Cases, cost=_COST_OF_REFUSING_A_GOOD_CASE) -> list[tuple[str, ...]]:
@@ -68,12 +82,16 @@ def explain(bad: Cases, good: Cases, cost=_COST_OF_REFUSING_A_GOOD_CASE) -> list
             best = more
         return tuple(sorted(best, key=lambda fact: (costs[fact], fact)))
 
-    # Many cases in dtypes that never run must not outweigh the few in one that does.
-    never = (f for f in sorted(holds) if re.search(_KINDS[0], f) and not holds[f] >> len(bad))
-    found = [(fact,) for fact in never] if good else []
-    left = (1 << len(bad)) - 1
-    for facts in found:
-        left &= ~cases(facts)
+    # Many cases that each have a plain cause must not outweigh the few that run.
+    left, found = (1 << len(bad)) - 1, []
+    for kind, least in zip(_KINDS, _LEAST_FOR_A_PLAIN_CAUSE, strict=False):
+        never = [f for f in sorted(holds) if re.search(kind, f) and not holds[f] >> len(bad)]
+        while good and never:
+            fact = max(never, key=lambda fact: (holds[fact] & left).bit_count())
+            if (holds[fact] & left).bit_count() < least:
+                break
+            found.append((fact,))
+            left &= ~holds[fact]
     while left:
         first = [index for index in range(len(bad)) if left >> index & 1]
         found.append(max(map(best_for, {first[0], first[-1]}), key=score))

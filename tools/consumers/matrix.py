@@ -22,7 +22,9 @@ import yaml
 import graphdsl
 from graphdsl import formats
 from graphdsl.consumers import tables
+from graphdsl.consumers.consumer import Consumer
 from tools.consumers import drawing, measured, real
+from tools.consumers.recipes import RECIPES
 
 SPECS = Path(__file__).parents[2] / "specs"
 CODE = "unsupported-by-consumer"
@@ -100,7 +102,10 @@ def random_graphs(seeds: range, ops: list[str] | None = None) -> Iterator[Subjec
 
 
 def _trial(subject: Subject, consumer: str, allow: list[str], folder: Path) -> real.Trial:
-    options = {"consumer": consumer, "allow": ["untrained-weights", "training-mode", *allow]}
+    options = {
+        "consumer": consumer,
+        "allow": ["untrained-weights", "training-mode", "no-batch-axis", *allow],
+    }
     if not subject.is_exported:
         model = graphdsl.build(subject.spec, **options)._model
         return drawing.trial(model, subject.feeds, subject.expected)
@@ -159,7 +164,12 @@ def main(names: list[str], graphs: int, first: int, only: list[str] | None, verb
     for name in names:
         with real.RealConsumer(name) as consumer:
             print(f"{name}: {'; '.join(consumer.versions())}")
-            for kind, subjects in groups.items():
+            own = {}
+            if "graphs" in groups and Consumer.named(name).is_converter:
+                taken = sorted(filter(Consumer.named(name).has, RECIPES))
+                seeds = range(first + graphs, first + graphs + graphs // 2)
+                own[f"graphs of its {len(taken)} ops"] = random_graphs(seeds, taken)
+            for kind, subjects in (groups | own).items():
                 counts = Counter()
                 for subject in () if (name, kind) == ("opencv", "exports") else subjects:
                     counts[(outcome := verdict(subject, consumer)).verdict] += 1
@@ -180,7 +190,7 @@ def main(names: list[str], graphs: int, first: int, only: list[str] | None, verb
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(real.ENVIRONMENTS))
-    parser.add_argument("--graphs", type=int, default=430, help="how many random graphs")
+    parser.add_argument("--graphs", type=int, default=len(RECIPES), help="how many random graphs")
     parser.add_argument("--first", type=int, default=0, help="the first one's seed")
     parser.add_argument(
         "--only", nargs="+", choices=["specs", "exports", "structures", "graphs", "limits"]

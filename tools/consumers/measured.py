@@ -21,9 +21,10 @@ from typing import NamedTuple
 from graphdsl import emit
 from graphdsl.consumers import facts, opencv, tables
 from graphdsl.consumers.consumer import Consumer
-from graphdsl.consumers.control_flow import NOT_AS_WEIGHTS
+from graphdsl.consumers.legality import NOT_IN_TFJS
 from graphdsl.consumers.spelling import for_older_reader
 from graphdsl.diagnostics import Report, SpecError
+from graphdsl.diagnostics.waivers import allowing
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.model import Model
 from graphdsl.passes.manager import run_passes
@@ -54,12 +55,14 @@ class Probe(NamedTuple):
         if self.dtype not in tried_dtypes(consumer.name) or consumer.declared_limit(nodes["n0"]):
             return True
         if consumer.name == "opencv":
-            return bool(opencv.broadcasting_limit(nodes["n0"], shapes))
+            return bool(opencv.limit(nodes["n0"], shapes))
         constants = (node.attrs["dtype"].name for node in nodes.values() if node.op == "Const")
-        return consumer.name == "tfjs" and not set(constants).isdisjoint(NOT_AS_WEIGHTS)
+        return consumer.name == "tfjs" and not set(constants).isdisjoint(NOT_IN_TFJS)
 
     def for_consumer(self, consumer: Consumer) -> real.Trial:
-        model = run_passes(self.model, opencv.PASSES if consumer.name == "opencv" else (), Report())
+        with allowing(["unsupported-by-consumer"]):
+            passes = opencv.PASSES if consumer.name == "opencv" else ()
+            model = run_passes(self.model, passes, Report())
         return self.trial._replace(model=emit.to_bytes(for_older_reader(model.graph, consumer)))
 
 
@@ -143,7 +146,8 @@ class Measurement:
             if is_near and sum(set(limit) - other.facts == lacking for other in self.good) < 6:
                 return True
         is_uneven = any(len(limit) != 1 or not limit[0].endswith(DTYPES) for limit in self.limits)
-        enough = _ENOUGH_TO_TRUST[is_rare] * (4 if is_uneven and not is_rare else 1)
+        is_rich = sum(map(facts.is_of_attribute, case.facts)) > 4
+        enough = _ENOUGH_TO_TRUST[is_rare] * (4 if (is_uneven or is_rich) and not is_rare else 1)
         is_new = case.facts.difference(*(other.facts for other in self.good))
         forms = (fact for fact in case.facts if not _OF_SIZES.search(fact))
         forms = filter(_OF_CHOICES.search, forms) if is_rare else forms

@@ -91,10 +91,12 @@ class Installation:
             return Outcome("fails", f"{self.version}: an output is missing")
         found = list(map(self._difference, reply, trial.expected))
         if detail := next(filter(None, found), None):
-            # OpenCV mixes up axes, which a small case can hide by chance.
-            return Outcome(
-                "wrong", f"{self.version}: {detail}", not all(found) and self.kind != "opencv"
+            # OpenCV mixes up axes, which a small case or a truth value can hide by chance.
+            is_telling = all(
+                v.size > 20 and v.dtype.kind == "f" for v in trial.expected[0].values()
             )
+            by_values = not all(found) and (self.kind != "opencv" or is_telling)
+            return Outcome("wrong", f"{self.version}: {detail}", by_values)
         return Outcome("right")
 
     def _difference(self, outputs: list, expected: dict[str, np.ndarray]) -> str | None:
@@ -143,7 +145,11 @@ def agrees(found: np.ndarray, wanted: np.ndarray) -> bool:
     if (tolerance := _TOLERANCES.get(wanted.dtype.name)) is None:
         return bool(np.array_equal(found, wanted))
     # A sum in half precision loses as much as its largest term does.
-    scale = np.abs(wanted).max(initial=1) if wanted.dtype.name == "float16" else 1
+    scale = (
+        np.abs(wanted).max(initial=1, where=np.isfinite(wanted))
+        if wanted.dtype.name == "float16"
+        else 1
+    )
     return bool(np.allclose(found, wanted, tolerance, tolerance / 4 * scale, equal_nan=True))
 
 

@@ -22,9 +22,9 @@ def _unary(domain):
 
 
 recipe(
-    "Abs Asinh Atan Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor Identity Invert LogicalNot Neg "
-    "OnesLike PreventGradient Rank Relu Relu6 Rint Round Selu Sigmoid Sign Sin Sinh Snapshot "
-    "Softplus Softsign Square StopGradient StringLength StringLower StringUpper Tanh ZerosLike"
+    "Abs Asinh Atan Ceil Cos Cosh Erf Erfc Exp Expm1 Floor Identity Invert LogicalNot Neg "
+    "OnesLike PreventGradient Rank Relu Relu6 Rint Round Sign Sin Sinh Snapshot "
+    "Softsign Square StopGradient StringLength StringLower StringUpper ZerosLike"
 )(_unary("any"))
 recipe("Digamma Inv Lgamma Log Log1p Reciprocal Rsqrt Sqrt")(_unary("positive"))
 recipe("Acos Asin Atanh Erfinv Tan")(_unary("unit"))
@@ -83,6 +83,16 @@ def _lists(c, op):
         c.add(op, items, c.setting(axis))
     else:
         c.add(op, items, **{"axis": axis} if op == "Pack" else {})
+
+
+def _far_out(x):
+    """Gives an input one feed of values whose exponentials overflow."""
+    if not x.is_computed:
+        x.values[1] = np.array(x.values[1] * 20, x.dtype)
+    return x
+
+
+recipe("Elu Selu Sigmoid Softplus Tanh")(lambda c, op: c.add(op, _far_out(c.tensor())))
 
 
 @recipe("IsFinite IsInf IsNan")
@@ -164,7 +174,7 @@ def _running(c, op):
 
 @recipe("LogSoftmax Softmax")
 def _softmax(c, op):
-    c.add(op, c.tensor(low=1, least=2))
+    c.add(op, _far_out(c.tensor(low=1, least=2)))
 
 
 @recipe("L2Loss Where")
@@ -185,7 +195,7 @@ def _top(c, op):
 
 @recipe("SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits")
 def _entropy(c, op):
-    x = c.tensor(2, 2, least=2)
+    x = _far_out(c.tensor(2, 2, least=2))
     dense = op == "SoftmaxCrossEntropyWithLogits"
     labels = c.shaped(x.shape, "small") if dense else c.indices(x.shape[:1], x.shape[1])
     c.add(op, x, labels)
@@ -257,6 +267,8 @@ def _padding(c, explicit):
 def _convolution(c, op):
     x = _image(c, 5 if op == "Conv3D" else 4)
     count, channels = x.rank - 2, x.shape[-1]
+    if c.open_axes > 1 and x.name in c.inputs and op != "Conv3D" and channels > 2:
+        c.inputs[x.name] = f"{x.dtype}[?, ?, ?, {channels}]"
     attrs = _padding(c, op != "Conv3D") | {"strides": [1, *_window(c, count, (1, 1, 2)), 1]}
     if op != "Conv3D" and c.chance(0.2):
         attrs |= {"strides": [1] * 4, "dilations": [1, 2, c.between(1, 2), 1]}
@@ -328,9 +340,10 @@ def _resize(c, op):
 
 @recipe("CropAndResize")
 def _crop(c, op):
-    x, boxes = _image(c), c.constant(np.array([[0.1, 0.2, 0.83, 0.9], [0, 0, 0.57, 0.71]], "f"))
+    x, boxes = _image(c), c.constant(np.array([[0.1, 0.2, 0.83, 0.9], [0, 0, 1, 1]], "f"))
     rows = c.indices([2], x.shape[0], "int32")
-    c.add(op, x, boxes, rows, c.setting([2, 3]), method=c.choice(("bilinear", "nearest")))
+    size = [2 * n - 1 for n in x.shape[1:3]]  # so that points fall halfway between pixels
+    c.add(op, x, boxes, rows, c.setting(size), method=c.choice(("bilinear", "nearest")))
 
 
 @recipe("NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4")

@@ -165,3 +165,12 @@ layers_with_a_bias:
     y: {op: BiasAdd, value: {op: MatMul, a: flat, b: {value: 0.5, shape: [12, 2]}}, bias: [1, -1]}
   outputs: [shifted, y]
   feeds: [{x: [[[[1, 2], [3, 4]], [[5, 6], [7, 8]]], [[[0, -2], [3, 1]], [[2, 6], [-7, 8]]]]}]
+
+updated_and_read_again:
+  works_in: [tflite, onnx, tfjs]
+  inputs: {x: "float32[2]"}
+  nodes:
+    y: {op: Exp, x: x}
+    swapped: {op: TensorScatterUpdate, tensor: y, indices: [[1], [0]], updates: y}
+  outputs: [y, swapped]
+  feeds: [{x: [1, 2]}]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from functools import partial, reduce
 
+import numpy as np
+
 from graphdsl.consumers.rewrites.site import Rewrite, Site, rewrites
 from graphdsl.ir import dtypes
 from graphdsl.passes.rewriter import Value
@@ -156,11 +158,14 @@ def inequality(w: Site) -> Value:
 
 @rewrite("IsNan IsInf IsFinite")
 def not_finite(w: Site) -> Value:
-    (x,) = w.args
-    if w.node.op == "IsNan":
-        # Not by LogicalNot, which an optimiser would make one comparison that NaN fails too.
-        return w.op("Less", w.cast(w.op("LessEqual", x, math.inf), dtypes.INT32), 1)
-    return w.op("Equal" if w.node.op == "IsInf" else "Less", w.op("Abs", x), math.inf)
+    """Compares with the largest number, since TFLite makes that of any infinite constant."""
+    w.require(w.dtype.numpy.kind == "f")
+    size, largest = w.op("Abs", w.args[0]), float(np.finfo(w.dtype.numpy).max)
+    is_finite, is_infinite = w.op("LessEqual", size, largest), w.op("Greater", size, largest)
+    if w.node.op != "IsNan":
+        return is_finite if w.node.op == "IsFinite" else is_infinite
+    # Not by LogicalNot, which an optimiser would make a comparison that NaN fails too.
+    return w.op("Less", w.cast(is_finite, dtypes.INT32) + w.cast(is_infinite, dtypes.INT32), 1)
 
 
 @rewrite("Select")

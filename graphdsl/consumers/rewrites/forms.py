@@ -36,6 +36,8 @@ _WIDENING_OPS = {
     "SplitV", "Square", "Squeeze", "StridedSlice", "Sub", "Sum", "TensorScatterUpdate", "Tile",
     "TopKV2", "Transpose", "Unique", "Unpack", "UnsortedSegmentSum", "Where",
 }  # fmt: skip
+# TFLite merges the cast of a filled tensor back into an op that lacks the narrow dtype.
+_BOUND_TO_THEIR_DTYPE = ("Bitcast", "OnesLike", "ZerosLike")
 _DATA_ATTRS = ("T", "Tparams", "SrcT")
 # Each op, and those that compute the same from the same inputs.
 _SYNONYMS = {
@@ -99,7 +101,9 @@ def wider_dtype(w: Site) -> list[Value]:
     assert isinstance(narrow, DType)
     wide = dtypes.FLOAT32 if narrow.kind == "float" else dtypes.INT32
     is_exact = w.node.op in _WIDENING_OPS and narrow.kind in ("int", "bool")
-    is_plain = w.node.op != "Bitcast" and not registry.is_stateful(w.node, w.site.editor.body)
+    is_plain = w.node.op not in _BOUND_TO_THEIR_DTYPE and not registry.is_stateful(
+        w.node, w.site.editor.body
+    )
     w.require(is_exact or (narrow.kind == "float" and is_plain))
     w.require(registry.has_kernel(w.node.op, w.attrs | {attr: wide}, "CPU"))
     inputs = [
@@ -147,6 +151,16 @@ def synonym(w: Site) -> list[Value]:
 
 def _is_about_shapes(w: Site) -> bool:
     return not all(map(facts.is_of_attribute, w.limit.facts))
+
+
+@rewrite(BROADCASTING + "BiasAdd")
+def one_item_as_a_scalar(w: Site) -> list[Value]:
+    result, values = w.result_dims(), {name: w.input_value(name) for name in w.inputs}
+    single = {name: v.reshape(()) for name, v in values.items() if v is not None and v.size == 1}
+    w.require(any(w.input_shape(name) for name in single))
+    w.require(any(w.input_shape(name) == result for name in values.keys() - single.keys()))
+    inputs = [w.like(single[name], v) if name in single else v for name, (v,) in w.inputs.items()]
+    return w.instead("AddV2" if w.node.op == "BiasAdd" else w.node.op, inputs)
 
 
 @rewrite(BROADCASTING)

@@ -53,6 +53,11 @@ def softsign(w: Site) -> Value:
     return w.divide(x, w.op("Abs", x) + 1)
 
 
+@rewrite("Tanh")
+def by_sigmoid(w: Site) -> Value:
+    return w.op("Sigmoid", _real(w) * 2) * 2 - 1
+
+
 @rewrite("Rsqrt")
 def reciprocal_root(w: Site) -> Value:
     return w.op("Reciprocal", w.op("Sqrt", _real(w)))

@@ -133,6 +133,20 @@ def plus_scattered(w: Site) -> Value:
     return x + spread if w.node.op == "TensorScatterAdd" else x - spread
 
 
+@rewrite("TensorScatterUpdate")
+def chosen_where_scattered(w: Site) -> Value:
+    """ScatterNd adds up what goes to one place, so the places must be known to differ."""
+    *rows, _ = w.dims(1) or (None,)
+    known = w.input_value("indices")
+    places = None if known is None else known.reshape(-1, known.shape[-1])
+    are_distinct = places is not None and len(np.unique(places, axis=0)) == len(places)
+    w.require(w.dtype.kind in ("float", "int") and (are_distinct or set(rows) == {1}))
+    x, indices, updates = w.args
+    shape = w.op("Shape", x, out_type=indices.dtype)
+    is_written = w.op("ScatterNd", indices, w.op("Fill", w.op("Shape", updates), 1.0), shape)
+    return w.where(w.op("Greater", is_written, 0), w.op("ScatterNd", indices, updates, shape), x)
+
+
 @rewrite("ScatterNd")
 def added_to_zeros(w: Site) -> Value:
     w.require(w.attrs["T"].kind in ("float", "int"))

@@ -88,3 +88,10 @@ def same_padding_beforehand(w: Site) -> list[Value]:
         total = max(0, (size - 1) // step * step + (items - 1) * dilation + 1 - size)
         margins.append([total // 2, total - total // 2])
     return _on_padded(w, [[0, 0], *margins, [0, 0]])
+
+
+@rewrite("ResizeBicubic ResizeBilinear ResizeNearestNeighbor")
+def with_two_channels(w: Site) -> Value:
+    w.require(w.dims()[-1] == 1)
+    (resized,) = w.same([w.concat(w.args[:1] * 2, 3), w.args[1]])
+    return w.op("Slice", resized, [0] * 4, [-1, -1, -1, 1])
