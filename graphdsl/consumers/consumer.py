@@ -70,9 +70,9 @@ class Consumer:
         return wanted or "cpu"
 
     def newer(self) -> list[Consumer]:
-        """Returns the later TensorFlows that have tables, and the snapshot's."""
+        """Returns the later TensorFlows with tables, and the snapshot's: for a converter, all."""
         names = (*TENSORFLOWS, SNAPSHOT)
-        later = () if self.is_converter else names[names.index(self.held_to) + 1 :]
+        later = names if self.is_converter else names[names.index(self.held_to) + 1 :]
         return [Consumer(name, name) for name in later]
 
     @cached_property

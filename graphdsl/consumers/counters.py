@@ -24,7 +24,29 @@ def add_counters(model: Model, context: PassContext) -> Model:
             if node.op in LOOP_OPS:
                 _add_counter(editor, node)
 
-    return edit_bodies(model, edit)
+    graph = edit_bodies(model, edit).graph
+    functions = {name: _apart(f, i) for i, (name, f) in enumerate(graph.functions.items())}
+    return model.with_graph(replace(graph, functions=functions))
+
+
+def _apart(function: Function, number: int) -> Function:
+    """Gives a body names of its own, since in ONNX it shares them with the graphs around it."""
+    names = {name: f"body{number}_{name}" for name in function.nodes}
+
+    def moved(tensor: TensorId) -> TensorId:
+        return TensorId(names[tensor.node], tensor.port)
+
+    def renamed(node: Node) -> Node:
+        inputs, after = tuple(map(moved, node.inputs)), tuple(names[n] for n in node.control_inputs)
+        return replace(node, name=names[node.name], inputs=inputs, control_inputs=after)
+
+    return replace(
+        function,
+        args=[names[name] for name in function.args],
+        nodes={node.name: node for node in map(renamed, function.nodes.values())},
+        results=[result._replace(tensor=moved(result.tensor)) for result in function.results],
+        control={label: names[name] for label, name in function.control.items()},
+    )
 
 
 def _add_counter(editor: GraphEditor, loop: Node) -> None:
@@ -51,9 +73,12 @@ def _counting(graph: Graph, function: Function, loop: Node, is_body: bool) -> Fu
         Result(free_name(f"next_{name}", taken), dtypes.INT32, tensor)
         for name, tensor in zip(names, added, strict=False)
     ]
+    # Read from a SavedModel, an argument has no shape but the one that is recorded here.
+    shapes = tuple(assembler.graph.nodes[name].attrs["shape"] for name in (*names, *function.args))
     return replace(
         function,
         args=[*names, *function.args],
         nodes=assembler.graph.nodes,
         results=[*results, *function.results],
+        attrs=function.attrs | {"_input_shapes": shapes},
     )

@@ -86,7 +86,8 @@ class Operands:
 def operand_facts(node: Node, shapes: ShapeInference) -> set[str]:
     """Returns what holds of the node's inputs, its result, and how they go together."""
     operands, signature = Operands(node, shapes), registry.get(node.op)
-    found = set(_of_shape("a result", shapes.shape(TensorId(node.name))))
+    has_result = registry.output_types(node)
+    found = set(_of_shape("a result", shapes.shape(TensorId(node.name))) if has_result else ())
     for arg in signature.inputs:
         label = signature.spelling(arg.name)
         for tensor in operands.named[arg.name]:

@@ -6,16 +6,18 @@ from collections.abc import Iterator
 
 from graphdsl import registry
 from graphdsl.consumers import control_flow, opencv
-from graphdsl.consumers.consumer import SNAPSHOT, Consumer
+from graphdsl.consumers.consumer import Consumer
 from graphdsl.consumers.tables import Limit
 from graphdsl.diagnostics import DiagnosticError
 from graphdsl.engine.shape_inference import ShapeInference
-from graphdsl.ir.graph import Node
+from graphdsl.ir.graph import Node, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.passes.manager import PassContext
 
 # TensorFlow.js reads such an input as int32, but neither stores these nor wraps them around.
 NOT_IN_TFJS = ("int8", "uint8")
+# Only their first output is measured.
+_BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 
 
 def illegal_nodes(
@@ -31,6 +33,10 @@ def illegal_nodes(
                 continue
             if limit := limit_of(consumer, node, shapes):
                 yield node, shapes, limit
+            elif consumer.is_converter and node.op in _BATCH_NORMS:
+                statistics = (TensorId(node.name, port) for port in range(1, 6))
+                if any(map(context.uses(name).of, statistics)):
+                    yield node, shapes, Limit(("statistics that are read",), "untried")
 
 
 def limit_of(consumer: Consumer, node: Node, shapes: ShapeInference) -> Limit | None:
@@ -45,8 +51,8 @@ def limit_of(consumer: Consumer, node: Node, shapes: ShapeInference) -> Limit | 
             return Limit((f"a result of {narrow}",), "wrong")
     if consumer.is_converter and node.op in control_flow.STRUCTURE:
         return control_flow.limit(consumer, node, shapes)
-    if consumer.name == "opencv" and (limit := opencv.limit(node, shapes)):
-        return limit
+    if consumer.name == "opencv" and consumer.has(node.op):
+        return opencv.limit(node, shapes) or consumer.limit(node, shapes)
     return consumer.limit(node, shapes)
 
 
@@ -72,17 +78,18 @@ def _message(consumer: Consumer, node: Node, limit: Limit) -> str:
     return f"{consumer.name} {verbs[limit.outcome]} {subject}"
 
 
-def _hint(consumer: Consumer, node: Node, shapes: ShapeInference, limit: Limit) -> str | None:
+def _hint(consumer: Consumer, node: Node, shapes: ShapeInference, limit: Limit) -> str:
+    others = (other for other in consumer.newer() if not limit_of(other, node, shapes))
+    first = next(others).name
     if not consumer.is_converter:
-        first = next(other for other in consumer.newer() if not other.limit(node, shapes))
-        held = f"{consumer.name} is held to {consumer.held_to}; " * (
-            consumer.name != consumer.held_to
-        )
-        return f"{held}the first version that is known to is {first.name}"
+        hint, held_to = f"the first version known to run it is {first}", consumer.held_to
+        return hint if consumer.name == held_to else f"{consumer.name} is held to {held_to}; {hint}"
     if any("open size" in fact or "unknown rank" in fact for fact in limit.facts):
-        return "give the inputs fixed shapes"
-    if any(fact.startswith("computed ") for fact in limit.facts):
-        return "give it a constant there"
-    if any(fact.endswith(("=float64", "=int64")) for fact in limit.facts):
-        return "cast to float32 or int32 first"
-    return f"no exact equivalent is known; TensorFlow itself runs it, as with --for {SNAPSHOT}"
+        cure = "give the inputs fixed shapes"
+    elif any(fact.startswith("computed ") for fact in limit.facts):
+        cure = "give it a constant there"
+    elif any(fact.endswith(("=float64", "=int64")) for fact in limit.facts):
+        cure = "cast to float32 or int32 first"
+    else:
+        cure = "no equivalent is known"
+    return f"{cure}; the first TensorFlow known to run it is {first}"

@@ -15,11 +15,9 @@ def for_older_reader(graph: Graph, consumer: Consumer) -> Graph:
         return graph
 
     def marked(node: Node) -> Node:
-        # OpenCV reads a graph without TensorFlow's registry, and has defaults of its own.
+        # A converter may read a graph without TensorFlow's registry, with defaults of its own.
         needed = (
-            node.attrs
-            if consumer.name == "opencv"
-            else declared.row(node.op).get("other_default", ())
+            node.attrs if consumer.is_converter else declared.row(node.op).get("other_default", ())
         )
         notes = {
             emit.LEFT_OUT: tuple(consumer.unknown_attrs(node)),

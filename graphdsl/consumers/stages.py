@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from graphdsl import registry
 from graphdsl.consumers import bodies, branches, counters, legality, lists, opencv, plain
 from graphdsl.consumers.consumer import Consumer
 from graphdsl.consumers.spelling import for_older_reader
@@ -60,7 +61,8 @@ def _rewrite(model: Model, context: PassContext, consumer: Consumer) -> Model:
     search = None
     for _ in range(_MOST_ROUNDS):
         context = PassContext(model.graph, context.report, context.device)
-        if not (illegal := {node for node, *_ in legality.illegal_nodes(consumer, context)}):
+        found = (node for node, *_ in legality.illegal_nodes(consumer, context))
+        if not (illegal := {node for node in found if registry.in_snapshot(node.op)}):
             break
         from graphdsl.consumers.search import Search
 

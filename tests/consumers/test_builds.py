@@ -159,6 +159,28 @@ def test_a_graph_file_is_built_for_a_consumer_too(tf, tmp_path):
     assert stock_run(tf, old.to_bytes(), "y:0", {"x:0": [1, 1]}).tolist() == [0, 2]
 
 
+@pytest.mark.parametrize("consumer", CONVERTERS)
+def test_an_op_without_outputs_and_a_call_that_stays_are_refused(tf, tmp_path, consumer):
+    found = graphdsl.check(SPECS / "vocabulary.yaml", consumer=consumer)
+    assert {d.code for d in found} == {CODE}
+
+    @tf.function
+    def again(x):
+        return x + 1
+
+    with tf.Graph().as_default() as graph:
+        tf.identity(again(tf.compat.v1.placeholder(tf.float32, [1, 2], "x")), "y")
+    graph_def = graph.as_graph_def()
+    (call,) = (node for node in graph_def.node if node.op == "PartitionedCall")
+    (function,) = graph_def.library.function
+    call.op = function.signature.name
+    call.ClearField("attr")
+    function.node_def.add(name="again", op=call.op, input=[function.signature.input_arg[0].name])
+    function.ret["identity"] = "again:identity:0"
+    (path := tmp_path / "recursive.pb").write_bytes(graph_def.SerializeToString())
+    assert CODE in {d.code for d in graphdsl.check(path, consumer=consumer)}
+
+
 def test_opencv_is_given_every_attribute():
     graph = graphdsl.build(SPECS / "classifier.yaml", consumer="opencv")
     assert graph.to_bytes(strip_defaults=True) == graph.to_bytes()

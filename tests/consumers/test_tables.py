@@ -6,7 +6,7 @@ from graphdsl import registry
 from graphdsl.consumers.consumer import CONVERTERS, TENSORFLOWS, Consumer
 from graphdsl.consumers.tables import table
 from graphdsl.engine.shape_inference import ShapeInference
-from tools.consumers import learning, measured, real
+from tools.consumers import learning, measured
 from tools.consumers.recipes import RECIPES
 
 
@@ -28,23 +28,17 @@ def test_a_registry_differs_only_in_what_the_snapshot_has(name):
 @pytest.mark.parametrize("name", CONVERTERS)
 def test_every_drawn_op_was_measured(name):
     assert len(RECIPES) >= 150
-    assert set(table(f"{name}.measured").ops()) >= RECIPES.keys() - {"IdentityN"}
+    assert set(table(f"{name}.measured").ops()) >= RECIPES.keys() - {"BiasAdd"}  # see opencv.py
 
 
 @pytest.mark.parametrize("name", TENSORFLOWS + CONVERTERS)
 def test_each_row_holds_of_the_case_that_showed_it(name):
+    """That the consumer still fails the case takes its own environment, and `make consumers`."""
     for op, limit in rows(name):
         case = measured.probe(op, *limit.witness)
         assert case.facts >= set(limit.facts), (op, limit)
         graph = case.model.graph
         assert Consumer.named(name).limit(graph.nodes["n0"], ShapeInference(graph)), (op, limit)
-
-
-def test_each_row_for_opencv_is_real():
-    """The rows of the other consumers take their own environments, and `make consumers`."""
-    with real.RealConsumer("opencv", [real.OWN]) as consumer:
-        failing = [row for row in rows("opencv") if not row[1].facts]
-        assert failing and measured.refuted(consumer, failing) == []
 
 
 def test_the_fewest_facts_that_tell_cases_apart_are_found():

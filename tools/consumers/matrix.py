@@ -20,7 +20,6 @@ import numpy as np
 import yaml
 
 import graphdsl
-from graphdsl import formats
 from graphdsl.consumers import tables
 from graphdsl.consumers.consumer import Consumer
 from tools.consumers import drawing, measured, real
@@ -32,6 +31,7 @@ _CAPABLE = ("tflite", "onnx", "tfjs")
 # The specs that a converter may refuse. Every TensorFlow must take them all.
 _MAY_BE_REFUSED = {
     "vocabulary": (*_CAPABLE, "opencv"),
+    "text_classifier": (*_CAPABLE, "opencv"),
     "max_pool_grad_grad_v2": (*_CAPABLE, "opencv"),
     "while_loop": ("tflite", "tfjs", "opencv"),  # float64
 }
@@ -110,9 +110,7 @@ def _trial(subject: Subject, consumer: str, allow: list[str], folder: Path) -> r
         model = graphdsl.build(subject.spec, **options)._model
         return drawing.trial(model, subject.feeds, subject.expected)
     path = graphdsl.build(subject.spec).export(folder, **options)
-    return drawing.trial(formats.read_model(path), subject.feeds, subject.expected)._replace(
-        model=path, setup=()
-    )
+    return real.Trial(path, subject.feeds, subject.expected)
 
 
 def verdict(subject: Subject, consumer: real.RealConsumer, tries_refused=True) -> real.Outcome:

@@ -12,7 +12,8 @@ async function run({folder, feeds, fetches}) {
   const model = await tf.loadGraphModel({load: async () => artifacts});
   const results = [];
   for (const feed of feeds) {
-    const taken = Object.entries(feed).filter(([name]) => model.inputNodes.includes(name));
+    const known = [...model.inputNodes, ...Object.keys(json.signature?.inputs ?? {})].map((n) => n.split(':')[0]);
+    const taken = Object.entries(feed).filter(([name]) => known.includes(name));
     const inputs = taken.map(([name, [kind, shape, items]]) =>
       [name, tf.tensor(kind === 'string' ? items : items.map(Number), shape, kind)]);
     const outputs = [await model.executeAsync(Object.fromEntries(inputs), fetches)].flat();

@@ -1,6 +1,7 @@
 """Runs graphs in one real consumer, as its users would: worker.py KIND
 
 It runs in the consumer's own environment, so it keeps to Python 3.7 and imports no graphdsl.
+A SavedModel's inputs and outputs go by the keys of its signature, and a GraphDef's by tensor.
 Requests and replies are pickles on standard input and output, with arrays as plain lists.
 """
 
@@ -55,7 +56,10 @@ class TensorFlow:
         tf = self.tf
         with tf.Graph().as_default(), tf.Session() as session:
             if path.is_dir():
-                tf.saved_model.load(session, ["serve"], str(path))
+                meta = tf.saved_model.load(session, ["serve"], str(path))
+                signature = meta.signature_def["serving_default"]
+                fetches = [signature.outputs[node_of(key)].name for key in fetches]
+                feeds = [{signature.inputs[node_of(k)].name: f[k] for k in f} for f in feeds]
             else:
                 tf.import_graph_def(tf.GraphDef.FromString(path.read_bytes()), name="")
             for target in setup:
@@ -70,10 +74,10 @@ class TFLite:
         self.tf, self.version = tensorflow, tensorflow.__version__
 
     def run(self, path, feeds, fetches, setup):
-        converter, inputs = self.tf.compat.v1.lite.TFLiteConverter, list(feeds[0])
-        load = converter.from_saved_model if path.is_dir() else converter.from_frozen_graph
-        names = list(map(short, inputs)), list(map(short, fetches))
-        model = load(str(path), input_arrays=names[0], output_arrays=names[1]).convert()
+        if path.is_dir():
+            return self._by_signature(path, feeds, fetches)
+        load = self.tf.compat.v1.lite.TFLiteConverter.from_frozen_graph
+        model = load(str(path), list(map(short, feeds[0])), list(map(short, fetches))).convert()
         results = []
         for feed in feeds:
             # A new one each time, since 2.15 cannot resize a loop or a branch that has run.
@@ -90,6 +94,15 @@ class TFLite:
             results.append([interpreter.get_tensor(detail["index"]) for detail in outputs])
         return results
 
+    def _by_signature(self, path, feeds, fetches):
+        model = self.tf.lite.TFLiteConverter.from_saved_model(str(path)).convert()
+        results = []
+        for feed in feeds:
+            call = self.tf.lite.Interpreter(model_content=model).get_signature_runner()
+            outputs = call(**{node_of(key): value for key, value in feed.items()})
+            results.append([outputs[node_of(key)] for key in fetches])
+        return results
+
 
 class Onnx:
     def __init__(self):
@@ -101,13 +114,18 @@ class Onnx:
         self.version = f"tf2onnx {tf2onnx.__version__}, ONNX Runtime {onnxruntime.__version__}"
 
     def run(self, path, feeds, fetches, setup):
-        inputs = list(feeds[0])
+        inputs, outputs, keys = list(feeds[0]), fetches, {}
         if path.is_dir():
-            graph, inputs, fetches = self.tf2onnx.tf_loader.from_saved_model(str(path), None, None)
+            load = self.tf2onnx.tf_loader.from_saved_model
+            graph, inputs, outputs, keys = load(
+                str(path), None, None, return_tensors_to_rename=True
+            )
+            fetches = list(map(node_of, fetches))
+            feeds = [{node_of(key): value for key, value in feed.items()} for feed in feeds]
         else:
             graph = self.tf.GraphDef.FromString(path.read_bytes())
         model, _ = self.tf2onnx.convert.from_graph_def(
-            graph, input_names=inputs, output_names=fetches, opset=17
+            graph, input_names=inputs, output_names=outputs, opset=17, tensors_to_rename=keys
         )
         options = self.runtime.SessionOptions()
         options.intra_op_num_threads = 1

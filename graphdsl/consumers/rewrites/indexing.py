@@ -63,16 +63,6 @@ def _picks(w: Site, rank: int) -> list[slice]:
     return picks[:rest] + [slice(None, None, 1)] * (rank - len(picks)) + picks[rest:]
 
 
-@rewrite("ReverseV2")
-def one_axis_at_a_time(w: Site) -> Value:
-    axes = w.numbers("axis")
-    w.require(len(axes) != 1)
-    x = w.args[0]
-    for axis in axes:
-        x = w.op("ReverseV2", x, [axis])
-    return x
-
-
 @rewrite("ReverseV2 Roll")
 def gathered_in_order(w: Site) -> Value:
     dims, axes = w.dims(), w.numbers("axis")

@@ -108,6 +108,22 @@ def as_slices(w: Site) -> list[Value]:
     return parts
 
 
+@rewrite("SplitV")
+def as_gathers(w: Site) -> list[Value]:
+    """For sizes that are known only at run time, one of which may be -1."""
+    w.require(not w.is_constant("size_splits"))
+    dims, x = w.dims(), w.args[0]
+    axis = w.numbers("split_dim")[0] % len(dims)
+    given = w.cast(w.args[1], dtypes.INT32)
+    rest = w.tensor(w.sizes(x, dims)[axis]) - w.op("Sum", given, [0])
+    sizes = given + w.cast(w.op("Less", given, 0), dtypes.INT32) * rest
+    start, parts = w.constant(0), []
+    for size in w.ops("Unpack", sizes, num=w.attrs["num_split"]):
+        parts.append(w.op("GatherV2", x, w.op("Range", start, start + size, 1), axis))
+        start = start + size
+    return parts
+
+
 @rewrite("Transpose")
 def with_fewer_axes(w: Site) -> Value:
     """Leaves out the axes of size 1, and merges those that stay side by side."""
