@@ -100,6 +100,8 @@ def operand_facts(node: Node, shapes: ShapeInference) -> set[str]:
     for name in AXIS_NAMES:
         if (axes := operands.numbers(name)) and (rank := operands.rank):
             found.update(_of_axes({axis % rank for axis in axes}, rank))
+        elif name in operands.named and operands.dims(name) not in ((), (0,), (1,)):
+            found.add("several axes")
     for name in ("ksize", "strides", "dilations"):
         if len((operands.numbers(name) or [])[1:-1]) > 1 and "padding" in node.attrs:
             found.update([f"unequal {name}"] * (len(set(operands.numbers(name)[1:-1])) > 1))  # type: ignore[index]

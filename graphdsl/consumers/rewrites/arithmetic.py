@@ -94,6 +94,7 @@ def quotient_towards_zero(w: Site) -> Value:
     if w.dtype.kind == "float":
         w.require(w.node.op == "Div")
         return w.divide(x, y)
+    w.require(w.dtype.size >= 4)
     return w.op("FloorDiv", x - w.op("TruncateMod", x, y), y)
 
 
