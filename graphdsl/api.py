@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 from warnings import warn
 
 from graphdsl import emit, pipeline
+from graphdsl.consumers.consumer import Consumer
 from graphdsl.diagnostics import Diagnostic, Report, SpecError, quoted, spec_error, waivable
 from graphdsl.diagnostics.waivers import allowing
 from graphdsl.engine import loader
@@ -65,18 +66,20 @@ def check(
     *,
     params: Mapping[str, Any] | None = None,
     device: Device | None = None,
+    consumer: str | None = None,
     allow: Codes = (),
 ) -> list[Diagnostic]:
     """Returns every error and warning that `build` would find, also in a build for training."""
     try:
-        graph = build(spec, params=params, device=device, allow=allow)
+        is_frozen = consumer is not None and Consumer.named(consumer).is_converter
+        allow = [*as_names(allow), "untrained-weights"] if is_frozen else allow
+        graph = build(spec, params=params, device=device, consumer=consumer, allow=allow)
     except SpecError as error:
         return error.diagnostics
-    if not graph._model.left_out:
+    if is_frozen or not graph._model.left_out:
         return graph.warnings
-    in_training = check(
-        spec, params={**(params or {}), "training": True}, device=device, allow=allow
-    )
+    params = {**(params or {}), "training": True}
+    in_training = check(spec, params=params, device=device, consumer=consumer, allow=allow)
     report = Report()
     report.extend([*graph.warnings, *in_training])
     return report.diagnostics
@@ -93,6 +96,7 @@ def build(
     inputs: Sequence[str] | str = (),
     outputs: Sequence[str] | str = (),
     signature: str | None = None,
+    consumer: str | None = None,
     allow: Codes = (),
 ) -> Graph:
     """Checks a model and makes its graph. Without a `device`, ops stay as they are written."""
@@ -101,16 +105,26 @@ def build(
     if device not in (None, "cpu", "gpu"):
         message = f"the device cannot be {quoted(device)}"
         raise spec_error("invalid-choice", message, "it is cpu or gpu")
-    if weights is not None and not freeze:
+    target = None if consumer is None else Consumer.named(consumer)
+    if weights is not None and not (freeze or (target and target.is_converter)):
         hint = "freeze it, or give the weights to `run`, `session` or `export`"
         raise spec_error("conflicting-fields", "a GraphDef holds weights only when frozen", hint)
     report, allowed = Report(), waivable(allow)
     selection = Selection(as_names(inputs), as_names(outputs), signature)
     with allowing(allowed), guarding(Guard()) as guard:
         model = pipeline.build(
-            spec, params, device, report, freeze, weights, optimize=optimize, selection=selection
+            spec,
+            params,
+            device,
+            report,
+            freeze,
+            weights,
+            optimize=optimize,
+            selection=selection,
+            consumer=target,
         )
-    return Graph(model, device, report.diagnostics, allowed, guard)
+    device = target.device(device) if target else device
+    return Graph(model, device, report.diagnostics, allowed, guard, target)
 
 
 class Graph:
@@ -123,8 +137,9 @@ class Graph:
         warnings: list[Diagnostic],
         allowed: frozenset[str] = frozenset(),
         guard: Guard | None = None,
+        consumer: Consumer | None = None,
     ) -> None:
-        self._model, self._device = model, device
+        self._model, self._device, self._consumer = model, device, consumer
         self._allowed, self._read = allowed, guard.read if guard else set()
         self.warnings = warnings
 
@@ -224,6 +239,7 @@ class Graph:
         outputs: Sequence[str] | str = (),
         signature: str | None = None,
         optimize: bool = True,
+        consumer: str | None = None,
         allow: Codes = (),
     ) -> Path:
         """Writes the SavedModel `folder/N` and returns its path. Warnings are Python warnings."""
@@ -239,6 +255,7 @@ class Graph:
                 version=version,
                 selection=Selection(as_names(inputs), as_names(outputs), signature),
                 optimize=optimize,
+                consumer=self._consumer if consumer is None else Consumer.named(consumer),
             )
         for diagnostic in report.diagnostics:
             if diagnostic not in self.warnings:

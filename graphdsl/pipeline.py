@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from graphdsl import emit, formats, rules
 from graphdsl.analysis.calls import effects
+from graphdsl.consumers.consumer import Consumer
 from graphdsl.diagnostics import (
     NOWHERE,
     Diagnostic,
@@ -81,9 +82,12 @@ def build(
     *,
     optimize: bool = False,
     selection: Selection = WHOLE,
+    consumer: Consumer | None = None,
 ) -> Model:
     """Warnings go to the report. Errors do too, and then SpecError is raised with all of them."""
     with _reporting(report):
+        if consumer:
+            device, freeze = consumer.device(device), freeze or consumer.is_converter
         is_spec = isinstance(source, Spec) or formats.is_spec(source)
         if selection or (freeze and not is_spec):
             whole = read_unchecked(source, params, report, selection.outputs)
@@ -100,7 +104,7 @@ def build(
                 _check(model, ShapeInference(model.graph), device, report)
             # Only in a spec that is built whole may callers feed what is not an input.
             passes = _passes(model, freeze, optimize, model is not whole)
-            return _transform(model, passes, device, report, values)
+            return _transform(model, passes, device, report, values, consumer)
 
 
 def _part(model: Model, selection: Selection, freeze: bool, report: Report) -> Model:
@@ -145,15 +149,24 @@ def _transform(
     device: Device | None,
     report: Report,
     weights: Mapping[str, Array] | None = None,
+    consumer: Consumer | None = None,
+    is_last: bool = True,
 ) -> Model:
-    """Runs passes on a checked model and checks the result, which can add only errors."""
+    """Runs passes on a checked model and checks the result, which can add only errors.
+
+    The last pass is lowering, whose place a consumer's passes take.
+    """
+    if consumer:
+        from graphdsl.consumers.stages import passes_for
+
+        passes = [*passes[:-1], *passes_for(consumer, is_last)]
     result = run_passes(model, passes, report, device, weights)
     if result.graph is not model.graph:
         verify_rewritten_bodies(model.graph, result.graph, again := Report())
         with suppress(SpecError), _reporting(again):
             _check(result, ShapeInference(result.graph), device, again)
         report.extend(found for found in again.diagnostics if found.severity == "error")
-    return replace(result, lowered_for=device)
+    return replace(result, lowered_for=None if consumer and consumer.is_converter else device)
 
 
 def open_model(path: StrPath, params: Params = None, report: Report | None = None) -> Model:
@@ -195,16 +208,22 @@ def checked(model: Model, device: Device, report: Report) -> Model:
 
 
 def for_serving(
-    model: Model, device: Device, report: Report, weights: Mapping[str, Array], optimize: bool
+    model: Model,
+    device: Device,
+    report: Report,
+    weights: Mapping[str, Array],
+    optimize: bool,
+    consumer: Consumer | None = None,
 ) -> Model:
     """The second half, for a model of which only the signatures will be called."""
-    from graphdsl.passes import interface, precompute
+    from graphdsl.passes import freeze, interface, precompute
 
     passes: list[Pass] = [interface.fix_defaults, precompute.optimize_for_serving]
+    if consumer and consumer.is_converter:
+        passes, optimize = [freeze.freeze], True
+    passes = [*(passes if optimize else []), lowering.lower]
     with _reporting(report):
-        return _transform(
-            model, [*(passes if optimize else []), lowering.lower], device, report, weights
-        )
+        return _transform(model, passes, device, report, weights, consumer, is_last=False)
 
 
 def for_fetches(

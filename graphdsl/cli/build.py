@@ -16,6 +16,7 @@ def command(
         ),
     ] = None,
     device: options.Device = None,
+    consumer: options.For = None,
     freeze: Annotated[
         bool,
         typer.Option(
@@ -54,9 +55,6 @@ def command(
       graphdsl build model.yaml --freeze --weights trained.npz
       graphdsl build saved_model/ --freeze --optimize -o lean.pb
     """
-    if weights is not None and not freeze:
-        message = "a GraphDef holds weights only with --freeze"
-        raise typer.BadParameter(message, param_hint="--weights")
     named = spec if spec.name not in ("", "..") else spec.resolve()
     out = out or named.parent / f"{named.stem}.pb"
     options.require_distinct(out, spec, weights)
@@ -64,11 +62,24 @@ def command(
     options.start(verbose, op_libraries)
     from graphdsl import emit, pipeline
 
+    target = options.consumer_of(consumer)
+    freeze = freeze or bool(target and target.is_converter)
+    if weights is not None and not freeze:
+        message = "a GraphDef holds weights only with --freeze"
+        raise typer.BadParameter(message, param_hint="--weights")
     report = Report()
     params, chosen = options.params(sets), options.device_of(device)
     selection = options.selection(inputs, outputs, signature)
     model = pipeline.build(
-        spec, params, chosen, report, freeze, weights, optimize=optimize, selection=selection
+        spec,
+        params,
+        chosen,
+        report,
+        freeze,
+        weights,
+        optimize=optimize,
+        selection=selection,
+        consumer=target,
     )
     output.show(report.diagnostics)
     if manifest is None:

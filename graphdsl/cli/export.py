@@ -26,6 +26,7 @@ def command(
     optimize: Annotated[
         bool, typer.Option("--optimize/--no-optimize", help="Or keep the graph as it is written.")
     ] = True,
+    consumer: options.For = None,
     sets: options.Sets = None,
     allow: options.Allow = None,
     op_libraries: options.OpLibraries = None,
@@ -54,6 +55,7 @@ def command(
         version=version,
         selection=options.selection(inputs, outputs, signature),
         optimize=optimize,
+        consumer=options.consumer_of(consumer),
     )
     output.show(report.diagnostics)
     output.note(f"wrote {exported.path}")

@@ -12,6 +12,7 @@ from graphdsl.diagnostics import SpecError, waivable, waivers
 from graphdsl.support import guard
 
 if TYPE_CHECKING:
+    from graphdsl.consumers.consumer import Consumer
     from graphdsl.passes.cut import Selection
 
 
@@ -40,6 +41,14 @@ Device = Annotated[
         "--device",
         case_sensitive=False,
         help="Check for this device, and rewrite what would not run there.",
+    ),
+]
+For = Annotated[
+    str | None,
+    typer.Option(
+        "--for",
+        metavar="NAME",
+        help="What will load it: tf1.15, tf2.N, tflite, onnx, opencv or tfjs.",
     ),
 ]
 RunOn = Annotated[
@@ -122,6 +131,16 @@ def selection(
     from graphdsl.passes.cut import Selection
 
     return Selection(inputs or (), outputs or (), signature)
+
+
+def consumer_of(name: str | None) -> Consumer | None:
+    from graphdsl.consumers.consumer import Consumer
+
+    try:
+        return None if name is None else Consumer.named(name)
+    except SpecError as error:
+        found = error.diagnostics[0]
+        raise typer.BadParameter(f"{found.message}: {found.hint}", param_hint="--for") from None
 
 
 def pairs(items: list[str] | None, flag: str) -> dict[str, str]:

@@ -25,6 +25,7 @@ WAIVABLE = ONLY_BY_USER | {
     "needs-device", "negative-epsilon", "never-filled", "no-effect", "no-kernel", "not-sorted",
     "out-of-range", "silent-zeros", "state-order", "table-mismatch", "unsupported-on-device",
     "unwritten-output", "wrong-pairing", "wrong-params-length", "wrong-shape",
+    "unsupported-by-consumer",
     # Devices, import, training and serving.
     "custom-op", "dropped", "fixed-batch-size", "frozen-assignment", "gpu-pin-dropped",
     "gpu-setup", "idle-input", "kept-variable",

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from graphdsl import pipeline
 from graphdsl.analysis.file_access import FileAccess
+from graphdsl.consumers.consumer import Consumer
 from graphdsl.diagnostics import Report, SpecError, file_origin, quoted, spec_error
 from graphdsl.diagnostics.waivers import is_waived
 from graphdsl.engine.session import Options, has_gpu
@@ -57,12 +58,13 @@ def export(
     version: int | None = None,
     selection: Selection = WHOLE,
     optimize: bool = True,
+    consumer: Consumer | None = None,
 ) -> Exported:
     """Writes `base/N`, or raises SpecError and leaves nothing. Warnings go to `report`."""
     if device not in (None, "cpu", "gpu"):
         message = f"the device cannot be {quoted(device)}"
         raise spec_error("invalid-choice", message, "it is cpu or gpu")
-    device = device or "cpu"
+    device = consumer.device(device, exporting=True) if consumer else device or "cpu"
     highest = versions.HIGHEST_VERSION
     if version is not None and (type(version) is not int or not 0 <= version <= highest):
         message = f"a version is a whole number from 0 to {highest}"
@@ -100,10 +102,11 @@ def export(
     }
     model = model.with_graph(without_shape_notes(model.graph, inference.doubted_notes()))
     with expecting(weights, model):
-        model = pipeline.for_serving(model, device, report, values, optimize)
-    model = run_passes(model, [dimensions.hold_dimensions], report)
+        model = pipeline.for_serving(model, device, report, values, optimize, consumer)
+    if not (consumer and consumer.is_converter):
+        model = run_passes(model, [dimensions.hold_dimensions], report)
     with _draft(base) as draft:
-        saved_model.write(model, shapes, values, draft)
+        saved_model.write(model, shapes, values, draft, consumer)
         tried = _try_out(model, draft, device == "gpu", report)
         # A test's file may hold real records, which are not for whoever gets the export.
         requests = [request for request in tried if not request.test.reads_files]

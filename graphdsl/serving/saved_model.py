@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from graphdsl import emit, registry
+from graphdsl.consumers import stages
+from graphdsl.consumers.consumer import Consumer
 from graphdsl.diagnostics import quoted, spec_error
 from graphdsl.edit.assembler import Assembler
 from graphdsl.formats.meta_graph import PREDICT
@@ -33,7 +35,13 @@ _META_GRAPHS, _GRAPH_DEF = b"\x12", b"\x12"
 OutputShapes = Mapping[tuple[str, str], Dims]
 
 
-def write(model: Model, shapes: OutputShapes, weights: Mapping[str, Array], folder: Path) -> None:
+def write(
+    model: Model,
+    shapes: OutputShapes,
+    weights: Mapping[str, Array],
+    folder: Path,
+    consumer: Consumer | None = None,
+) -> None:
     """Fills the empty `folder` with the model's serving part. Raises OSError."""
     graph = serving_part(model).copy()
     meta = pool.message("MetaGraphDef")()
@@ -45,12 +53,14 @@ def write(model: Model, shapes: OutputShapes, weights: Mapping[str, Array], fold
         meta.collection_def[EXACT_SHAPES].int64_list.value.append(1)
     _describe_signatures(meta, model, shapes)
     prefix = folder / "variables" / "variables"
-    if saver := checkpoint.write(model, graph, weights, prefix):
+    is_frozen = consumer and consumer.is_converter
+    if not is_frozen and (saver := checkpoint.write(model, graph, weights, prefix)):
         _describe_saver(meta, model, assembler, saver)
     if steps := [*model.initializers, *_copy_assets(meta, model, assembler, folder / "assets")]:
         init = assembler.add("NoOp", name=assembler.fresh_name("init"), after=steps)
         output = meta.signature_def[_INIT_SIGNATURE].outputs[_INIT_SIGNATURE]
         output.name, output.tensor_shape.unknown_rank = init.node, True
+    graph = stages.finished(graph, consumer) if consumer else graph
     _write_proto(meta, graph, model, folder / "saved_model.pb")
 
 

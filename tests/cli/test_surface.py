@@ -9,14 +9,14 @@ WRITING = "--set --allow --force --op-library --verbose"
 CUT = "--input --output --signature"
 FLAGS = {
     "init": "",
-    "check": f"--device --strict --format {SHARED}",
-    "build": f"-o --out --device --freeze --weights --optimize {CUT} --manifest --strip-defaults "
-    + WRITING,
+    "check": f"--device --for --strict --format {SHARED}",
+    "build": f"-o --out --device --for --freeze --weights --optimize {CUT} --manifest "
+    f"--strip-defaults {WRITING}",
     "run": f"--feed --feeds --random --fetch {CUT} -o --out --json --device --xla --target "
     f"--weights {WRITING}",
     "test": f"--device --weights {SHARED}",
     "train": f"--data -o --out --epochs --batch-size --weights --device {WRITING}",
-    "export": f"-o --out --weights --device --version {CUT} --optimize {SHARED}",
+    "export": f"-o --out --weights --device --version {CUT} --optimize --for {SHARED}",
     "serve": f"--name --host --port --device --weights {SHARED}",
     "import": "-o --out --input --output --signature --allow --force --op-library --verbose",
     "show": f"-o --out --all --json {SHARED}",

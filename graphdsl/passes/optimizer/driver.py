@@ -87,6 +87,13 @@ def fold_conditions(model: Model, context: PassContext) -> Model:
     return model.with_graph(_settled(model.graph, boundary_of(model), steps)[0])
 
 
+def fold_constants(model: Model, context: PassContext) -> Model:
+    """Drops copies and computes what is constant. Every other node keeps its op."""
+    steps = (copies.drop_copies, shapes.resolve_shapes, constants.fold_constants)
+    labelled = {label: step for label, step in _STEPS.items() if step in steps}
+    return model.with_graph(_settled(model.graph, boundary_of(model), labelled)[0])
+
+
 def _without_notes(graph: Graph, boundary: Boundary) -> Graph:
     """Drops the inner nodes' shape notes, which nothing has checked in a function's body."""
 
