@@ -7,7 +7,7 @@ import pytest
 from tools.consumers import matrix, real
 
 GRAPHS = int(os.environ.get("GRAPHDSL_CONSUMER_GRAPHS", 40))
-SPECS = ("classifier", "digits_cnn", "cudnn_rnn_v3", "gru_block_cell_grad", "transformer")
+SPECS = ("classifier", "digits_cnn", "cudnn_rnn_v3", "while_loop", "transformer")
 
 
 @pytest.fixture(scope="module", params=["tflite", "onnx", "opencv"])

@@ -33,7 +33,6 @@ _MAY_BE_REFUSED = {
     "vocabulary": (*_CAPABLE, "opencv"),
     "text_classifier": (*_CAPABLE, "opencv"),
     "max_pool_grad_grad_v2": (*_CAPABLE, "opencv"),
-    "while_loop": ("tflite", "tfjs", "opencv"),  # float64
 }
 _IN_OPENCV = ("classifier", "digits_cnn")
 
@@ -76,11 +75,6 @@ def specs(names: Sequence[str] = ()) -> Iterator[Subject]:
         works_in = [*_CAPABLE, *["opencv"] * (path.stem in _IN_OPENCV)]
         feeds = [_random_feed(spec, size) for size in (2, 3)]
         yield _with_own_values(path.stem, spec, feeds, set(works_in) - set(refusing))
-    text = (SPECS / "while_loop.yaml").read_text().replace("float64", "float32")
-    single = graphdsl.Spec.model_validate(
-        yaml.safe_load(text.replace("1e-12", "1.0e-5")) | {"tests": {}}
-    )
-    yield _with_own_values("while_loop in float32", single, [{"x": [2, 9, 0.25]}], _CAPABLE)
 
 
 def structures() -> Iterator[Subject]:
