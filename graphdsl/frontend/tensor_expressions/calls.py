@@ -10,15 +10,9 @@ from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, counted, quoted
 from graphdsl.frontend import subgraphs
 from graphdsl.frontend.scope import Scope
-from graphdsl.frontend.tensor_expressions.emitter import (
-    Emitter,
-    Flexible,
-    Pending,
-    Term,
-    described,
-    is_static,
-)
+from graphdsl.frontend.tensor_expressions.emitter import Emitter
 from graphdsl.frontend.tensor_expressions.names import Callee
+from graphdsl.frontend.tensor_expressions.terms import Flexible, Pending, Term, described, is_static
 from graphdsl.registry import fields as op_fields
 from graphdsl.schema import nodes, scalars, tensors
 from graphdsl.schema.base import reader_of

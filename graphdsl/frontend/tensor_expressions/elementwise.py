@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphdsl.diagnostics import DiagnosticError
-from graphdsl.frontend.tensor_expressions.emitter import Emitter, Flexible, Term, is_number
+from graphdsl.frontend.tensor_expressions.emitter import Emitter
+from graphdsl.frontend.tensor_expressions.terms import Flexible, Term, is_number
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 

@@ -19,7 +19,8 @@ from graphdsl.frontend.tensor_expressions import (
     reductions,
     shaping,
 )
-from graphdsl.frontend.tensor_expressions.emitter import Emitter, Term, described
+from graphdsl.frontend.tensor_expressions.emitter import Emitter
+from graphdsl.frontend.tensor_expressions.terms import Term, described
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.schema import scalars

@@ -9,7 +9,8 @@ import numpy as np
 
 from graphdsl.diagnostics import DiagnosticError
 from graphdsl.frontend.tensor_expressions import shaping
-from graphdsl.frontend.tensor_expressions.emitter import Emitter, Term, described, is_static
+from graphdsl.frontend.tensor_expressions.emitter import Emitter
+from graphdsl.frontend.tensor_expressions.terms import Term, described, is_static
 from graphdsl.ir import dtypes
 
 _WHOLE = slice(None)

@@ -6,8 +6,9 @@ import ast
 
 from graphdsl.diagnostics import DiagnosticError
 from graphdsl.frontend import expressions
-from graphdsl.frontend.tensor_expressions.emitter import Emitter, Term, described, is_static
+from graphdsl.frontend.tensor_expressions.emitter import Emitter
 from graphdsl.frontend.tensor_expressions.functions import FUNCTIONS
+from graphdsl.frontend.tensor_expressions.terms import Term, described, is_static
 from graphdsl.ir import dtypes
 
 # Each operator's symbol, and the function that it stands for.

@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable
 
 from graphdsl.diagnostics import DiagnosticError, counted, quoted
-from graphdsl.frontend.tensor_expressions.emitter import Emitter, Term, described
+from graphdsl.frontend.tensor_expressions.emitter import Emitter
+from graphdsl.frontend.tensor_expressions.terms import Term, described
 
 _LABELS = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
 _EQUATION = re.compile(rf"((?:(?>{_LABELS}),)*(?>{_LABELS}))(?:->({_LABELS}))?")

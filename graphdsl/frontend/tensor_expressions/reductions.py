@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from graphdsl.frontend.tensor_expressions import shaping
 from graphdsl.frontend.tensor_expressions.elementwise import TABLE, truth
-from graphdsl.frontend.tensor_expressions.emitter import Emitter, Flexible, Term, is_number
+from graphdsl.frontend.tensor_expressions.emitter import Emitter
 from graphdsl.frontend.tensor_expressions.shaping import Axes
+from graphdsl.frontend.tensor_expressions.terms import Flexible, Term, is_number
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 

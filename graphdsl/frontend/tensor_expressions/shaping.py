@@ -9,8 +9,8 @@ from typing import Any
 from graphdsl.diagnostics import DiagnosticError, counted
 from graphdsl.frontend.program import Literal
 from graphdsl.frontend.tensor_expressions.elementwise import TABLE
-from graphdsl.frontend.tensor_expressions.emitter import (
-    Emitter,
+from graphdsl.frontend.tensor_expressions.emitter import Emitter
+from graphdsl.frontend.tensor_expressions.terms import (
     Flexible,
     Pending,
     Term,
