@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, overload
 
 from graphdsl.builder import handles, tensor_types
 from graphdsl.builder.handles import ByName, HasHandle, Named, Output
-from graphdsl.builder.operators import Computed
+from graphdsl.builder.operators import Computed, Size
+from graphdsl.builder.symbols import Param
 from graphdsl.diagnostics import DiagnosticError, Origin, Path, Report, SpecError, quoted
 from graphdsl.diagnostics.rendering import Span
 from graphdsl.ir.devices import merge_devices
@@ -75,9 +76,9 @@ class Builder:
         finally:
             self._scope = outer
 
-    def param(self, name: str, default: Any = None) -> Expr:
+    def param(self, name: str, default: Any = None) -> Param:
         self._put("params", name, default)
-        return Expr(f"${name}")
+        return Param(f"${name}")
 
     def requires(
         self,
@@ -297,6 +298,8 @@ def _typed(short: Any, dims: Any, /, **fields: Any) -> dict[str, Any]:
         written = tensors.split_type(short) if isinstance(short, str) else {"dtype": short}
     except DiagnosticError as mistake:
         raise _error([mistake]) from None
+    if isinstance(dims, list | tuple):
+        dims = [None if isinstance(size, Size) else size for size in dims]
     return _given(**written) | _given(shape=dims) | _given(**fields)
 
 

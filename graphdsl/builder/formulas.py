@@ -29,15 +29,6 @@ class DTypeName(str):
         return not self == other
 
 
-class Dimension(nodes.Referable, str):
-    """The name of a dimension. Given to an op or a function, it is `$name`."""
-
-    __slots__ = ()
-
-    def _reference(self) -> str:
-        return f"${self}"
-
-
 def written(value: Any, name: Callable[[Any], str] | None) -> str:
     """Returns a value as an operand. `name` gives a node or a constant an entry, if it can."""
     if isinstance(value, nodes.Referable):
@@ -45,7 +36,7 @@ def written(value: Any, name: Callable[[Any], str] | None) -> str:
             return f"({value._node.expr})"
         return _reference(value._reference())
     if isinstance(value, scalars.Expr):
-        return str(value)
+        return getattr(value, "formula", None) or str(value)
     if isinstance(value, slice):
         parts = (value.start, value.stop, value.step)[: 2 if value.step is None else 3]
         return ":".join("" if part is None else written(part, name) for part in parts)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
@@ -10,6 +12,7 @@ from graphdsl import registry
 from graphdsl.builder.operators import Output as Output
 from graphdsl.builder.operators import Owner
 from graphdsl.diagnostics import suggest
+from graphdsl.frontend.tensor_expressions.functions import FUNCTIONS
 from graphdsl.registry.fields import fields, has_functions
 from graphdsl.schema import nodes
 from graphdsl.schema.scalars import is_expression
@@ -41,16 +44,36 @@ class OutputList(Output):
 class Named(Output):
     """A subgraph's use, a loop or a gradient, whose output names are checked when it is built."""
 
-    def __getattr__(self, output: str) -> Output:
-        if output.startswith("_") or output in ("ndim", "tolist", "as_numpy_dtype"):
+    def __getattr__(self, output: str) -> Any:
+        if output.startswith("_") or output in ("tolist", "as_numpy_dtype"):
             raise AttributeError(output)
-        return self[output]
+        if output in ("ndim", "mT"):
+            return super().__getattr__(output)
+        return _Member(self, output) if output in FUNCTIONS else self[output]
 
     def __getitem__(self, index: Any) -> Output:
         """Returns an output by its name, or else indexes the main output."""
         if type(index) is str:
-            return Output(f"{self.name}.{index}", self._owner)
+            return Output(self._inner(index), self._owner)
         return super().__getitem__(index)
+
+    def _inner(self, name: str) -> str:
+        """Under `repeat`, "0" is the first copy, and "0/x" is that copy's output."""
+        copy = re.fullmatch(r"(\d+)(?:[./](\w+))?", name) if type(self) is Named else None
+        if copy is None:
+            return f"{self.name}.{name}"
+        return f"{self.name}/{copy[1]}" + (f".{copy[2]}" if copy[2] else "")
+
+
+class _Member(Output):
+    """An output that has a function's name: `h.mean` is the output, and `h.mean()` the function."""
+
+    def __init__(self, whole: Output, name: str) -> None:
+        super().__init__(f"{whole.name}.{name}", whole._owner)
+        self._call = partial(whole._method, name)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Output:
+        return self._call(*args, **keywords)
 
 
 class ByName(Named):
@@ -82,6 +105,8 @@ def added(name: str, node: nodes.Node, owner: Owner) -> Output:
 
 class _Added(Output):
     def __getattr__(self, output: str) -> Any:
+        if output in FUNCTIONS or output == "mT":
+            return super().__getattr__(output)
         own = (key for key, value in vars(self).items() if isinstance(value, Output))
         hint = suggest(output, sorted(key for key in own if key != "T"), "outputs")
         raise AttributeError(f"there is no output called {output!r}: {hint}")

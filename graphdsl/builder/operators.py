@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, NoReturn, Protocol
 
 from graphdsl.builder import formulas
+from graphdsl.diagnostics import suggest
+from graphdsl.frontend.tensor_expressions.functions import FOREIGN, FUNCTIONS
+from graphdsl.frontend.tensor_expressions.names import ATTRIBUTES
 from graphdsl.schema import nodes
+
+_LONGEST_IN_PLACE = 400  # text that is used twice at each step would otherwise double
 
 Binary = Callable[[Any, Any], "Output"]
 
@@ -51,7 +56,13 @@ class Output(nodes.Referable):
     @cached_property
     def shape(self) -> Any:
         """A tuple of sizes, names of dimensions and None; or None if the rank is not known."""
-        return self._type()[1]
+        if (dims := self._type()[1]) is None:
+            return None
+        whole = _text("shape({})", [self], self._owner)
+        return tuple(
+            _UnknownSize(f"{whole}[{axis}]", self._owner) if n is None else n
+            for axis, n in enumerate(dims)
+        )
 
     def _type(self) -> tuple[Any, Any]:
         if self._owner is None:
@@ -99,6 +110,26 @@ class Output(nodes.Referable):
     def T(self) -> Any:
         return step("transpose", "transpose({})", self)
 
+    def __getattr__(self, name: str) -> Any:
+        """Gives `.mT` and the like, and the functions as methods, as an expression does."""
+        if name == "ndim" and self._owner:
+            return None if self.shape is None else len(self.shape)
+        if name in ATTRIBUTES and name not in ("shape", "dtype", "ndim"):
+            return apply(ATTRIBUTES[name], self)
+        if name not in FUNCTIONS or name in ATTRIBUTES:
+            hint = suggest(FOREIGN.get(name, name), FUNCTIONS) if name[:1] != "_" else None
+            raise AttributeError(f"a tensor has no {name!r}" + (f": {hint}" if hint else ""))
+        return partial(self._method, name)
+
+    def _method(self, name: str, /, *args: Any, **keywords: Any) -> Output:
+        is_spread = name in ("reshape", "transpose") and len(args) > 1
+        return apply(name, self, *([args] if is_spread else args), **keywords)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, keywords: Any) -> Output:
+        if function.__name__ not in FUNCTIONS:
+            self._refuse(f"cannot be given to NumPy's {function.__name__}; see graphdsl.fn")
+        return apply(function.__name__, *args, **keywords)
+
     def __eq__(self, other: object) -> Any:
         return NotImplemented if other is None else _Comparison("equal", self, other)
 
@@ -138,6 +169,8 @@ class _Comparison(Output):
     def __bool__(self) -> bool:
         handle, other = self._sides
         is_same = isinstance(other, Output | str) and handle.name == str(other)
+        if not is_same and (isinstance(other, Size) or not isinstance(other, Output)):
+            self._refuse("is neither true nor false; use & | ~ or fn.where")
         return is_same == (self._name == "equal")
 
 
@@ -153,11 +186,80 @@ class _Loose(Computed):
         raise TypeError(f"{self._name} has no name until it is added to a Builder")
 
 
+class Size(Computed):
+    """Made of sizes and numbers. Written in place, it takes the dtype of the tensor beside it."""
+
+    def __init__(self, text: str, owner: Owner | None) -> None:
+        super().__init__(text, owner)
+        self._node = nodes.Expression(expr=text)
+        self._add = owner._defer("size", lambda: text) if owner else None
+
+    @cached_property
+    def name(self) -> str:
+        return self._add() if self._add else _Loose(self._name).name
+
+
+class _UnknownSize(Size):
+    """Equals None and is shown so, but as a slice's bound or an operand it is the size."""
+
+    __hash__ = None.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        if other is None or isinstance(other, _UnknownSize | int | str):
+            return other is None or isinstance(other, _UnknownSize)
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        return not same if isinstance(same := self == other, bool) else super().__ne__(other)
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return "None"
+
+
+class _Shape(Computed):
+    """`fn.shape(x)`: a vector, which is added only if more than its items is read."""
+
+    def __init__(self, handle: Output, owner: Owner) -> None:
+        super().__init__("shape", owner)
+        self._text = _text("shape({})", [handle], owner)
+        self._add = owner._defer("shape", lambda: self._text)
+
+    @cached_property
+    def name(self) -> str:
+        return self._add()
+
+    def __getitem__(self, index: Any) -> Output:
+        if type(index) is int:
+            return Size(f"{self._text}[{index}]", self._owner)
+        return super().__getitem__(index)
+
+
+def apply(name: str, /, *args: Any, **keywords: Any) -> Output:
+    """Calls a function of expressions."""
+    if unknown := [key for key in keywords if not key.isidentifier()]:
+        raise TypeError(f"{name} has no argument called {unknown[0]!r}")
+    values = [list(v) if isinstance(v, Iterator) else v for v in (*args, *keywords.values())]
+    if len(args) == len(values) == 1 and isinstance(x := args[0], Output) and x._owner:
+        if name == "shape":
+            return _Shape(x, x._owner)
+        if name in ("size", "len", "ndim"):
+            return Size(_text(f"{name}({{}})", args, x._owner), x._owner)
+    slots = ["{}"] * len(args) + [f"{key}={{}}" for key in keywords]
+    return step(name, f"{name}({', '.join(slots)})", *values)
+
+
 def step(stem: str, template: str, *operands: Any) -> Output:
     """Adds one step of an expression to its operands' Builder, and returns its handle."""
     owner = _owner_of(operands)
     if owner is None:
         return _Loose(_text(template, operands, None))
+    if all(isinstance(item, Size | _Loose | int | float | str) for item in operands):
+        text = _text(template, operands, owner)
+        if len(text) <= _LONGEST_IN_PLACE:
+            return Size(text, owner)
     return Computed(owner._defer(stem, partial(_text, template, operands, owner))(), owner)
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from graphdsl import pipeline
 from graphdsl.analysis.tensor_names import find_tensor
-from graphdsl.builder.formulas import Dimension, DTypeName
+from graphdsl.builder.formulas import DTypeName
+from graphdsl.builder.symbols import Dimension
 from graphdsl.diagnostics import DiagnosticError, Origin, Report, SpecError, spec_error
 from graphdsl.engine.dimension_names import DimensionNames
 from graphdsl.engine.rejections import report_rejections

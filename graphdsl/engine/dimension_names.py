@@ -51,16 +51,13 @@ class DimensionNames:
         )
 
     def disagreements(self) -> Iterator[Disagreement]:
-        """Yields those between inputs. Two names within one input are meant to differ."""
-        groups = [{n for n in item.dims or () if isinstance(n, str)} for item in self._inputs]
-        names = set(self._names.values())
-        if all(set().union(*(g for g in groups if name in g)) == names for name in names):
+        if len(self._names) < 2:
             return
         self._probe.verify()
         for node, message in self._probe.refused:
             if found := _UNEQUAL.search(message):
                 one, other = (self._names.get(int(size)) for size in found.groups())
-                if one and other and not any({one, other} <= group for group in groups):
+                if one and other:
                     yield Disagreement(node, (one, other))
 
     @cached_property

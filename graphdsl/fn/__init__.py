@@ -20,10 +20,7 @@ def __getattr__(name: str) -> _Callable[..., _operators.Output]:
         )
 
     def function(*args: _Any, **keywords: _Any) -> _operators.Output:
-        if unknown := [key for key in keywords if not key.isidentifier()]:
-            raise TypeError(f"{name} has no argument called {unknown[0]!r}")
-        slots = ["{}"] * len(args) + [f"{key}={{}}" for key in keywords]
-        return _operators.step(name, f"{name}({', '.join(slots)})", *args, *keywords.values())
+        return _operators.apply(name, *args, **keywords)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = _functions.usage(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -158,9 +159,18 @@ def _report_cycle(scope: Scope, path: list[str], closing: str) -> None:
     at = next((at for at, text in references if closing in scope.owners(text)), ())
     shown = names if len(names) <= _LONGEST_CYCLE_SHOWN else [*names[:3], "...", *names[-3:]]
     message = f"{quoted(consumer)} depends on itself: {' -> '.join([consumer, *shown])}"
-    mistake = DiagnosticError("cycle", message, "for a loop, use the op While", at=at)
+    hint = "for a loop, use the op While"
+    if any(_shares(scope.entry(name)) for name in names):
+        hint = "a use comes after the one that it shares with: put `share` on the later one"
+    mistake = DiagnosticError("cycle", message, hint, at=at)
     scope.program.fail(mistake, scope.origin_of(consumer))
     scope.bindings[consumer] = BROKEN
+
+
+def _shares(entry: Any) -> bool:
+    if isinstance(entry, nodes.Expression):
+        return bool(re.search(r"\bshare *=", entry.expr))
+    return isinstance(entry, nodes.Use) and "share" in (entry.model_extra or ())
 
 
 def _check_references(scope: Scope, name: str, data: Any) -> None:

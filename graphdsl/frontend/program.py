@@ -207,6 +207,9 @@ class Program:
         self.size_reads: dict[tuple[str, str], str] = {}  # by dimension and scope, the Shape node
         self.unused: dict[Any, Any] = {}
         self.shared: dict[str, tuple[str, Origin]] = {}  # by a copy's path, whose variables it has
+        self.uses: dict[str, tuple[Spec, bool]] = {}  # by path: its subgraph, and if it repeats
+        self.shared_variables: set[str] = set()
+        self.changed_by_calls: set[str] = set()  # the variables that some function writes
         self.unchained: list[Unchained] = []
         self.files = NamedFiles()
 
@@ -245,6 +248,7 @@ class BodyState:
         self.producers: dict[str, Node] = {}  # for a function's argument, the caller's node
         self.untyped: list[Literal] = []
         self.captured: dict[str, str] = {}  # a variable made inside a function -> its argument
+        self.copies: dict[str, set[str]] = {}  # a variable -> the prefix of each copy that has it
 
     @property
     def is_root(self) -> bool:

@@ -9,6 +9,7 @@ from graphdsl.frontend.params import holds
 from graphdsl.frontend.program import FAILURES
 from graphdsl.frontend.scope import Scope
 from graphdsl.schema.sections import Requirement
+from graphdsl.schema.spec import Spec
 
 
 def check(scope: Scope) -> bool:
@@ -31,6 +32,12 @@ def check(scope: Scope) -> bool:
             scope.program.fail(mistake, use.at(name) if use else scope.origin.at(section, name))
             is_right = False
     return is_right
+
+
+def choices_of(spec: Spec, name: str) -> list[str]:
+    """Returns the words that a param may be, in lower case, if they are written out."""
+    choices = getattr(spec.requires.get(name), "choices", None)
+    return [word.lower() for word in choices] if isinstance(choices, list) else []
 
 
 def _mistake(scope: Scope, name: str, entry: Requirement) -> DiagnosticError | None:

@@ -16,6 +16,7 @@ from graphdsl.frontend import (
     op_nodes,
     outputs,
     requirements,
+    shared_writes,
     size,
     startup_order,
     subgraphs,
@@ -150,6 +151,8 @@ def _attempt(
     _choose_size_sources(program, inputs_by_dim)
     outputs.add_signatures(scope)
     outputs.add_tests(scope)
+    if not program.broken:
+        shared_writes.order_in_main(program.root, model)
     if not program.broken and not program.report.failed:
         unused.note(scope)
         unused.warn(program)

@@ -228,6 +228,8 @@ class Scope:
             hint = f"to use the param, write ${text}"
         elif re.search(r"[\w)\]] ?[-+*/@%<>=&|]+ |\w[(\[*+]|^[-~]", text):
             name, hint = text, f"bare text is a reference; write {{expr: {quoted(text)}}}"
+        elif text.lower().endswith((".txt", ".npy", ".npz")):
+            name, hint = text, f"bare text is a reference; for a file, write {{file: {text}}}"
         elif text.startswith("^"):
             hint = "a control input goes under `after`, without the ^"
         elif hint is None and len(self.callers) > 1:

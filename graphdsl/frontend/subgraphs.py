@@ -10,7 +10,16 @@ from typing import Any
 
 from graphdsl import formats
 from graphdsl.diagnostics import SHIPPED, DiagnosticError, Origin, Report, quoted, suggest
-from graphdsl.frontend import embedded, inputs, operands, outputs, requirements, unused
+from graphdsl.frontend import (
+    embedded,
+    inputs,
+    operands,
+    outputs,
+    requirements,
+    shared_writes,
+    unused,
+    vocabularies,
+)
 from graphdsl.frontend.params import Params
 from graphdsl.frontend.program import AlreadyReported, BodyState, Definition, Located, OperandSite
 from graphdsl.frontend.scope import Scope
@@ -114,7 +123,9 @@ def split_fields(
         mistakes.append(DiagnosticError("missing-field", message, key=True))
     if mistakes:
         raise scalars.DiagnosticErrors(mistakes)
-    given = {name: value for name, value in fields.items() if value is not None}
+    # None leaves a field out, unless it is one of a param's choices.
+    given = {name: "none" for name in fields if "none" in requirements.choices_of(spec, name)}
+    given |= {name: value for name, value in fields.items() if value is not None}
     params = {name: value for name, value in given.items() if name not in spec.inputs}
     return {name: value for name, value in given.items() if name in spec.inputs}, params
 
@@ -182,6 +193,8 @@ def _check_reserved(caller: Scope, definition: Definition, origin: Origin) -> No
 
 def fill(scope: Scope, given: Mapping[str, Located]) -> dict[str, Located]:
     """Compiles a copy, and returns its outputs."""
+    if "vocabulary" in given:
+        vocabularies.check(scope, given)
     inputs.bind_inputs(scope, given)
     if scope.definition.embedded is not None:
         return embedded.fill(scope, scope.definition.embedded)
@@ -210,7 +223,9 @@ def add_initializers(scope: Scope) -> None:
 
 
 def finish_body(body: BodyState) -> None:
-    """Adds the Const nodes of the untyped constants that have no consumer."""
+    """Orders a function's shared writes, and adds the untyped constants that nothing reads."""
+    if body.captured and not body.program.broken:
+        shared_writes.order_in_function(body)
     for literal in body.untyped:
         declared = literal.declared
         if declared is not None and declared.node_dtype is None and not body.program.broken:

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.diagnostics.waivers import is_waived
-from graphdsl.frontend import operands, outputs, subgraphs
+from graphdsl.frontend import operands, outputs, sharing, subgraphs
 from graphdsl.frontend.program import (
     Binding,
     Definition,
@@ -21,7 +21,7 @@ from graphdsl.frontend.program import (
     under,
 )
 from graphdsl.frontend.scope import Scope
-from graphdsl.schema import nodes, scalars
+from graphdsl.schema import nodes
 from graphdsl.support import limits
 
 Tensors = dict[str, Located]
@@ -52,7 +52,8 @@ def add_use(scope: Scope, node: nodes.Use, site: OperandSite) -> Binding:
     written, params = subgraphs.split_fields(definition, fields)
     count = scope.params.field(node, "repeat", owner)
     with under("share"):
-        among_copies = share is not None and _share(scope, share, count, site)
+        among_copies = share is not None and sharing.share(scope, share, definition, count, site)
+    scope.program.uses[owner] = (definition.spec, count is not None)
     given = _read_inputs(scope, written, site)
     before = len(graph_nodes)
     with scope.body.waiving(allow or ()):
@@ -65,25 +66,6 @@ def add_use(scope: Scope, node: nodes.Use, site: OperandSite) -> Binding:
     added = list(islice(reversed(graph_nodes.values()), len(graph_nodes) - before))
     binding = outputs.by_name(scope, site.name, {name: item for name, (item, _) in results.items()})
     return binding._replace(control=tuple({*binding.control, *_last_to_run(scope, added)}))
-
-
-def _share(scope: Scope, written: Any, count: int | None, site: OperandSite) -> bool:
-    """Notes whose variables a use has. Returns True if its own copies share one set."""
-    owner = scope.full_path(site.name)
-    other = scope.params.static(written, owner)
-    if other is True and count is None:
-        hint = "name the use whose variables this one is to have"
-        raise DiagnosticError("conflicting-fields", "`share: true` needs `repeat`", hint)
-    if isinstance(other, bool):
-        return other
-    if not isinstance(other, str):
-        raise scalars.wrong("the name of another use", other)
-    scope.control(other)  # it must exist
-    path = scope.path + other
-    if f"{owner}/".startswith(f"{path}/") or path.startswith(f"{owner}/"):
-        raise DiagnosticError("cycle", f"{quoted(other)} cannot share with a part of itself")
-    scope.program.shared[f"{owner}/"] = (f"{path}/", site.origin.at("share"))
-    return False
 
 
 def _waiting(
@@ -133,6 +115,7 @@ def _repeat(
     unchained: dict[str, set[str]] = {}
     for index in range(count):
         place, before = site._replace(name=f"{site.name}/{index}"), program.nodes_left
+        program.uses[scope.full_path(place.name)] = (definition.spec, False)
         if is_shared and index:
             first = (f"{scope.full_path(site.name)}/0/", site.origin.at("share"))
             program.shared[f"{scope.full_path(place.name)}/"] = first

@@ -57,11 +57,13 @@ def add_variable(scope: Scope, written: sections.Variable, site: OperandSite) ->
     variable = Variable(name, dtype, shape, entry.trainable is not False, random)
     if shared := _shared(scope.program, variable, site.origin):
         variable = shared
+        scope.program.shared_variables.add(shared.name)
     # A loop's body may be compiled again, once the shapes of its arguments have been widened.
     elif scope.body.is_root or name not in scope.program.model.variables:
         device = operands.requested_device(scope, written, site, name)
         with scope.body.waiving(entry.allow or ()):
             create(scope.program, variable, site.origin, device, initial)
+    scope.body.copies.setdefault(variable.name, set()).add(scope.prefix)
     value = scope.body.variable(variable, site.origin)
     handle = Value(value.handle, dtypes.RESOURCE)
     return Binding([handle, value], (handle.tensor.node,), {"resource": 0}, main=1)

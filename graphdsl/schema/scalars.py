@@ -113,7 +113,7 @@ def typing_hint(value: Any) -> str | None:
 def _number(value: Any) -> Any:
     if isinstance(value, str) and NOT_TEXT.fullmatch(value):
         return Plain(value).value()
-    return value.item() if getattr(value, "ndim", None) == 0 else value
+    return value.item() if hasattr(value, "tolist") and getattr(value, "ndim", 1) == 0 else value
 
 
 def read_int(value: Any) -> Any:
@@ -249,7 +249,7 @@ def list_of(read: Reader, subject: str = "", minimum: int = 0, or_one: bool = Fa
     def read_list(value: Any) -> Any:
         if is_expression(value):
             return str(value)
-        if getattr(value, "ndim", 0) >= 1:
+        if hasattr(value, "tolist") and getattr(value, "ndim", 0) >= 1:
             value = value.tolist()
         if not isinstance(value, list | tuple | range):
             if or_one:

@@ -7,11 +7,16 @@ inputs:
   x: string[batch]
   vocabulary: string[size]
 nodes:
-  lowered: StringLower(x, encoding="utf-8") if $('lower' in lower(standardize)) else x
+  # StringLower stops at a NUL, so a noncharacter stands in for it.
+  lowered: >
+    StaticRegexReplace(StringLower(StaticRegexReplace(x, r"\x00", "\uffff"), encoding="utf-8"), "\uffff", "\0")
+    if $('lower' in lower(standardize)) else x
   stripped: >
     StaticRegexReplace(lowered, r"[[:punct:]\pP]", "") if $('strip' in lower(standardize)) else lowered
   words: StringSplitV2(StaticRegexReplace(stripped, r"[\pZ\x85]", " "), sep="")
-  known: std.lookup(words.values, vocabulary, first_id=2, unknown_id=1)
+  # A vocabulary that Keras wrote starts with the padding and the unknown word.
+  first: where(ReduceJoin(vocabulary[:2], 0, separator=" ") == " [UNK]", 2, 0)
+  known: std.lookup(words.values, vocabulary[first:], first_id=2, unknown_id=1)
   # At least one column, so that what follows has something to work on.
   whole: ScatterNd(words.indices, known, [$batch, maximum(words.shape[1], max(1, $output_sequence_length))])
   ids: whole[:, :$output_sequence_length] if $output_sequence_length else whole

@@ -33,6 +33,7 @@ _REFUSED = {
 _HABITS = (
     (r"&&|\|\|", "write & or |, with each comparison in parentheses"),
     (r"!(?!=)", "write ~ for not"),
+    (r"(?<![\w)\]])\.(?i:inf|nan)\b", "write inf or nan, without YAML's dot"),
     (r"\?", "write where(condition, a, b)"),
     (r"^\s*[\w.]+\s*=(?!=)", "the entry's key is its name: write only what follows the ="),
     (r"\w/\d+[./]|^[^\[]*\w:\d", 'write such a reference as ref("tower/1.x") or ref("split:1")'),
@@ -56,6 +57,7 @@ class Parsed:
         self._excerpts: dict[ast.AST, Excerpt] = {}
         self.tree = self._parse()
         self._measure()
+        self._refuse_stray_comma()
         self.code = re.sub(_STRING, lambda found: " " * len(found[0]), self._masked)  # no strings
 
     def excerpt(self, node: ast.AST) -> Excerpt:
@@ -106,6 +108,17 @@ class Parsed:
             hint = typing_hint(text) or hint
         message = f"this expression cannot be read: {reason}"
         return DiagnosticError("invalid-expression", message, hint, at=(Excerpt(start, end),))
+
+    def _refuse_stray_comma(self) -> None:
+        """Python would make a tuple of `x * 0,5`, which would then be stacked."""
+        if not isinstance(self.tree, ast.Tuple):
+            return
+        whole = self._excerpts[self.tree]
+        if self._masked[whole.start] != "(" or _closing(self._masked, whole.start) < whole.end:
+            comma = self._masked.index(",", self._excerpts[self.tree.elts[0]].end)
+            hint = "remove it, or write a decimal point; to stack tensors, write stack([a, b])"
+            message, at = "this comma stands outside all brackets", (Excerpt(comma, comma + 1),)
+            raise DiagnosticError("invalid-expression", message, hint, at=at)
 
     def _measure(self) -> None:
         """Notes each part's excerpt, and refuses the forms that an expression may not have."""

@@ -123,3 +123,42 @@ def test_a_subgraph_with_a_requirement_an_optional_input_and_shared_variables():
     assert graphdsl.build(b.spec()).run(weights={"layer/w": 2}) == {"y": 25}
     b.use("layer", x=first, gain=0)
     assert [found.code for found in graphdsl.check(b.spec())] == ["invalid-choice"]
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda f, x, p: x[: x[1:].shape[0]],
+        lambda f, x, p: x[: x.shape[0] - 1] / x.shape[0] ** 2,
+        lambda f, x, p: x.reshape(x.shape[0] * 3) * (2 * x.shape[0] + p),
+        lambda f, x, p: x.reshape(-1, 2).mT.sum(axis=0) * x.ndim + x.mean() / x.size,
+        lambda f, x, p: f.shape(x)[0] * x / (f.shape(x)[0] + 1),
+        lambda f, x, p: x * -p + (2 * p) * x + x ** (p + 1) / (1 - p / 4),
+        lambda f, x, p: np.concatenate([x, x]) - np.mean(x, axis=0),
+    ],
+)
+def test_sizes_params_and_methods(program):
+    b = Builder()
+    b.output("y", program(fn, b.input("x", "float32[batch, 3]"), b.param("p", 2)))
+    found = graphdsl.build(b.spec()).run({"x": X})["y"]
+    np.testing.assert_allclose(found, program(np, X, 2), rtol=1e-5, strict=True)
+
+
+def test_arithmetic_on_a_param_and_the_parts_of_a_use():
+    b = Builder()
+    x, p = b.input("x", "float32[batch, 4]"), b.param("p", 2)
+    h = b.use("std.dense", x=x, units=2 * p, use_bias=False, repeat=2)
+    b.output("y", fn.stack(h[name] for name in ("0/x", "1")) + h.mean() * 0)
+    weights = {f"dense/{i}/kernel": 3 * np.eye(4) for i in (0, 1)}
+    found = graphdsl.build(b.spec()).run({x: np.ones((1, 4))}, weights=weights)["y"]
+    assert found[:, 0, 0].tolist() == [3, 9]
+    b.output("z", x - b.param("means", [0.5]) * 4)
+    assert [found.code for found in graphdsl.check(b.spec())] == ["invalid-expression"]
+
+
+def test_a_comparison_with_a_value_is_no_condition():
+    x = Builder().input("x", "float32[2]")
+    for comparison in (x == 0, x != 0, x == [1, 2], x == "text"):
+        with pytest.raises(TypeError, match="neither true nor false"):
+            bool(comparison)
+    assert ({x: 1}["x"], {"x": 1}[x]) == (1, 1)

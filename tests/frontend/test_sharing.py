@@ -66,3 +66,84 @@ def test_the_output_of_one_copy(shop):
     """)
     assert graph.run() == {"middle": 2, "first": 10}
     assert graph.run({}, "tower/1.x") == {"tower/1.x": 2}
+
+
+@pytest.mark.parametrize("name", ["z", "z.scale", "'z/scale'", "ref('z/scale')"])
+def test_a_call_inside_an_expression_can_be_shared(shop, name):
+    text = f"{SCALE}  z: relu(scale(one))\n  y: relu(scale(z, share={name}))"
+    assert shop.build(text).run(weights={"z/scale/w": [2]})["y"] == [4]
+
+
+@pytest.mark.parametrize(
+    ("other", "name", "words"),
+    [
+        ("scale(one) + scale(one)", "z", '"z/scale" or "z/scale_1"'),
+        ("relu(scale(one))", "'z/scale/w'", 'write "z/scale"'),
+        ("scale(one, repeat=2)", "z", '"z/0"'),
+        ("{use: scale, x: one, when: false}", "z", "left out"),
+        ("scale(y)", "z", "on the later one"),
+    ],
+)
+def test_an_error_says_what_can_be_shared(shop, other, name, words):
+    (found,) = shop.check(f"{SCALE}  z: {other}\n  y: scale(one, share={name})")
+    assert words in str(found)
+
+
+NORMS = """
+params: {training: true}
+inputs: {a: "float32[n, 1]", b: "float32[m, 1]"}
+subgraphs:
+  both:
+    inputs: [p, q]
+    nodes: {l: "std.batch_norm(p, 0.5)", r: "std.batch_norm(q, 0.5, share=l)"}
+    outputs: {x: {expr: sum(l) + sum(r)}}
+  norm: {inputs: [p], outputs: {x: {expr: "std.batch_norm(p, 0.5)"}}}
+  called: {inputs: [p], nodes: {f: "StatefulPartitionedCall([p], f=norm)"}, outputs: {x: f}}
+nodes:
+"""
+A, B = [[6], [10]], [[0], [2]]  # their means are 8 and 1, their variances 4 and 1
+PAIR = "l: std.batch_norm(a, 0.5)\n  r: std.batch_norm(b, 0.5, share=l)\n"
+
+
+def averages(graph, feeds, fetches):
+    names = sorted(name for name in graph._model.variables if "moving" in name)
+    with graph.session() as session:
+        session.run(feeds, fetches)
+        return [value.item() for value in session.run({}, names).values()]
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        PAIR + "  y: sum(l) + sum(r)",
+        PAIR + "outputs: [l, r]",
+        "y: StatefulPartitionedCall([a, b], f=both)",
+        "l: called(a)\n  r: called(b, share=l)\n  y: sum(l) + sum(r)",
+    ],
+)
+def test_shared_averages_move_one_use_after_another(shop, nodes, optimize):
+    graph = shop.build(f"{NORMS}  {nodes}", optimize=optimize)
+    assert averages(graph, {"a": A, "b": B}, None) == [(8 / 2 + 1) / 2, ((1 + 4) / 2 + 1) / 2]
+
+
+def test_shared_averages_under_repeat(shop):
+    graph = shop.build(f"{NORMS}  y: std.batch_norm(a, 0.9, 0, repeat=24, share=true)")
+    expected = [0.8 * 0.9**23, 1 + 0.3 * 0.9**23]  # the later copies see mean 0 and variance 1
+    assert averages(graph, {"a": A}, None) == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_step_moves_only_the_averages_of_its_own_uses(shop):
+    steps = "training: {one: {minimize: {expr: sum(r)}}, two: {minimize: {expr: sum(l) + sum(r)}}}"
+    graph = shop.build(f"{NORMS}  {PAIR}{steps}\noutputs: [r]")
+    assert averages(graph, {"b": B}, "one") == [0.5, 1]
+    assert averages(graph, {"a": A, "b": B}, "two") == [(0.5 + 8) / 2, 2.5]
+
+
+def test_uses_that_can_each_run_alone_take_turns(shop):
+    steps = "training: {one: {minimize: {expr: sum(l)}}, two: {minimize: {expr: sum(r)}}}"
+    graph = shop.build(f"{NORMS}  {PAIR}{steps}\noutputs: [l, r]")
+    assert averages(graph, {"a": A}, "one") == [4, 2.5]
+    assert averages(graph, {"b": B}, "two") == [0.5, 1]
+    for _ in range(10):
+        assert averages(graph, {"a": A, "b": A}, None) == [6, 3.25]

@@ -8,11 +8,19 @@ from typing import Any, NamedTuple
 
 from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, counted, quoted
-from graphdsl.frontend import subgraphs
+from graphdsl.frontend import requirements, subgraphs
 from graphdsl.frontend.scope import Scope
+from graphdsl.frontend.tensor_expressions import names
 from graphdsl.frontend.tensor_expressions.emitter import Emitter
 from graphdsl.frontend.tensor_expressions.names import Callee
-from graphdsl.frontend.tensor_expressions.terms import Flexible, Pending, Term, described, is_static
+from graphdsl.frontend.tensor_expressions.terms import (
+    Flexible,
+    Pending,
+    Term,
+    described,
+    is_number,
+    is_static,
+)
 from graphdsl.registry import fields as op_fields
 from graphdsl.schema import nodes, scalars, tensors
 from graphdsl.schema.base import reader_of
@@ -29,7 +37,16 @@ class Signature(NamedTuple):
     inputs: Container[str]
     lists: Container[str]  # the inputs that take several tensors
     names: Container[str]  # the fields that take a bare name, and not its value
+    choices: Mapping[str, Sequence[str]]  # the words that a field may be, in lower case
     spec: Spec | None = None
+
+    def word(self, scope: Scope, key: str | None, words: list[str] | None) -> str | None:
+        """Returns a bare name as text, where the field takes one of some words: `padding=same`."""
+        if not words or words[1:] or not (choices := self.choices.get(key or "")):
+            return None
+        is_known = words[0] in scope.sections or scope.params.knows(words[0])
+        is_word = words[0].lower() in choices or not (is_known or names.builtin(scope, words))
+        return words[0] if is_word else None
 
 
 def signature_of(scope: Scope, callee: Callee) -> Signature:
@@ -37,7 +54,10 @@ def signature_of(scope: Scope, callee: Callee) -> Signature:
         return _op_signature(callee)
     spec = subgraphs.find(scope, callee.name).spec
     positions = [*spec.inputs, *spec.params]
-    return Signature(callee, positions, spec.inputs, (), {"share"}.difference(positions), spec)
+    choices = {
+        key: requirements.choices_of(spec, key) for key in spec.requires.keys() & spec.params
+    }
+    return Signature(callee, positions, spec.inputs, (), {"share"} - {*positions}, choices, spec)
 
 
 @cache
@@ -46,9 +66,10 @@ def _op_signature(callee: Callee) -> Signature:
     args = {name: f.arg for f in fields if f.arg for name in (f.name, f.own_name)}
     lists = {name for name, arg in args.items() if arg.is_list}
     functions = {f.name for f in fields if f.attr and "func" in f.attr.kind}
-    return Signature(
-        callee, [f.name for f in fields if f.arg or f.required], args, lists, functions
-    )
+    texts = {f.name: f.attr for f in fields if f.attr and f.attr.kind == "string"}
+    choices = {key: [str(word).lower() for word in attr.allowed] for key, attr in texts.items()}
+    positions = [f.name for f in fields if f.arg or f.required]
+    return Signature(callee, positions, args, lists, functions, choices)
 
 
 def call(
@@ -67,6 +88,8 @@ def call(
             hint = f"write it beside the expression: {{expr: ..., {key}: ...}}"
             message = f"a call cannot take {quoted(key)}"
             raise DiagnosticError("unknown-field", message, hint, at=(f"{key}=",))
+    if signature.spec:
+        _refuse_misplaced_params(name, signature.spec, given, keywords)
     fields = {}
     for key, term in (given | dict(keywords)).items():
         try:
@@ -81,6 +104,19 @@ def call(
     except scalars.DiagnosticErrors as error:
         raise error.mistakes[0] from None
     return Pending(node, name.removeprefix("std."), e.origin)
+
+
+def _refuse_misplaced_params(
+    name: str, spec: Spec, given: Mapping[str, Term], keywords: Container[str]
+) -> None:
+    """Raises if numbers by position went to optional inputs, and left required params out."""
+    required = (key for key, default in spec.params.items() if default is None)
+    missing = [key for key in required if key not in given and key not in keywords]
+    optional = (key for key, item in spec.inputs.items() if not getattr(item, "is_required", True))
+    if missing and (taken := [key for key in optional if is_number(given.get(key))]):
+        named = ", ".join(f"{a}={given[b]}" for a, b in zip(missing, taken, strict=False))
+        hint = f"by position, {given[taken[0]]} is the input {taken[0]}; write {named}"
+        raise DiagnosticError("missing-field", f"{quoted(name)} needs {', '.join(missing)}", hint)
 
 
 def _use(name: str, fields: dict[str, Any]) -> nodes.Use:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphdsl.diagnostics import DiagnosticError
+from graphdsl.frontend.tensor_expressions import bounds
 from graphdsl.frontend.tensor_expressions.emitter import Emitter
 from graphdsl.frontend.tensor_expressions.terms import Flexible, Term, is_number
 from graphdsl.ir import dtypes
@@ -38,7 +39,11 @@ class Elementwise(NamedTuple):
             def make(dtype: DType) -> Term:
                 return self._emit(e, [e.typed(term, dtype) for term in terms])
 
-            return e.flexibly(make, is_float, is_scalar)
+            reach = bounds.ANY if is_float else bounds.of_result(self.fold, terms)
+            return e.flexibly(make, is_float, is_scalar=is_scalar, bounds=reach)
+        if (narrow := _too_narrow(e, terms)) and (narrow.kind == "float" or self.gives == "bool"):
+            found = self._emit(e, e.alike(*(_widened(e, term, narrow) for term in terms)))
+            return found if self.gives == "bool" else e.op("Cast", found, DstT=narrow)
         return self._emit(e, e.alike(*terms, floats=self.gives == "float"))
 
     def _emit(self, e: Emitter, operands: list[Any]) -> Term:
@@ -61,6 +66,24 @@ class Elementwise(NamedTuple):
         except (ArithmeticError, TypeError, ValueError):
             message = f"this cannot be worked out for {' and '.join(map(str, numbers))}"
             raise DiagnosticError("invalid-expression", message) from None
+
+
+def _too_narrow(e: Emitter, terms: tuple[Term, ...]) -> DType | None:
+    """Returns the dtype of the tensor beside a size, if that dtype could not hold the size."""
+    sizes = [term for term in terms if isinstance(term, Flexible)]
+    dtype = e.common_dtype(list(terms)) if sizes else None
+    if dtype is None or dtype.kind != "int":
+        return dtype if dtype and dtype.kind == "float" and dtype.size < 4 else None
+    fits = all(size.is_float or bounds.fit(size.bounds, dtype) for size in sizes)
+    return None if fits else dtype
+
+
+def _widened(e: Emitter, term: Term, dtype: DType) -> Term:
+    if isinstance(term, Flexible):
+        return term
+    if dtype is dtypes.UINT64:
+        term = e.op("Minimum", term, 2**63 - 1)
+    return e.cast(term, dtypes.FLOAT32 if dtype.kind == "float" else dtypes.INT64)
 
 
 def _breadth(dtype: DType) -> int:

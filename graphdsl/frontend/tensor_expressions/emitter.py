@@ -21,6 +21,7 @@ from graphdsl.frontend.program import (
     Value,
 )
 from graphdsl.frontend.scope import Scope
+from graphdsl.frontend.tensor_expressions import bounds
 from graphdsl.frontend.tensor_expressions.terms import (
     OPERANDS,
     Flexible,
@@ -66,9 +67,7 @@ class Emitter:
             fields[field] = list(map(self.input, term)) if arg.is_list else self.input(term)
         return Pending(nodes.read_node({"op": name, **fields}), name, self.origin, self.subject)
 
-    def flexibly(
-        self, make: Callable[[DType], Term], is_float: bool, is_scalar: bool = False
-    ) -> Flexible:
+    def flexibly(self, make: Callable[[DType], Term], is_float: bool, **facts: Any) -> Flexible:
         """Returns a Flexible whose nodes and errors will belong to the current part."""
         origin, subject = self.origin, self.subject
 
@@ -76,7 +75,7 @@ class Emitter:
             with self.working_on(origin, subject):
                 return make(dtype)
 
-        return Flexible(make_here, is_float, is_scalar)
+        return Flexible(make_here, is_float, **facts)
 
     def is_reference(self, term: Term) -> bool:
         return isinstance(term, ParamText) and bool(self.scope.owners(term))
@@ -186,6 +185,8 @@ class Emitter:
     def cast(self, term: Term, dtype: DType) -> Term:
         if isinstance(term, Flexible) and dtype.kind in ("float", "complex"):
             return self._computed(term, dtype)
+        if isinstance(term, Flexible) and dtype.kind == "int" and not term.is_float:
+            return self._converted(term, dtype)
         source = self.own_dtype(term)
         if self.dtype(term) is None and source.kind != "string" and dtype.kind != "bool":
             keeps_value = dtype.kind != "int" or source.kind != "float"
@@ -222,7 +223,7 @@ class Emitter:
         """Returns a list of sizes or, if the rank is not known, a vector."""
         dims, whole = self.dims(term), self.op("Shape", term)
         if dims is None:
-            return Flexible(lambda _: whole)
+            return Flexible(lambda _: whole, is_shape=True)
         return [self._size(whole, axis) if n is None else n for axis, n in enumerate(dims)]
 
     def size(self, term: Term, axis: int) -> Term:
@@ -230,9 +231,9 @@ class Emitter:
         return shape[axis] if isinstance(shape, list) else self._size(shape, axis)
 
     def _size(self, shape: Term, axis: int) -> Flexible:
-        bounds = ([axis], [axis + 1], [1])
+        ends = ([axis], [axis + 1], [1])
         return Flexible(
-            lambda _: self.op("StridedSlice", shape, *bounds, shrink_axis_mask=1), is_scalar=True
+            lambda _: self.op("StridedSlice", shape, *ends, shrink_axis_mask=1), is_scalar=True
         )
 
     def _computed(self, term: Flexible, dtype: DType | None) -> Term:
@@ -241,11 +242,23 @@ class Emitter:
             message = f"this is made of sizes and numbers, and cannot be {dtype}"
             hint = f"convert the tensor beside it with astype(..., {own})"
             raise DiagnosticError("dtype-mismatch", message, hint)
+        is_other = dtype is not None and dtype.kind == "int" and dtype is not own
+        if dtype and is_other and not bounds.fit(term.bounds, dtype):
+            message = f"this is made of sizes and numbers, and may not fit {dtype}"
+            hint = f"convert the tensor beside it with astype(..., int64), or this to {dtype}"
+            raise DiagnosticError("dtype-mismatch", message, hint)
+        return self._converted(term, dtype or own)
+
+    def _converted(self, term: Flexible, dtype: DType) -> Term:
+        """Computes the term in a dtype that is wide enough, and only then converts it."""
+        own = self.own_dtype(term)
         if term.is_float and dtype in (dtypes.FLOAT64, dtypes.COMPLEX128):
             own = dtypes.FLOAT64
-        return (
-            term.make(own) if dtype in (None, own) else self.op("Cast", term.make(own), DstT=dtype)
-        )
+        elif not term.is_float and dtype is not own and not bounds.fit(term.bounds, own):
+            own = dtypes.INT64
+        found = term.make(own)
+        is_right = dtype is own is self.own_dtype(term) or self.own_dtype(found) is dtype
+        return found if is_right else self.op("Cast", found, DstT=dtype)
 
     def _referent(self, text: str) -> Term:
         owners = self.scope.owners(text)
@@ -279,7 +292,10 @@ def _reworded(mistake: DiagnosticError, subject: str | None) -> DiagnosticError:
     """Puts a node's error in the words of the expression that needs the node."""
     if cast := re.fullmatch(r"convert it with \{op: Cast.*DstT: (\w+)\}", mistake.hint or ""):
         mistake.hint = f"convert it with astype(..., {cast[1]})"
-    if subject and mistake.code == "dtype-not-allowed":
+    if subject and mistake.code == "dtype-not-allowed" and mistake.message.endswith(" string"):
+        mistake.message = f"{subject} does not take string"
+        mistake.hint = "strings have ==, != and +; the op StringToNumber reads a number from one"
+    elif subject and mistake.code == "dtype-not-allowed":
         taken = (mistake.hint or "").removeprefix("it takes ").split(", ")
         mistake.message = f"{subject} does not take {mistake.message.rpartition(' ')[2]}"
         mistake.hint = (

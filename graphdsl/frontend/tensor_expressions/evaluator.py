@@ -62,17 +62,18 @@ class _Evaluator(Walker):
         is_function = callee.kind == "function"
         positions = functions.positional_names(callee.name) if is_function else []
         positions = signature.positions if signature else positions
-        bare, keywords = signature.names if signature else (), {}
+        keywords = {}
         args: list[Term] = []
         for part in written:
-            is_name = len(args) < len(positions) and positions[len(args)] in bare
-            args += [self._name(part)] if is_name else self._items([part])
+            is_one = len(args) < len(positions) and not isinstance(part, ast.Starred)
+            key = positions[len(args)] if is_one else None
+            args += [self._argument(signature, key, part)] if key else self._items([part])
         places: dict[Any, ast.AST] = dict(enumerate(written))
         places |= dict(zip(positions, written, strict=False))
         for item in node.keywords:
             if item.arg is None:
                 return self.term(item)
-            keywords[item.arg] = (self._name if item.arg in bare else self.value)(item.value)
+            keywords[item.arg] = self._argument(signature, item.arg, item.value)
             places |= {item.arg: item.value, f"{item.arg}=": item}
         with self._at(node, callee.name, places):
             if signature:
@@ -84,6 +85,12 @@ class _Evaluator(Walker):
             if written is not node.args and callee.name in _TAKE_A_LIST and len(args) > 2:
                 args = [args[0], args[1:]]
             return functions.call(self.e, callee.name, args, keywords)
+
+    def _argument(self, signature: calls.Signature | None, key: str, node: ast.expr) -> Term:
+        if signature and key in signature.names:
+            return self._name(node)
+        word = signature and signature.word(self.scope, key, self.parsed.dotted(node))
+        return word or self.value(node)
 
     def _callee(self, node: ast.Call) -> tuple[names.Callee, list[ast.expr]]:
         """Returns what is called, and its arguments by position. A method's first is its tensor."""
@@ -104,6 +111,8 @@ class _Evaluator(Walker):
         """Evaluates an argument that names a subgraph or a node, with or without quotes."""
         if isinstance(node, ast.List | ast.Tuple):
             return [self._name(item) for item in node.elts]
+        if isinstance(node, ast.Call) and self.parsed.dotted(node.func) == ["ref"] and node.args:
+            return self._name(node.args[0])
         words = self.parsed.dotted(node)
         if not words or words[0] in names.VALUES:
             return self.value(node)

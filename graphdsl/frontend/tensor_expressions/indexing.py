@@ -72,7 +72,9 @@ def take(e: Emitter, x: Term, indices: Term, axis: int | None = None) -> Term:
     )
     if not dtype.name.startswith("uint"):
         from_end = e.op("AddV2", *e.alike(indices, e.size(x, axis)))
-        indices = e.op("SelectV2", e.op("Less", indices, 0), from_end, indices)
+        # One that is too low stays as it is, so that the error at run time shows it.
+        lowest = e.op("SelectV2", e.op("Less", from_end, 0), indices, from_end)
+        indices = e.op("SelectV2", e.op("Less", indices, 0), lowest, indices)
     return e.op("GatherV2", x, indices, axis)
 
 

@@ -35,6 +35,13 @@ _OTHER_MODULES = ("tf", "torch", "F", "nn", "keras", "jax", "scipy", "ops")
 ATTRIBUTES = {"T": "transpose", "mT": "matrix_transpose"} | {
     name: name for name in ("shape", "ndim", "size", "dtype", "real", "imag")
 }
+_RECIPES = {
+    "argsort": "TopKV2(-x, k=x.shape[-1]).indices",
+    "sort": "-TopKV2(-x, k=x.shape[-1]).values",
+    "norm": "sqrt(sum(x ** 2, axis=-1))",
+    "outer": "a[:, None] * b",
+    "eye": "astype(arange(n)[:, None] == arange(n), float32)",
+}
 _JOINED = re.compile(r"[\w.]+(?:[/-][\w.]+)+")
 _LONGEST_JOIN = 16
 
@@ -80,6 +87,7 @@ def unknown_callee(scope: Scope, words: list[str]) -> DiagnosticError:
     meant = meant or (f"std.{plain}" if f"std.{plain}" in subgraphs.shipped() else None)
     meant = meant or (closest(name, known) if name.islower() else None)
     hint = f"did you mean {quoted(meant)}?" if meant else unknown_op(name).hint
+    hint = f"write {_RECIPES[plain]}" if plain in _RECIPES else hint
     if text in scope.sections:
         hint = f"{text} is a tensor; is an operator missing after it?"
     message = f"there is no function, op or subgraph called {quoted(text)}"
@@ -95,6 +103,14 @@ def builtin(scope: Scope, words: list[str]) -> list[Any]:
     if len(words) == 2 and words[0] in (*_MODULES, *_OTHER_MODULES) and words[1] in _IN_MODULES:
         return [] if "/".join(words) in scope.sections else [_IN_MODULES[words[1]]]
     return [_DEFAULTS[words[0]]] if len(words) == 1 and words[0] in _DEFAULTS else []
+
+
+def refuse_shadowed_value(scope: Scope, words: list[str]) -> None:
+    """Raises if a word such as `inf` is also an entry's name."""
+    if len(words) == 1 and (word := words[0]) in VALUES and word in scope.sections:
+        value = f"np.{word}" if isinstance(VALUES[word], float) else VALUES[word]
+        hint = f"write ref({quoted(word)}) for the entry, or {value} for the value"
+        raise DiagnosticError("ambiguous-name", f"{quoted(word)} is a name and a value", hint)
 
 
 def first_entry(scope: Scope, words: list[str], own: str) -> tuple[str, int] | None:
@@ -167,7 +183,8 @@ def _unknown(scope: Scope, words: list[str]) -> DiagnosticError:
     elif text in ("int", "str", "long"):
         mistake.hint = "the dtypes are called int32, int64, string and so on"
     elif (mistake.hint or "").startswith("bare text"):
-        mistake.hint = f"to call it, write {text}(x)" if text in FUNCTIONS else None
+        mistake.hint = f"for text, write {quoted(text)}" if len(words) == 1 else None
+        mistake.hint = f"to call it, write {text}(x)" if text in FUNCTIONS else mistake.hint
         if op := registry.find(text):
             mistake.hint = f"to call the op, write {op.name}(...)"
     return mistake

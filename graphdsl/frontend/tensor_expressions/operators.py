@@ -6,6 +6,7 @@ import ast
 
 from graphdsl.diagnostics import DiagnosticError
 from graphdsl.frontend import expressions
+from graphdsl.frontend.tensor_expressions import lists
 from graphdsl.frontend.tensor_expressions.emitter import Emitter
 from graphdsl.frontend.tensor_expressions.functions import FUNCTIONS
 from graphdsl.frontend.tensor_expressions.terms import Term, described, is_static
@@ -49,9 +50,14 @@ def apply(e: Emitter, kind: type, *terms: Term) -> Term:
     symbol, function = OPERATORS[kind]
     if kind in (ast.Is, ast.IsNot) and any(term is None for term in terms):
         return (terms[0] is terms[1]) == (kind is ast.Is)
-    lists = [term for term in terms if isinstance(term, list)]
-    is_joined = kind is ast.Add and len(lists) == 2
-    is_repeated = kind is ast.Mult and lists and any(type(term) is int for term in terms)
+    if len(terms) == 2:
+        lists.refuse_ambiguous(e, kind, *terms)
+    if kind in (ast.Eq, ast.NotEq) and lists.are_shapes(*terms) and not is_static([*terms]):
+        same = lists.same_shape(e, *terms)
+        return same if kind is ast.Eq else apply(e, ast.Not, same)
+    listed = [term for term in terms if isinstance(term, list)]
+    is_joined = kind is ast.Add and len(listed) == 2
+    is_repeated = kind is ast.Mult and listed and any(type(term) is int for term in terms)
     is_known = all(map(is_static, terms)) and not any(map(e.is_reference, terms[: _operands(kind)]))
     if is_joined or is_repeated or (is_known and kind in expressions.OPERATORS):
         return _worked_out(kind, terms)
@@ -80,7 +86,8 @@ def _worked_out(kind: type, terms: tuple[Term, ...]) -> Term:
         reason = str(error.args[-1])
     except TypeError:
         reason = f"{OPERATORS[kind][0]} does not take {' and '.join(map(described, terms))}"
-    hint = "asarray(...) makes a tensor of a list" if list in map(type, terms) else None
+    has_list = any(isinstance(term, list) for term in terms)
+    hint = "asarray(...) makes a tensor of a list" if has_list else None
     raise DiagnosticError("invalid-expression", f"this cannot be worked out: {reason}", hint)
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from graphdsl.diagnostics import DiagnosticError
 from graphdsl.frontend.tensor_expressions import shaping
 from graphdsl.frontend.tensor_expressions.elementwise import TABLE, truth
 from graphdsl.frontend.tensor_expressions.emitter import Emitter
 from graphdsl.frontend.tensor_expressions.shaping import Axes
-from graphdsl.frontend.tensor_expressions.terms import Flexible, Term, is_number
+from graphdsl.frontend.tensor_expressions.terms import Term, is_number, is_size
 from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 
@@ -59,11 +60,7 @@ def _total(
 def _are_sizes(x: Term) -> bool:
     """True for a list of numbers and sizes, such as a part of a shape. Its total is one too."""
     items = x if isinstance(x, list) else []
-    return bool(items) and all(type(n) in (int, float) or _is_size(n) for n in items)
-
-
-def _is_size(term: Term) -> bool:
-    return isinstance(term, Flexible) and term.is_scalar
+    return bool(items) and all(type(n) in (int, float) or is_size(n) for n in items)
 
 
 def _folded(e: Emitter, function: str, items: list[Term]) -> Term:
@@ -77,6 +74,12 @@ def _extreme(op: str, on_bools: str, fold: str) -> Callable[..., Term]:
     def extreme(e: Emitter, x: Term, axis: Axes = None, keepdims: bool = False) -> Term:
         if _are_sizes(x) and axis is None and not keepdims:
             return _folded(e, fold, x)
+        if type(axis) is int and (dims := e.dims(x)) is not None:
+            try:
+                shaping.counted_forward(axis, len(dims))
+            except DiagnosticError as mistake:
+                mistake.hint = f"for the {fold} of two values, write {fold}(a, b)"
+                raise
         return _reduce(e, on_bools if e.own_dtype(x) is dtypes.BOOL else op, x, axis, keepdims)
 
     return extreme
@@ -158,7 +161,7 @@ def _normalized(op: str) -> Callable[..., Term]:
 
 def extreme_of_numbers(e: Emitter, name: str, terms: list[Term]) -> Term | None:
     """Returns `max(2, $n)` as Python means it, or None unless all are numbers or sizes."""
-    are_numbers = len(terms) > 1 and all(is_number(term) or _is_size(term) for term in terms)
+    are_numbers = len(terms) > 1 and all(is_number(term) or is_size(term) for term in terms)
     return _folded(e, f"{name}imum", terms) if name in ("max", "min") and are_numbers else None
 
 

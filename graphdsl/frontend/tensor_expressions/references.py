@@ -75,6 +75,7 @@ def _call(
     given += zip([*signature.positions, *[None] * len(node.args)], node.args, strict=False)
     shared = [value.value for key, value in given if key == "share" and type(value) is ast.Constant]
     kept = [(k, value) for k, value in given if k == "share" or k not in signature.names]
+    kept = [(k, value) for k, value in kept if not signature.word(scope, k, parsed.dotted(value))]
     return shared, [(value, key == "share" or key in signature.inputs) for key, value in kept]
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from graphdsl.diagnostics import DiagnosticError, counted
 from graphdsl.frontend.program import Literal
+from graphdsl.frontend.tensor_expressions import bounds
+from graphdsl.frontend.tensor_expressions.bounds import Bounds
 from graphdsl.frontend.tensor_expressions.elementwise import TABLE
 from graphdsl.frontend.tensor_expressions.emitter import Emitter
 from graphdsl.frontend.tensor_expressions.terms import (
@@ -70,6 +72,10 @@ def transpose(e: Emitter, x: Term, axes: Axes = None) -> Term:
         return matrix_transpose(e, x)
     if axes is None:
         axes = list(reversed(range(e.rank(x))))
+    if (dims := e.dims(x)) is not None and len(dims) != len(listed(axes)):
+        message = f"transpose takes the order of all {len(dims)} axes, not of {len(listed(axes))}"
+        hint = "to exchange two axes, write swapaxes(x, axis1, axis2)"
+        raise DiagnosticError("invalid-axis", message, hint, at=("axes",))
     order = counted_forward(axes, len(listed(axes)), "axes")
     return e.op("Transpose", x, e.typed(order, dtypes.INT32))
 
@@ -175,8 +181,8 @@ def arange(
     start, stop = (0, start) if stop is None else (start, stop)
     if is_number(step) and step == 0:
         raise DiagnosticError("invalid-value", "the step cannot be 0", at=("step",))
-    bounds, own = [start, stop, step], e.common_dtype([start, stop, step])
-    if any(map(e.is_float, bounds)):
+    own = e.common_dtype([start, stop, step])
+    if any(map(e.is_float, [start, stop, step])):
         # Range adds the step again and again, and so gathers rounding errors.
         steps = TABLE["ceil"](e, TABLE["divide"](e, TABLE["subtract"](e, stop, start), step))
         if isinstance(steps, complex) or (is_number(steps) and not abs(steps) < 2**31):
@@ -186,8 +192,14 @@ def arange(
         found = TABLE["add"](e, start, TABLE["multiply"](e, Flexible(lambda _: counter), step))
     else:
         numbers = _range(e, start, stop, step)
-        found = numbers if own else Flexible(lambda _: numbers)
+        found = numbers if own else Flexible(lambda _: numbers, bounds=_reach(start, stop, step))
     return e.cast(found, dtype) if dtype else found
+
+
+def _reach(start: Term, stop: Term, step: Term) -> Bounds:
+    (low, high), (least, most) = bounds.of(start), bounds.of(stop)
+    is_rising, is_falling = bounds.of(step)[0] >= 0, bounds.of(step)[1] <= 0
+    return low if is_rising else min(low, least + 1), high if is_falling else max(high, most - 1)
 
 
 def _range(e: Emitter, start: Term, stop: Term, step: Term) -> Term:

@@ -20,6 +20,7 @@ from graphdsl.frontend.program import (
     Value,
     VariableValue,
 )
+from graphdsl.frontend.tensor_expressions.bounds import SIZE, Bounds
 from graphdsl.ir import arrays
 from graphdsl.ir.dtypes import DType
 from graphdsl.schema import nodes
@@ -44,10 +45,12 @@ class Pending:
 class Flexible:
     """Computed at run time from sizes and numbers alone. Like a number, it has no dtype yet."""
 
-    make: Callable[[DType], Term]  # computes it in int32 or, if `is_float`, in the float given
+    make: Callable[[DType], Term]  # computes it in the dtype given, or else in int32
     is_float: bool = False
     is_scalar: bool = False
     size: RuntimeSize | None = None  # if it is just a named dimension
+    bounds: Bounds = SIZE  # of its values, if they are whole numbers
+    is_shape: bool = False  # it would be a list, if the rank were known
 
     def __post_init__(self) -> None:
         self.make = cache(self.make)
@@ -59,6 +62,10 @@ class ParamText(str):
     __slots__ = ()
 
 
+class ParamList(list[Any]):
+    """A list that `$` gave. Where it is used, nothing shows that it is no tensor."""
+
+
 class DTypeText(str):
     """The name of a dtype, written bare. It is no tensor."""
 
@@ -67,6 +74,10 @@ class DTypeText(str):
 
 def is_number(term: Term) -> bool:
     return isinstance(term, int | float | complex)
+
+
+def is_size(term: Term) -> bool:
+    return isinstance(term, Flexible) and term.is_scalar
 
 
 def is_static(term: Term) -> bool:

@@ -18,6 +18,7 @@ from graphdsl.frontend.tensor_expressions.emitter import Emitter
 from graphdsl.frontend.tensor_expressions.terms import (
     DTypeText,
     Flexible,
+    ParamList,
     ParamText,
     Pending,
     Term,
@@ -120,12 +121,13 @@ class Walker(ABC):
             read = value.read if value.body is self.scope.body else value.refuse
             return Flexible(lambda _: read(), is_scalar=True, size=value)
         if isinstance(value, list):
-            return [self._from_param(item) for item in value]
+            return ParamList(map(self._from_param, value))
         if hasattr(value, "model_fields_set"):  # a constant that a caller gave
             return literals.read_literal(self.scope, value, self.site.name)
         return ParamText(value) if isinstance(value, str) else value
 
     def _named(self, words: list[str]) -> Term:
+        names.refuse_shadowed_value(self.scope, words)
         if found := names.builtin(self.scope, words):
             return DTypeText(found[0]) if isinstance(found[0], str) else found[0]
         own = self.site.name[len(self.scope.prefix) :]
@@ -221,12 +223,22 @@ class Walker(ABC):
                 self._refuse_bare_list("/".join(words), items[0])
             is_sequence = isinstance(term, list | dict | str) and not self.e.is_reference(term)
             if is_sequence and not is_tuple and _is_plain_index(items[0]):
-                return _item_of(term, items[0])
+                found = _item_of(term, items[0])
+                is_part = isinstance(term, ParamList) and type(found) is list
+                return ParamList(found) if is_part else found
             if isinstance(term, Flexible):
-                return self.e.flexibly(
-                    lambda d: indexing.index(self.e, term.make(d), items), term.is_float
-                )
+                return self._part_of(term, items)
             return indexing.index(self.e, term, items)
+
+    def _part_of(self, term: Flexible, items: list[Term]) -> Flexible:
+        kinds = list(map(type, items)) if term.is_shape else []
+        return self.e.flexibly(
+            lambda dtype: indexing.index(self.e, term.make(dtype), items),
+            term.is_float,
+            is_scalar=kinds == [int],
+            is_shape=kinds == [slice],
+            bounds=term.bounds,
+        )
 
     def _list_output(self, binding: Binding) -> str | None:
         """Returns the name of a node's only output, if that is a list."""
