@@ -154,7 +154,7 @@ class Computed(Output):
 
 
 class _Comparison(Output):
-    """`a == b`. As a truth value it compares names, as a dict must; so it is added only if read."""
+    """`a == b`. Between entries its truth compares names, as a list must; it is added if read."""
 
     def __init__(self, stem: str, handle: Output, other: Any) -> None:
         super().__init__(stem, _owner_of([handle, other]))
@@ -169,7 +169,8 @@ class _Comparison(Output):
     def __bool__(self) -> bool:
         handle, other = self._sides
         is_same = isinstance(other, Output | str) and handle.name == str(other)
-        if not is_same and (isinstance(other, Size) or not isinstance(other, Output)):
+        are_named = all(isinstance(s, Output) and not isinstance(s, Computed) for s in self._sides)
+        if not (is_same or are_named):
             self._refuse("is neither true nor false; use & | ~ or fn.where")
         return is_same == (self._name == "equal")
 

@@ -14,10 +14,12 @@ from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
+from graphdsl.diagnostics import SHIPPED
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.graph import Graph, Node, Shape, TensorId
 from graphdsl.ir.model import Model
+from graphdsl.ir.uses import Uses
 
 NamedDims = tuple[int | str | None, ...] | None
 
@@ -53,7 +55,15 @@ class DimensionNames:
     def disagreements(self) -> Iterator[Disagreement]:
         if len(self._names) < 2:
             return
-        self._probe.verify()
+        # Only where two tensors that come from the inputs meet: the rest is not inferred again.
+        nodes, fed = self.inference.graph.nodes, {item.tensor.node for item in self._inputs}
+        fed |= Uses(nodes).downstream(fed, control=False)
+        meetings = [node for node in nodes.values() if sum(t.node in fed for t in node.inputs) > 1]
+        # A shipped layer does not confuse the axes of one tensor.
+        is_alone = sum(any(isinstance(n, str) for n in i.dims or ()) for i in self._inputs) == 1
+        for node in meetings:
+            if not (is_alone and node.origin.via and node.origin.span().file.startswith(SHIPPED)):
+                self._probe.accepts(node.name)
         for node, message in self._probe.refused:
             if found := _UNEQUAL.search(message):
                 one, other = (self._names.get(int(size)) for size in found.groups())

@@ -33,7 +33,8 @@ def order_in_function(body: BodyState) -> None:
     uses = Uses(body.graph.nodes)
     changed = [name for name in body.captured if _writes(body, uses, _value(body, name))]
     body.program.changed_by_calls.update(changed)
-    _order(body, ())
+    if not body.program.shared_variables.isdisjoint(changed):
+        _order(body, ())
 
 
 def order_in_main(body: BodyState, model: Model) -> None:

@@ -158,7 +158,7 @@ def test_arithmetic_on_a_param_and_the_parts_of_a_use():
 
 def test_a_comparison_with_a_value_is_no_condition():
     x = Builder().input("x", "float32[2]")
-    for comparison in (x == 0, x != 0, x == [1, 2], x == "text"):
+    for comparison in (x == 0, x != 0, x == [1, 2], x == "text", x == fn.floor(x)):
         with pytest.raises(TypeError, match="neither true nor false"):
             bool(comparison)
     assert ({x: 1}["x"], {"x": 1}[x]) == (1, 1)
