@@ -48,7 +48,7 @@ class Named(Output):
         if output.startswith("_") or output in ("tolist", "as_numpy_dtype"):
             raise AttributeError(output)
         if output in ("ndim", "mT"):
-            return super().__getattr__(output)
+            return self._attribute(output)
         return _Member(self, output) if output in FUNCTIONS else self[output]
 
     def __getitem__(self, index: Any) -> Output:
@@ -106,7 +106,7 @@ def added(name: str, node: nodes.Node, owner: Owner) -> Output:
 class _Added(Output):
     def __getattr__(self, output: str) -> Any:
         if output in FUNCTIONS or output == "mT":
-            return super().__getattr__(output)
+            return self._attribute(output)
         own = (key for key, value in vars(self).items() if isinstance(value, Output))
         hint = suggest(output, sorted(key for key in own if key != "T"), "outputs")
         raise AttributeError(f"there is no output called {output!r}: {hint}")

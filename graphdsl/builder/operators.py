@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from graphdsl.builder import formulas
 from graphdsl.diagnostics import suggest
@@ -110,7 +110,7 @@ class Output(nodes.Referable):
     def T(self) -> Any:
         return step("transpose", "transpose({})", self)
 
-    def __getattr__(self, name: str) -> Any:
+    def _attribute(self, name: str) -> Any:
         """Gives `.mT` and the like, and the functions as methods, as an expression does."""
         if name == "ndim" and self._owner:
             return None if self.shape is None else len(self.shape)
@@ -120,6 +120,9 @@ class Output(nodes.Referable):
             hint = suggest(FOREIGN.get(name, name), FUNCTIONS) if name[:1] != "_" else None
             raise AttributeError(f"a tensor has no {name!r}" + (f": {hint}" if hint else ""))
         return partial(self._method, name)
+
+    if not TYPE_CHECKING:  # a type checker would then pass any misspelt output
+        __getattr__ = _attribute
 
     def _method(self, name: str, /, *args: Any, **keywords: Any) -> Output:
         is_spread = name in ("reshape", "transpose") and len(args) > 1

@@ -45,11 +45,9 @@ def of_result(function: Any, terms: Sequence[Any]) -> Bounds:
     if function in (np.floor_divide, np.right_shift) and least >= 0:
         return min(low, 0), max(high, 0)
     if function in (np.power, np.left_shift) and low >= 0 and least >= 0:
-        is_small = most < 64 and high < 2**31
-        return (
-            0,
-            math.inf if not is_small else high** most if function is np.power else high * 2** most,
-        )
+        if most >= 64 or high >= 2**31:
+            return 0, math.inf
+        return 0, max(1, high**most) if function is np.power else high * 2**most
     return (0, math.inf) if function in (np.abs, np.square) else ANY
 
 
