@@ -16,8 +16,9 @@ from graphdsl.ir.traversal import upstream
 from graphdsl.passes.handles import Freezer, dereference
 from graphdsl.passes.manager import PassContext
 from graphdsl.passes.optimizer import optimize
+from graphdsl.passes.optimizer.body import as_constant
 from graphdsl.passes.optimizer.boundary import Boundary, boundary_of
-from graphdsl.passes.state import variable_values
+from graphdsl.passes.state import starting_plainly, variable_values
 from graphdsl.registry.traits import VARIABLE_OPS, Trait, traits
 
 # The largest variables beyond this total are left alone, which bounds memory and the GraphDef.
@@ -36,6 +37,7 @@ def optimize_for_serving(model: Model, context: PassContext) -> Model:
     is_repeatable &= model.restore is None or model.restore.has_values
     names = [name for name in _read_only(model, live) if name in context.weights or is_repeatable]
     values = variable_values(model, names, context.weights)
+    model = _starting_from(model, {n: v for n, v in values.items() if n not in context.weights})
     try:
         graph, handles = _reading_constants(model.graph, live, values)
     except SpecError:  # a handle is chosen at run time
@@ -52,6 +54,16 @@ def optimize_for_serving(model: Model, context: PassContext) -> Model:
     for name in sorted(reads - nodes.keys()):
         nodes[name] = replace(model.graph.nodes[name], control_inputs=())
     return result.with_graph(replace(result.graph, nodes=nodes))
+
+
+def _starting_from(model: Model, values: dict[str, Tensor]) -> Model:
+    """Makes constants of the first values that are known by now, so that none is computed twice."""
+    nodes = dict(model.graph.nodes)
+    for name in values.keys() & starting_plainly(model):
+        initial = nodes[model.variables[name].initial.node]
+        if initial.op != "Const":
+            nodes[initial.name] = as_constant(initial, values[name], initial.control_inputs)
+    return model.with_graph(replace(model.graph, nodes=nodes))
 
 
 def _read_only(model: Model, live: set[str]) -> list[str]:

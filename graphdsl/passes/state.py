@@ -16,6 +16,7 @@ from graphdsl.ir.traversal import upstream
 from graphdsl.passes import lowering
 from graphdsl.passes.manager import run_passes
 from graphdsl.registry.traits import VARIABLE_OPS, source_of
+from graphdsl.runtime.confined import open_confined
 from graphdsl.runtime.state import DENSE_TABLE_OPS, read_state
 
 
@@ -23,31 +24,40 @@ def started_state(
     model: Model, handles: Sequence[Node], weights: Mapping[str, Array]
 ) -> dict[str, list[Array]]:
     """Returns what `read_state` does, also of a model whose start-up has ops for a GPU."""
-    if not handles:
-        return {}
-    names = [node.name for node in handles]
-    part = part_for(started_for(model, names), names)
-    nodes = (node for body in part.graph.bodies() for node in body.nodes.values())
-    if any(lowering.will_rewrite(node, "cpu") for node in nodes):
-        part = run_passes(part, [lowering.lower], Report(), "cpu")
-    return read_state(part, handles, weights)
+    part = _for_cpu(model, [node.name for node in handles]) if handles else None
+    return read_state(part, handles, weights) if part else {}
 
 
 def variable_values(
     model: Model, names: Sequence[str], weights: Mapping[str, Array]
 ) -> dict[str, Tensor]:
     """Returns the value of each variable that has one after start-up, which runs if it must."""
-    nodes, found = model.graph.nodes, {}
+    nodes, plain = model.graph.nodes, starting_plainly(model)
+    found = {n: Tensor.of(weights[n], nodes[n].attrs["dtype"]) for n in names if n in weights}
+    initial = {n: model.variables[n].initial for n in names if n in plain and n not in found}
+    for name, tensor in initial.items():
+        if (source := nodes[source_of(nodes, tensor).node]).op == "Const":
+            found[name] = source.attrs["value"]
+    arrays: dict[str, Array] = {}
+    if computed := {name: tensor for name, tensor in initial.items() if name not in found}:
+        roots = [tensor.node for tensor in computed.values()]
+        with open_confined(_for_cpu(model, roots), roots, weights) as runner:
+            arrays = dict(zip(computed, runner.call({}, [*computed.values()]), strict=True))
+    rest = [nodes[name] for name in names if name not in found and name not in arrays]
+    arrays |= {name: values[0] for name, values in started_state(model, rest, weights).items()}
+    return found | {name: Tensor.of(v, nodes[name].attrs["dtype"]) for name, v in arrays.items()}
+
+
+def starting_plainly(model: Model) -> set[str]:
+    """Returns the declared variables that end start-up with their own first value."""
     assigns = (variable.assign for variable in model.variables.values())
-    changed_by_init = upstream(nodes, model.startup_roots(), assigns)
-    for name in names:
-        if name in weights:
-            found[name] = Tensor.of(weights[name], nodes[name].attrs["dtype"])
-        elif name in model.variables and name not in changed_by_init:
-            initial = nodes[source_of(nodes, model.variables[name].initial).node]
-            found |= {name: initial.attrs["value"]} if initial.op == "Const" else {}
-    state = started_state(model, [nodes[name] for name in names if name not in found], weights)
-    return found | {name: Tensor.of(v[0], nodes[name].attrs["dtype"]) for name, v in state.items()}
+    return model.variables.keys() - upstream(model.graph.nodes, model.startup_roots(), assigns)
+
+
+def _for_cpu(model: Model, roots: list[str]) -> Model:
+    """Returns the part that the roots need, rewritten where a CPU would fail or be wrong."""
+    part = part_for(started_for(model, roots), roots)
+    return run_passes(part, [lowering.rewrite_ops], Report(), "cpu")
 
 
 def add_initializer(graph: Graph, name: str, values: list[Array]) -> str:

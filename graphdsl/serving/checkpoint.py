@@ -20,6 +20,7 @@ from graphdsl.ir.graph import Array, Graph, Node, TensorId
 from graphdsl.ir.model import Model, Restore
 from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
+from graphdsl.passes.state import starting_plainly
 from graphdsl.registry.traits import STORED_OPS, VARIABLE_OPS
 from graphdsl.runtime.confined import open_confined
 from graphdsl.runtime.running import Runner
@@ -99,9 +100,7 @@ def _initial_values(
     model: Model, handles: list[Node], weights: Mapping[str, Array]
 ) -> dict[Node, TensorId]:
     """Returns the variables that end start-up with their `init`, and so need not be assigned."""
-    assigns = (variable.assign for variable in model.variables.values())
-    touched = upstream(model.graph.nodes, model.startup_roots(), assigns)
-    plain = model.variables.keys() - weights.keys() - touched
+    plain = starting_plainly(model) - weights.keys()
     return {node: model.variables[node.name].initial for node in handles if node.name in plain}
 
 
