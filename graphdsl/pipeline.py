@@ -47,7 +47,7 @@ from graphdsl.support import gc_pause
 from graphdsl.support.files import StrPath
 from graphdsl.syntax.reader import read_file
 
-Weights = StrPath | Mapping[str, Any]
+Weights = StrPath | Mapping[str, Any] | Sequence[StrPath | Mapping[str, Any]]
 Params = Mapping[str, Any] | None
 
 _WITH_SIGNATURES = ("SavedModel", "MetaGraphDef")
@@ -247,9 +247,16 @@ def for_fetches(
     return for_device(model, device, report)
 
 
-def initial_weights(model: Model, roots: Iterable[str]) -> str | None:
+def initial_weights(
+    model: Model, roots: Iterable[str], weights: Weights | None = None
+) -> str | None:
     """Returns a remark, if the roots need variables that mean little until they are trained."""
-    names = untrained.find(model, upstream(model.graph.nodes, roots))
+    given: set[str] = set()
+    if weights is not None:
+        from graphdsl.runtime.weights import covered
+
+        given = covered(weights, model)
+    names = untrained.find(model, upstream(model.graph.nodes, roots), given)
     if not names:
         return None
     return f"{untrained.describe(names)}; trained ones come from --weights"
@@ -364,11 +371,9 @@ def _check(model: Model, shapes: ShapeInference, device: Device | None, report: 
     report.raise_errors()
 
 
-def weight_values(model: Model, weights: Weights | None) -> dict[str, Array]:
+def weight_values(model: Model, weights: Weights | None) -> Mapping[str, Array]:
     if weights is None:
         return {}
-    from graphdsl.runtime.weights import check_weights, read_weights
+    from graphdsl.runtime.weights import read_weights
 
-    if isinstance(weights, Mapping):
-        return check_weights(weights, model, model.origin)
     return read_weights(weights, model)

@@ -161,6 +161,18 @@ class Builder:
         handle: Named = self.add({"use": subgraph, **fields}, name)
         return handle
 
+    def weights(
+        self,
+        name: str | Output,
+        expr: str | Mapping[str, Any] | None = None,
+        *,
+        torch: str | None = None,
+        layer: int | str | None = None,
+    ) -> None:
+        """Says where a layer, or a variable, lies in a file that names it otherwise."""
+        written = expr if isinstance(expr, Mapping) else {"expr": expr}
+        self._put("weights", str(name), _given(**written) | _given(torch=torch, layer=layer))
+
     def gradients(
         self, name: str, of: Input, wrt: Names, *, upstream: Input | None = None
     ) -> Named:
@@ -172,15 +184,16 @@ class Builder:
         name: str,
         minimize: Input,
         *,
-        optimizer: Literal["sgd", "momentum", "adam", "rmsprop"] | Expr | None = None,
+        optimizer: Literal["sgd", "momentum", "adam", "adamw", "rmsprop"] | Expr | None = None,
         learning_rate: Input | None = None,
         wrt: Names | None = None,
         clip_norm: float | Expr | None = None,
+        weight_decay: float | Expr | None = None,
         after: Names = (),
     ) -> Output:
         control_inputs = [*self._scope.after, *_references(after)] or None
         fields = _given(optimizer=optimizer, learning_rate=learning_rate, wrt=wrt)
-        fields |= _given(clip_norm=clip_norm, after=control_inputs)
+        fields |= _given(clip_norm=clip_norm, weight_decay=weight_decay, after=control_inputs)
         return self._put_named("training", name, {"minimize": minimize, **fields})
 
     def init(self, *names: str | Output) -> None:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from graphdsl.consumers.consumer import Consumer
     from graphdsl.passes.cut import Selection
 
+_NOT_FOR_ARRAYS = (".json", ".npy", ".yaml", ".pb", ".txt", ".csv", ".pt", ".pth", ".keras", ".h5")
+
 
 class BuildDevice(StrEnum):
     cpu = "cpu"
@@ -56,11 +58,11 @@ RunOn = Annotated[
     typer.Option("--device", case_sensitive=False, help="auto takes the GPU where there is one."),
 ]
 Weights = Annotated[
-    Path | None,
+    list[str] | None,
     typer.Option(
         "--weights",
-        metavar="F",
-        help="Variables' values: .npz, .safetensors or a checkpoint prefix.",
+        metavar="[SCOPE=]F",
+        help="Variables' values: .npz, .safetensors or a checkpoint. A later one overrides.",
     ),
 ]
 Inputs = Annotated[
@@ -163,14 +165,17 @@ def params(sets: list[str] | None) -> dict[str, Any]:
 
 
 def require_npz(out: Path) -> None:
-    if out.suffix.lower() in (".json", ".npy", ".safetensors", ".yaml", ".pb", ".txt", ".csv"):
-        raise typer.BadParameter(f"this is written as .npz, not {out.suffix}", param_hint="-o")
+    if out.suffix.lower() in _NOT_FOR_ARRAYS:
+        message = f"this is written as .npz or .safetensors, not {out.suffix}"
+        raise typer.BadParameter(message, param_hint="-o")
 
 
-def require_distinct(out: Path, *inputs: Path | None) -> None:
-    """Refuses at once an `-o` that the command line also gives as an input."""
-    for path in inputs:
-        if path is not None and not path.is_dir():
+def require_distinct(out: Path, *inputs: Path | list[str] | None) -> None:
+    """Refuses at once an `-o` that the command line also gives as an input, or among weights."""
+    named = (text for item in inputs if isinstance(item, list) for text in item)
+    weights = (Path(name) for text in named for name in (text, text.partition("=")[2]))
+    for path in (*inputs, *weights):
+        if isinstance(path, Path) and not path.is_dir():
             guard.note_read(path)
     if guard.was_read(out):
         raise typer.BadParameter(f"{out} is an input, and would be overwritten", param_hint="-o")

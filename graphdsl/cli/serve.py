@@ -82,7 +82,7 @@ def _exported(
     path: Path,
     scratch: Path,
     device: Device,
-    weights: Path | None,
+    weights: list[str] | None,
     sets: list[str] | None,
     report: Report,
 ) -> Path:
@@ -94,9 +94,7 @@ def _exported(
 
     source = pipeline.read_unchecked(path, options.params(sets), report)
     base = scratch / plain_name(source.name)
-    if weights is None and (
-        remark := pipeline.initial_weights(source, source.roots(Purpose.SERVE))
-    ):
+    if remark := pipeline.initial_weights(source, source.roots(Purpose.SERVE), weights):
         output.note(remark)
     # This export stays on this machine, where `serve` runs whatever the model does.
     with allowing({"untrained-weights", "touches-files", "outside-op"}):

@@ -51,7 +51,7 @@ def command(
 
 
 def _test_spec(
-    spec: Path, params: dict[str, Any], chosen: Device, weights: Path | None
+    spec: Path, params: dict[str, Any], chosen: Device, weights: list[str] | None
 ) -> list[bool]:
     from graphdsl import pipeline
     from graphdsl.runtime.spec_tests import run_test
@@ -66,9 +66,9 @@ def _test_spec(
     feeds = [name for test in model.tests for name in test.feed]
     model = pipeline.for_fetches(model, fetches, feeds, chosen, report)
     output.show(report.diagnostics)
-    verdicts = []
+    verdicts, values = [], weights and pipeline.weight_values(model, weights)
     for test in model.tests:
-        with pipeline.open_session(model, chosen, weights=weights) as runner:
+        with pipeline.open_session(model, chosen, weights=values) as runner:
             result = run_test(runner, test)
         output.show(result.diagnostics)
         print(printable(f"{'FAIL' if result.failed else 'ok  '} {spec}: {test.name}"), flush=True)

@@ -17,6 +17,7 @@ ONLY_BY_USER = frozenset({"outside-file", "outside-op"})
 WAIVABLE = ONLY_BY_USER | {
     # Specs.
     "copies-not-chained", "deprecated-op", "dimensions-differ", "empty-file", "left-out",
+    "default-epsilon", "misplaced-weights", "moving-averages",
     "never-run", "swapped-variables", "unused-input", "unused-node", "unused-param",
     # Rules.
     "auto-select", "broadcast-labels", "clipped-gradient", "conflicting-attributes",

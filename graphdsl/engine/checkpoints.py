@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import os
+import weakref
 from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from graphdsl import emit, registry
@@ -14,10 +15,30 @@ from graphdsl.edit.assembler import Assembler
 from graphdsl.engine import capi, tensors
 from graphdsl.engine.capi import tf
 from graphdsl.engine.session import Options, Session
+from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Array, Graph, Versions, as_bytes, as_text
 from graphdsl.proto import attr_protos
 from graphdsl.support import guard
 from graphdsl.support.checkpoints import checkpoint_files
+
+
+class CheckpointReader:
+    """An open checkpoint, which reads one entry at a time. Raises TensorFlowError."""
+
+    def __init__(self, prefix: Path) -> None:
+        weakref.finalize(self, (cleanup := ExitStack()).close).atexit = False
+        self._prefix, self._reader = prefix, cleanup.enter_context(_opened(prefix))
+        self._is_v1 = not Path(f"{prefix}.index").is_file()
+        self.shapes = {name: _shape(self._reader, as_bytes(name)) for name in _names(self._reader)}
+
+    def dtype(self, name: str) -> DType:
+        number = tf.TF_CheckpointReaderGetVariableDataType(self._reader, as_bytes(name))
+        return attr_protos.read_dtype(number)
+
+    def read(self, name: str) -> Array:
+        if self._is_v1:
+            return _read_v1(self._reader, self._prefix, [name])[name]
+        return _read(self._reader, name)
 
 
 def read_checkpoint(prefix: Path, wanted: Container[str]) -> dict[str, Array | None]:

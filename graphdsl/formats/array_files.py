@@ -6,14 +6,16 @@ import json
 import math
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from graphdsl.diagnostics import DiagnosticError, quoted, suggest
+from graphdsl.diagnostics import DiagnosticError, file_origin, quoted, spec_error, suggest
 from graphdsl.ir import decimals, dtypes
+from graphdsl.ir.arrays import natural_dtype
+from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Array, as_bytes
 from graphdsl.support import files, guard, limits
 
@@ -37,16 +39,42 @@ _SAFETENSORS_DTYPES = {
 }
 
 
-def read_arrays(path: Path, wanted: Container[str] | None = None) -> dict[str, Any]:
-    """Returns every name in a file with its array. One not `wanted` is None, and is not read."""
-    with _reading(path):
-        content = _open(path)
-        if not isinstance(content, Mapping):
+class NamedArrays(Mapping[str, Any]):
+    """The arrays of a file, each of which is read when it is asked for."""
+
+    def __init__(self, path: Path) -> None:
+        with _reading(path):
+            self._path, self._content = path, _open(path)
+        if not isinstance(self._content, Mapping):
             message = f"{quoted(path.name)} holds one array, but named arrays are needed here"
             hint = "save them with numpy.savez(file, name=array)"
             raise DiagnosticError("invalid-file", message, hint)
-        names = [name for name in content if wanted is None or name in wanted]
-        return dict.fromkeys(content) | {name: _restored(content[name]) for name in names}
+        self._names = dict.fromkeys(self._content)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._names:
+            raise KeyError(name)
+        with _explained(self._path):
+            return _restored(self._content[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def listed_type(self, name: str) -> tuple[DType, tuple[int, ...]] | None:
+        """Returns an array's dtype and shape, if the file's header gives them."""
+        return self._content.type_of(name) if isinstance(self._content, _SafeTensors) else None
+
+
+def read_arrays(path: Path, wanted: Container[str] | None = None) -> dict[str, Any]:
+    """Returns every name in a file with its array. One not `wanted` is None, and is not read."""
+    content = NamedArrays(path)
+    return {name: content[name] if wanted is None or name in wanted else None for name in content}
 
 
 def read_array(
@@ -100,15 +128,17 @@ class _SafeTensors(Mapping[str, Any]):
             self._path, self._start = path, stream.tell()
         self._entries.pop("__metadata__", None)
 
-    def __getitem__(self, name: str) -> Any:
+    def type_of(self, name: str) -> tuple[DType, tuple[int, ...]]:
         entry = self._entries[name]
         if entry["dtype"] not in _SAFETENSORS_DTYPES:
             message = f"TensorFlow has no dtype for the {entry['dtype']} values of {quoted(name)}"
             raise DiagnosticError("invalid-file", message, "save them as F32 or BF16")
-        begin, end = entry["data_offsets"]
+        return dtypes.BY_NAME[_SAFETENSORS_DTYPES[entry["dtype"]]], tuple(entry["shape"])
+
+    def __getitem__(self, name: str) -> Any:
+        (dtype, shape), (begin, end) = self.type_of(name), self._entries[name]["data_offsets"]
         data = np.fromfile(self._path, np.uint8, end - begin, offset=self._start + begin)
-        dtype = dtypes.BY_NAME[_SAFETENSORS_DTYPES[entry["dtype"]]]
-        return data.view(dtype.numpy).reshape(entry["shape"])
+        return data.view(dtype.numpy).reshape(shape)
 
     def __iter__(self) -> Iterator[str]:
         return iter(sorted(self._entries))
@@ -150,9 +180,13 @@ def _unless_a_bomb(archive: Any, path: Path) -> Any:
     return archive
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(path: Path) -> AbstractContextManager[None]:
     guard.note_read(path)
+    return _explained(path)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
     try:
         yield
     except DiagnosticError:
@@ -202,9 +236,28 @@ def _storable(array: Array) -> Array:
     return array
 
 
-def write_npz(path: files.StrPath, arrays: Mapping[str, Array]) -> None:
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     with files.replacing(path) as stream:
+        dump(stream, arrays, path)
+
+
+def dump(stream: BinaryIO, arrays: Mapping[str, Array], path: Path) -> None:
+    """Writes safetensors if the path ends so, and otherwise `.npz`."""
+    if path.suffix.lower() != ".safetensors":
         dump_npz(stream, arrays)
+        return
+    from safetensors.numpy import save
+
+    require_storable(path, {name: natural_dtype(array) for name, array in arrays.items()})
+    stream.write(save({name: np.asarray(array, order="C") for name, array in arrays.items()}))
+
+
+def require_storable(path: Path, kinds: Mapping[str, DType]) -> None:
+    """Raises if the path is of a format that cannot hold one of the named dtypes."""
+    for name, dtype in kinds.items() if path.suffix.lower() == ".safetensors" else ():
+        if dtype.name not in _SAFETENSORS_DTYPES.values():
+            message = f"safetensors cannot hold {quoted(name, 200)}, which is {dtype}"
+            raise spec_error("cannot-write", message, "write an .npz", file_origin(path))
 
 
 def dump_npz(stream: BinaryIO, arrays: Mapping[str, Array]) -> None:

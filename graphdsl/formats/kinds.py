@@ -37,18 +37,25 @@ SIDE_FILES = {
     "fingerprint.pb": "a SavedModel's fingerprint, which holds no graph",
     "keras_metadata.pb": "a SavedModel's notes for Keras, which hold no graph",
 }
+NOT_DOWNLOADED = ("a Git LFS pointer, not the model that it stands for", "a web page, not a model")
+ARRAYS = (
+    "a file of NumPy arrays, with no graph",
+    "a safetensors file, which holds values and no graph",
+)
+HDF5, KERAS = "an HDF5 file, such as a Keras .h5 model", "a Keras archive"
+TORCH, PICKLE = "a PyTorch model", "a pickle, which is never read"
 _FOREIGN = [
-    (rb"version https://git-lfs\.", "a Git LFS pointer, not the model that it stands for", _FETCH),
-    (rb"(?i)\s*<(!doctype html|html|\?xml)", "a web page, not a model", _DOWNLOAD),
+    (rb"version https://git-lfs\.", NOT_DOWNLOADED[0], _FETCH),
+    (rb"(?i)\s*<(!doctype html|html|\?xml)", NOT_DOWNLOADED[1], _DOWNLOAD),
     (rb"....TFL3", "a TensorFlow Lite model", CONVERTED),
-    (rb"\x89HDF\r\n", "an HDF5 file, such as a Keras .h5 model", _KERAS),
-    (rb"PK\x03\x04.{26}(metadata|config)\.json", "a Keras archive", _KERAS),
-    (rb"PK\x03\x04.{26}[ -~]*data\.pkl", "a PyTorch model", ACCEPTED),
-    (rb"PK\x03\x04.{26}[ -~]*\.npy|\x93NUMPY", "a file of NumPy arrays, with no graph", _WEIGHTS),
-    (rb'....\x00{4}\{"', "a safetensors file, which holds values and no graph", _WEIGHTS),
+    (rb"\x89HDF\r\n", HDF5, _KERAS),
+    (rb"PK\x03\x04.{26}(metadata|config)\.json", KERAS, _KERAS),
+    (rb"PK\x03\x04.{26}[ -~]*data\.pkl", TORCH, ACCEPTED),
+    (rb"PK\x03\x04.{26}[ -~]*\.npy|\x93NUMPY", ARRAYS[0], _WEIGHTS),
+    (rb'....\x00{4}\{"', ARRAYS[1], _WEIGHTS),
     (rb"PK\x03\x04", "a zip archive", _UNPACK),
     (rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar[\x00 ]", "an archive", _UNPACK),
-    (rb"\x80[\x02-\x05]", "a pickle, which is never read", ACCEPTED),
+    (rb"\x80[\x02-\x05]", PICKLE, ACCEPTED),
     (rb"GGUF", "a GGUF model", ACCEPTED),
     (rb"model_checkpoint_path:", *_CHECKPOINT),
     (rb'\s*\{.{0,2000}"(modelTopology|weightsManifest)"\s*:', "a TensorFlow.js model", CONVERTED),
@@ -68,9 +75,8 @@ def is_spec(path: files.StrPath) -> bool:
             head = stream.read(_HEAD_BYTES)
     except OSError:
         return True
-    for pattern, kind, hint in _FOREIGN:
-        if re.match(pattern, head, re.DOTALL):
-            raise wrong_kind(path, kind, hint)
+    if (foreign := _foreign(head))[0]:
+        raise wrong_kind(path, *foreign)
     if re.search(r"\.(index|data-\d+-of-\d+)$", path.name) and not is_text(head):
         raise wrong_kind(path, *_CHECKPOINT)
     if not head and path.suffix == ".pb":
@@ -80,6 +86,22 @@ def is_spec(path: files.StrPath) -> bool:
         return text_message(head) is None
     # A stray control character in a spec is best reported with its line.
     return head[0] not in _FIRST_PROTO_TAGS and has_spec_suffix
+
+
+def foreign_kind(path: Path) -> tuple[str, str]:
+    """Returns what a file is, if that is no model of ours, and what to do. Otherwise, no words."""
+    try:
+        if path.is_file():  # a pipe can be read only once
+            with path.open("rb") as stream:
+                return _foreign(stream.read(_HEAD_BYTES))
+    except OSError:
+        pass
+    return "", ""
+
+
+def _foreign(head: bytes) -> tuple[str, str]:
+    found = ((kind, hint) for pattern, kind, hint in _FOREIGN if re.match(pattern, head, re.DOTALL))
+    return next(found, ("", ""))
 
 
 def is_text(data: bytes) -> bool:

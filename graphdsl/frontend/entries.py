@@ -82,6 +82,8 @@ def dependencies(scope: Scope, written: Any, owner: str) -> list[str]:
     if not found:
         for _, text in _references(scope, written, owner, ()):
             found += (text,) if text in scope.sections and "." not in text else scope.owners(text)
+    if isinstance(written, sections.Gradients | sections.Training):
+        found += training.entries_in_scopes(scope, written, owner)
     scope.used.update(found)
     return found
 

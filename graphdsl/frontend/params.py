@@ -59,6 +59,7 @@ class Params:
         self._owner, self._training = owner, training
         self._depth = 0
         self.values: dict[str, Any] = dict(given)
+        self.given = given.keys()
         self.used: set[str] = set()
         self.incomplete = False  # an input has an error, so its dimensions are missing
 

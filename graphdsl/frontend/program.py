@@ -209,6 +209,8 @@ class Program:
         self.shared: dict[str, tuple[str, Origin]] = {}  # by a copy's path, whose variables it has
         self.uses: dict[str, tuple[Spec, bool]] = {}  # by path: its subgraph, and if it repeats
         self.shared_variables: set[str] = set()
+        self.declared: dict[str, str] = {}  # each variable as written, and the one that it is
+        self.frozen: set[str] = set()  # the variables under a use with `trainable: false`
         self.changed_by_calls: set[str] = set()  # the variables that some function writes
         self.unchained: list[Unchained] = []
         self.files = NamedFiles()

@@ -24,6 +24,7 @@ from graphdsl.frontend import (
     training_mode,
     unused,
     variables,
+    weight_entries,
 )
 from graphdsl.frontend.functions import library, library_calls
 from graphdsl.frontend.params import Params
@@ -56,6 +57,15 @@ class _Compiler:
     dependencies = staticmethod(entries.dependencies)
     step_counter = staticmethod(training.step_counter)
     function_ref = staticmethod(library_calls.function_ref)
+
+    def __init__(self, program: Program) -> None:
+        will_rewrite = program.choices.will_rewrite
+        self.weights = weight_entries.WeightEntries(
+            program, lambda spec, report: compile_spec(spec, {}, report, will_rewrite)
+        )
+
+    def add_weights(self, scope: Scope, declared: list[str]) -> None:
+        self.weights.add(scope, declared)
 
 
 def compile_spec(
@@ -118,7 +128,8 @@ def _attempt(
     overrides = _overrides(program, spec, given)
     program.files.offer(overrides, definition.folder)
     params = Params(program, spec.params, overrides, origin, "", False)
-    scope = Scope(_Compiler(), program.root, definition, origin, params)
+    compiler = _Compiler(program)
+    scope = Scope(compiler, program.root, definition, origin, params)
     try:
         program.is_training = params.training()
         model.name = params.field(spec, "name", "") or model.name
@@ -140,6 +151,7 @@ def _attempt(
     entries.compile_entries(scope)
     subgraphs.add_initializers(scope)
     outputs.add_outputs(scope)
+    compiler.add_weights(scope, list(program.declared))
     library.finish(scope)
     subgraphs.finish_body(program.root)
     if spec.init is not None or model.variables or model.initializers:
@@ -152,6 +164,8 @@ def _attempt(
     outputs.add_signatures(scope)
     outputs.add_tests(scope)
     if not program.broken:
+        compiler.weights.finish()
+        training.warn_of_moving_averages(program)
         shared_writes.order_in_main(program.root, model)
     if not program.broken and not program.report.failed:
         unused.note(scope)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,14 @@ from graphdsl.frontend import (
     vocabularies,
 )
 from graphdsl.frontend.params import Params
-from graphdsl.frontend.program import AlreadyReported, BodyState, Definition, Located, OperandSite
+from graphdsl.frontend.program import (
+    AlreadyReported,
+    BodyState,
+    Definition,
+    Located,
+    OperandSite,
+    under,
+)
 from graphdsl.frontend.scope import Scope
 from graphdsl.schema import nodes, scalars, tensors
 from graphdsl.schema.base import PartSource, source_of
@@ -33,6 +41,7 @@ from graphdsl.syntax.document import Document
 from graphdsl.syntax.reader import read_file
 
 _STD = Path(__file__).parent.parent / "std"
+_BUILT_IN = {"training", "trainable"}  # what any subgraph may be given
 
 
 def find(scope: Scope, name: str) -> Definition:
@@ -111,7 +120,7 @@ def split_fields(
     required += [name for name, value in spec.params.items() if value is None]
     missing = [name for name in required if fields.get(name) is None and name not in also_given]
     mistakes = []
-    for name in fields.keys() - spec.inputs.keys() - spec.params.keys() - {"training"}:
+    for name in fields.keys() - spec.inputs.keys() - spec.params.keys() - _BUILT_IN:
         hint = suggest(name, [*spec.inputs, *spec.params], "inputs and params")
         if fields[name] is None:
             hint = scalars.FLOW_HINT
@@ -167,6 +176,12 @@ def open_copy(
         raise DiagnosticError("limit", message)
     origin = definition.origin._replace(via=site.origin)
     _check_reserved(caller, definition, origin)
+    is_frozen = caller.is_frozen
+    if "trainable" in given and "trainable" not in definition.spec.params:
+        with under("trainable"):
+            is_frozen |= not scalars.read_bool(caller.params.fixed(given.pop("trainable")))
+    if is_frozen and _keeps_averages(definition.spec):
+        given["training"] = False
     training = given.get("training", caller.params.training())
     params = Params(caller.program, definition.spec.params, given, origin, path, training)
     if "index" in caller.params.values and not params.knows("index"):
@@ -175,9 +190,16 @@ def open_copy(
         body, prefix, context = function_body, "", site.context._replace(after=())
     else:
         body, prefix, context = caller.body, f"{site.name}/", site.context
-    return Scope(
+    scope = Scope(
         caller.compiler, body, definition, origin, params, prefix, f"{path}/", context, callers
     )
+    scope.is_frozen = is_frozen
+    return scope
+
+
+def _keeps_averages(spec: Spec) -> bool:
+    """True for a subgraph, such as a batch norm, with variables that no optimiser changes."""
+    return any(getattr(entry, "trainable", None) is False for entry in spec.variables.values())
 
 
 def _check_reserved(caller: Scope, definition: Definition, origin: Origin) -> None:
@@ -204,6 +226,8 @@ def fill(scope: Scope, given: Mapping[str, Located]) -> dict[str, Located]:
     scope.compiler.compile_entries(scope)
     add_initializers(scope)
     found = outputs.read_outputs(scope)
+    inside = takewhile(lambda name: name.startswith(scope.path), reversed(scope.program.declared))
+    scope.compiler.add_weights(scope, list(inside))
     unused.note(scope)
     return found
 

@@ -54,7 +54,10 @@ def add_variable(scope: Scope, written: sections.Variable, site: OperandSite) ->
         raise DiagnosticError("missing-field", "a variable needs a shape", hint, key=True)
     if dtype.kind == "handle" or dtype.is_reference:
         raise DiagnosticError("dtype-not-allowed", f"a variable cannot hold {dtype}", at=("dtype",))
-    variable = Variable(name, dtype, shape, entry.trainable is not False, random)
+    is_trainable = entry.trainable is not False and not scope.is_frozen
+    variable = Variable(name, dtype, shape, is_trainable, random)
+    if scope.is_frozen:
+        scope.program.frozen.add(name)
     if shared := _shared(scope.program, variable, site.origin):
         variable = shared
         scope.program.shared_variables.add(shared.name)
@@ -63,6 +66,8 @@ def add_variable(scope: Scope, written: sections.Variable, site: OperandSite) ->
         device = operands.requested_device(scope, written, site, name)
         with scope.body.waiving(entry.allow or ()):
             create(scope.program, variable, site.origin, device, initial)
+    scope.program.declared.pop(name, None)  # so that a copy's variables are always the last
+    scope.program.declared[name] = variable.name
     scope.body.copies.setdefault(variable.name, set()).add(scope.prefix)
     value = scope.body.variable(variable, site.origin)
     handle = Value(value.handle, dtypes.RESOURCE)
@@ -93,6 +98,10 @@ def _shared(program: Program, wanted: Variable, declared: Origin) -> Variable | 
         mistake = DiagnosticError("shape-mismatch", message, see=see)
         mistake.code = mistake.code if found.dtype is wanted.dtype else "dtype-mismatch"
         raise program.reported(mistake, origin)
+    if (name in program.frozen) != (wanted.name in program.frozen):
+        message = "two uses share their variables, and only one has `trainable: false`"
+        hint = "give it to both; or to learn through only one, put StopGradient after the other"
+        raise program.reported(DiagnosticError("conflicting-fields", message, hint), origin)
     return found
 
 

@@ -12,6 +12,7 @@ from graphdsl.diagnostics import NOWHERE, Origin
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Dims, Graph, TensorId
 from graphdsl.ir.traversal import upstream
+from graphdsl.ir.weight_sources import WeightSource
 from graphdsl.support import checkpoints
 
 K = TypeVar("K")
@@ -135,6 +136,7 @@ class Model:
     outputs: dict[str, TensorId] = field(default_factory=dict)
     signatures: dict[str, Signature] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
+    weight_sources: dict[str, WeightSource] = field(default_factory=dict)  # by variable
     restore: Restore | None = None  # runs first when a session opens
     init_ops: list[str] = field(default_factory=list)  # run next, in this order
     initializers: list[str] = field(default_factory=list)  # the nodes under `init:`, for tables

@@ -31,5 +31,5 @@ def open_confined(
         hint += "A file that belongs to the model is written {asset: NAME}"
         report.refuse(DiagnosticError("outside-op", message, hint, key=True), node.origin)
     report.raise_errors()
-    given = {name: value for name, value in (weights or {}).items() if name in part.graph.nodes}
+    given = {name: weights[name] for name in weights if name in part.graph.nodes} if weights else {}
     return Runner(part, Options(once=True), given)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate, groupby
 from typing import Any, Self
 
 import numpy as np
@@ -41,6 +43,7 @@ from graphdsl.runtime.undeclared import Loaders, require_weights, with_loaders
 from graphdsl.support import gc_pause
 
 _MOST_PLANS = 256
+_LOT = 1 << 27  # bytes of weights that are fed in one call
 _MOST_INLINE_NODES = 300
 _MOST_NODES_TO_OPTIMIZE_ONCE = 3000
 
@@ -136,7 +139,9 @@ class Runner:
 
     def _start(self, weights: Mapping[str, Any], loaders: Loaders) -> None:
         variables, nodes = self.model.variables, self.model.graph.nodes
-        initial = {variables[n].initial: value for n, value in weights.items() if n in variables}
+        loaded = self._load_ahead(weights)
+        waiting = variables.keys() - loaded
+        initial = {variables[n].initial: weights[n] for n in weights if n in waiting}
 
         def load(names: Collection[str]) -> None:
             if names:
@@ -147,13 +152,35 @@ class Runner:
             self.call({restore.path: os.fsencode(restore.prefix)}, [], [restore.op])
         load(loaders)
         for name in self.model.init_ops:
-            self.call(initial, [], [name])
+            waits = set(nodes[name].control_inputs) - {variables[n].assign for n in loaded}
+            if waits or not loaded:
+                self.call(initial, [], sorted(waits) if loaded else [name])
             # Before the next, which may fill a table from a variable that this one has reset.
             load(upstream(nodes, [name]) & loaders.keys() if loaders else ())
         # A node under `init` may have given a variable its first value, over the weights.
         touched = upstream(nodes, self.model.initializers) & weights.keys() & variables.keys()
         if touched:
             self.call(initial, [], [variables[name].assign for name in touched])
+
+    def _load_ahead(self, weights: Mapping[str, Any]) -> set[str]:
+        """Assigns large weights a few at a time, so that they are never all in memory twice.
+
+        Returns those variables. One that a node under `init` waits for is left to `init`.
+        """
+        model, declared = self.model, self.model.variables.values()
+        sizes = {v: v.dtype.size * math.prod(d or 0 for d in v.dims or ()) for v in declared}
+        sizes = {variable: size for variable, size in sizes.items() if variable.name in weights}
+        is_plain = model.declares_variables and model.init_ops == ["init"]
+        if not is_plain or model.graph.nodes["init"].op != "NoOp" or sum(sizes.values()) <= _LOT:
+            return set()
+        others = set(model.graph.nodes["init"].control_inputs) - {v.assign for v in sizes}
+        awaited = upstream(model.graph.nodes, others)
+        sizes = {variable: size for variable, size in sizes.items() if variable.name not in awaited}
+        lots = zip(sizes, accumulate(sizes.values()), strict=True)
+        for _, pairs in groupby(lots, lambda pair: pair[1] // _LOT):
+            lot = [variable for variable, _ in pairs]
+            self.call({v.initial: weights[v.name] for v in lot}, [], [v.assign for v in lot])
+        return {variable.name for variable in sizes}
 
     def _require_state(self, needed: set[str]) -> None:
         """Raises rather than compute with weights that are missing, or wait for ever."""

@@ -12,34 +12,44 @@ from itertools import count
 from pathlib import Path
 
 from graphdsl.formats import array_files
+from graphdsl.formats.weight_stores import is_shard
 from graphdsl.ir.graph import Array
 from graphdsl.ir.model import Model
-from graphdsl.runtime.weights import read_weights
+from graphdsl.runtime.given_weights import Weights, parse
+from graphdsl.runtime.weights import Values, read_weights
 from graphdsl.support import files, guard
 
 
 class Destination:
     """Made before training starts, so that none is lost to a path that cannot be written."""
 
-    def __init__(self, path: Path, start: Path | None) -> None:
+    def __init__(self, path: Path, start: Weights | None) -> None:
         guard.require_replaceable(path)
         _require_writable(path)
         self._path, self._start = path, start
-        self._resumes = bool(start and start.exists() and path.exists() and path.samefile(start))
+        self._resumes = False
 
-    def starting_values(self, model: Model) -> dict[str, Array] | None:
+    def starting_values(self, model: Model) -> Values | None:
+        path = self._path
+        array_files.require_storable(path, {name: v.dtype for name, v in model.variables.items()})
         if self._start is None:
             return None
+        with guard.guarding(guard.Guard()) as own:
+            values = read_weights(self._start, model)
         # To carry on in one file is the one way to replace a file that was read.
-        with guard.guarding(guard.Guard() if self._resumes else guard.current()):
-            return read_weights(self._start, model)
+        named = (given.source for given in parse(self._start, model.variables))
+        is_named = any(isinstance(source, Path) and _is_same(source, path) for source in named)
+        self._resumes = is_named and not is_shard(path)
+        guard.current().read |= {f for f in own.read if not (self._resumes and _is_same(f, path))}
+        guard.require_unread(path)
+        return values
 
     def save(self, arrays: Mapping[str, Array]) -> Path | None:
         """Writes the arrays. Returns where the old ones are kept, if any would have been lost."""
         path, previous = self._path, None
         with files.together() as drafts:
             with drafts.open(path) as stream:
-                array_files.dump_npz(stream, arrays)
+                array_files.dump(stream, arrays, path)
             if path.is_file() and not self._is_outdated_by(arrays, stream.name):
                 previous = self._previous()
                 with path.open("rb") as old, files.replacing(previous) as copy:
@@ -53,9 +63,14 @@ class Destination:
             return array_files.read_arrays(self._path, ()).keys() <= arrays.keys()
 
     def _previous(self) -> Path:
-        stem = self._path.name.removesuffix(".npz")
-        names = (f"{stem}.previous{'' if n == 1 else f'-{n}'}.npz" for n in count(1))
+        suffix = ".safetensors" if self._path.suffix.lower() == ".safetensors" else ".npz"
+        stem = self._path.name.removesuffix(suffix)
+        names = (f"{stem}.previous{'' if n == 1 else f'-{n}'}{suffix}" for n in count(1))
         return next(p for p in map(self._path.with_name, names) if not guard.was_read(p))
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    return one.exists() and other.exists() and one.samefile(other)
 
 
 def _require_writable(path: Path) -> None:

@@ -1,130 +1,327 @@
-"""Values for a model's variables, from `.npz`, `.safetensors` or a checkpoint."""
+"""Values for a model's variables: which array of which file each takes, and whether it fits."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
+from itertools import islice
 from typing import Any
 
 from graphdsl.diagnostics import (
     DiagnosticError,
     Origin,
     Report,
+    SpecError,
     closest,
-    file_origin,
     listed,
     quoted,
     spec_error,
 )
-from graphdsl.engine import messages
-from graphdsl.engine.capi import TensorFlowError
-from graphdsl.engine.checkpoints import checkpoint_shapes, read_checkpoint
-from graphdsl.formats import array_files
-from graphdsl.formats.stored_names import OBJECT_GRAPH, VALUE_ENDING, StoredNames, object_aliases
+from graphdsl.formats.weight_stores import Checkpoint
 from graphdsl.ir import arrays
-from graphdsl.ir.graph import Array, Dims, Node, show_dims
+from graphdsl.ir.graph import Array, Dims, show_dims
 from graphdsl.ir.model import Model, Variable
+from graphdsl.ir.weight_sources import Formula, TorchModule, WeightSource
+from graphdsl.runtime import given_weights, torch_layouts
+from graphdsl.runtime.given_weights import WeightFile, Weights
+from graphdsl.runtime.torch_layouts import MissingArray
 from graphdsl.runtime.undeclared import undeclared_variables
-from graphdsl.support.checkpoints import checkpoints_in, find_checkpoint
-from graphdsl.support.files import StrPath
 
 _MOST_NAMES = 10
-# What TensorFlow 2 adds to a checkpoint by itself.
-_BOOKKEEPING = (OBJECT_GRAPH, "save_counter")
+_MOST_NAMES_COMPARED = 20_000
+# Past this, a value that has been checked is dropped, and is read again when it is needed.
+_KEPT_BYTES = 1 << 28
 
 
-def read_weights(path: StrPath, model: Model) -> dict[str, Array]:
-    origin = file_origin(path)
-    prefix = find_checkpoint(Path(path))
-    try:
-        found = _read_checkpoint(prefix, model) if prefix else _read_file(Path(path), model)
-    except DiagnosticError as error:
-        raise spec_error(error.code, error.message, error.hint, origin) from None
-    # What trained an imported graph is not in it, but is in its checkpoints.
-    return check_weights(found, model, origin, may_have_more=bool(prefix) and model.is_imported)
+class Values(Mapping[str, Array]):
+    """Checked values by variable, each in its dtype and shape."""
+
+    def __init__(self, files: Sequence[WeightFile]) -> None:
+        self._files = files
+        self._readers: dict[str, Callable[[], Array]] = {}
+        self._kept: dict[str, Array] = {}
+        self._room = _KEPT_BYTES
+
+    def add(self, name: str, read: Callable[[], Array]) -> None:
+        value, self._readers[name] = read(), read
+        if value.nbytes <= self._room:
+            self._kept[name], self._room = value, self._room - value.nbytes
+
+    def stored(self, name: str) -> Any:
+        """Returns an array that no variable need take, from the last file for the whole model."""
+        for file in reversed(self._files):
+            if not file.scope and name in file.store:
+                with file.reading():
+                    return file.store[name]
+        return None
+
+    def __getitem__(self, name: str) -> Array:
+        return self._kept[name] if name in self._kept else self._readers[name]()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._readers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._readers)
+
+    def __len__(self) -> int:
+        return len(self._readers)
 
 
-def check_weights(
-    found: Mapping[str, Any], model: Model, origin: Origin, may_have_more: bool = False
-) -> dict[str, Array]:
-    """Returns each variable's value in its dtype and shape. Optimiser state may be left out.
+def read_weights(weights: Weights, model: Model) -> Values:
+    """Returns the values that the files give. Optimiser state may be left out.
 
     An array that no variable takes belongs to another model, unless training left it behind.
     An undeclared variable may be left out too, until `require_weights` knows that it is needed.
     """
+    if isinstance(weights, Values):
+        return weights
     variables = _variables(model)
-    if not variables:
+    given = given_weights.parse(weights, variables)
+    if given and not variables:
         message = f"{quoted(model.name)} has no `variables`, so it takes no weights"
-        raise spec_error("invalid-weights", message, None, origin)
-    report, weights = Report(), {}
-    absent = [variable for name, variable in model.variables.items() if name not in found]
-    surplus = [name for name in found if not (name in variables or _is_state(name, model))]
-    missing = [variable.name for variable in absent if not variable.optimizer_state]
-    if not model.variables and variables.keys().isdisjoint(found):
-        missing = list(variables)
-    if missing:
-        message = f"there are no weights for {_listed(missing)}"
-        report.error("invalid-weights", origin, message, _renaming_hint(missing[0], surplus))
-    elif surplus and not may_have_more and (model.variables or not model.is_imported):
-        message = f"no variable takes the weights for {_listed(surplus)}"
-        hint = "they are of another model, or of a build with other params"
-        report.refuse(DiagnosticError("unused-weights", message, hint), origin)
-    # Part of a step's state, such as another optimiser's count of steps, would mislead it.
-    # What a half-precision variable could not hold of its steps may start at zero alone.
-    afresh = {_step_of(v, model) for v in absent if not v.name.endswith("/remainder")} - {None}
-    for name, variable in variables.items():
-        if name in found and _step_of(variable, model) not in afresh:
-            try:
-                weights[name] = _fitted(found[name], variable)
-            except DiagnosticError as error:
-                message = f"the weights for {quoted(name, 200)} do not fit: {error.message}"
-                report.error("invalid-weights", origin, message, error.hint)
-    report.raise_errors()
-    return weights
+        raise spec_error("invalid-weights", message, None, model.origin)
+    return _Loader(model, variables, [WeightFile(g, model, variables) for g in given]).load()
+
+
+def covered(weights: Weights, model: Model) -> set[str]:
+    """Returns the variables that the weights are meant for. No file is opened."""
+    variables = _variables(model)
+    scopes = {given.scope for given in given_weights.parse(weights, variables)}
+    return {name for name in variables if any(given_weights.is_within(name, s) for s in scopes)}
 
 
 def _variables(model: Model) -> dict[str, Variable]:
     return undeclared_variables(model) | model.variables
 
 
-def _read_checkpoint(prefix: Path, model: Model) -> dict[str, Any]:
-    """Returns the values under their variables' names, and None for each entry that none takes."""
-    nodes = {n: model.graph.nodes.get(n) or Node(n, "VarHandleOp") for n in _variables(model)}
+class _Layered(Mapping[str, Array]):
+    """The arrays of several files, of which a later one overrides an earlier."""
+
+    def __init__(self, files: Sequence[WeightFile]) -> None:
+        self.files = files
+
+    def __getitem__(self, name: str) -> Array:
+        file = next(file for file in reversed(self.files) if name in file.store)
+        with file.reading():
+            return file.store.array(name)
+
+    def __contains__(self, name: object) -> bool:
+        return any(name in file.store for file in self.files)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys(name for file in self.files for name in file.store))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+class _Loader:
+    def __init__(
+        self, model: Model, variables: dict[str, Variable], files: list[WeightFile]
+    ) -> None:
+        self._model, self._variables, self._files = model, variables, files
+        self._report, self._sources = Report(), model.weight_sources
+        self._blamed: set[object] = set()  # the entries that have an error
+        # Whether a later file overrides it or not, the arrays that each file has for each variable.
+        self._chosen = {file: self._chosen_from(file) for file in files}
+
+    def _chosen_from(self, file: WeightFile) -> dict[str, list[str]]:
+        entered = (name for name in file.variables if name in self._sources)
+        wanted = {n: _arrays_of(self._sources[n], file.store) for n in entered if n not in file.own}
+        found = {n: [a for a in names if a in file.store] for n, names in wanted.items()}
+        return {name: names for name, names in found.items() if names}
+
+    def load(self) -> Values:
+        model, values = self._model, Values(self._files)
+        readers = {name: self._reader(name) for name in self._variables}
+        meant = {name for file in self._files for name in file.variables}
+        absent = [v for name, v in model.variables.items() if readers[name] is None]
+        missing = [v.name for v in absent if v.name in meant and not v.optimizer_state]
+        if not model.variables and not any(readers.values()):
+            missing = [name for name in self._variables if name in meant]
+        self._report_missing(missing)
+        # Part of a step's state, such as another optimiser's count of steps, would mislead it.
+        # What a half-precision variable could not hold of its steps may start at zero alone.
+        afresh = {_step_of(v, model) for v in absent if not v.name.endswith("/remainder")} - {None}
+        for name, read in readers.items():
+            if read and _step_of(self._variables[name], model) not in afresh:
+                try:
+                    values.add(name, read)
+                except SpecError as error:
+                    self._blame(name, error)
+        if not self._report.failed:
+            for file in self._files:
+                self._report_unused(file)
+        self._report.raise_errors()
+        return values
+
+    def _blame(self, name: str, error: SpecError) -> None:
+        """Reports one error for an entry, however many variables it stands for."""
+        source = self._sources.get(name)
+        is_own = any(name in file.own for file in self._files)
+        if source is None or is_own or self._is_first_error(source):
+            self._report.extend(error.diagnostics)
+
+    def _is_first_error(self, source: WeightSource) -> bool:
+        count = len(self._blamed)
+        self._blamed.add(_entry_of(source))
+        return len(self._blamed) > count
+
+    def _reader(self, name: str) -> Callable[[], Array] | None:
+        variable = self._variables[name]
+        for count in range(len(self._files), 0, -1):
+            file = self._files[count - 1]
+            if name in file.own:
+                return partial(_by_own_name, variable, file)
+            if name in self._chosen[file]:
+                return partial(_by_entry, variable, self._sources[name], self._for(name, count))
+        source, files = self._sources.get(name), self._for(name)
+        if isinstance(source, Formula) and not source.arrays and files.files:
+            return partial(_by_entry, variable, source, files)
+        return None
+
+    def _for(self, name: str, count: int | None = None) -> _Layered:
+        return _Layered([f for f in self._files[:count] if given_weights.is_within(name, f.scope)])
+
+    def _report_missing(self, missing: list[str]) -> None:
+        for name in (name for name in missing if name in self._sources):
+            source = self._sources[name]
+            if _entry_of(source) not in self._blamed:
+                try:
+                    _by_entry(self._variables[name], source, self._for(name))
+                except SpecError as error:
+                    self._blame(name, error)
+        if plain := [name for name in missing if name not in self._sources]:
+            file = self._for(plain[0]).files[-1]
+            message = f"there are no weights for {_listed(plain)}"
+            self._report.error("invalid-weights", file.origin, message, self._hint(plain, file))
+
+    def _hint(self, missing: list[str], file: WeightFile) -> str:
+        name, surplus = missing[0], self._surplus(file)
+        filled = {name.partition("/")[0] for name in (*file.own, *self._chosen[file])}
+        is_apart = filled.isdisjoint(name.partition("/")[0] for name in missing)
+        is_a_part = is_apart and len(filled) == 1 and filled.isdisjoint(file.variables)
+        if is_a_part and not file.scope and (self._chosen[file] or not surplus):
+            return f"to leave the rest at their `init`, write --weights {min(filled)}=FILE"
+        modules = [prefix for prefix in torch_layouts.parameters(surplus) if prefix]
+        if modules and "/" in name:
+            layer = name.rpartition("/")[0].removesuffix("/backward")
+            entry = f"{layer}: {{torch: {quoted(closest(layer, modules) or modules[0], 200)}}}"
+            return f"these look like PyTorch's: add a `weights` section, with entries like {entry}"
+        if match := closest(name, surplus):
+            meant = f"is {quoted(match, 200)} meant for {quoted(name, 200)}?"
+            return f"{meant} Rename it, or say so in a `weights` section."
+        unused = f", and no variable is called {_listed(surplus)}" if surplus else ""
+        return f"arrays must be named after variables{unused}"
+
+    def _taken(self, file: WeightFile) -> set[str]:
+        chosen = (name for names in self._chosen[file].values() for name in names)
+        return {*(stored.key for stored in file.own.values()), *map(file.store.key_of, chosen)}
+
+    def _surplus(self, file: WeightFile) -> list[str]:
+        """Returns the arrays that were meant for the file's scope, and that no variable takes."""
+        taken, model = self._taken(file), self._model
+        names = (str(name) for name in file.store if name not in taken)
+        names = (name for name in names if given_weights.is_within(file.cut + name, file.scope))
+        return [n for n in names if not (_is_state(n, model) or _is_state(file.cut + n, model))]
+
+    def _report_unused(self, file: WeightFile) -> None:
+        model = self._model
+        if self._chosen[file]:
+            self._report_leftovers(file)
+            return
+        # What trained an imported graph is not in it, but is in its checkpoints.
+        may_have_more = model.is_imported and (
+            isinstance(file.store, Checkpoint) or not model.variables
+        )
+        if (surplus := self._surplus(file)) and not (may_have_more and file.own):
+            message = f"no variable takes the weights for {_listed(surplus)}"
+            hint = "they are of another model, or of a build with other params"
+            self._report.refuse(DiagnosticError("unused-weights", message, hint), file.origin)
+
+    def _report_leftovers(self, file: WeightFile) -> None:
+        """Refuses a PyTorch module that has more than its layer, which would compute otherwise."""
+        sources = (self._sources[name] for name in self._chosen[file])
+        modules = {s.prefix: s for s in sources if isinstance(s, TorchModule) and s.is_whole}
+        unused = torch_layouts.parameters(sorted(set(file.store) - self._taken(file), key=str))
+        for prefix, module in modules.items():
+            if (names := unused.get(prefix)) and self._is_first_error(module):
+                message = f"the layer has no place for {_listed(names, 4)}"
+                hint = torch_layouts.leftover_hint(module, names[0])
+                self._report.refuse(DiagnosticError("unused-weights", message, hint), module.origin)
+
+
+def _entry_of(source: WeightSource) -> object:
+    return source.origin.span(), source.origin.path
+
+
+def _arrays_of(source: WeightSource, available: Mapping[str, Array]) -> Sequence[str]:
+    if isinstance(source, Formula):
+        return source.arrays
+    return torch_layouts.arrays_of(source, available)
+
+
+def _by_own_name(variable: Variable, file: WeightFile) -> Array:
+    with file.reading():
+        value = file.own[variable.name].read()
     try:
-        shapes = checkpoint_shapes(prefix)
-        names = StoredNames(model.graph, shapes, object_aliases(prefix))
-        find = partial(names.find, saver_first=model.restore is not None)
-        entries = {name: entry for name, node in nodes.items() if (entry := find(node))}
-        taken = {entry.key for entry in entries.values()}
-        stored: dict[str, Any] = read_checkpoint(prefix, taken)
-    except TensorFlowError as error:
-        message = f"the checkpoint is damaged: {messages.gist(error.message)}"
-        raise DiagnosticError("invalid-file", message) from None
-    rest = (key.removesuffix(VALUE_ENDING) for key in shapes if key not in taken)
-    found = {name: stored[entry.key][(*entry.slices(), ...)] for name, entry in entries.items()}
-    return {key: None for key in rest if key not in _BOOKKEEPING and key not in nodes} | found
+        return _fitted(value, variable, "transpose them")
+    except DiagnosticError as error:
+        raise _misfit(variable, error, file.origin) from None
 
 
-def _read_file(path: Path, model: Model) -> Mapping[str, Any]:
-    if path.is_dir() and (several := checkpoints_in(path)):
-        hint = f"name one: {listed([quoted(str(prefix), 300) for prefix in several[::-1]])}"
-        raise DiagnosticError("invalid-file", "the folder has checkpoints of several runs", hint)
-    if path.is_dir():
-        raise DiagnosticError("invalid-file", "there is no checkpoint in this folder")
-    is_part = path.suffix.startswith((".data-", ".meta")) or path.name == "checkpoint"
-    if is_part and path.is_file():
-        message = "this file belongs to a checkpoint whose other files are missing"
-        raise DiagnosticError("invalid-file", message, "copy its .index and .data files together")
-    return array_files.read_arrays(path, _variables(model))
+def _by_entry(variable: Variable, source: WeightSource, available: _Layered) -> Array:
+    try:
+        if isinstance(source, TorchModule):
+            shape = tuple(size or 0 for size in variable.dims or ())
+            return _fitted(torch_layouts.convert(source, shape, available), variable)
+        for name in (name for name in source.arrays if name not in available):
+            raise MissingArray(name)
+        value = source.compute([available[name] for name in source.arrays])
+        value = _fitted(value, variable, "transpose them, with .T")
+    except MissingArray as error:
+        raise _missing(variable, source, error.args[0], available) from None
+    except DiagnosticError as error:
+        raise _misfit(variable, error, source.origin) from None
+    try:
+        torch_layouts.check_formula(source, value, available)
+    except DiagnosticError as mistake:
+        (report := Report()).refuse(mistake, source.origin)
+        report.raise_errors()
+    return value
 
 
-def _fitted(value: Any, variable: Variable) -> Array:
+def _misfit(variable: Variable, error: DiagnosticError, origin: Origin) -> SpecError:
+    message = f"the weights for {quoted(variable.name, 200)} do not fit: {error.message}"
+    return spec_error("invalid-weights", message, error.hint, origin)
+
+
+def _missing(variable: Variable, source: WeightSource, name: str, available: _Layered) -> SpecError:
+    hint = None
+    if isinstance(source, TorchModule):
+        hint = torch_layouts.missing_hint(source, name, available)
+    if near := _nearest(name, [*map(str, islice(available, _MOST_NAMES_COMPARED))]):
+        hint = f"{hint}. The" if hint else "the"
+        hint += f" nearest {'names are' if near[1:] else 'name is'} {_listed(near)}"
+    message = f"{quoted(variable.name, 200)} needs the array {quoted(name, 200)}, which is not in "
+    message += listed([file.label for file in available.files])
+    return spec_error("invalid-weights", message, hint, source.origin)
+
+
+def _nearest(name: str, names: list[str]) -> list[str]:
+    """Returns a few names, first those that differ only by a prefix such as `module.`."""
+    wrapped = [n for n in names if n.endswith(f".{name}") or name.endswith(f".{n}")]
+    return wrapped[:3] or difflib.get_close_matches(name[:200], names, n=3, cutoff=0)
+
+
+def _fitted(value: Any, variable: Variable, if_turned: str | None = None) -> Array:
     array = arrays.convert(value, variable.dtype)
     if not _fits(array.shape, variable.dims):
         message = f"they are {show_dims(array.shape)}, and the variable {show_dims(variable.dims)}"
         turned = _fits(array.shape[::-1], variable.dims)
-        raise DiagnosticError("invalid-weights", message, "transpose them" if turned else None)
+        raise DiagnosticError("invalid-weights", message, if_turned if turned else None)
     return array
 
 
@@ -136,7 +333,7 @@ def _fits(shape: tuple[int, ...], dims: Dims) -> bool:
 
 def _is_state(name: str, model: Model) -> bool:
     own = model.training_state
-    return name in own or str(name).startswith(tuple(step for step in own if step.endswith("/")))
+    return name in own or name.startswith(tuple(step for step in own if step.endswith("/")))
 
 
 def _step_of(variable: Variable, model: Model) -> str | None:
@@ -145,12 +342,5 @@ def _step_of(variable: Variable, model: Model) -> str | None:
     return max((s for s in model.steps if variable.name.startswith(f"{s}/")), key=len, default="")
 
 
-def _listed(names: list[str]) -> str:
-    return listed([quoted(name, 200) for name in names], _MOST_NAMES)
-
-
-def _renaming_hint(name: str, surplus: list[str]) -> str:
-    if match := closest(name, surplus):
-        return f"is {quoted(match, 200)} meant for {quoted(name, 200)}? The names must be the same."
-    unused = f", and no variable is called {_listed(surplus)}" if surplus else ""
-    return f"arrays must be named after variables{unused}"
+def _listed(names: list[str], most: int = _MOST_NAMES) -> str:
+    return listed([quoted(name, 200) for name in names], most)

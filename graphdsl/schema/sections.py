@@ -25,7 +25,7 @@ from graphdsl.schema.scalars import DiagnosticErrors, Plain, optional
 from graphdsl.schema.tensors import BoolField, DTypeField, ShapeField, Tensor, TextField, WhenField
 
 INITIALIZERS = ("zeros", "ones", "glorot_uniform", "he_normal")
-OPTIMIZERS = ("sgd", "momentum", "adam", "rmsprop")
+OPTIMIZERS = ("sgd", "momentum", "adam", "adamw", "rmsprop")
 
 IntField = Annotated[int | str | None, Read(optional(scalars.read_int))]
 
@@ -133,6 +133,37 @@ class Variable(Part):
     allow: Names = None
 
 
+def _read_layer(value: Any) -> Any:
+    is_pattern = isinstance(value, str) and "{" in value
+    return scalars.read_text(value) if is_pattern else scalars.at_least("layer", 0)(value)
+
+
+class Weights(Part):
+    """Where values lie in someone else's file: in a PyTorch module, or in an expression."""
+
+    noun: ClassVar[str] = "an entry of weights"
+
+    torch: TextField = None
+    layer: Annotated[int | str | None, Read(optional(_read_layer))] = None
+    expr: TextField = None
+    when: WhenField = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.torch is None and self.expr is None:
+            hint = 'write {torch: PREFIX}, or an expression such as array("name").T'
+            raise DiagnosticError("missing-field", "this needs torch or expr", hint, key=True)
+        for name in ("torch", "layer") if self.expr is not None else ():
+            if getattr(self, name) is not None:
+                message = f"an entry cannot have both expr and {name}"
+                raise DiagnosticError("conflicting-fields", message, at=(name,), key=True)
+        return self
+
+
+def read_weights(value: Any) -> Any:
+    return read_part(Weights, {"expr": value} if isinstance(value, str) else value)
+
+
 class Requirement(Part):
     """What a param must be: one of the `choices`, in any letter case, or such that `test` holds."""
 
@@ -163,6 +194,9 @@ class Gradients(Part):
     upstream: OptionalInput = None
 
 
+_read_decay = scalars.at_least("weight_decay", 0, scalars.read_float)
+
+
 class Training(Part):
     """One step of an optimiser. Without `wrt`, it trains each trainable variable in the loss."""
 
@@ -173,6 +207,7 @@ class Training(Part):
     learning_rate: OptionalInput = None
     wrt: Names = None
     clip_norm: Annotated[float | str | None, Read(optional(scalars.read_float))] = None
+    weight_decay: Annotated[float | str | None, Read(optional(_read_decay))] = None
     after: Names = None
 
 

@@ -24,6 +24,7 @@ _ENTRY_SECTIONS = (
     "params",
     "requires",
     "subgraphs",
+    "weights",
     "outputs",
     "signatures",
     "tests",
@@ -138,6 +139,7 @@ class Spec(Part):
     constants: Annotated[dict[str, Tensor], _entries(read_tensor)] = empty()
     variables: Annotated[dict[str, sections.Variable], _entries(_read_variable)] = empty()
     nodes: Annotated[dict[str, Node], Read(_read_nodes, {"type": "object"})] = empty()
+    weights: Annotated[dict[str, sections.Weights], _entries(sections.read_weights)] = empty()
     gradients: Annotated[dict[str, sections.Gradients], _parts(sections.Gradients)] = empty()
     training: Annotated[dict[str, sections.Training], _parts(sections.Training)] = empty()
     init: Names = None
@@ -162,6 +164,7 @@ class Spec(Part):
             constants: Mapping[str, Any] = ...,
             variables: Mapping[str, Any] = ...,
             nodes: Mapping[str, Node | str | Mapping[str, Any]] = ...,
+            weights: Mapping[str, Any] = ...,
             gradients: Mapping[str, Any] = ...,
             training: Mapping[str, Any] = ...,
             init: Sequence[str] | None = None,

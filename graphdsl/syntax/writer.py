@@ -89,7 +89,7 @@ def _spec(fields: dict[str, Any]) -> _Sections:
             value = {key: _bare(item) for key, item in value.items()}
         if isinstance(value, dict) and value:
             data[name] = _Sections(_data(value))
-            if name == "nodes":
+            if name in ("nodes", "weights"):
                 data[name].update((k, v["expr"]) for k, v in data[name].items() if [*v] == ["expr"])
         elif value != {} or name == "outputs":
             data[name] = _data(value)

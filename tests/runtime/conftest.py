@@ -7,6 +7,8 @@ OPTIMIZERS = {
     "sgd": {"optimizer": "sgd"},
     "momentum": {"optimizer": "momentum"},
     "adam": {"optimizer": "adam", "learning_rate": "rate"},
+    "adamw": {"optimizer": "adamw", "learning_rate": 0.05},
+    "decayed": {"optimizer": "momentum", "weight_decay": 0.5},
     "rmsprop": {"optimizer": "rmsprop"},
     "clipped": {"optimizer": "sgd", "learning_rate": 0.1, "clip_norm": 2},
     "partial": {"optimizer": "sgd", "wrt": ["partial_w"]},

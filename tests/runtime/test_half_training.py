@@ -6,7 +6,7 @@ import pytest
 import graphdsl
 from graphdsl import Spec
 
-OPTIMIZERS = ["sgd", "momentum", "rmsprop", "adam"]
+OPTIMIZERS = ["sgd", "momentum", "rmsprop", "adam", "adamw"]
 
 
 @pytest.fixture(scope="module")
@@ -18,9 +18,9 @@ def trained():
             name = f"{optimizer}_{dtype}"
             variables[name] = {"dtype": dtype, "shape": [], "init": "ones"}
             nodes[f"{name}_loss"] = {"op": "Mul", "x": name, "y": 2**-10}
-            rate = 0.001 if optimizer in ("rmsprop", "adam") else 0.1
+            rate = 0.001 if optimizer in ("rmsprop", "adam", "adamw") else 0.1
             step = {"minimize": f"{name}_loss", "optimizer": optimizer, "learning_rate": rate}
-            steps[f"{name}_step"] = step
+            steps[f"{name}_step"] = step | ({"weight_decay": 0.5} if optimizer == "adamw" else {})
     with graphdsl.build(
         Spec(variables=variables, nodes=nodes, training=steps)
     ).session() as session:

@@ -13,6 +13,8 @@ import pytest
         ("sgd", "SGD", {}, "GradientDescent"),
         ("momentum", "SGD", {"momentum": 0.9}, "KerasMomentum"),
         ("adam", "Adam", {"learning_rate": 0.05}, "Adam"),
+        ("adamw", "AdamW", {"learning_rate": 0.05}, "Adam"),
+        ("decayed", "SGD", {"momentum": 0.9, "weight_decay": 0.5}, "KerasMomentum"),
         ("rmsprop", "RMSprop", {}, "RMSProp"),
         ("clipped", "SGD", {"learning_rate": 0.1, "global_clipnorm": 2}, "GradientDescent"),
         ("partial", "SGD", {}, "GradientDescent"),

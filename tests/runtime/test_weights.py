@@ -32,7 +32,7 @@ def model():
 
 def read(tmp_path, model, arrays):
     np.savez(tmp_path / "w.npz", **arrays)
-    return read_weights(tmp_path / "w.npz", model)
+    return dict(read_weights(tmp_path / "w.npz", model))
 
 
 def test_each_kind_of_file_gives_the_same_weights(tmp_path, model, tf):
@@ -46,7 +46,7 @@ def test_each_kind_of_file_gives_the_same_weights(tmp_path, model, tf):
     )
     np.testing.assert_equal(read(tmp_path, model, stored), GOOD | STATE)
     for name in ("w.safetensors", "ckpt", "ckpt.index"):
-        np.testing.assert_equal(read_weights(tmp_path / name, model), GOOD | STATE)
+        np.testing.assert_equal(dict(read_weights(tmp_path / name, model)), GOOD | STATE)
 
 
 def test_optimiser_state_is_taken_whole_or_not_at_all(tmp_path, model):

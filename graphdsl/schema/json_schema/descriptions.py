@@ -14,6 +14,7 @@ DESCRIPTIONS = {
         "constants": "Named constant tensors.",
         "variables": "Resource variables.",
         "nodes": "The ops and expressions of the graph, by name.",
+        "weights": "Where each layer or variable lies in a file that names it otherwise.",
         "gradients": "Gradients to derive, read as name.x for each x in wrt.",
         "training": "Optimiser steps.",
         "init": "Nodes to run once at the start, such as those that fill tables.",
@@ -52,6 +53,12 @@ DESCRIPTIONS = {
         "when": "If false, the variable is left out.",
         "allow": "Codes of the checks to waive for this variable.",
     },
+    "Weights": {
+        "torch": "The name of PyTorch's module, which its arrays' names start with.",
+        "layer": "Which layer of a recurrent module this one is, from 0.",
+        "expr": 'One variable, from arrays of the file, such as array("fc.weight").T.',
+        "when": "If false, the entry is left out.",
+    },
     "Requirement": {
         "choices": "The words that the param may be, in any letter case.",
         "test": "A condition in $(...) that any other value must meet.",
@@ -70,7 +77,8 @@ DESCRIPTIONS = {
     "Training": {
         "minimize": "The loss.",
         "learning_rate": "A number, or a reference.",
-        "wrt": "The variables to train; by default, each trainable one in the loss.",
+        "wrt": "The variables or scopes to train; by default, each trainable one in the loss.",
+        "weight_decay": "The share of each variable, times the learning rate, that a step removes.",
         "clip_norm": "The largest norm that the gradients may have.",
     },
     "Test": {

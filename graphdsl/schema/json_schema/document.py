@@ -93,6 +93,7 @@ def _layer(spec: Spec) -> Schema:
     """Returns the schema of the inputs and params of a shipped subgraph."""
     given: dict[str, Any] = {
         "training": {"description": "Overrides $training inside."},
+        "trainable": {"description": "If false, training leaves its variables as they are."},
         "share": {"description": "Another use, whose variables this one has too."},
     }
     for name, entry in spec.inputs.items():

@@ -40,6 +40,7 @@ _WRITTEN_AS: dict[Any, Schema] = {
     tensors.Tensor: ref("constant"),
     sections.Input: ref("input_entry"),
     sections.Variable: ref("variable_entry"),
+    sections.Weights: by_shape(ref("Weights"), ref("text")),
 }
 
 _BY_READER = {
@@ -62,6 +63,7 @@ _BY_NAME: dict[tuple[type[Part], str], Schema] = {
     (sections.Input, "default"): by_keys(nodes.NODE_KEYS, ref("node"), ref("constant")),
     (sections.Variable, "init"): ref("init"),
     (sections.Training, "optimizer"): values.choice(sections.OPTIMIZERS),
+    (sections.Weights, "layer"): {"type": ["integer", "string"]},
     (existing.Generic, "kind"): values.choice(attributes.KINDS),
     (nodes.Call, "args"): ref("arguments"),
 }
@@ -123,6 +125,7 @@ def _typed_entry(model: type[Part]) -> Schema:
 def definitions() -> dict[str, Schema]:
     found = {model.__name__: model_schema(model) for model in MODELS}
     found["Tensor"] |= having("value", "file", "asset")
+    found["Weights"] |= having("torch", "expr")
     drawn_or_given = by_keys(tensors.Tensor.model_fields, ref("Tensor"), ref("RandomInit"))
     named = {"anyOf": [values.choice(sections.INITIALIZERS), ref("float")]}
     named_or_given = {"if": {"type": "string"}, "then": named}
