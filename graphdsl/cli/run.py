@@ -87,11 +87,11 @@ def command(
     with runner, values.blaming(made_up):
         results = runner.run(given | made_up, fetch or None)
     roots = (tensor.node for tensor in running.find_fetches(opened, fetch or None)[0].values())
-    if weights is None and (remark := pipeline.initial_weights(opened, roots)):
+    if remark := pipeline.initial_weights(opened, roots, weights):
         output.note(remark)
     output.note(f"ran on the {chosen.upper()}" + (f" of {target}" if target else ""))
     if out is not None:
-        array_files.write_npz(out, results)
+        array_files.write_arrays(out, results)
         output.note(f"wrote {out}")
     if as_json:
         print(values.as_json(results))

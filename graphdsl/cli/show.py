@@ -40,7 +40,11 @@ def command(
     options.start(verbose, op_libraries)
     from graphdsl import pipeline
     from graphdsl.diagnostics import Report
+    from graphdsl.views import weight_files
 
+    if out is None and weight_files.holds_only_weights(model):
+        print(weight_files.shown(model, whole, as_json))
+        return
     report = Report()
     opened = pipeline.open_model(model, options.params(sets), report)
     output.show(report.diagnostics)
