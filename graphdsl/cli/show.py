@@ -13,7 +13,7 @@ def command(
         typer.Option("-o", "--out", help="Draw a picture: .svg or .png (with Graphviz), or .dot."),
     ] = None,
     whole: Annotated[
-        bool, typer.Option("--all", help="List every node and variable of a large model.")
+        bool, typer.Option("--all", help="List every node, variable and function.")
     ] = False,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the manifest: how to call the model.")

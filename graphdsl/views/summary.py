@@ -1,4 +1,4 @@
-"""A model as plain text. The long tables come first, so that the gist stays on the screen."""
+"""A model as a page of plain text."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from graphdsl.engine.shape_inference import Rejection, ShapeInference
 from graphdsl.ir.graph import Function, Graph, TensorId
 from graphdsl.ir.model import Input, Model
 from graphdsl.views import devices
-from graphdsl.views.inlining import inlined
-from graphdsl.views.node_roles import find_roles
-from graphdsl.views.node_table import NodeTable, Row, variable_rows
-from graphdsl.views.parameters import Weight, find_weights
+from graphdsl.views.layers import COPY_NUMBER, layer_rows
+from graphdsl.views.node_table import node_rows
+from graphdsl.views.parameters import Weight
+from graphdsl.views.sketch import Sketch
+from graphdsl.views.tables import Row, shortened, table
 from graphdsl.views.wording import show_type, show_type_of
 
-_WIDEST_COLUMN = 60  # a longer cell is shown in full, but does not push the other rows aside
 _LINE_WIDTH = 100
-_MOST_PROBLEMS = 20
+_MOST_PROBLEMS, _MOST_VARIABLES, _MOST_FUNCTIONS = 20, 32, 8
 _WEIGHT_LABELS = {
     "variable": ("in", "variable"),
     "constant": ("in", "constant"),
@@ -31,28 +31,32 @@ _WEIGHT_LABELS = {
 
 
 def summarise(model: Model, is_whole: bool = False) -> Iterator[str]:
-    """Yields the lines to print. Unless `is_whole`, a large model's nodes are cut down."""
-    graph = model.graph
-    inference = ShapeInference(graph)
-    problems = _problems(graph, inference.verify())
-    names = DimensionNames(model, inference)
+    """Yields the lines to print. `is_whole` adds every node, and cuts no table short."""
+    graph, sketch = model.graph, Sketch(model)
+    is_inlined = sketch.nodes is not graph.nodes
+    inference = ShapeInference(graph) if is_inlined else sketch.inference
+    problems = _problems(graph, inference.verify() if is_inlined else sketch.rejections)
+    names = DimensionNames(model, inference) if is_inlined else sketch.names
     no_verdict = [("none, until TensorFlow accepts the graph",)]
+    variables = list(_variable_rows(model, sketch, is_whole))
+    functions = list(map(_function_row, graph.functions.values()))
     sections: dict[str, Iterable[Row]] = {
-        "nodes": NodeTable(model, inference, names).rows(is_whole),
-        "variables": variable_rows(model, is_whole),
-        "functions": map(_function_row, graph.functions.values()),
+        "layers": layer_rows(sketch),
+        "variables": variables if is_whole else shortened(variables, "variable", _MOST_VARIABLES),
+        "nodes": node_rows(graph, names) if is_whole else (),
+        "functions": functions if is_whole or len(functions) <= _MOST_FUNCTIONS else (),
         "ops": _op_rows(graph),
         "signatures": _signature_rows(model, names),
         "inputs": _input_rows(model.inputs),
         "outputs": _output_rows(model.outputs, names),
-        "parameters": _parameter_rows(model, inference),
+        "parameters": _parameter_rows(model, sketch.weights),
         "problems": problems,
         "devices": no_verdict if problems else devices.verdicts(model, inference),
     }
     for title, rows in sections.items():
-        if lines := _table(rows):
+        if lines := table(rows):
             yield from (title, *lines, "")
-    yield printable(f"{model.name}: {_size(graph)}")
+    yield printable(f"{model.name}: {_size(graph)}" + ("" if is_whole else "; --all lists each"))
 
 
 def _size(graph: Graph) -> str:
@@ -61,19 +65,6 @@ def _size(graph: Graph) -> str:
         inside = sum(len(function.nodes) - len(function.args) for function in functions)
         parts.append(f"{inside:,} more in {counted(len(functions), 'function')}")
     return ", ".join([*parts, f"graph version {graph.versions.producer}"])
-
-
-def _table(rows: Iterable[Row]) -> list[str]:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths: Counter[int] = Counter()
-    for row in cells:
-        for column, cell in enumerate(row[:-1]):
-            if widths[column] < len(cell) <= _WIDEST_COLUMN:
-                widths[column] = len(cell)
-    return [
-        "".join(f"  {cell:{widths[column] or 1}}" for column, cell in enumerate(row)).rstrip()
-        for row in cells
-    ]
 
 
 def _function_row(function: Function) -> Row:
@@ -128,9 +119,23 @@ def _signature_rows(model: Model, names: DimensionNames) -> Iterator[Row]:
         yield from (("" if index else name, *row) for index, row in enumerate(rows or [()]))
 
 
-def _parameter_rows(model: Model, inference: ShapeInference) -> list[Row]:
-    graph = inlined(model.graph)
-    weights = find_weights(model, graph, inference, find_roles(model, graph))
+def _variable_rows(model: Model, sketch: Sketch, is_whole: bool) -> Iterator[Row]:
+    """Unless `is_whole`, those that differ only in a copy's number share a row."""
+    copies: dict[tuple[str, str, bool], list[str]] = {}
+    used = {name for box in sketch.boxes for name in box.weights}
+    for name in sorted(sketch.weights, key=lambda name: (name not in used, name)):
+        weight = sketch.weights[name]
+        if weight.kind == "variable" or (is_whole and weight.kind == "optimizer"):
+            kind = show_type(sketch.nodes[name].attrs.get("dtype"), weight.dims)
+            is_fixed = name in model.variables and not model.variables[name].trainable
+            pattern = name if is_whole else COPY_NUMBER.sub("*", name)
+            copies.setdefault((pattern, kind, is_fixed), []).append(name)
+    for (pattern, kind, is_fixed), names in copies.items():
+        remarks = [f"{len(names):,} copies"] * (len(names) > 1) + ["not trainable"] * is_fixed
+        yield pattern if len(names) > 1 else names[0], kind, ", ".join(remarks)
+
+
+def _parameter_rows(model: Model, weights: dict[str, Weight]) -> list[Row]:
     rows: list[Row] = []
     for kind, (words, noun) in _WEIGHT_LABELS.items():
         found = {name: weight for name, weight in weights.items() if weight.kind == kind}

@@ -11,15 +11,20 @@ from graphdsl.views.summary import summarise
 from tests.support import SPECS
 
 
-def sections(model):
+def sections(model, is_whole=True):
     """Each section's rows, with the padding taken out."""
-    blocks = [block.splitlines() for block in "\n".join(summarise(model)).split("\n\n")]
+    blocks = [block.splitlines() for block in "\n".join(summarise(model, is_whole)).split("\n\n")]
     return {block[0]: [" ".join(line.split()) for line in block[1:]] for block in blocks}
 
 
 def test_a_small_graph_in_full(pad):
     pad.add("TopKV2", pad.dense(pad.x, "h"), 2, name="top")
     assert sections(pad.model()) == {
+        "layers": [
+            "NAME IS GIVES PARAMETERS",
+            "h MatMul, Relu float32[?, 4] 16",
+            "top TopKV2 float32[?, 2]",
+        ],
         "nodes": [
             "NAME OP GIVES FROM",
             "x Placeholder float32[?, 4]",
@@ -150,6 +155,29 @@ def test_a_large_model_is_about_a_page_with_its_variables():
     lines = [" ".join(line.split()) for line in summarise(model)]
     assert len(lines) < 110
     assert "encoder/*/wide/kernel float32[64, 256] 6 copies" in lines
-    assert "encoder/1/wide/... 9 nodes float32[batch, time, 256] encoder/1/first" in lines
+    assert lines[0] == "layers" and "nodes" not in lines
+    assert f"encoder/*/wide std.dense float32[batch, time, 256] 6 × {64 * 256 + 256:,}" in lines
     listed = {line.split()[0] for line in summarise(model, is_whole=True) if line}
     assert listed >= model.graph.nodes.keys()
+
+
+def test_layers_of_a_keras_model_have_its_names_and_its_counts(tf, tmp_path):
+    layers = tf.keras.layers
+    convolution = layers.Conv2D(4, 3, activation="relu", name="conv")
+    parts = [convolution, layers.BatchNormalization(name="norm"), layers.Flatten(name="flat")]
+    keras = tf.keras.Sequential([tf.keras.Input((6, 6, 1)), *parts, layers.Dense(3, name="head")])
+    keras.export(str(tmp_path / "model"), verbose=False)
+    rows = sections(formats.read_model(tmp_path / "model"), is_whole=False)["layers"]
+    for layer in (layer for layer in keras.layers if layer.weights):
+        row = next(row for row in rows if layer.name in row.split()[0])
+        shape = ", ".join(str(size or "?") for size in layer.output.shape)
+        assert row.endswith(f"float32[{shape}] {layer.count_params()}")
+
+
+def test_thousands_of_layers_are_still_a_page(pad):
+    x = pad.x
+    for index in range(300):
+        x = pad.dense(x, f"layer_{index}")
+    rows = sections(pad.model(), is_whole=False)["layers"]
+    assert len(rows) < 45 and "... 261 more layers" in rows
+    assert rows[1].startswith("layer_0 ") and rows[-1].startswith("layer_299 ")

@@ -11,7 +11,7 @@ from graphdsl.ir.model import Model
 from graphdsl.support import files
 from graphdsl.views.picture.dot import to_dot
 from graphdsl.views.picture.folding import fold
-from graphdsl.views.picture.sketch import Sketch
+from graphdsl.views.sketch import Sketch
 
 
 def source(model: Model) -> str:

@@ -15,7 +15,7 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.graph import TensorId, show_dims
 from graphdsl.views.parameters import Weight
 from graphdsl.views.picture.folding import LAYER, Part
-from graphdsl.views.picture.sketch import Link, Sketch
+from graphdsl.views.sketch import Link, Sketch
 
 _FONT = "Helvetica,Arial,sans-serif"
 _INK, _MUTED, _LINE = "#1f2933", "#5f6b7a", "#8793a3"

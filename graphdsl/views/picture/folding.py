@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Literal
 
 from graphdsl.registry.traits import CALL_OPS
-from graphdsl.views.picture.sketch import COMFORTABLE, Box
+from graphdsl.views.sketch import COMFORTABLE, Box
 
 _CROWDED = 90  # more boxes than this are gathered into stretches, even with no scope to fold
 _STRETCHES = 14

@@ -1,4 +1,4 @@
-"""What is worth drawing: the model's own ops, with literals and variables written inside them."""
+"""What is worth showing: the model's own ops, with literals and variables written inside them."""
 
 from __future__ import annotations
 
@@ -59,9 +59,9 @@ class Sketch:
         self._model = model
         graph = inlined(model.graph)
         self.inference = ShapeInference(graph)
-        rejections = self.inference.verify()
+        self.rejections = self.inference.verify()
         self.names = DimensionNames(model, self.inference)
-        self._nodes = graph.nodes
+        self.nodes = graph.nodes
         roles = find_roles(model, graph)
         self.weights = find_weights(model, graph, self.inference, roles)
         if all(name in roles or n.op in _STORED_OPS for name, n in graph.nodes.items()):
@@ -79,7 +79,7 @@ class Sketch:
         self._boxes = {node.name: Box(node.name, node.op) for node in drawn}
         for node in drawn:
             self._fill(self._boxes[node.name], node)
-        for rejected, _ in rejections:
+        for rejected, _ in self.rejections:
             if rejected and rejected.name in self._boxes:
                 self._boxes[rejected.name].role = "refused"
         self._mark_inputs()
@@ -89,14 +89,14 @@ class Sketch:
         return self._sources.get(tensor, tensor)
 
     def _op(self, tensor: TensorId) -> str:
-        return self._nodes[tensor.node].op if tensor.node in self._nodes else ""
+        return self.nodes[tensor.node].op if tensor.node in self.nodes else ""
 
     def _outputs(self, roles: dict[str, str]) -> dict[str, TensorId]:
         named = {name: t for name, t in _named_outputs(self._model).items() if t.node not in roles}
         if not outputs_are_guessed(self._model):
             return {name: self._source(tensor) for name, tensor in named.items()}
         # The guess leaves out a call's later results, and takes in each variable's idle read.
-        for node in [self._nodes[tensor.node] for tensor in named.values()]:
+        for node in [self.nodes[tensor.node] for tensor in named.values()]:
             ports = range(1, len(node.inputs)) if node.op == "IdentityN" else ()
             named |= {f"{node.name}:{port}": TensorId(node.name, port) for port in ports}
         found = {name: self._source(tensor) for name, tensor in named.items()}
@@ -128,9 +128,9 @@ class Sketch:
         for node in drawn:
             if brings_data(node) or any(self._source(tensor).node in fed for tensor in node.inputs):
                 fed.add(node.name)
-        used = upstream(self._nodes, [*fed, *declared_results(self._model)])
+        used = upstream(self.nodes, [*fed, *declared_results(self._model)])
         idle = {node.name for node in drawn} - used
-        return idle if any(not brings_data(self._nodes[name]) for name in fed) else set()
+        return idle if any(not brings_data(self.nodes[name]) for name in fed) else set()
 
     def _note_if_measuring(self, node: Node) -> None:
         sources = [s for tensor in node.inputs if self._op(s := self._source(tensor)) != "Const"]
@@ -151,7 +151,7 @@ class Sketch:
             elif measured := self._measured.get(tensor.node):
                 shapes.append(measured)
             elif self._op(tensor) in _STORED_OPS:
-                self._write_in(box, label, self._nodes[tensor.node])
+                self._write_in(box, label, self.nodes[tensor.node])
         if not box.links:
             drawn = (tensor for tensor in shapes if tensor.node in self._boxes)
             box.links += [Link(self._boxes[tensor.node], tensor, "shape") for tensor in drawn]
