@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -271,6 +271,7 @@ def open_session(
     target: str = "",
     weights: Weights | None = None,
     once: bool = False,
+    runner: Callable[..., running.Runner] = running.Runner,
 ) -> running.Runner:
     """Opens a session on a checked model, which is lowered first if it needs to be."""
     with _reporting(report := Report()):
@@ -279,7 +280,7 @@ def open_session(
         lowered = run_passes(model, passes, report, device)
         verify_rewritten_bodies(model.graph, lowered.graph, report)
     options = session.Options(gpu=device == "gpu", xla=xla, target=target, once=once)
-    return running.Runner(lowered, options, weight_values(model, weights))
+    return runner(lowered, options, weight_values(model, weights))
 
 
 def choose_device(

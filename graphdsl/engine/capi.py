@@ -84,7 +84,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "TF_DeviceListName": (c_char_p, _P, c_int, _P),
     "TF_CloseSession": (None, _P, _P),
     "TF_DeleteSession": (None, _P, _P),
-    "TF_SessionRun": (None, _P, _BUFFER, _P, _P, c_int, _P, _P, c_int, _P, c_int, _P, _P),
+    "TF_SessionRun": (None, _P, _BUFFER, _P, _P, c_int, _P, _P, c_int, _P, c_int, _BUFFER, _P),
 }
 
 _CODES = [
@@ -185,6 +185,15 @@ def owned(pointer: Any, delete: Any) -> Iterator[Any]:
 def borrow(data: bytes) -> Buffer:
     """Returns a TF_Buffer over `data`, which the caller keeps alive."""
     return Buffer(ctypes.cast(c_char_p(data), c_void_p), len(data), None)
+
+
+def drain(buffer: Buffer) -> bytes:
+    """Returns what TensorFlow put in a buffer of ours, which it can then fill again."""
+    data = ctypes.string_at(buffer.data, buffer.length) if buffer.data else b""
+    if buffer.deallocator:
+        ctypes.CFUNCTYPE(None, _P, c_size_t)(buffer.deallocator)(buffer.data, buffer.length)
+    buffer.data, buffer.length, buffer.deallocator = None, 0, None
+    return data
 
 
 def _take(buffer: Any) -> bytes:

@@ -42,6 +42,16 @@ class Options(NamedTuple):
         return self.gpu and not self.target
 
 
+class Timing(NamedTuple):
+    """One node's run, under the name that it has after TensorFlow's own rewrites."""
+
+    node: str
+    device: str
+    thread: int
+    start: int  # in nanoseconds too
+    nanoseconds: int
+
+
 class Session:
     """A thread-safe session. Variables and tables live as long as it does."""
 
@@ -50,6 +60,7 @@ class Session:
         self._running: list[None] = []  # one item for each call in flight
         self._closed = self._on_local_gpu = False
         self._run_options: capi.Buffer | None = None
+        self._run_metadata: Any = None
         self._delete = weakref.finalize(self, delete, graph, session)
         self._delete.atexit = False
 
@@ -120,6 +131,25 @@ class Session:
     def evaluate(self, fetches: Sequence[TensorId]) -> list[tensors.Kept]:
         """Computes tensors that need no feed, and leaves them in TensorFlow's memory."""
         return self.prepare_with({}, [], fetches, [])([], tensors.Kept)
+
+    @contextmanager
+    def timing(self) -> Iterator[list[Timing]]:
+        """Yields a list that afterwards holds the nodes of the block's last call. Not thread-safe."""
+        usual, timings = self._run_options, list[Timing]()
+        options = pool.message("RunOptions").FromString(_on_callers_thread() if usual else b"")
+        options.trace_level = "SOFTWARE_TRACE"
+        self._run_options = capi.borrow(data := options.SerializeToString())  # noqa: F841
+        self._run_metadata = capi.Buffer()
+        try:
+            yield timings
+            metadata = pool.message("RunMetadata").FromString(capi.drain(self._run_metadata))
+        finally:
+            self._run_options, self._run_metadata = usual, None
+        timings += (
+            Timing(n.node_name, device.device, n.thread_id, n.all_start_nanos, n.all_end_rel_nanos)
+            for device in metadata.step_stats.dev_stats
+            for n in device.node_stats
+        )
 
     def close(self) -> None:
         """Cancels the calls in flight, waits for them to return, and frees everything."""
@@ -200,12 +230,14 @@ class Call:
             for array, dtype in zip(arrays, self._dtypes, strict=True):
                 fed.append(tensors.to_tensor(array, dtype))
             status = capi.status()
+            if (metadata := owner._run_metadata) is not None:
+                capi.drain(metadata)
             tf.TF_SessionRun(
                 owner._session, owner._run_options,
                 self._feeds, self._fed(*fed, *self._pointers), len(self._feeds),
                 self._fetches, fetched, len(fetched),
                 self._targets, len(self._targets),
-                None, status,
+                metadata, status,
             )  # fmt: skip
             capi.raise_status(status)
             return [take(tensor) for tensor in fetched]

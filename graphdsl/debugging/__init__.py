@@ -1,0 +1,1 @@
+"""Looking inside a run: `--check-numerics`, `--stats`, `--profile` and `--trace`."""

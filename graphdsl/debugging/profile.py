@@ -1,0 +1,152 @@
+"""Where a run's time goes: by scope, by line, and as a trace for Perfetto."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from graphdsl.debugging.sites import Place, Sites
+from graphdsl.diagnostics import counted
+from graphdsl.engine.session import Timing
+from graphdsl.ir.graph import Graph, TensorId
+from graphdsl.ir.names import with_node_names
+from graphdsl.views.tables import table
+
+_TAG = re.compile(r".*graphdsl_site_(\d+)/")
+_ADDED = "(added by TensorFlow)"
+_MOST_ROWS = 12
+_SHARE_TO_OPEN = 0.1
+_WIDEST_TEXT = 60
+
+
+def tagged(sites: Sites) -> Graph:
+    """Returns the graph with its site in each node's name, which is all that TensorFlow reports."""
+    graph = sites.graph.copy()
+    for number, site in enumerate(sites.all[1:], 1):
+        old = graph.functions[site.body]
+        names = {n: n if n in old.args else f"graphdsl_site_{number}/{n}" for n in old.nodes}
+        graph.functions[site.body] = replace(
+            old,
+            nodes={names[name]: with_node_names(node, names) for name, node in old.nodes.items()},
+            results=[
+                result._replace(tensor=TensorId(names[result.tensor.node], result.tensor.port))
+                for result in old.results
+            ],
+            control={label: names[name] for label, name in old.control.items()},
+        )
+    return graph
+
+
+class _Event(NamedTuple):
+    place: Place | None
+    timing: Timing
+
+
+class Profile:
+    """One run. `scopes` and `lines` give the seconds that their nodes took, the largest first."""
+
+    def __init__(self, sites: Sites, timings: list[Timing], seconds: float, is_first: bool) -> None:
+        self.seconds, self._is_first = seconds, is_first
+        self._events = [_Event(_place(sites, timing.node), timing) for timing in timings]
+        self._own: Counter[Place | None] = Counter()  # nanoseconds
+        for place, timing in self._events:
+            if place not in sites.callers:  # whose time is that of the nodes inside
+                self._own[place] += timing.nanoseconds
+        self._total = sum(self._own.values()) or 1
+        self._spans = {place: place.span() for place in self._own if place}
+
+    @property
+    def scopes(self) -> dict[str, float]:
+        found: Counter[str] = Counter()
+        for place, time in self._own.items():
+            words = place.path.split("/") if place else [_ADDED]
+            found.update({"/".join(words[:count]): time for count in range(1, len(words) + 1)})
+        return {scope: time / 1e9 for scope, time in found.most_common()}
+
+    @property
+    def lines(self) -> dict[str, float]:
+        return self._summed(self._line)
+
+    def __str__(self) -> str:
+        texts = {self._line(place): span.text.strip() for place, span in self._spans.items()}
+        by_line = [
+            (*self._cost(time), line, texts[line][:_WIDEST_TEXT])
+            for line, time in self.lines.items()
+        ]
+        by_op = [(*self._cost(t), op) for op, t in self._summed(lambda p: p.node.op).items()]
+        sections = {
+            "by scope": list(self._scope_rows(self.scopes, "")),
+            "by line": by_line[:_MOST_ROWS],
+            "by op": by_op[: _MOST_ROWS // 2],
+        }
+        lines = [line for t, rows in sections.items() if rows for line in (t, *table(rows), "")]
+        run = "the first run, with its set-up," if self._is_first else "one run"
+        nodes = counted(len(self._events), "node")
+        return "\n".join([*lines, f"{run} took {_time(self.seconds)}, for {nodes}"])
+
+    def trace(self) -> str:
+        """Returns JSON in the Trace Event format, which Perfetto and chrome://tracing open."""
+        start = min((timing.start for _, timing in self._events), default=0)
+        threads: dict[tuple[str, int], int] = {}
+        events = [
+            {
+                "name": place.path if place else timing.node,
+                "cat": place.node.op if place else _ADDED,
+                "ph": "X",
+                "ts": (timing.start - start) / 1e3,
+                "dur": timing.nanoseconds / 1e3,
+                "pid": 1,
+                "tid": threads.setdefault((timing.device, timing.thread), len(threads) + 1),
+                "args": {"line": self._line(place) if place else "", "device": timing.device},
+            }
+            for place, timing in self._events
+            if place in self._own
+        ]
+        return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"})
+
+    def _line(self, place: Place) -> str:
+        span = self._spans[place]
+        return f"{span.file}:{span.line}" if span.line else ""
+
+    def _summed(self, key: Callable[[Place], str]) -> dict[str, float]:
+        found: Counter[str] = Counter()
+        for place in self._spans:
+            found[key(place)] += self._own[place]
+        return {name: time / 1e9 for name, time in found.most_common() if name}
+
+    def _cost(self, seconds: float) -> tuple[str, str]:
+        return f"{seconds * 1e9 / self._total:6.1%}", f"{_time(seconds):>8}"
+
+    def _scope_rows(self, scopes: dict[str, float], parent: str) -> Iterator[tuple[str, ...]]:
+        """Yields the slowest scopes under one, each followed by its parts if it takes a tenth."""
+        inside = [name for name in scopes if name.rpartition("/")[0] == parent]
+        for name in inside[:_MOST_ROWS]:
+            share = scopes[name] * 1e9 / self._total
+            if share >= 0.01 or not parent:
+                yield *self._cost(scopes[name]), "  " * name.count("/") + name
+            if share >= _SHARE_TO_OPEN:
+                yield from self._scope_rows(scopes, name)
+
+
+def _place(sites: Sites, reported: str) -> Place | None:
+    """Finds a node to whose name TensorFlow may have added, by inlining or by rewriting it."""
+    tag = _TAG.match(reported)
+    site = sites.all[int(tag[1]) if tag else 0]
+    name = reported[tag.end() :] if tag else reported
+    scope, is_rewritten, rest = name.partition("ArithmeticOptimizer/")
+    names = [scope + rest.split("_", n)[-1] for n in (1, 2, 3)] if is_rewritten else []
+    while name:
+        names.append(name)
+        name = name.rpartition("/")[0]
+    found = next((name for name in names if name in site.nodes), None)
+    return Place(site, site.nodes[found]) if found else site.caller
+
+
+def _time(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    value = seconds * scale
+    return f"{value:.{0 if value >= 100 else 1}f} {unit}"
