@@ -1,9 +1,10 @@
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from graphdsl.cli import options, output
+from graphdsl.cli import options, output, rows
 
 
 def command(
@@ -22,6 +23,15 @@ def command(
     random: Annotated[
         bool, typer.Option("--random", help="Make up the inputs that are not fed.")
     ] = False,
+    data: Annotated[str | None, typer.Option("--data", metavar="FILE", help=rows.DATA_HELP)] = None,
+    columns: rows.Columns = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option("--keep", metavar="COLUMN", help="Copy this column to the results."),
+    ] = None,
+    batch_size: Annotated[
+        int | None, typer.Option("--batch-size", min=1, help="Rows of --data to run at once.")
+    ] = None,
     fetch: Annotated[
         list[str] | None,
         typer.Option("--fetch", metavar="REF", help="Compute this instead of the outputs."),
@@ -30,7 +40,13 @@ def command(
     outputs: options.Outputs = None,
     signature: options.Signature = None,
     out: Annotated[
-        Path | None, typer.Option("-o", "--out", metavar="OUT.npz", help="Save the results.")
+        Path | None,
+        typer.Option(
+            "-o",
+            "--out",
+            metavar="OUT",
+            help="Save the results: as .npz, or with --data also .csv, .jsonl or .parquet.",
+        ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print {name: nested list}.")] = False,
     device: options.RunOn = options.RunDevice.auto,
@@ -55,10 +71,14 @@ def command(
       graphdsl run model.yaml --feed 'x=[[1, 2, 3]]'
       graphdsl run frozen.pb --random --fetch logits --json
       graphdsl run model.yaml --feeds batch.npz --weights trained.npz -o results.npz
+      graphdsl run model.yaml --data rows.csv --columns x=a,b,c --keep id -o scores.csv
     """
     written = options.pairs(feed, "--feed")
+    for_rows = {"--columns": columns, "--keep": keep, "--batch-size": batch_size}
+    rows.require_usage(data, for_rows, {"--random": random, "--json": as_json and out})
     if out is not None:
-        options.require_npz(out)
+        if data is None:
+            options.require_npz(out)
         options.require_distinct(out, model, feeds, weights)
     options.permit(allow, force)
     options.start(verbose, op_libraries)
@@ -83,17 +103,27 @@ def command(
         cluster.warn_of_tasks(opened.graph, report)
     output.show(report.diagnostics)
     made_up = values.random_feeds(opened, fetch or None, given) if random else {}
-    runner = pipeline.open_session(opened, chosen, xla, target, weights, once=True)
-    with runner, values.blaming(made_up):
-        results = runner.run(given | made_up, fetch or None)
+    with ExitStack() as cleanup, values.blaming(made_up):
+        scoring, results, done = None, {}, ""
+        if data is not None:
+            from graphdsl.runtime.scoring import Rows, Scoring
+
+            table = Rows(data, rows.columns(columns), keep or (), batch_size)
+            scoring = Scoring(cleanup, opened, table, given, fetch or None)
+        with pipeline.open_session(opened, chosen, xla, target, weights, not scoring) as runner:
+            if scoring:
+                done = f"{rows.score(scoring, runner, out)} "
+            else:
+                results = runner.run(given | made_up, fetch or None)
     roots = (tensor.node for tensor in running.find_fetches(opened, fetch or None)[0].values())
     if weights is None and (remark := pipeline.initial_weights(opened, roots)):
         output.note(remark)
-    output.note(f"ran on the {chosen.upper()}" + (f" of {target}" if target else ""))
+    output.note(f"ran {done}on the {chosen.upper()}" + (f" of {target}" if target else ""))
     if out is not None:
-        array_files.write_npz(out, results)
+        if not scoring:
+            array_files.write_npz(out, results)
         output.note(f"wrote {out}")
-    if as_json:
+    if as_json and not scoring:
         print(values.as_json(results))
     elif out is None:
         print(values.as_text(results), end="")

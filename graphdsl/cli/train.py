@@ -2,25 +2,23 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from graphdsl.cli import options, output
+from graphdsl.cli import options, output, progress, rows
 
 if TYPE_CHECKING:
-    from graphdsl.runtime.training import Progress
+    from graphdsl.trainer import Progress
 
 _STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def command(
     spec: options.SpecPath,
-    data: Annotated[
-        Path, typer.Option("--data", metavar="F.npz", help="Arrays named after the inputs.")
-    ],
+    data: Annotated[str, typer.Option("--data", metavar="FILE", help=rows.DATA_HELP)],
     out: Annotated[
         Path,
         typer.Option("-o", "--out", metavar="WEIGHTS.npz", help="Where to save the variables."),
@@ -29,6 +27,15 @@ def command(
     batch_size: Annotated[
         int | None,
         typer.Option("--batch-size", min=1, help="By default 32, or the size that the spec fixes."),
+    ] = None,
+    columns: rows.Columns = None,
+    validate: Annotated[
+        str | None,
+        typer.Option("--validate", metavar="FILE", help="Other rows, to judge each epoch by."),
+    ] = None,
+    metric: Annotated[
+        list[str] | None,
+        typer.Option("--metric", metavar="REF", help="Report its mean on those rows."),
     ] = None,
     weights: options.Weights = None,
     device: options.RunOn = options.RunDevice.auto,
@@ -44,34 +51,39 @@ def command(
 
     \b
     Examples:
-      graphdsl train model.yaml --data train.npz --epochs 20 -o weights.npz
+      graphdsl train model.yaml --data train.csv --epochs 20 -o weights.npz
+      graphdsl train model.yaml --data train.csv --validate test.csv --metric accuracy -o w.npz
       graphdsl train model.yaml --data train.npz --weights weights.npz -o weights.npz
     """
     options.require_npz(out)
-    options.require_distinct(out, spec, data)
+    options.require_distinct(out, spec, Path(data))
     options.permit(allow, force)
     options.start(verbose, op_libraries)
-    from graphdsl import pipeline
     from graphdsl.diagnostics import Report
-    from graphdsl.runtime import training
-    from graphdsl.runtime.weight_files import Destination
+    from graphdsl.trainer import Trainer
 
-    report = Report()
-    model = pipeline.read_unchecked(spec, {"training": True} | options.params(sets), report)
-    # Whatever can be refused is refused before the wait for autodiff.
-    batches = training.read_batches(data, model, batch_size)
-    training.require_saved_state(model)
-    destination = Destination(out, weights)
-    values = destination.starting_values(model)
-    chosen = pipeline.choose_device(device.value, report)
-    model = pipeline.for_device(model, chosen, report)
-    output.show(report.diagnostics)
-    with pipeline.open_session(model, chosen, weights=values) as runner, _stopping() as signals:
-        before = training.count_non_finite(runner.variables())
-        with closing(_shown(training.train(runner, batches, epochs), epochs, len(batches))) as work:
+    with ExitStack() as cleanup:
+        trainer = Trainer(
+            cleanup,
+            spec,
+            report := Report(),
+            data=data,
+            validate=validate,
+            metrics=metric or (),
+            columns=rows.columns(columns),
+            batch_size=batch_size,
+            params=options.params(sets),
+            weights=weights,
+            device=device.value,
+            out=out,
+        )
+        output.show(report.diagnostics)
+        trainer.start()
+        signals = cleanup.enter_context(_stopping())
+        with closing(_shown(trainer.train(epochs), epochs, trainer.batches_per_epoch)) as work:
             finished = all(not signals for _ in work)
-        previous = destination.save(training.learnt(runner, before))
-        ending = f"trained on the {chosen.upper()}" if finished else "interrupted"
+        previous = trainer.save(trainer.learnt())
+        ending = f"trained on the {trainer.device.upper()}" if finished else "interrupted"
         _note(
             f"{ending}; wrote {out}"
             + (f", and kept its old weights as {previous}" if previous else "")
@@ -105,25 +117,12 @@ def _note(text: str) -> None:
 
 def _shown(batches: Iterator[Progress], epochs: int, per_epoch: int) -> Generator[None]:
     """Prints a line for each epoch, and on a terminal a progress bar below them."""
-    from rich import console, progress
-
-    screen = console.Console(stderr=True)
-    label = progress.TextColumn("{task.description}", markup=False)
-    columns = progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn()
-    hidden = not screen.is_terminal
-    bar = progress.Progress(label, *columns, console=screen, transient=True, disable=hidden)
-    task = bar.add_task("", total=epochs * per_epoch)
-    try:
-        with suppress(OSError):
-            bar.start()
-        for epoch, batch, losses in batches:
-            labels = (f"{name} loss" if len(losses) > 1 else "loss" for name in losses)
-            shown = "  ".join(map("{} {:.4g}".format, labels, losses.values()))
+    with progress.bar() as show:
+        for done, (epoch, is_last_batch, figures) in enumerate(batches, 1):
+            shown = "  ".join(f"{label} {value:.4g}" for label, value in figures.items())
             text = f"epoch {epoch}/{epochs}  {shown}"
-            bar.update(task, advance=1, description=text)
-            if batch == per_epoch:
+            if is_last_batch:
                 _note(text)
+            else:
+                show(text, done / (epochs * per_epoch))
             yield
-    finally:
-        with suppress(OSError, SystemExit):  # rich exits at a broken pipe
-            bar.stop()

@@ -16,17 +16,21 @@ DEFAULT_SIZE = 32
 
 
 class Batches:
-    """The batches of one epoch, in a new order at each iteration, but the same in every run."""
+    """The batches of each epoch, whose order follows from the epoch's number alone."""
 
     def __init__(
-        self, data: Mapping[str, Any], inputs: Mapping[str, Input], size: int | None
+        self,
+        data: Mapping[str, Any],
+        inputs: Mapping[str, Input],
+        size: int | None,
+        axes: Mapping[str, int] | None = None,
     ) -> None:
         self._data = {
             name: _array(name, item, data)
             for name, item in inputs.items()
             if name in data or not item.optional
         }
-        self._axes = _example_axes(self._data, inputs)
+        self._axes = _example_axes(self._data, inputs) if axes is None else axes
         self._count = _count(self._data, self._axes)
         declared = {name: (inputs[name].dims or [None])[axis] for name, axis in self._axes.items()}
         fixed = {name: dim for name, dim in declared.items() if isinstance(dim, int)}
@@ -39,18 +43,33 @@ class Batches:
                 raise DiagnosticError("invalid-data", message, hint)
         # A last, smaller batch is left out where it cannot be fed.
         self._starts = range(0, self._count - (self._size - 1 if fixed else 0), self._size)
-        self._random = np.random.default_rng(0)
+        self._is_fixed = bool(fixed)
 
     def __len__(self) -> int:
         return len(self._starts)
 
-    def __iter__(self) -> Iterator[tuple[dict[str, Array], int]]:
-        """Yields the feeds of each batch, and how many examples it has."""
-        order = self._random.permutation(self._count)
-        for start in self._starts:
-            rows = order[start : start + self._size]
-            cut = {name: self._data[name].take(rows, axis) for name, axis in self._axes.items()}
-            yield self._data | cut, len(rows)
+    def rows(self, epoch: int | None) -> Iterator[Array]:
+        """Yields the indices of each batch's examples: shuffled for an epoch, or else in order."""
+        random = None if epoch is None else np.random.default_rng(epoch)
+        order = random.permutation(self._count) if random else np.arange(self._count)
+        return (order[start : start + self._size] for start in self._starts)
+
+    def feeds(self, rows: Array) -> dict[str, Array]:
+        cut = {name: self._data[name].take(rows, axis) for name, axis in self._axes.items()}
+        return self._data | cut
+
+    def cells(self, rows: Array) -> dict[str, Array]:
+        """Returns each input that has examples, with those along its first axis."""
+        feeds = self.feeds(rows)
+        return {name: np.moveaxis(feeds[name], axis, 0) for name, axis in self._axes.items()}
+
+    def feeds_of(self, cells: Mapping[str, Array]) -> dict[str, Array]:
+        """The inverse of `cells`. Too few examples for a fixed batch size are repeated."""
+        feeds = dict(self._data)
+        for name, array in cells.items():
+            array = array[np.arange(self._size) % len(array)] if self._is_fixed else array
+            feeds[name] = np.moveaxis(array, 0, self._axes[name])
+        return feeds
 
 
 def _array(name: str, item: Input, data: Mapping[str, Any]) -> Array:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,18 +11,15 @@ from graphdsl.analysis.resources import find_resources, shared_name
 from graphdsl.diagnostics import (
     DiagnosticError,
     Report,
-    file_origin,
     quoted,
     run_error,
     spec_error,
-    suggest,
 )
-from graphdsl.formats import array_files
 from graphdsl.ir.graph import Array
 from graphdsl.ir.model import Model, Purpose
 from graphdsl.ir.traversal import upstream
 from graphdsl.registry.traits import STORED_OPS, Trait, ops_with
-from graphdsl.runtime.batches import Batches
+from graphdsl.runtime.examples import Examples
 from graphdsl.runtime.running import Runner
 
 _DIVERGED_HINT = (
@@ -32,33 +27,14 @@ _DIVERGED_HINT = (
 )
 
 
-class Progress(NamedTuple):
-    """After one batch. `losses` is, for each step, the mean so far in this epoch."""
-
-    epoch: int
-    batch: int
-    losses: dict[str, float]
+# Gives the feeds that are not data, for an epoch and the count of steps that have run in it.
+MoreFeeds = Callable[[int, int], Mapping[str, Array]]
 
 
-def read_batches(path: Path, model: Model, size: int | None) -> Batches:
+def require_steps(model: Model) -> None:
     if not model.steps:
         hint = "add a section such as `training: {step: {minimize: loss, optimizer: adam}}`"
         raise spec_error("nothing-to-train", "there is no training step", hint, model.origin)
-    inputs = model.inputs_for(model.roots(Purpose.TRAIN))
-    try:
-        data = array_files.read_arrays(path)
-        batches = Batches(data, inputs, size)
-    except DiagnosticError as error:
-        raise spec_error(error.code, error.message, error.hint, file_origin(path)) from None
-    # Where every input is given, another array, such as the test set, can do no harm.
-    unfed, report = [name for name in inputs if name not in data], Report()
-    for name in [name for name in data if name not in model.inputs and unfed][:1]:
-        message = f"there is no input called {quoted(name)}, and {quoted(unfed[0])} would "
-        message += "keep its default"
-        hint = suggest(name, unfed) or "rename the array, or remove it"
-        report.refuse(DiagnosticError("unused-data", message, hint), file_origin(path))
-    report.raise_errors()
-    return batches
 
 
 def require_saved_state(model: Model) -> None:
@@ -81,22 +57,40 @@ def require_saved_state(model: Model) -> None:
     report.raise_errors()
 
 
-def train(runner: Runner, batches: Batches, epochs: int) -> Iterator[Progress]:
-    """Runs every step on each batch, in the order of their names. The caller may stop early."""
+def train_epoch(
+    runner: Runner, examples: Examples, epoch: int, more_feeds: MoreFeeds = lambda *_: {}
+) -> Iterator[dict[str, float]]:
+    """Runs every step on each batch, in the order of their names. The caller may stop early.
+
+    After each batch it yields, for each step, the mean loss so far. Epochs count from 0.
+    """
     steps = [runner.model.steps[name] for name in sorted(runner.model.steps)]
-    for epoch in range(1, epochs + 1):
-        totals, seen = dict.fromkeys(runner.model.steps, 0.0), 0
-        for batch, (feeds, count) in enumerate(batches, 1):
-            for name, tensor, origin in steps:
-                loss = float(np.mean(runner.run(feeds, [str(tensor), name])[str(tensor)]))
-                if not math.isfinite(loss):
-                    what = "NaN" if math.isnan(loss) else "infinite"
-                    message = f"the loss of {quoted(name)} is {what} "
-                    message += f"in epoch {epoch}, batch {batch}"
-                    raise run_error("training-diverged", message, _DIVERGED_HINT, origin)
-                totals[name] += loss * count
-            seen += count
-            yield Progress(epoch, batch, {name: total / seen for name, total in totals.items()})
+    totals, seen = dict.fromkeys(runner.model.steps, 0.0), 0
+    for batch, rows in enumerate(examples.batches.rows(epoch)):
+        for index, (name, tensor, origin) in enumerate(steps):
+            more = more_feeds(epoch, batch * len(steps) + index)
+            loss = float(
+                np.mean(examples.run(runner, rows, [str(tensor)], [name], more)[str(tensor)])
+            )
+            if not math.isfinite(loss):
+                what = "NaN" if math.isnan(loss) else "infinite"
+                message = f"the loss of {quoted(name)} is {what} "
+                message += f"in epoch {epoch + 1}, batch {batch + 1}"
+                hint = examples.non_finite(rows) or _DIVERGED_HINT
+                raise run_error("training-diverged", message, hint, origin)
+            totals[name] += loss * len(rows)
+        seen += len(rows)
+        yield {name: total / seen for name, total in totals.items()}
+
+
+def evaluate(runner: Runner, examples: Examples, fetches: Sequence[str]) -> dict[str, float]:
+    """Returns each tensor's mean over the examples, in which a batch counts by its size."""
+    totals, seen = dict.fromkeys(fetches, 0.0), 0
+    for rows in examples.batches.rows(None):
+        for name, value in examples.run(runner, rows, fetches).items():
+            totals[name] += float(np.mean(value.astype(np.float64))) * len(rows)
+        seen += len(rows)
+    return {name: total / seen for name, total in totals.items()}
 
 
 def count_non_finite(values: Mapping[str, Array]) -> dict[str, int]:

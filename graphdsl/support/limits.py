@@ -14,6 +14,7 @@ SUBGRAPH_DEPTH = 50
 NODES = 4_000_000
 NODE_OUTPUTS = 1_000_000
 RANK = 64
+ROW_BYTES = 1 << 28
 
 # Protocol buffers use signed 32-bit lengths, so TensorFlow cannot read a larger GraphDef.
 GRAPH_BYTES = (1 << 31) - 1

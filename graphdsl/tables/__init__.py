@@ -1,0 +1,1 @@
+"""Tables of rows for `--data`: reading them piece by piece, as feeds, and writing results."""
