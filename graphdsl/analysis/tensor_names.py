@@ -85,7 +85,8 @@ def find_tensor(model: Model, text: str) -> TensorId | str:
         raise DiagnosticError("left-out", message, cure)
     if not readings and (caller := _caller_of(graph, str(text))):
         message = f"{quoted(text)} is inside a function of {quoted(caller)}, and cannot be fetched"
-        raise DiagnosticError("invalid-fetch", message, "make it one of the function's outputs")
+        cure = "--stats shows its range; for its values, make it one of the function's outputs"
+        raise DiagnosticError("invalid-fetch", message, cure)
     if not readings:
         hint = suggest(str(text), [*model.outputs, *model.aliases, *graph.nodes])
         raise DiagnosticError("unknown-name", f"nothing is called {quoted(text)}", hint)

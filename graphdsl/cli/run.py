@@ -1,10 +1,11 @@
+import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from graphdsl.cli import options, output, rows
+from graphdsl.cli import debugging, options, output, rows
 
 
 def command(
@@ -34,7 +35,7 @@ def command(
     ] = None,
     fetch: Annotated[
         list[str] | None,
-        typer.Option("--fetch", metavar="REF", help="Compute this instead of the outputs."),
+        typer.Option("--fetch", metavar="REF", help="Compute this, or all that match 'scope/*'."),
     ] = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
@@ -49,6 +50,10 @@ def command(
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print {name: nested list}.")] = False,
+    check_numerics: debugging.CheckNumerics = False,
+    stats: debugging.Stats = False,
+    profile: debugging.Profile = False,
+    trace: debugging.Trace = False,
     device: options.RunOn = options.RunDevice.auto,
     xla: Annotated[bool, typer.Option("--xla", help="Compile with XLA.")] = False,
     target: Annotated[
@@ -72,58 +77,70 @@ def command(
       graphdsl run frozen.pb --random --fetch logits --json
       graphdsl run model.yaml --feeds batch.npz --weights trained.npz -o results.npz
       graphdsl run model.yaml --data rows.csv --columns x=a,b,c --keep id -o scores.csv
+      graphdsl run model.yaml --random --fetch 'encoder/*' --stats
     """
     written = options.pairs(feed, "--feed")
     for_rows = {"--columns": columns, "--keep": keep, "--batch-size": batch_size}
     rows.require_usage(data, for_rows, {"--random": random, "--json": as_json and out})
     if out is not None:
-        if data is None:
+        if stats:
+            raise typer.BadParameter("--stats prints, as text or with --json", param_hint="-o")
+        if data is None and not (profile and debugging.is_trace_file(out)):
             options.require_npz(out)
         options.require_distinct(out, model, feeds, weights)
     options.permit(allow, force)
+    if profile:  # or a GPU's kernels would run on after their nodes had ended
+        os.environ.setdefault("CUDA_LAUNCH_BLOCKING", "1")
     options.start(verbose, op_libraries)
     from graphdsl import pipeline
     from graphdsl.cli import values
+    from graphdsl.debugging.request import Request
     from graphdsl.diagnostics import Report
     from graphdsl.engine import cluster
     from graphdsl.formats import array_files, init_ops
     from graphdsl.runtime import running
     from graphdsl.support import guard
 
-    report = Report()
+    report, request = Report(), Request(check_numerics, stats, trace, profile)
+    request.require_possible(xla, target, data is not None)
     opened = pipeline.read_unchecked(model, options.params(sets), report, fetch or outputs or ())
     opened = pipeline.select(opened, options.selection(inputs, outputs, signature), report)
     given = values.read_feeds(opened, written, feeds)
     if out is not None:
         guard.require_unread(out)
+    fetches = request.fetches(opened, fetch or None, None if random or data else given)
     chosen = pipeline.choose_device(device.value, report, opened, target)
     with init_ops.expecting(weights, opened):
-        opened = pipeline.for_fetches(opened, fetch or None, given, chosen, report)
+        opened = pipeline.for_fetches(opened, fetches, given, chosen, report)
     if not target:
         cluster.warn_of_tasks(opened.graph, report)
     output.show(report.diagnostics)
-    made_up = values.random_feeds(opened, fetch or None, given) if random else {}
+    made_up = values.random_feeds(opened, fetches, given) if random else {}
     with ExitStack() as cleanup, values.blaming(made_up):
         scoring, results, done = None, {}, ""
         if data is not None:
             from graphdsl.runtime.scoring import Rows, Scoring
 
             table = Rows(data, rows.columns(columns), keep or (), batch_size)
-            scoring = Scoring(cleanup, opened, table, given, fetch or None)
-        with pipeline.open_session(opened, chosen, xla, target, weights, not scoring) as runner:
+            scoring = Scoring(cleanup, opened, table, given, fetches)
+        kind = request.runner(given, fetches, fetch)
+        runner = pipeline.open_session(opened, chosen, xla, target, weights, not scoring, kind)
+        with runner:
             if scoring:
                 done = f"{rows.score(scoring, runner, out)} "
             else:
-                results = runner.run(given | made_up, fetch or None)
-    roots = (tensor.node for tensor in running.find_fetches(opened, fetch or None)[0].values())
+                results = runner.run(given | made_up, fetches)
+            if stats or profile:
+                debugging.print_findings(runner, stats, out, as_json)
+    roots = (tensor.node for tensor in running.find_fetches(opened, fetches)[0].values())
     if weights is None and (remark := pipeline.initial_weights(opened, roots)):
         output.note(remark)
     output.note(f"ran {done}on the {chosen.upper()}" + (f" of {target}" if target else ""))
-    if out is not None:
+    if out is not None and not (profile and debugging.is_trace_file(out)):
         if not scoring:
             array_files.write_npz(out, results)
         output.note(f"wrote {out}")
-    if as_json and not scoring:
+    if as_json and not (scoring or stats):
         print(values.as_json(results))
-    elif out is None:
+    elif out is None and not (stats or profile):
         print(values.as_text(results), end="")

@@ -26,21 +26,26 @@ _GRACE_SECONDS = 0.3
 _FINISHED = b"finished"
 _LOG_NOTICE = re.compile(rb"WARNING: All log messages before absl::.*\n?")
 _FATAL_LINE = re.compile(rb"(?m)^F\d{4} [^\]\n]*\] |^terminate called ")
+_TRACE_LINE = re.compile(r"(?m)^running (.+ \(\w+\).*)$")
 
 
 class Crash(NamedTuple):
     signal: int | None  # None: native code called exit()
     fatal_log: str
+    last_traced: str
 
     def as_error(self, origin: Origin) -> SpecError:
+        last = f"the last node to start was {self.last_traced}" if self.last_traced else None
         if self.signal == signal.SIGKILL or "bad_alloc" in self.fatal_log:
             message = "graphdsl was killed, most likely for lack of memory"
-            return spec_error("out-of-memory", message, None, origin)
+            return spec_error("out-of-memory", message, last, origin)
         how = signal.strsignal(self.signal) if self.signal else "it ended the process"
         cause = self.fatal_log[:300] or how or f"signal {self.signal}"
         message = f"TensorFlow crashed: {cause[:1].lower()}{cause[1:]}"
-        hint = "some ops do not check their inputs. --verbose shows TensorFlow's own log"
-        return spec_error("crashed", message, hint, origin)
+        hint = "some ops do not check their inputs: `run --trace` finds the node"
+        return spec_error(
+            "crashed", message, last or f"{hint}, and --verbose shows the log", origin
+        )
 
 
 def supervise(work: Callable[[], int], graceful: bool, verbose: bool) -> int | Crash:
@@ -77,14 +82,15 @@ def supervise(work: Callable[[], int], graceful: bool, verbose: bool) -> int | C
     if child.received or -status in relayed or status == INTERRUPTED:
         return 128 + (child.received[-1] if child.received else abs(status) % 128)
     fatal_log = child.fatal_log.decode(errors="replace").partition("\n***")[0]
-    return Crash(-status if status < 0 else None, " ".join(fatal_log.split()))
+    traced = _TRACE_LINE.findall(child.tail.decode(errors="replace")) or [""]
+    return Crash(-status if status < 0 else None, " ".join(fatal_log.split()), traced[-1])
 
 
 class _Child:
     def __init__(self, pid: int, graceful: bool, verbose: bool) -> None:
         self._pid, self._graceful, self._verbose = pid, graceful, verbose
         self.received: list[int] = []
-        self.fatal_log = b""
+        self.fatal_log = self.tail = b""
         self._dying = False
 
     def relay(self, number: int, _: object) -> None:
@@ -117,6 +123,7 @@ class _Child:
             self.fatal_log += data
         elif fatal := _FATAL_LINE.search(data):
             shown, self.fatal_log, self._dying = data[: fatal.start()], data[fatal.end() :], True
+        self.tail = (self.tail + shown)[-4096:]
         with suppress(OSError):
             sys.stderr.buffer.write(data if self._verbose else _LOG_NOTICE.sub(b"", shown))
             sys.stderr.flush()

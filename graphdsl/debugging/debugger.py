@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +17,11 @@ from graphdsl.debugging import selection
 from graphdsl.debugging.numerics import Numerics, is_inexact, require_finite
 from graphdsl.debugging.probes import Probes
 from graphdsl.debugging.profile import Profile, tagged
+from graphdsl.debugging.request import Request
 from graphdsl.debugging.sites import Site, Sites
 from graphdsl.debugging.statistics import Recorder, Statistics
 from graphdsl.debugging.tracing import add_tracing
-from graphdsl.diagnostics import Origin, RunError, quoted, run_error
+from graphdsl.diagnostics import Origin, RunError, quoted
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.engine.capi import TensorFlowError
@@ -38,30 +39,6 @@ _MOST_TIMED_RUNS = 5
 _SECONDS_TO_REPEAT = 1.0
 
 
-class Debugging(NamedTuple):
-    check_numerics: bool = False
-    stats: bool = False
-    profile: bool = False
-    trace: bool = False
-
-    @property
-    def has_probes(self) -> bool:
-        return self.check_numerics or self.stats or self.trace
-
-    def require_possible(self, xla: bool, target: str) -> None:
-        flags = [f"--{name.replace('_', '-')}" for name in self._fields if getattr(self, name)]
-        others = [flag for flag in flags if flag != "--profile"]
-        if flags and xla:
-            message = f"{flags[0]} cannot be used with --xla, which merges nodes"
-        elif flags and target:
-            message = f"{flags[0]} cannot be used with --target, where nodes run in other processes"
-        elif others and self.profile:
-            message = f"--profile cannot be used with {others[0]}, whose own work it would time"
-        else:
-            return
-        raise run_error("conflicting-fields", message)
-
-
 class Debugger(running.Runner):
     """`fetches` are what `run` will be given, and `watched` what statistics are wanted of."""
 
@@ -71,18 +48,18 @@ class Debugger(running.Runner):
         options: Options,
         weights: Mapping[str, Any] | None,
         *,
-        debugging: Debugging,
+        request: Request,
         fed: Collection[str],
         fetches: Sequence[str] | None,
         watched: Sequence[str] | None,
     ) -> None:
-        self._debugging, self._cleanup = debugging, ExitStack()
+        self._request, self._cleanup = request, ExitStack()
         wanted, targets = running.find_fetches(model, fetches)
         given = {running.find_input(model, name).tensor.node for name in fed}
         roots = [*(tensor.node for tensor in wanted.values()), *targets]
         needed = upstream(model.graph.nodes, roots, given)
         self._effects = effects((model.graph.nodes[n] for n in needed - given), model.graph)
-        self._sites = Sites(model.graph, needed, debugging.has_probes)
+        self._sites = Sites(model.graph, needed, request.has_probes)
         self._numerics, self._given = Numerics(self._sites), given
         self._held: dict[TensorId, TensorId] = {}
         self._watched: list[str] = []  # nodes that must run for the main graph's statistics
@@ -93,14 +70,14 @@ class Debugger(running.Runner):
             unless_opened.push(self._cleanup)
             folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="graphdsl-"))
             self._recorder = Recorder(Path(folder, "statistics"))
-            if debugging.has_probes:
-                graph = self._probed(model, list(watched or wanted) if debugging.stats else [])
+            if request.has_probes:
+                graph = self._probed(model, list(watched or wanted) if request.stats else [])
             else:
                 graph = tagged(self._sites)
             # One node at a time, and for probes each as it is written.
             is_inline = Trait.BLOCKS not in effects(graph.nodes.values(), graph)
-            options = options._replace(inline=is_inline, optimize=not debugging.has_probes)
-            options = options._replace(once=options.once and not debugging.profile)
+            options = options._replace(inline=is_inline, optimize=not request.has_probes)
+            options = options._replace(once=options.once and not request.profile)
             with self._explaining():
                 super().__init__(replace(model, graph=graph), options, weights)
             unless_opened.pop_all()
@@ -110,9 +87,9 @@ class Debugger(running.Runner):
     def run(
         self, feeds: Mapping[str, Any], fetches: Sequence[str] | None = None
     ) -> dict[str, Array]:
-        if self._debugging.profile:
+        if self._request.profile:
             return self._profiled(feeds, fetches)
-        if not self._debugging.check_numerics:
+        if not self._request.check_numerics:
             return super().run(feeds, fetches)
         if not self._are_weights_checked:
             require_finite(self._variables())
@@ -146,12 +123,12 @@ class Debugger(running.Runner):
         for site in self._sites.all:
             probes = Probes(editor := GraphEditor(graph, site.body, keep_order=False))
             is_main = site.body == MAIN
-            if self._debugging.check_numerics:
+            if self._request.check_numerics:
                 self._numerics.add_probes(site, self._given if is_main else (), probes)
             for name, tensor in by_site.get(site, {}).items():
                 self._recorder.add_probe(probes, name, tensor)
             held = probes.finish()
-            if self._debugging.trace:
+            if self._request.trace:
                 add_tracing(site, editor, at_start | self._given if is_main else ())
             if is_main:
                 self._held = held
@@ -160,7 +137,7 @@ class Debugger(running.Runner):
                 watched_here = (held[tensor].node for tensor in by_site.get(site, {}).values())
                 editor.function.control = editor.function.control | {n: n for n in watched_here}
             graph = editor.finish()[0]
-        return self._with_reads(graph.copy()) if self._debugging.check_numerics else graph
+        return self._with_reads(graph.copy()) if self._request.check_numerics else graph
 
     def _with_reads(self, graph: Graph) -> Graph:
         for name, node in self._sites.all[0].nodes.items():
@@ -203,15 +180,13 @@ class Debugger(running.Runner):
                     array = arrays.convert(value, item.dtype)
                 except ValueError:
                     array = np.zeros(0)  # the run says what is wrong with it
-                yield (
-                    f"input {quoted(name)}",
-                    (array, self.model.graph.nodes[item.tensor.node].origin),
-                )
+                origin = self.model.graph.nodes[item.tensor.node].origin
+                yield f"input {quoted(name)}", (array, origin)
 
     def _profiled(
         self, feeds: Mapping[str, Any], fetches: Sequence[str] | None
     ) -> dict[str, Array]:
-        """Returns the first run's results. The fastest of a few more is timed, if they do no harm."""
+        """Returns the first run's results. If it can be repeated, the fastest repeat is timed."""
         results: dict[str, Array] = {}
         began = time.perf_counter()
         for turn in range(1 if self._effects & _UNREPEATABLE else 1 + _MOST_TIMED_RUNS):

@@ -51,10 +51,9 @@ class Numerics:
             scratch = _scratch_ports(node)
             for port, dtype in enumerate(registry.output_types(node, body)):
                 tensor = TensorId(node.name, port)
-                is_made = not (
-                    forwarded_inputs(node, port) or dtype.is_reference or port in scratch
-                )
-                if is_made and is_inexact(dtype) and (not port or tensor in read):
+                if forwarded_inputs(node, port) or dtype.is_reference or port in scratch:
+                    continue
+                if is_inexact(dtype) and (not port or tensor in read):
                     self._add_check(probes, tensor, inputs)
                     self._checked.append((place, port, inputs))
 
@@ -88,14 +87,13 @@ def require_finite(values: Mapping[str, tuple[Any, Origin]], when: str = "") -> 
     for subject, (array, origin) in values.items():
         if (dtype := dtypes.from_numpy(array.dtype)) and is_inexact(dtype):
             is_bad = ~np.isfinite(array)
-            if bad := np.count_nonzero(is_bad):
-                nans = np.count_nonzero(np.isnan(array))
+            if bad := int(np.count_nonzero(is_bad)):
+                nans = int(np.count_nonzero(np.isnan(array)))
                 first = [int(i) for i in np.unravel_index(is_bad.argmax(), array.shape)]
                 where = f", {'at' if bad == 1 else 'the first at'} {first}" if first else ""
                 faults = _faults(Summary(array.size, nans, bad - nans, 0, 0, 0))
-                raise run_error(
-                    "not-finite", f"{subject} holds {faults}{when}{where}", None, origin
-                )
+                message = f"{subject} holds {faults}{when}{where}"
+                raise run_error("not-finite", message, None, origin)
 
 
 def _is_trusted(node: Node) -> bool:

@@ -16,14 +16,14 @@ from graphdsl.ir import dtypes
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Function, FunctionRef, Graph, Node, Result, TensorId
 from graphdsl.ir.traversal import BACK_EDGE_OPS
-from graphdsl.registry.traits import ENTER_OPS, EXIT_OPS
+from graphdsl.registry.traits import ENTER_OPS
 
-# These take a value from one frame to another, where nothing may stand between them and their reader.
-_FRAME_OPS = ENTER_OPS | EXIT_OPS | BACK_EDGE_OPS | {"LoopCond"}
+# These make up a loop, and nothing may stand between them and their readers.
+_FRAME_OPS = ENTER_OPS | BACK_EDGE_OPS | {"LoopCond"}
 
 
 class Summary(NamedTuple):
-    """What a probe sees. NaNs are left out of the last three, and complex numbers are magnitudes."""
+    """What a probe sees. The last three leave NaNs out. Complex numbers are magnitudes."""
 
     size: float
     nans: float
@@ -41,7 +41,7 @@ def has_numbers(dtype: DType) -> bool:
 
 
 def can_probe(node: Node) -> bool:
-    return node.op not in _FRAME_OPS - EXIT_OPS
+    return node.op not in _FRAME_OPS
 
 
 def read_numbers(text: str) -> list[float]:

@@ -5,21 +5,27 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from graphdsl.debugging.sites import Place, Sites
 from graphdsl.diagnostics import counted
+from graphdsl.diagnostics.rendering import Span
 from graphdsl.engine.session import Timing
 from graphdsl.ir.graph import Graph, TensorId
 from graphdsl.ir.names import with_node_names
-from graphdsl.views.tables import table
+from graphdsl.support import files
+from graphdsl.support.files import StrPath
+from graphdsl.views.tables import Row, table
 
 _TAG = re.compile(r".*graphdsl_site_(\d+)/")
 _ADDED = "(added by TensorFlow)"
 _MOST_ROWS = 12
-_SHARE_TO_OPEN = 0.1
+_SHARE_TO_OPEN = 0.2
 _WIDEST_TEXT = 60
 
 
@@ -53,11 +59,17 @@ class Profile:
         self.seconds, self._is_first = seconds, is_first
         self._events = [_Event(_place(sites, timing.node), timing) for timing in timings]
         self._own: Counter[Place | None] = Counter()  # nanoseconds
+        self._ops: Counter[str] = Counter()
+        timed_inside = {place.site.caller for place, _ in self._events if place}
         for place, timing in self._events:
-            if place not in sites.callers:  # whose time is that of the nodes inside
+            if not (place and place in timed_inside and timing.op == place.node.op):
                 self._own[place] += timing.nanoseconds
+                self._ops[timing.op] += timing.nanoseconds
         self._total = sum(self._own.values()) or 1
-        self._spans = {place: place.span() for place in self._own if place}
+
+    @cached_property
+    def _spans(self) -> dict[Place, Span]:
+        return {place: place.span() for place in {place for place, _ in self._events if place}}
 
     @property
     def scopes(self) -> dict[str, float]:
@@ -69,7 +81,10 @@ class Profile:
 
     @property
     def lines(self) -> dict[str, float]:
-        return self._summed(self._line)
+        found: Counter[str] = Counter()
+        for place in filter(None, self._own):
+            found[self._line(place)] += self._own[place]
+        return {line: time / 1e9 for line, time in found.most_common() if line}
 
     def __str__(self) -> str:
         texts = {self._line(place): span.text.strip() for place, span in self._spans.items()}
@@ -77,8 +92,8 @@ class Profile:
             (*self._cost(time), line, texts[line][:_WIDEST_TEXT])
             for line, time in self.lines.items()
         ]
-        by_op = [(*self._cost(t), op) for op, t in self._summed(lambda p: p.node.op).items()]
-        sections = {
+        by_op = [(*self._cost(time / 1e9), op) for op, time in self._ops.most_common()]
+        sections: dict[str, Sequence[Row]] = {
             "by scope": list(self._scope_rows(self.scopes, "")),
             "by line": by_line[:_MOST_ROWS],
             "by op": by_op[: _MOST_ROWS // 2],
@@ -88,14 +103,14 @@ class Profile:
         nodes = counted(len(self._events), "node")
         return "\n".join([*lines, f"{run} took {_time(self.seconds)}, for {nodes}"])
 
-    def trace(self) -> str:
-        """Returns JSON in the Trace Event format, which Perfetto and chrome://tracing open."""
+    def save(self, path: StrPath) -> None:
+        """Writes JSON in the Trace Event format, which Perfetto and chrome://tracing open."""
         start = min((timing.start for _, timing in self._events), default=0)
         threads: dict[tuple[str, int], int] = {}
         events = [
             {
                 "name": place.path if place else timing.node,
-                "cat": place.node.op if place else _ADDED,
+                "cat": timing.op,
                 "ph": "X",
                 "ts": (timing.start - start) / 1e3,
                 "dur": timing.nanoseconds / 1e3,
@@ -104,25 +119,19 @@ class Profile:
                 "args": {"line": self._line(place) if place else "", "device": timing.device},
             }
             for place, timing in self._events
-            if place in self._own
         ]
-        return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"})
+        with files.replacing(path, is_source=False if _is_trace(Path(path)) else None) as stream:
+            stream.write(json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}).encode())
 
     def _line(self, place: Place) -> str:
         span = self._spans[place]
         return f"{span.file}:{span.line}" if span.line else ""
 
-    def _summed(self, key: Callable[[Place], str]) -> dict[str, float]:
-        found: Counter[str] = Counter()
-        for place in self._spans:
-            found[key(place)] += self._own[place]
-        return {name: time / 1e9 for name, time in found.most_common() if name}
-
     def _cost(self, seconds: float) -> tuple[str, str]:
         return f"{seconds * 1e9 / self._total:6.1%}", f"{_time(seconds):>8}"
 
     def _scope_rows(self, scopes: dict[str, float], parent: str) -> Iterator[tuple[str, ...]]:
-        """Yields the slowest scopes under one, each followed by its parts if it takes a tenth."""
+        """Yields the slowest scopes under one, each followed by its parts if it takes a fifth."""
         inside = [name for name in scopes if name.rpartition("/")[0] == parent]
         for name in inside[:_MOST_ROWS]:
             share = scopes[name] * 1e9 / self._total
@@ -130,6 +139,13 @@ class Profile:
                 yield *self._cost(scopes[name]), "  " * name.count("/") + name
             if share >= _SHARE_TO_OPEN:
                 yield from self._scope_rows(scopes, name)
+
+
+def _is_trace(path: Path) -> bool:
+    """True for an earlier trace, which is replaced freely. Other JSON may be a spec."""
+    with suppress(OSError), path.open("rb") as stream:
+        return stream.read(14) == b'{"traceEvents"'
+    return False
 
 
 def _place(sites: Sites, reported: str) -> Place | None:

@@ -11,6 +11,7 @@ from graphdsl.analysis.calls import having_effects
 from graphdsl.analysis.liveness import conditional
 from graphdsl.analysis.tensor_names import resolve_fetch
 from graphdsl.debugging.probes import can_probe
+from graphdsl.debugging.request import is_pattern
 from graphdsl.debugging.sites import Place, Sites
 from graphdsl.diagnostics import DiagnosticError, quoted, run_error, suggest
 from graphdsl.ir.graph import Graph, TensorId
@@ -24,10 +25,6 @@ from graphdsl.views.node_roles import INITIALISING, SAVING, find_roles
 _COSTLY = Trait.WRITES_STATE | Trait.BLOCKS | Trait.WRITES_FILE | Trait.OTHER_IO
 
 Match = tuple[str, Place, int]  # the name to show, and the port
-
-
-def is_pattern(text: str) -> bool:
-    return any(mark in text for mark in "*?[")
 
 
 def expand(

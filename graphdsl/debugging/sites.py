@@ -70,7 +70,7 @@ class Place:
 
 
 class Sites:
-    """`graph` has the copies. With `for_probes`, they may have effects, and loops run in order."""
+    """`graph` has the copies. They are to be timed, unless they are `for_probes`."""
 
     def __init__(self, graph: Graph, needed: Collection[str], for_probes: bool = False) -> None:
         self.graph, self._library, self._for_probes = graph.copy(), graph.functions, for_probes
@@ -103,7 +103,8 @@ class Sites:
             elif key == "branches":
                 attrs[key] = tuple(entered(ref, f"{key}/{i}/") for i, ref in enumerate(value))
         if not self._for_probes:
-            return replace(node, attrs=attrs)
+            # TensorFlow times the nodes of a loop only if it has broken the loop up.
+            return replace(node, attrs=attrs | {"_lower_using_switch_merge": True})
         if node.op in LOOP_OPS:
             attrs["parallel_iterations"] = 1
         return replace(node, op=_STATEFUL[node.op], attrs=attrs)

@@ -47,5 +47,5 @@ def add_tracing(site: Site, editor: GraphEditor, skipped: Container[str] = ()) -
 
 def _line(place: Place) -> str:
     span = place.span()
-    where = f"{span.file}:{span.line}: " if span.line else ""
-    return printable(f"{where}{place.path} ({place.node.op})")
+    where = f" at {span.file}:{span.line}" if span.line else ""
+    return printable(f"running {place.path} ({place.node.op}){where}")

@@ -46,9 +46,10 @@ class Timing(NamedTuple):
     """One node's run, under the name that it has after TensorFlow's own rewrites."""
 
     node: str
+    op: str
     device: str
     thread: int
-    start: int  # in nanoseconds too
+    start: int  # in nanoseconds
     nanoseconds: int
 
 
@@ -134,7 +135,7 @@ class Session:
 
     @contextmanager
     def timing(self) -> Iterator[list[Timing]]:
-        """Yields a list that afterwards holds the nodes of the block's last call. Not thread-safe."""
+        """Yields a list that will hold the nodes of the block's last call. Not thread-safe."""
         usual, timings = self._run_options, list[Timing]()
         options = pool.message("RunOptions").FromString(_on_callers_thread() if usual else b"")
         options.trace_level = "SOFTWARE_TRACE"
@@ -145,11 +146,11 @@ class Session:
             metadata = pool.message("RunMetadata").FromString(capi.drain(self._run_metadata))
         finally:
             self._run_options, self._run_metadata = usual, None
-        timings += (
-            Timing(n.node_name, device.device, n.thread_id, n.all_start_nanos, n.all_end_rel_nanos)
-            for device in metadata.step_stats.dev_stats
-            for n in device.node_stats
-        )
+        for device in metadata.step_stats.dev_stats:
+            for node in device.node_stats:
+                op = node.timeline_label.partition(" = ")[2].partition("(")[0]
+                times = node.all_start_nanos, node.all_end_rel_nanos
+                timings.append(Timing(node.node_name, op, device.device, node.thread_id, *times))
 
     def close(self) -> None:
         """Cancels the calls in flight, waits for them to return, and frees everything."""

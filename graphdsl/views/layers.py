@@ -61,9 +61,7 @@ def layer_rows(sketch: Sketch) -> list[Row]:
         last = next((leaving[box] for box in reversed(layer.boxes) if box in leaving), None)
         gives = _gives(last or TensorId(layer.boxes[-1].name), sketch)
         kind = _kind(layer, sketch)
-        name = (
-            layer.boxes[0].name if kind == layer.boxes[0].op and not layer.boxes[1:] else layer.name
-        )
+        name = layer.chief.name if [kind] == [box.op for box in layer.boxes] else layer.name
         copies.setdefault((COPY_NUMBER.sub("*", name), kind, gives, size), []).append(name)
     rows: list[Row] = []
     for (pattern, kind, gives, size), names in copies.items():
@@ -74,10 +72,8 @@ def layer_rows(sketch: Sketch) -> list[Row]:
     with_weights = [row for row, key in zip(rows, copies, strict=True) if key[-1]]
     notes = [(f"all lie under {prefix}",)] if prefix else []
     if len(rows) > max(PAGE, len(with_weights)) and with_weights:
-        notes.insert(
-            0, (f"and {counted(len(rows) - len(with_weights), 'layer')} without parameters",)
-        )
-        rows = with_weights
+        others = counted(len(rows) - len(with_weights), "layer")
+        rows, notes = with_weights, [(f"and {others} without parameters",), *notes]
     return [_HEAD, *shortened(rows, "layer"), *notes] if rows else []
 
 
