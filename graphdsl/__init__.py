@@ -21,6 +21,7 @@ _HOMES = {
     "import_graph": "api",
     "load": "api",
     "load_op_library": "engine.op_libraries",
+    "train": "api",
 }
 
 __all__ = [
@@ -41,11 +42,12 @@ __all__ = [
     "load",
     "load_op_library",
     "ops",
+    "train",
 ]
 
 if _TYPE_CHECKING:
     from graphdsl import fn, ops
-    from graphdsl.api import Graph, Session, build, check, dump, import_graph, load
+    from graphdsl.api import Graph, Session, build, check, dump, import_graph, load, train
     from graphdsl.builder.builder import Builder
     from graphdsl.diagnostics import Diagnostic, RunError, SpecError
     from graphdsl.engine.op_libraries import load_op_library

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 from warnings import warn
 
 from graphdsl import emit, pipeline
@@ -28,6 +29,8 @@ from graphdsl.syntax import reader, writer
 
 RunDevice = Literal["auto", "cpu", "gpu"]
 Codes = Sequence[str] | str
+Data = StrPath | Mapping[str, Any]
+Columns = Mapping[str, Sequence[str] | str]
 
 
 def load(path: StrPath, *, allow: Codes = ()) -> Spec:
@@ -127,6 +130,60 @@ def build(
     return Graph(model, device, report.diagnostics, allowed, guard, target)
 
 
+class Trained(NamedTuple):
+    """`history` has the figures that the command prints for each epoch, under the same labels."""
+
+    weights: dict[str, Array]
+    history: list[dict[str, float]]
+
+
+def train(
+    spec: Spec | StrPath,
+    data: Data,
+    *,
+    epochs: int = 10,
+    batch_size: int | None = None,
+    columns: Columns | None = None,
+    validate: Data | None = None,
+    metric: Sequence[str] | str = (),
+    weights: Weights | None = None,
+    params: Mapping[str, Any] | None = None,
+    device: RunDevice = "auto",
+    out: StrPath | None = None,
+    allow: Codes = (),
+    force: bool = False,
+) -> Trained:
+    """Fits a spec's variables to the data, and saves them too if `out` is given."""
+    from graphdsl.trainer import Trainer
+
+    with allowing(waivable(allow)), guarding(Guard(force=force)), ExitStack() as cleanup:
+        trainer = Trainer(
+            cleanup,
+            spec,
+            report := Report(),
+            data=data,
+            validate=validate,
+            metrics=as_names(metric),
+            columns=_by_input(columns),
+            batch_size=batch_size,
+            params=params or {},
+            weights=Path(weights) if isinstance(weights, str | os.PathLike) else weights,
+            device=device,
+            out=None if out is None else Path(out),
+        )
+        for diagnostic in report.diagnostics:
+            warn(str(diagnostic), stacklevel=2)
+        trainer.start()
+        history = [step.figures for step in trainer.train(epochs) if step.is_last_batch]
+        trainer.save(values := trainer.learnt())
+    return Trained(values, history)
+
+
+def _by_input(columns: Columns | None) -> dict[str, Sequence[str]]:
+    pairs = (columns or {}).items()
+    return {str(name): [c] if isinstance(c, str) else list(map(str, c)) for name, c in pairs}
+
+
 class Graph:
     """A checked graph, made by `build`. What that allowed stays allowed."""
 
@@ -187,15 +244,28 @@ class Graph:
         feeds: Mapping[str, Any] | None = None,
         fetches: Sequence[str] | str | None = None,
         *,
+        data: Data | None = None,
+        columns: Columns | None = None,
+        keep: Sequence[str] | str = (),
+        batch_size: int | None = None,
+        out: StrPath | None = None,
         device: RunDevice = "auto",
         xla: bool = False,
         target: str = "",
         weights: Weights | None = None,
         allow: Codes = (),
     ) -> dict[str, Array]:
-        """Initialises the variables, and computes the outputs or else the fetches."""
-        with self._open(device, xla, target, weights, allow, once=True) as session:
-            return session.run(feeds, fetches)
+        """Initialises the variables, and then does what `Session.run` does."""
+        with self._open(device, xla, target, weights, allow, once=data is None) as session:
+            return session.run(
+                feeds,
+                fetches,
+                data=data,
+                columns=columns,
+                keep=keep,
+                batch_size=batch_size,
+                out=out,
+            )
 
     def session(
         self,
@@ -226,7 +296,8 @@ class Graph:
                 xla = pipeline.can_use_xla(model, report)
             for diagnostic in report.diagnostics:
                 warn(str(diagnostic), stacklevel=3)
-            return Session(pipeline.open_session(model, chosen, xla, target, weights, once), chosen)
+            runner = pipeline.open_session(model, chosen, xla, target, weights, once)
+        return Session(runner, chosen, partial(self._permitting, allow))
 
     def export(
         self,
@@ -266,15 +337,46 @@ class Graph:
 class Session:
     """Keeps variables and tables between calls. Thread-safe."""
 
-    def __init__(self, runner: Runner, device: Device) -> None:
-        self._runner = runner
+    def __init__(
+        self,
+        runner: Runner,
+        device: Device,
+        permitting: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        self._runner, self._permitting = runner, permitting
         self.device = device
 
     def run(
-        self, feeds: Mapping[str, Any] | None = None, fetches: Sequence[str] | str | None = None
+        self,
+        feeds: Mapping[str, Any] | None = None,
+        fetches: Sequence[str] | str | None = None,
+        *,
+        data: Data | None = None,
+        columns: Columns | None = None,
+        keep: Sequence[str] | str = (),
+        batch_size: int | None = None,
+        out: StrPath | None = None,
     ) -> dict[str, Array]:
-        """Returns the outputs, or else the fetches. A node with no output (a step) only runs."""
-        return self._runner.run(feeds or {}, (fetches,) if isinstance(fetches, str) else fetches)
+        """Returns the outputs, or else the fetches. A node with no output (a step) only runs.
+
+        With `data`, it returns the kept columns and the results of all rows. If they are written
+        to `out` instead, which takes bounded memory, it returns nothing.
+        """
+        fetches = (fetches,) if isinstance(fetches, str) else fetches
+        if data is None:
+            if columns or keep or batch_size or out:
+                raise TypeError("columns, keep, batch_size and out need data")
+            return self._runner.run(feeds or {}, fetches)
+        from graphdsl.runtime.scoring import Rows, Scoring
+
+        rows = Rows(data, _by_input(columns), as_names(keep), batch_size)
+        given = {str(name): value for name, value in (feeds or {}).items()}
+        with self._permitting(), ExitStack() as cleanup:
+            scoring = Scoring(cleanup, self._runner.model, rows, given, as_names(fetches))
+            if out is None:
+                return scoring.gather(self._runner)
+            scoring.write(self._runner, Path(out))
+        return {}
 
     def close(self) -> None:
         self._runner.close()

@@ -87,8 +87,8 @@ class Trainer:
         self._values, self._cleanup = values, cleanup
         self._runner: Runner | None = None
         self._validator: Runner | None = None
-        self._non_finite: dict[str, int] = {}
-        cleanup.callback(lambda: self._runner and self._runner.close())
+        self._non_finite: dict[str, training.NonFinite] = {}
+        cleanup.callback(self._close)
 
     @property
     def batches_per_epoch(self) -> int:
@@ -106,21 +106,23 @@ class Trainer:
             assert self._runner is not None
             if is_reseeded and epoch > 1:
                 self._values = self._runner.variables()
-                self._runner.close()
+                self._close()
                 self._open(self._epochs_begun)
             self._epochs_begun += 1
             work = training.train_epoch(self._runner, self._examples, self._epochs_begun - 1, more)
-            for batch, losses in enumerate(work, 1):
-                figures = {_label(self._model, name): loss for name, loss in losses.items()}
-                is_last = batch == self.batches_per_epoch
-                yield Progress(epoch, is_last, figures | (self._validate() if is_last else {}))
+            with training.blaming_start(self._model, self._non_finite):
+                for batch, losses in enumerate(work, 1):
+                    figures = {_label(self._model, name): loss for name, loss in losses.items()}
+                    is_last = batch == self.batches_per_epoch
+                    yield Progress(epoch, is_last, figures | (self._validate() if is_last else {}))
 
     def learnt(self) -> dict[str, Array]:
         """Returns every variable, and the count of epochs, which orders those of a later run."""
         assert self._runner is not None
         count = {self._counter: np.array(self._epochs_begun, np.int64)}
-        values = training.learnt(self._runner, self._non_finite)
-        return values | (count | values)
+        with training.blaming_start(self._model, self._non_finite):
+            values = training.learnt(self._runner, self._non_finite)
+        return values | {name: value for name, value in count.items() if name not in values}
 
     def save(self, values: Mapping[str, Array]) -> Path | None:
         """Returns where the file's old weights are kept, if any would have been lost."""
@@ -131,6 +133,10 @@ class Trainer:
         self._runner = pipeline.open_session(model, self.device, weights=self._values)
         self._values = None
         return self._runner
+
+    def _close(self) -> None:
+        if self._runner:
+            self._runner.close()
 
     def _validate(self) -> dict[str, float]:
         if self._validation is None or self._runner is None:

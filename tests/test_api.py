@@ -63,7 +63,7 @@ def test_the_public_names():
     assert graphdsl.__all__ == [
         "Builder", "Diagnostic", "Expr", "Graph", "RunError", "Session", "Spec", "SpecError",
         "__version__", "build", "check", "dump", "fn", "import_graph", "load", "load_op_library",
-        "ops",
+        "ops", "train",
     ]  # fmt: skip
     members = {
         name: sorted(key for key in vars(getattr(graphdsl, name)) if not key.startswith("_"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -29,7 +30,7 @@ def columns(items: list[str] | None) -> dict[str, list[str]]:
 
 
 def require_usage(
-    data: str | None, with_data: dict[str, object], without: dict[str, object]
+    data: str | None, with_data: Mapping[str, object], without: Mapping[str, object]
 ) -> None:
     """Refuses a flag that has a meaning only with `--data`, or only without it."""
     for flag, value in (with_data if data is None else without).items():

@@ -86,7 +86,7 @@ def command(
     from graphdsl.cli import values
     from graphdsl.diagnostics import Report
     from graphdsl.engine import cluster
-    from graphdsl.formats import array_files, init_ops
+    from graphdsl.formats import init_ops
     from graphdsl.runtime import running
     from graphdsl.support import guard
 
@@ -104,26 +104,23 @@ def command(
     output.show(report.diagnostics)
     made_up = values.random_feeds(opened, fetch or None, given) if random else {}
     with ExitStack() as cleanup, values.blaming(made_up):
-        scoring, results, done = None, {}, ""
+        scoring = None
         if data is not None:
             from graphdsl.runtime.scoring import Rows, Scoring
 
             table = Rows(data, rows.columns(columns), keep or (), batch_size)
             scoring = Scoring(cleanup, opened, table, given, fetch or None)
-        with pipeline.open_session(opened, chosen, xla, target, weights, not scoring) as runner:
-            if scoring:
-                done = f"{rows.score(scoring, runner, out)} "
-            else:
-                results = runner.run(given | made_up, fetch or None)
+        runner = pipeline.open_session(opened, chosen, xla, target, weights, once=not scoring)
+        cleanup.enter_context(runner)
+        if scoring:
+            ran = f"ran {rows.score(scoring, runner, out)}"
+        else:
+            ran, results = "ran", runner.run(given | made_up, fetch or None)
     roots = (tensor.node for tensor in running.find_fetches(opened, fetch or None)[0].values())
     if weights is None and (remark := pipeline.initial_weights(opened, roots)):
         output.note(remark)
-    output.note(f"ran {done}on the {chosen.upper()}" + (f" of {target}" if target else ""))
+    output.note(f"{ran} on the {chosen.upper()}" + (f" of {target}" if target else ""))
+    if not scoring:
+        values.deliver(results, out, as_json)
     if out is not None:
-        if not scoring:
-            array_files.write_npz(out, results)
         output.note(f"wrote {out}")
-    if as_json and not scoring:
-        print(values.as_json(results))
-    elif out is None:
-        print(values.as_text(results), end="")

@@ -17,6 +17,7 @@ from graphdsl.diagnostics import (
     DiagnosticError,
     RunError,
     SpecError,
+    counted,
     file_origin,
     listed,
     quoted,
@@ -35,6 +36,7 @@ from graphdsl.support import files, limits
 from graphdsl.syntax.reader import read_value
 
 _MADE_UP_SIZE = 2
+_MOST_PRINTED = 200
 
 
 def read_feeds(model: Model, written: Mapping[str, str], file: Path | None) -> dict[str, Any]:
@@ -121,6 +123,18 @@ def blaming(made_up: Collection[str]) -> Iterator[None]:
         ) from None
 
 
+def deliver(results: Mapping[str, Array], out: Path | None, is_json: bool) -> None:
+    """Saves the results of one call, or prints them. JSON is printed in either case."""
+    if out is not None:
+        from graphdsl.tables.npz_writer import write_results
+
+        write_results(out, results)
+    if is_json:
+        print(as_json(results))
+    elif out is None:
+        print(as_text(results), end="")
+
+
 def as_json(results: Mapping[str, Array]) -> str:
     def encode(value: bytes | complex) -> Any:
         if isinstance(value, complex):
@@ -144,6 +158,18 @@ def as_text(results: Mapping[str, Array]) -> str:
         if array.dtype == object and not array.ndim:
             body = text(array.item())
         else:
-            body = np.array2string(array, 100, separator=", ", threshold=200, formatter=formatter)
+            body = np.array2string(
+                array, 100, separator=", ", threshold=_MOST_PRINTED, formatter=formatter
+            )
+        if array.size > _MOST_PRINTED and not array.dtype.hasobject:
+            head += _non_numbers(array)
         blocks.append(f"{head} = {body}\n" if "\n" not in body else f"{head} =\n{body}\n")
     return "".join(blocks)
+
+
+def _non_numbers(array: Array) -> str:
+    """Returns the counts of NaNs and infinities, which the `...` of a large array could hide."""
+    nans, infinities = (int(np.count_nonzero(test(array))) for test in (np.isnan, np.isinf))
+    found = [counted(nans, "NaN")] if nans else []
+    found += [counted(infinities, "infinite value")] if infinities else []
+    return f", with {' and '.join(found)}" if found else ""

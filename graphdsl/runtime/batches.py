@@ -7,12 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from graphdsl.diagnostics import DiagnosticError, quoted, suggest
+from graphdsl.diagnostics import DiagnosticError, quoted, run_error, suggest
 from graphdsl.ir import arrays
 from graphdsl.ir.graph import Array, show_dims
 from graphdsl.ir.model import Input
 
 DEFAULT_SIZE = 32
+
+
+def require_batch_size(size: int | None) -> None:
+    if size is not None and size < 1:
+        raise run_error("invalid-data", f"a batch has at least one row, not {size}")
 
 
 class Batches:
@@ -25,6 +30,7 @@ class Batches:
         size: int | None,
         axes: Mapping[str, int] | None = None,
     ) -> None:
+        require_batch_size(size)
         self._data = {
             name: _array(name, item, data)
             for name, item in inputs.items()

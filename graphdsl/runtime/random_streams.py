@@ -86,4 +86,4 @@ def reseeded(model: Model, epoch: int) -> Model:
 
 def _is_seeded_draw(node: Node) -> bool:
     is_seeded = node.attrs.get("seed") or node.attrs.get("seed2")
-    return bool(node.attrs.get("dropout") or (is_seeded and Trait.RANDOM in traits(node.op)))
+    return bool(is_seeded and (node.attrs.get("dropout") or Trait.RANDOM in traits(node.op)))

@@ -19,6 +19,7 @@ from graphdsl.ir.graph import Array, show_dims
 from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import upstream
 from graphdsl.runtime import failing_rows, running
+from graphdsl.runtime.batches import require_batch_size
 from graphdsl.runtime.running import Runner
 from graphdsl.tables.cells import Cells
 from graphdsl.tables.feeding import Feeding, require_inputs
@@ -56,7 +57,9 @@ class Scoring:
         feeds: Mapping[str, Any],
         fetches: Sequence[str] | None,
     ) -> None:
+        require_batch_size(rows.batch_size)
         self._model, self._fetches, self._size = model, fetches, rows.batch_size
+        self._share: float | None = None  # of the table, up to the end of the last chunk
         self._wanted, targets = running.find_fetches(model, fetches)
         if not self._wanted:
             message = f"{quoted(targets[0])} has no output, so there is nothing to write"
@@ -113,6 +116,7 @@ class Scoring:
         self, runner: Runner, chunk: Chunk, progress: OnProgress | None
     ) -> Iterator[dict[str, Array]]:
         cells, begin = self._feeding.read(chunk), 0
+        before, self._share = self._share, self._table.share_read
         lengths = None if self._size or self._fixed_size else _lengths(cells, chunk.size)
         while begin < chunk.size:
             size = self._fixed_size or self._size or _MOST_ROWS
@@ -124,7 +128,9 @@ class Scoring:
             yield self._run_batch(runner, batch, chunk.start + begin, end - begin)
             begin = end
             if progress:
-                progress(chunk.start + end, self._table.share_read)
+                left = 1 - end / chunk.size
+                share = self._share and self._share - (self._share - (before or 0)) * left
+                progress(chunk.start + end, share)
 
     def _run_batch(
         self, runner: Runner, batch: dict[str, Array], start: int, count: int

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,8 @@ from graphdsl.analysis.resources import find_resources, shared_name
 from graphdsl.diagnostics import (
     DiagnosticError,
     Report,
+    RunError,
+    counted,
     quoted,
     run_error,
     spec_error,
@@ -69,9 +73,8 @@ def train_epoch(
     for batch, rows in enumerate(examples.batches.rows(epoch)):
         for index, (name, tensor, origin) in enumerate(steps):
             more = more_feeds(epoch, batch * len(steps) + index)
-            loss = float(
-                np.mean(examples.run(runner, rows, [str(tensor)], [name], more)[str(tensor)])
-            )
+            (value,) = examples.run(runner, rows, [str(tensor)], [name], more).values()
+            loss = float(np.mean(value))
             if not math.isfinite(loss):
                 what = "NaN" if math.isnan(loss) else "infinite"
                 message = f"the loss of {quoted(name)} is {what} "
@@ -93,21 +96,47 @@ def evaluate(runner: Runner, examples: Examples, fetches: Sequence[str]) -> dict
     return {name: total / seen for name, total in totals.items()}
 
 
-def count_non_finite(values: Mapping[str, Array]) -> dict[str, int]:
-    """Returns how many NaNs and infinities each array has. A mask may have some from the start."""
-    numbers = {name: value for name, value in values.items() if not value.dtype.hasobject}
-    return {name: int(v.size - np.count_nonzero(np.isfinite(v))) for name, v in numbers.items()}
+class NonFinite(NamedTuple):
+    nans: int
+    infinities: int
 
 
-def learnt(runner: Runner, non_finite: Mapping[str, int]) -> dict[str, Array]:
+def count_non_finite(values: Mapping[str, Array]) -> dict[str, NonFinite]:
+    """Returns the counts of each array that has any. A mask may have some from the start."""
+    return {
+        name: NonFinite(int(np.isnan(value).sum()), int(np.isinf(value).sum()))
+        for name, value in values.items()
+        if not value.dtype.hasobject and not np.isfinite(value).all()
+    }
+
+
+def learnt(runner: Runner, before: Mapping[str, NonFinite]) -> dict[str, Array]:
     """Returns every variable, optimiser state included. Raises if one has gained a non-number."""
     values = runner.variables()
-    for name, count in count_non_finite(values).items():
-        if count > non_finite[name]:
-            what = "NaN" if np.isnan(values[name]).any() else "infinite"
-            message, origin = (
-                f"{quoted(name)} has become {what}",
-                runner.model.graph.nodes[name].origin,
-            )
+    for name, counts in count_non_finite(values).items():
+        if sum(counts) > sum(before.get(name, ())):
+            message = f"{quoted(name)} has become {'NaN' if counts.nans else 'infinite'}"
+            origin = runner.model.graph.nodes[name].origin
             raise run_error("training-diverged", message, _DIVERGED_HINT, origin)
     return values
+
+
+@contextmanager
+def blaming_start(model: Model, before: Mapping[str, NonFinite]) -> Iterator[None]:
+    """Turns a divergence into an error on the variable that had no numbers to begin with.
+
+    Infinities count only in what a step changes, since a mask is meant to have them.
+    """
+    try:
+        yield
+    except RunError as error:
+        found, needed = error.diagnostics[0], upstream(model.graph.nodes, model.steps)
+        for name, (nans, infinities) in before.items():
+            is_cause = name in needed and (nans or model.variables[name].trained)
+            if is_cause and found.code == "training-diverged":
+                what = counted(nans, "NaN") if nans else counted(infinities, "infinite value")
+                message = f"{quoted(name)} starts with {what}, and {found.message}"
+                hint = "mend the weights that training starts from, or the variable's `init`"
+                origin = model.graph.nodes[name].origin
+                raise run_error("training-diverged", message, hint, origin) from None
+        raise

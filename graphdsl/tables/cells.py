@@ -90,6 +90,8 @@ def _converted(values: Column, dtype: DType, numerals: Numerals) -> Array:
     if not len(values):
         return np.empty(0, dtype.numpy)
     if dtype is dtypes.STRING:
+        if is_text(values):
+            return np.fromiter(values.cast(pa.large_binary()).to_pylist(), object, len(values))
         items = values if isinstance(values, list) else values.tolist()
         return np.fromiter(map(_as_bytes, items), object, len(items))
     if isinstance(values, list):

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import difflib
 import math
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from graphdsl.diagnostics import (
     DiagnosticError,
@@ -50,22 +53,23 @@ class Feeding:
         }
         self.axes: dict[str, int | None] = {}
         self._numerals = Numerals(table.groups_with_points)
+        self._counts = Counter(table.columns)
         for name, sources in self.sources.items():
             for column in sources:
                 self._require(column, None if name in columns else name)
         for column in keep:
             self._require(column, None)
         self.columns = list(dict.fromkeys(c for found in self.sources.values() for c in found))
-        self._refuse_misspelt([c for c in table.columns if c not in (*self.columns, *keep)])
+        self._refuse_misspelt(sorted(self._counts.keys() - {*self.columns, *keep}))
         if not self.sources:
             hint = suggest("", inputs, "inputs")
             raise table.error("no column feeds an input that the results need", hint)
 
     def _require(self, column: str, own_input: str | None) -> None:
         found = self.table.columns
-        if found.count(column) > 1:
+        if self._counts[column] > 1:
             raise self.table.error(f"several columns are called {quoted(column)}", "rename one")
-        if column in found:
+        if column in self._counts:
             return
         message = f"there is no column called {quoted(column)}"
         hint = suggest(column, found) or ""
@@ -73,7 +77,7 @@ class Feeding:
         if own_input is not None:
             message += f", for {self.subject(own_input)}"
             hint += f". Name its columns with --columns {own_input}=A,B, or give it with --feed"
-        raise self.table.error(message, self.table.missing_hint or hint)
+        raise self.table.error(message, self.table.why_missing(column) or hint)
 
     def _refuse_misspelt(self, unused: list[str]) -> None:
         report, by_lower = Report(), {column.lower(): column for column in unused}
@@ -99,13 +103,27 @@ class Feeding:
         return {name: self._read_input(name, chunk) for name in self.sources}
 
     def _read_input(self, name: str, chunk: Chunk) -> Cells:
+        if (rows := self._read_together(name, chunk)) is not None:
+            return self._fitted(name, rows, chunk.start)
         parts = [self._read_column(name, column, chunk) for column in self.sources[name]]
         if all(isinstance(part, np.ndarray) for part in parts):
-            return self._fitted(name, parts, chunk.start)
-        return [
-            self._fitted(name, [part[row : row + 1] for part in parts], chunk.start + row)[0, ...]
-            for row in range(chunk.size)
-        ]
+            return self._fitted(name, self._stacked(name, parts, chunk.start), chunk.start)
+        found = []
+        for index, row in enumerate(range(chunk.start, chunk.start + chunk.size)):
+            one = self._stacked(name, [part[index : index + 1] for part in parts], row)
+            found.append(self._fitted(name, one, row)[0, ...])
+        return found
+
+    def _read_together(self, name: str, chunk: Chunk) -> Array | None:
+        """Returns several columns of plain, sound cells at once: a table may have thousands."""
+        columns = [chunk.columns[column] for column in self.sources[name]]
+        if len(columns) > 1 and all(isinstance(column, pa.StringArray) for column in columns):
+            dtype = self.inputs[name].dtype.base
+            with suppress(DiagnosticError):
+                cells = read_cells(pa.concat_arrays(columns), dtype, self._numerals)
+                if isinstance(cells, np.ndarray) and cells.ndim == 1:
+                    return np.ascontiguousarray(cells.reshape(len(columns), -1).T)
+        return None
 
     def _read_column(self, name: str, column: str, chunk: Chunk) -> Cells:
         cells, dtype, causes = chunk.columns[column], self.inputs[name].dtype.base, []
@@ -126,15 +144,17 @@ class Feeding:
                 return [np.asarray(read_cells(r, dtype, self._numerals))[0, ...] for r in rows]
             raise self.table.cell_error(chunk.start + row, column, causes[-1]) from None
 
-    def _fitted(self, name: str, parts: list[Any], first_row: int) -> Array:
-        """Returns the rows of an input's columns as one array, each in the shape that it takes."""
+    def _stacked(self, name: str, parts: list[Any], first_row: int) -> Array:
         parts, sources = [np.asarray(part) for part in parts], self.sources[name]
         for column, part in zip(sources, parts, strict=True):
             if part.shape != parts[0].shape:
                 cause = bad_cell(f"its shape differs from that in {quoted(sources[0])}")
                 raise self.table.cell_error(first_row, column, cause)
-        rows = parts[0] if len(parts) == 1 else np.stack(parts, axis=1)
-        dims, shape = self.inputs[name].dims, rows.shape[1:]
+        return parts[0] if len(parts) == 1 else np.stack(parts, axis=1)
+
+    def _fitted(self, name: str, rows: Array, first_row: int) -> Array:
+        """Returns the rows, each in the shape that the input takes."""
+        dims, shape, sources = self.inputs[name].dims, rows.shape[1:], self.sources[name]
         axes = [self.axes[name]] if name in self.axes else _possible_axes(dims)
         for may_reshape in (False, True):
             for axis in axes:
@@ -143,8 +163,8 @@ class Feeding:
                     self.axes[name] = axis
                     return rows.reshape(len(rows), *fitted)
         given = f"a list of the shape {show_dims(shape)}" if shape else "one value"
-        if len(parts) > 1:
-            message = f"{len(parts)} columns, each of {'lists' if shape[1:] else 'one value'},"
+        if len(sources) > 1:
+            message = f"{len(sources)} columns, each of {'lists' if shape[1:] else 'one value'},"
             raise self.table.error(f"{message} do not fit {self.subject(name)}")
         hint = None if shape else f"write a list, or name several with --columns {name}=A,B"
         cause = bad_cell(f"{given} does not fit a row of {self.subject(name)}", hint)

@@ -12,6 +12,7 @@ import numpy as np
 from graphdsl.diagnostics import quoted
 from graphdsl.ir.model import Input
 from graphdsl.support import files, guard, limits
+from graphdsl.tables.npz_reader import StoredRows
 from graphdsl.tables.table import CHUNK_BYTES, Column, Table
 
 FILE_COLUMN = "file"
@@ -23,14 +24,18 @@ class ArrayTable(Table):
     def __init__(self, name: str, arrays: Mapping[str, Any], inputs: Mapping[str, Input]) -> None:
         self.name, self.columns = name, list(arrays)
         self.arrays = {
-            key: value if isinstance(value, list) else np.asarray(value)
+            key: value if isinstance(value, list | StoredRows) else np.asanyarray(value)
             for key, value in arrays.items()
         }
         self._inputs = inputs
 
     def whole_arrays(self, names: Iterable[str]) -> dict[str, Any]:
         """Returns those that are no column: scalars, and arrays of their input's fixed shape."""
-        return {n: self.arrays[n] for n in names if n in self.arrays and self._is_whole(n)}
+        return {
+            name: np.asarray(array) if isinstance(array, StoredRows) else array
+            for name in names
+            if (array := self.arrays.get(name)) is not None and self._is_whole(name)
+        }
 
     def _is_whole(self, name: str) -> bool:
         array, item = self.arrays[name], self._inputs.get(name)
@@ -60,7 +65,7 @@ class ArrayTable(Table):
         if not shape:
             raise self.error(f"{quoted(name)} is one value, where a column is needed")
         if "batch" in dims[1:] and len(shape) == len(dims):
-            array = np.array(array, object) if isinstance(array, list) else array
+            array = np.asarray(array, object if isinstance(array, list) else None)
             return np.moveaxis(array, dims.index("batch"), 0)
         return array
 

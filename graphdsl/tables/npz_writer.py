@@ -10,12 +10,11 @@ from typing import IO, Any, BinaryIO
 
 import numpy as np
 
-from graphdsl.diagnostics import DiagnosticError, quoted
+from graphdsl.diagnostics import DiagnosticError, file_origin, quoted, run_error
 from graphdsl.formats import array_files
 from graphdsl.ir.graph import Array, as_bytes
 from graphdsl.support import files, limits
-from graphdsl.tables.table import CHUNK_BYTES, Column
-from graphdsl.tables.writers import shape_changed
+from graphdsl.tables.table import CHUNK_BYTES, Column, shape_changed
 
 _OTHER_FORMATS = "write .csv, .jsonl or .parquet"
 
@@ -33,6 +32,25 @@ def as_array(column: Column) -> Array:
         return np.asarray(column.to_numpy(zero_copy_only=False))
     numbers = np.array(items)
     return numbers if kinds != {int} or numbers.dtype.kind in "iu" else array
+
+
+def require_little_padding(name: str, padded: int, unpadded: int, hint: str) -> None:
+    """Refuses text whose size in an `.npz` would be both large, and nearly all padding."""
+    if padded > max(limits.ROW_BYTES, limits.PACKING_RATIO * unpadded):
+        message = f"{quoted(name)} would take {files.human_size(padded)}, since NumPy "
+        message += "pads every text to the length of the longest"
+        raise DiagnosticError("limit", message, hint)
+
+
+def write_results(path: Path, results: Mapping[str, Array]) -> None:
+    """Writes the results of one call, which need not be rows."""
+    for name, array in results.items():
+        if array.dtype.hasobject and (sizes := list(map(len, array.flat))):
+            try:
+                require_little_padding(name, max(sizes) * len(sizes), sum(sizes), "use --json")
+            except DiagnosticError as error:
+                raise run_error(error.code, error.message, error.hint, file_origin(path)) from None
+    array_files.write_npz(path, results)
 
 
 class Gathered:
@@ -107,11 +125,9 @@ class _Spool:
 
     def dump(self, member: IO[bytes]) -> None:
         shape, dtype = (self._rows, *self._shape), self._final_dtype()
-        size = math.prod(shape) * dtype.itemsize
-        if self._is_text and size > max(limits.ROW_BYTES, limits.PACKING_RATIO * self._text_bytes):
-            message = f"{quoted(self._name)} would take {files.human_size(size)}, since NumPy "
-            message += "pads every text to the length of the longest"
-            raise DiagnosticError("limit", message, _OTHER_FORMATS)
+        if self._is_text:
+            size = math.prod(shape) * dtype.itemsize
+            require_little_padding(self._name, size, self._text_bytes, _OTHER_FORMATS)
         header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False}
         np.lib.format.write_array_header_1_0(member, header | {"shape": shape})
         for part in self._read(dtype):

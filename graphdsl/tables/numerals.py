@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -35,7 +36,8 @@ class Numerals:
         """Takes the decimal mark from the first number that shows it: `1,5` does, `1,234` not."""
         found = []
         for column in () if self._mark else columns:
-            for mark in _MARKS:
+            content = bytes(column.buffers()[2] or b"")
+            for mark in (mark for mark in _MARKS if mark.encode() in content):
                 shows = pc.match_substring_regex(column, rf"^\s*[-+]?\d*\{mark}\d+([eE].*)?\s*$")
                 if mark in self._doubtful:
                     shows = pc.and_not(shows, pc.match_substring_regex(column, _MAY_BE_GROUPED))
@@ -44,6 +46,9 @@ class Numerals:
 
     def read(self, written: Any, dtype: DType) -> Array:
         """Returns an Arrow array of text as values that `dtype` may hold. Errors name the first."""
+        if dtype.kind == "float" and "." in (self._mark or _MARKS.keys() - set(self._doubtful)):
+            with suppress(pa.ArrowInvalid):  # nearly always, nothing needs doing first
+                return _floats(written, dtype)
         cells = pc.utf8_trim_whitespace(written)
         if not len(cells):
             return np.empty(0, dtype.numpy)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ from graphdsl.support import guard
 from graphdsl.support.files import StrPath
 from graphdsl.tables.in_memory import FILE_COLUMN, ArrayTable, FileTable
 from graphdsl.tables.json_rows import JsonTable
+from graphdsl.tables.npz_reader import open_npz
 from graphdsl.tables.table import Table, as_text, reading
 
 Data = StrPath | Mapping[str, Any]
@@ -29,10 +31,13 @@ _SUFFIXES_HINT = "a table is .csv, .tsv, .jsonl, .json, .parquet or .npz"
 def open_table(data: Data, inputs: Mapping[str, Input], wanted: Collection[str]) -> Iterator[Table]:
     """Opens a table for these inputs. `wanted` are the columns that might be asked for."""
     with ExitStack() as cleanup:
-        if isinstance(data, Mapping):
+        if not isinstance(data, str | os.PathLike):
+            if not hasattr(data, "keys"):  # a DataFrame has them, but is no Mapping
+                raise TypeError(f"data is a path or a mapping, not {type(data).__name__}")
             table: Table = ArrayTable("", {str(key): data[key] for key in data}, inputs)
         elif isinstance(data, str) and _is_pattern(data, inputs):
-            table = _files(*data.split("=", 1), inputs=inputs)
+            name, _, pattern = data.partition("=")
+            table = _files(name, pattern, inputs)
         else:
             name = "standard input" if data == STANDARD_INPUT else os.fspath(data)
             with reading(name):
@@ -74,7 +79,7 @@ def _open_file(
     if suffix in (".csv", ".tsv"):
         from graphdsl.tables.delimited import DelimitedTable
 
-        return DelimitedTable(name, as_text(stream), wanted)
+        return DelimitedTable(name, as_text(stream))
     if suffix == ".parquet":
         from graphdsl.tables.parquet import ParquetTable
 
@@ -86,7 +91,9 @@ def _open_file(
         return ArrayTable(name, arrays, inputs) if arrays and is_columns else table
     if suffix in array_files.SUFFIXES:
         try:
-            return ArrayTable(name, array_files.read_arrays(path), inputs)
+            is_npz = suffix == ".npz" and zipfile.is_zipfile(path)
+            arrays = open_npz(path, cleanup) if is_npz else array_files.read_arrays(path)
+            return ArrayTable(name, arrays, inputs)
         except DiagnosticError as error:
             raise run_error(error.code, error.message, error.hint, file_origin(name)) from None
     with suppress(DiagnosticError):  # NumPy's files are known by their content

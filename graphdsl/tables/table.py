@@ -21,6 +21,7 @@ from graphdsl.diagnostics import (
     run_error,
 )
 from graphdsl.diagnostics.rendering import Span
+from graphdsl.ir.graph import show_dims
 from graphdsl.support import files, limits
 
 # An Arrow array, a NumPy array, or a list of JSON's values, with one item for each row.
@@ -58,7 +59,6 @@ class Table:
     columns: list[str]
     share_read: float | None = None  # from 0 to 1, where the table's size is known
     groups_with_points = False  # its writer may have meant a thousand by 1.000
-    missing_hint: str | None = None  # why a column may not have been found
 
     def read(self, names: Sequence[str]) -> Iterator[tuple[int, dict[str, Column]]]:
         """Yields some rows at a time: how many, and these columns of them."""
@@ -77,6 +77,10 @@ class Table:
             rest = chunk.part(whole, chunk.size)
         if rest.size:
             yield rest
+
+    def why_missing(self, column: str) -> str | None:
+        """Returns a hint for a column that the table lacks. Its rows can then not be read."""
+        return None
 
     def line_of(self, row: int) -> int:
         """Returns the line on which a row begins, or 0. This may read the file again."""
@@ -98,10 +102,13 @@ class Table:
     def read_more(self, stream: TextIO, pending: int, line: int) -> str:
         """Returns more text, and the more of it the longer the row is that is not yet whole."""
         if pending > limits.ROW_BYTES:
-            message = f"this row is longer than the limit of {files.human_size(limits.ROW_BYTES)}"
-            hint = "is a closing quote missing?"
-            raise run_error("limit", message, hint, Origin(Line(self.name, line)))
+            raise self.too_long(line)
         return stream.read(max(CHUNK_BYTES, pending))
+
+    def too_long(self, line: int) -> RunError:
+        message = f"this row is longer than the limit of {files.human_size(limits.ROW_BYTES)}"
+        hint = "is a closing quote missing?"
+        return run_error("limit", message, hint, Origin(Line(self.name, line)))
 
 
 def _joined(first: Column, second: Column) -> Column:
@@ -116,6 +123,12 @@ def _joined(first: Column, second: Column) -> Column:
 
 def bad_cell(message: str, hint: str | None = None) -> DiagnosticError:
     return DiagnosticError("invalid-data", message, hint)
+
+
+def shape_changed(name: str, before: tuple[int, ...], now: tuple[int, ...]) -> DiagnosticError:
+    message = f"{quoted(name)} is {show_dims(before)} in one row and {show_dims(now)} in another"
+    hint = "write .jsonl or .parquet, whose lists may vary"
+    return DiagnosticError("cannot-write", message, hint)
 
 
 def first_failing(size: int, fails: Callable[[int, int], bool]) -> int | None:

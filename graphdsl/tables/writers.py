@@ -15,10 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphdsl.diagnostics import DiagnosticError, file_origin, quoted, run_error
-from graphdsl.ir.graph import Array, show_dims
+from graphdsl.ir.graph import Array
 from graphdsl.support import files, guard
 from graphdsl.tables import rendering
-from graphdsl.tables.table import CHUNK_BYTES, Column
+from graphdsl.tables.cells import is_text
+from graphdsl.tables.table import CHUNK_BYTES, Column, shape_changed
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".npz")
 _ROW_GROUP_BYTES = 4 * CHUNK_BYTES
@@ -35,7 +36,7 @@ class Writer(Protocol):
 def open_writer(out: Path | None, ragged: Callable[[], Collection[str]]) -> Iterator[Writer]:
     """Without `out`, JSON lines go to standard output. `ragged` gives results of varying shape."""
     if out is None:
-        yield _JsonLines(lambda data: sys.stdout.write(data.to_pybytes().decode()))
+        yield _JsonLines(_print)
         return
     if (suffix := out.suffix.lower()) not in SUFFIXES:
         message = f"rows are not written as {quoted(suffix)}"
@@ -61,11 +62,13 @@ def open_writer(out: Path | None, ragged: Callable[[], Collection[str]]) -> Iter
             raise run_error(error.code, error.message, error.hint, file_origin(out)) from None
 
 
-def shape_changed(name: str, before: tuple[int, ...], now: tuple[int, ...]) -> DiagnosticError:
-    message = f"{quoted(name)} is {show_dims(before)} in one row and {show_dims(now)} in another"
-    return DiagnosticError(
-        "cannot-write", message, "write .jsonl or .parquet, whose lists may vary"
-    )
+def _print(data: Any) -> None:
+    """JSON is UTF-8, whatever the locale is."""
+    if hasattr(sys.stdout, "buffer"):
+        sys.stdout.buffer.write(data)
+        sys.stdout.flush()
+    else:
+        sys.stdout.write(data.to_pybytes().decode())
 
 
 class _JsonLines:
@@ -73,7 +76,7 @@ class _JsonLines:
         self._write = write
 
     def write(self, kept: Mapping[str, Column], results: Mapping[str, Array]) -> None:
-        pieces = []
+        pieces: list[Any] = []
         for name, column in {**kept, **results}.items():
             pieces += [f"{',' if pieces else '{'}{json.dumps(name)}:", rendering.as_json(column)]
         if len(lines := rendering.joined(*pieces, "}\n")):
@@ -120,7 +123,7 @@ class _Delimited:
         cells = [rendering.as_cells(column) for column in columns]
         # Arrow puts all text in quotes or none. An empty cell alone would be a blank line.
         special = f'["\r\n{self._separator}]' + ("|^$" if len(cells) == 1 else "")
-        texts = filter(rendering.is_text, cells)
+        texts = filter(is_text, cells)
         is_quoted = any(pc.match_substring_regex(text, special).true_count for text in texts)
         options = pyarrow.csv.WriteOptions(
             include_header=False,

@@ -12,10 +12,11 @@ FLAGS = {
     "check": f"--device --for --strict --format {SHARED}",
     "build": f"-o --out --device --for --freeze --weights --optimize {CUT} --manifest "
     f"--strip-defaults {WRITING}",
-    "run": f"--feed --feeds --random --fetch {CUT} -o --out --json --device --xla --target "
-    f"--weights {WRITING}",
+    "run": f"--feed --feeds --random --data --columns --keep --batch-size --fetch {CUT} "
+    f"-o --out --json --device --xla --target --weights {WRITING}",
     "test": f"--device --weights {SHARED}",
-    "train": f"--data -o --out --epochs --batch-size --weights --device {WRITING}",
+    "train": f"--data -o --out --epochs --batch-size --columns --validate --metric "
+    f"--weights --device {WRITING}",
     "export": f"-o --out --weights --device --version {CUT} --optimize --for {SHARED}",
     "serve": f"--name --host --port --device --weights {SHARED}",
     "import": "-o --out --input --output --signature --allow --force --op-library --verbose",

@@ -43,7 +43,7 @@ def run_with_signal(arguments):
 
     gradients.derive = lambda model, _: dataclasses.replace(model, gradients=[])
     places = {
-        "reading": (training, "read_batches"),
+        "reading": (training, "require_steps"),
         "deriving": (gradients, "derive"),
         "training": (running.Runner, "run", 3),
         "collecting": (training, "learnt"),

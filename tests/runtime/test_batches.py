@@ -21,11 +21,11 @@ def test_every_example_comes_once_an_epoch_with_its_label():
     inputs = {name: Input(TensorId(name), dtypes.INT32, ("batch",)) for name in "xy"}
     found = Batches({"x": np.arange(10), "y": -np.arange(10), "spare": 0}, inputs, 4)
     orders = []
-    for _ in range(2):
-        epoch = list(found)
-        assert [count for _, count in epoch] == [4, 4, 2]
-        assert all((feeds["x"] == -feeds["y"]).all() for feeds, _ in epoch)
-        orders.append([int(x) for feeds, _ in epoch for x in feeds["x"]])
+    for number in range(2):
+        epoch = [found.feeds(rows) for rows in found.rows(number)]
+        assert [len(feeds["x"]) for feeds in epoch] == [4, 4, 2]
+        assert all((feeds["x"] == -feeds["y"]).all() for feeds in epoch)
+        orders.append([int(x) for feeds in epoch for x in feeds["x"]])
     assert sorted(orders[0]) == sorted(orders[1]) == list(range(10))
     assert orders[0] != orders[1]
 
@@ -49,7 +49,7 @@ def test_every_example_comes_once_an_epoch_with_its_label():
 )
 def test_the_axis_of_examples(given, count, shapes):
     found = batches(**given)
-    feeds, _ = next(iter(found))
+    feeds = found.feeds(next(found.rows(0)))
     assert (len(found), [array.shape for array in feeds.values()]) == (count, shapes)
 
 

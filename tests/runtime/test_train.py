@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import graphdsl
 from graphdsl import pipeline
 from graphdsl.cli import app
 from graphdsl.runtime import training
+from graphdsl.runtime.examples import Examples
 from tests import support
 
 LINE = """\
@@ -91,12 +93,13 @@ def test_ctrl_c_saves_and_training_resumes(tmp_path):
 
 def test_a_loss_that_is_not_a_number_stops_training(regressions, tmp_path):
     np.savez(tmp_path / "data.npz", x=[[1, np.nan]])
-    batches = training.read_batches(tmp_path / "data.npz", regressions._model, None)
-    with pipeline.open_session(regressions._model, "cpu") as runner:
+    model = regressions._model
+    with ExitStack() as cleanup, pipeline.open_session(model, "cpu") as runner:
+        examples = Examples(cleanup, tmp_path / "data.npz", model, list(model.steps), {}, None)
         with pytest.raises(graphdsl.SpecError, match='loss of "adam" is NaN in epoch 1, batch 1'):
-            list(training.train(runner, batches, 5))
+            list(training.train_epoch(runner, examples, 0))
         with pytest.raises(graphdsl.SpecError, match=r'"adam_." has become NaN'):
-            training.learnt(runner, dict.fromkeys(runner.model.variables, 0))
+            training.learnt(runner, {})
 
 
 @pytest.mark.parametrize(
