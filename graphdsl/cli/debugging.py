@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from graphdsl.cli import output
-
 if TYPE_CHECKING:
     from graphdsl.runtime.running import Runner
 
@@ -45,4 +43,3 @@ def print_findings(runner: Runner, stats: bool, out: Path | None, as_json: bool)
         print(runner.profile, file=sys.stderr if as_json else sys.stdout, flush=True)
         if out and is_trace_file(out):
             runner.profile.save(out)
-            output.note(f"wrote {out}, which opens in Perfetto")

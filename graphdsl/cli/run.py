@@ -97,7 +97,7 @@ def command(
     from graphdsl.debugging.request import Request
     from graphdsl.diagnostics import Report
     from graphdsl.engine import cluster
-    from graphdsl.formats import array_files, init_ops
+    from graphdsl.formats import init_ops
     from graphdsl.runtime import running
     from graphdsl.support import guard
 
@@ -117,7 +117,7 @@ def command(
     output.show(report.diagnostics)
     made_up = values.random_feeds(opened, fetches, given) if random else {}
     with ExitStack() as cleanup, values.blaming(made_up):
-        scoring, results, done = None, {}, ""
+        scoring = None
         if data is not None:
             from graphdsl.runtime.scoring import Rows, Scoring
 
@@ -125,22 +125,19 @@ def command(
             scoring = Scoring(cleanup, opened, table, given, fetches)
         kind = request.runner(given, fetches, fetch)
         runner = pipeline.open_session(opened, chosen, xla, target, weights, not scoring, kind)
-        with runner:
-            if scoring:
-                done = f"{rows.score(scoring, runner, out)} "
-            else:
-                results = runner.run(given | made_up, fetches)
-            if stats or profile:
-                debugging.print_findings(runner, stats, out, as_json)
+        cleanup.enter_context(runner)
+        if scoring:
+            ran = f"ran {rows.score(scoring, runner, out)}"
+        else:
+            ran, results = "ran", runner.run(given | made_up, fetches)
+        if stats or profile:
+            debugging.print_findings(runner, stats, out, as_json)
     roots = (tensor.node for tensor in running.find_fetches(opened, fetches)[0].values())
     if weights is None and (remark := pipeline.initial_weights(opened, roots)):
         output.note(remark)
-    output.note(f"ran {done}on the {chosen.upper()}" + (f" of {target}" if target else ""))
-    if out is not None and not (profile and debugging.is_trace_file(out)):
-        if not scoring:
-            array_files.write_npz(out, results)
+    output.note(f"{ran} on the {chosen.upper()}" + (f" of {target}" if target else ""))
+    arrays = None if profile and debugging.is_trace_file(out) else out
+    if not (scoring or stats) and (arrays or as_json or not profile):
+        values.deliver(results, arrays, as_json)
+    if out is not None:
         output.note(f"wrote {out}")
-    if as_json and not (scoring or stats):
-        print(values.as_json(results))
-    elif out is None and not (stats or profile):
-        print(values.as_text(results), end="")

@@ -40,6 +40,11 @@ def has_numbers(dtype: DType) -> bool:
     return dtype.kind in ("float", "int", "bool", "complex")
 
 
+def dtype_of(tensor: TensorId, body: Graph) -> DType:
+    """Returns the dtype, which for a reference variable says that it is one."""
+    return registry.output_types(body.nodes[tensor.node], body)[tensor.port]
+
+
 def can_probe(node: Node) -> bool:
     return node.op not in _FRAME_OPS
 
@@ -75,7 +80,7 @@ class Probes:
         return assembler
 
     def dtype(self, tensor: TensorId) -> DType:
-        return registry.tensor_type(self.editor.body, tensor)
+        return dtype_of(tensor, self.editor.body)
 
     def summary(self, tensor: TensorId) -> TensorId:
         """Returns the fields of a `Summary`, as a float64 vector."""
@@ -101,16 +106,13 @@ class Probes:
         """Returns, for each probed tensor, the copy of it that has waited for its probes."""
         editor = self.editor
         held = {
-            tensor: self.assembler(tensor).add(
-                "RefIdentity" if self.dtype(tensor).is_reference else "Identity",
-                tensor,
-                after=probes,
-                T=self.dtype(tensor).base,
-            )
+            tensor: self.assembler(tensor).add("Identity", tensor, after=probes)
             for tensor, probes in self._probes.items()
         }
+        # What reads a reference variable must be given the variable itself.
+        copies = {old: new for old, new in held.items() if not self.dtype(old).is_reference}
         for node in editor.nodes():
-            if (inputs := tuple(held.get(t, t) for t in node.inputs)) != node.inputs:
+            if (inputs := tuple(copies.get(t, t) for t in node.inputs)) != node.inputs:
                 editor.update(replace(node, inputs=inputs))
         if function := editor.function:
             function.results[:] = [

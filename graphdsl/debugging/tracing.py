@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from graphdsl.analysis.calls import having_effects
 from graphdsl.analysis.liveness import conditional
+from graphdsl.debugging.probes import dtype_of
 from graphdsl.debugging.sites import Place, Site
 from graphdsl.diagnostics.rendering import printable
 from graphdsl.edit.editor import GraphEditor
@@ -34,7 +35,7 @@ def add_tracing(site: Site, editor: GraphEditor, skipped: Container[str] = ()) -
         ready = [
             assembler.add("Identity", tensor).node if editor.has_frames else tensor.node
             for tensor in node.inputs
-            if not editor.has_frames or not assembler.dtype(tensor).is_reference
+            if not editor.has_frames or not dtype_of(tensor, editor.body).is_reference
         ]
         after = tuple(dict.fromkeys((*ready, *node.control_inputs, *(previous * is_chained))))
         text = assembler.constant(_line(Place(site, original)))

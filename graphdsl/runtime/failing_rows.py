@@ -27,7 +27,7 @@ def blame(
     `cells` has each input's rows along its first axis, and `run` computes some such rows without
     changing a variable. `locate` describes the row at an index.
     """
-    if any(found.code != "run-failed" for found in error.diagnostics) or not cells:
+    if not cells or any(d.code not in ("run-failed", "not-finite") for d in error.diagnostics):
         return error
     size, errors = len(next(iter(cells.values()))), []
 
