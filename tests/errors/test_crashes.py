@@ -55,6 +55,14 @@ def test_a_crash_in_a_kernel_gives_tensorflows_reason_and_keeps_the_earlier_file
     assert left == {"out.npz": "earlier", "log.txt": "ran\n"}
 
 
+def test_a_trace_ends_with_the_node_that_crashed(tmp_path):
+    spec = CRASHING / "running.yaml"
+    done = support.cli("run", spec, "--feed", "x=[1]", "--trace", cwd=tmp_path)
+    *_, traced, error, hint = done.stderr.splitlines()
+    assert traced == f"running cross (SparseCrossHashed) at {spec}:7" and "[crashed]" in error
+    assert hint.endswith(f"the last node to start was {traced.removeprefix('running ')}")
+
+
 def test_a_crash_in_an_export_leaves_no_draft(tmp_path):
     flags = ["-o", "model", "--allow", "outside-op"]  # so that it is tried, though it writes a file
     done = support.cli("export", CRASHING / "running.yaml", *flags, cwd=tmp_path)
