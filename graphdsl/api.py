@@ -169,7 +169,7 @@ def train(
             columns=_by_input(columns),
             batch_size=batch_size,
             params=params or {},
-            weights=Path(weights) if isinstance(weights, str | os.PathLike) else weights,
+            weights=weights,
             device=device,
             out=None if out is None else Path(out),
         )

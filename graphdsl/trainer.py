@@ -11,15 +11,14 @@ import numpy as np
 
 from graphdsl import pipeline, registry
 from graphdsl.diagnostics import Report, quoted, run_error
-from graphdsl.formats import array_files
 from graphdsl.ir.graph import Array
 from graphdsl.ir.model import Model, Purpose
 from graphdsl.runtime import random_streams, running, training
 from graphdsl.runtime.examples import Examples
 from graphdsl.runtime.running import Runner
 from graphdsl.runtime.weight_files import Destination
+from graphdsl.runtime.weights import Values, read_weights
 from graphdsl.schema.spec import Spec
-from graphdsl.support import guard
 from graphdsl.support.files import StrPath
 from graphdsl.tables.opening import Data
 
@@ -74,17 +73,18 @@ class Trainer:
             roots = _numeric_roots(plain, fetches)
             self._validation = Examples(cleanup, validate, plain, roots, columns, batch_size)
             self._plain = pipeline.for_fetches(plain, fetches, (), self.device, Report())
-        self._destination = out and Destination(out, weights if isinstance(weights, Path) else None)
-        if self._destination and isinstance(weights, Path):
+        self._destination = out and Destination(out, weights)
+        if self._destination:
             values = self._destination.starting_values(model)
         else:
-            values = None if weights is None else pipeline.weight_values(model, weights)
+            values = None if weights is None else read_weights(weights, model)
         self._counter = f"{min(model.steps)}/epochs"
-        self._epochs_begun = _epochs_in(weights, self._counter)
+        self._epochs_begun = _epochs_in(values, self._counter)
         self._model = random_streams.with_positioned_draws(
             pipeline.for_device(model, self.device, report)
         )
-        self._values, self._cleanup = values, cleanup
+        self._values: Mapping[str, Array] | None = values
+        self._cleanup = cleanup
         self._runner: Runner | None = None
         self._validator: Runner | None = None
         self._non_finite: dict[str, training.NonFinite] = {}
@@ -166,10 +166,7 @@ def _numeric_roots(model: Model, fetches: Sequence[str]) -> list[str]:
     return [tensor.node for tensor in wanted.values()]
 
 
-def _epochs_in(weights: Any, counter: str) -> int:
+def _epochs_in(weights: Values | None, counter: str) -> int:
     """Returns how many epochs the weights have had. Only `train` writes that, beside them."""
-    if isinstance(weights, Path) and weights.is_file() and weights.suffix in array_files.SUFFIXES:
-        with guard.guarding(guard.Guard()):
-            weights = array_files.read_arrays(weights, [counter])
-    count = np.asarray(weights.get(counter, 0) if isinstance(weights, Mapping) else 0)
+    count = np.asarray(0 if weights is None else weights.stored(counter))
     return max(0, int(count)) if count.dtype.kind in "iu" and not count.ndim else 0
