@@ -43,7 +43,7 @@ SKIPPED = {
     r"tf\.distribute": "starts a worker, which listens on every interface",
 }
 # A program that is neither here nor skipped fails the test, so that nothing new runs unseen.
-PROGRAMS = ("graphdsl", "cd", "curl", "kill", "python", "sed")
+PROGRAMS = ("graphdsl", "cd", "curl", "hf", "kill", "python", "sed")
 
 
 def for_each_page(test):
@@ -111,6 +111,11 @@ class Shell:
             return self._server.wait(60), ""
         if program == "curl":
             return self._call_server(arguments)
+        if program == "hf":
+            status, log = self._spawn(["bash", "-c", f"timeout 100 {command}"])
+            if status:
+                pytest.skip(f"the model cannot be downloaded: {log.strip()[-200:]}")
+            return 0, ""
         if program == "graphdsl" and arguments[0] == "serve":
             return self._start_server(arguments, options)
         if program == "graphdsl":
@@ -252,7 +257,7 @@ GIVEN = {
 @for_each_page
 def test_the_examples_work(page, tmp_path):
     for folder in ("specs", "examples"):
-        built = shutil.ignore_patterns("*.pb", "served")
+        built = shutil.ignore_patterns("*.pb", "served", "minilm", "*.safetensors")
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=built)
     with chdir(tmp_path):
         for name, make in GIVEN.get(page.relative_to(ROOT).as_posix(), {}).items():

@@ -9,7 +9,7 @@ nodes:
   head: std.dense(encoder, units=len(topics))
   topic: std.lookup(argmax(head, axis=1), topics)
   loss: mean(SparseSoftmaxCrossEntropyWithLogits(head, std.lookup(label, topics)))
-  correct: topic == label
+  correct: {expr: topic == label, allow: [unused-node]}  # for --metric
   rate: 0.2 / sqrt(1 + float32(step.iterations))
 
 training:

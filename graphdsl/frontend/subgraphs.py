@@ -41,6 +41,7 @@ from graphdsl.syntax.document import Document
 from graphdsl.syntax.reader import read_file
 
 _STD = Path(__file__).parent.parent / "std"
+_ACTIVATIONS = ("relu", "gelu", "silu", "sigmoid", "tanh", "softmax", "log_softmax", "softplus")
 _BUILT_IN = {"training", "trainable"}  # what any subgraph may be given
 
 
@@ -56,6 +57,8 @@ def find(scope: Scope, name: str) -> Definition:
     if path := layers.get(name):
         return _from_file(scope, name, path, f"{SHIPPED}/{path.name}", scope.origin)
     hint = suggest(name, [*known, *layers]) or suggest(f"std.{name}", layers)
+    if name.removeprefix("std.") in _ACTIVATIONS:
+        hint = f"this is a function: write the expression {name.removeprefix('std.')}(x)"
     if name.endswith((".yaml", ".yml", ".json", ".pb")):
         hint = f"give the file a name first, as in subgraphs: {{part: {name}}}"
     raise DiagnosticError("unknown-subgraph", f"there is no subgraph called {quoted(name)}", hint)

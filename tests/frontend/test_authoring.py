@@ -115,6 +115,7 @@ def test_infinity_in_an_input_and_a_number_as_text(shop):
 @pytest.mark.parametrize(
     ("entry", "words"),
     [
+        ("nodes: {y: {use: std.gelu, x: x}}", "gelu(x)"),
         ("nodes: {y: {op: Gelu, x: x}}", "gelu(x)"),
         ("nodes: {y: {op: SelectV2, condition: true, x: x, e: x}}", 'did you mean "t"?'),
         ("nodes: {y: {op: Where, condition: x, x: x}}", "SelectV2"),
