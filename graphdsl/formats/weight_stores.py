@@ -65,6 +65,7 @@ class Store(Mapping[str, Any]):
 
     def array(self, name: str) -> Array:
         value = self[name]
+        value = np.asanyarray(value) if hasattr(value, "__array__") else value
         return arrays.convert(value, arrays.natural_dtype(value))
 
     def type_of(self, name: str) -> tuple[DType, tuple[int, ...]]:

@@ -216,7 +216,7 @@ def _trained(
 
 
 def warn_of_moving_averages(program: Program) -> None:
-    """Warns of a batch norm that no step trains, and whose averages a step still moves."""
+    """Warns of a layer that is not trained, and whose averages a step still moves."""
     model = program.model
     learnt = {tensor.node for request in model.gradients for tensor in request.wrt}
     by_layer: dict[str, list[Variable]] = {}
@@ -229,13 +229,16 @@ def warn_of_moving_averages(program: Program) -> None:
         for variable in own
         if not variable.trainable and variable.dtype.kind == "float"
     }
+    idle |= program.frozen if model.steps else set()
     resources = find_resources(model.graph, lambda node: node.name in idle) if idle else []
     for step in model.steps.values() if resources else ():
         runs, writing = upstream(model.graph.nodes, [step.loss.node]), ops_with(Trait.WRITES_STATE)
         for state in resources:
             if any(a.entry in runs and a.node.op in writing for a in state.accesses):
-                message = f"{quoted(state.handle.name)} still changes, though `wrt` leaves it out"
+                message = f"{quoted(state.handle.name)} is not trained, but still changes"
                 hint = "to fix a part of the model, give its use `trainable: false`"
+                if state.handle.name in program.frozen:
+                    hint = "declare it with `trainable: false`, and write it only when $training"
                 program.report.warning("moving-averages", step.origin.at("wrt"), message, hint)
                 break
 

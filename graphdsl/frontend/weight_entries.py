@@ -64,7 +64,8 @@ class WeightEntries:
             with self._program.reporting(scope.origin.at("weights", key), go_on=True):
                 if isinstance(entry, sections.Weights) and params.is_wanted(entry, scope.path):
                     for variable, match in _matches(scope, key, declared):
-                        chosen[variable] = _more_specific(scope, match, chosen.get(variable))
+                        if not self._is_argument(variable, match.target):
+                            chosen[variable] = _more_specific(scope, match, chosen.get(variable))
         for variable, match in chosen.items():
             origin = scope.origin.at("weights", match.key)
             with self._program.reporting(origin, go_on=True):
@@ -72,6 +73,18 @@ class WeightEntries:
                 owner = self._program.declared.get(variable, variable)
                 if owner == variable or owner not in self._found:  # it may only share it
                     self._found[owner], self._origins[owner] = make, origin
+
+    def _is_argument(self, variable: str, target: str) -> bool:
+        """True if the target is a layer, and the variable that of another, written inside it."""
+        path = self._layer_of(variable) or ""
+        is_layer = target in self._layers or self._is_stack(target)
+        stack, _, index = path.rpartition("/")
+        return is_layer and path != target and not (stack == target and index.isdecimal())
+
+    def _is_stack(self, path: str) -> bool:
+        """True for a `repeat` of `std.rnn`."""
+        first = self._layers.get(f"{path}/0")
+        return bool(first and first.cell) and self._program.uses.get(path, (None, False))[1]
 
     def finish(self) -> None:
         """Gives the model its sources, now that the ops which read each variable are known."""
@@ -124,10 +137,11 @@ class WeightEntries:
         if role.layer == "attention" and target == variable.rpartition("/")[0]:
             role = role._replace(layer="projection")
         stack, _, index = path.rpartition("/")
-        is_stack = role.cell and self._program.uses.get(stack, (None, False))[1]
+        is_stack = index.isdecimal() and self._is_stack(stack)
         if len(target) < len(path):
             inside = [other for other in self._layers if other.startswith(f"{target}/")]
-            if len(inside) > 1 and not (is_stack and all(o.startswith(stack) for o in inside)):
+            is_one_stack = stack == target or all(o.startswith(f"{stack}/") for o in inside)
+            if len(inside) > 1 and not (is_stack and is_one_stack):
                 message = f"{quoted(target)} has several layers, and PyTorch's module is for one"
                 hint = f"name each, with {{i}} for a number: {listed([*map(quoted, inside)], 3)}"
                 raise DiagnosticError("wrong-type", message, hint, key=True)

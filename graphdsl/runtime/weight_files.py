@@ -37,11 +37,13 @@ class Destination:
         with guard.guarding(guard.Guard()) as own:
             values = read_weights(self._start, model)
         # To carry on in one file is the one way to replace a file that was read.
-        named = (given.source for given in parse(self._start, model.variables))
-        is_named = any(isinstance(source, Path) and _is_same(source, path) for source in named)
-        self._resumes = is_named and not is_shard(path)
-        guard.current().read |= {f for f in own.read if not (self._resumes and _is_same(f, path))}
+        given = parse(self._start, model.variables)
+        same = [g for g in given if isinstance(g.source, Path) and _is_same(g.source, path)]
+        may_replace = bool(same) and not is_shard(path)
+        guard.current().read |= {f for f in own.read if not (may_replace and _is_same(f, path))}
         guard.require_unread(path)
+        # Otherwise some of its weights were passed over, and are worth keeping.
+        self._resumes = may_replace and same[-1] is given[-1] and not same[-1].scope
         return values
 
     def save(self, arrays: Mapping[str, Array]) -> Path | None:

@@ -186,14 +186,18 @@ class _Loader:
         return _Layered([f for f in self._files[:count] if given_weights.is_within(name, f.scope)])
 
     def _report_missing(self, missing: list[str]) -> None:
-        for name in (name for name in missing if name in self._sources):
-            source = self._sources[name]
-            if _entry_of(source) not in self._blamed:
-                try:
+        plain = []
+        for name in missing:
+            source = self._sources.get(name)
+            try:
+                if source and _entry_of(source) in self._blamed:
+                    continue
+                if source:  # to learn which array it lacks
                     _by_entry(self._variables[name], source, self._for(name))
-                except SpecError as error:
-                    self._blame(name, error)
-        if plain := [name for name in missing if name not in self._sources]:
+                plain.append(name)
+            except SpecError as error:
+                self._blame(name, error)
+        if plain:
             file = self._for(plain[0]).files[-1]
             message = f"there are no weights for {_listed(plain)}"
             self._report.error("invalid-weights", file.origin, message, self._hint(plain, file))
@@ -245,7 +249,9 @@ class _Loader:
         """Refuses a PyTorch module that has more than its layer, which would compute otherwise."""
         sources = (self._sources[name] for name in self._chosen[file])
         modules = {s.prefix: s for s in sources if isinstance(s, TorchModule) and s.is_whole}
-        unused = torch_layouts.parameters(sorted(set(file.store) - self._taken(file), key=str))
+        entered = (self._sources[name] for name in file.own if name in self._sources)
+        taken = self._taken(file).union(*(_arrays_of(source, file.store) for source in entered))
+        unused = torch_layouts.parameters(sorted(set(file.store) - taken, key=str))
         for prefix, module in modules.items():
             if (names := unused.get(prefix)) and self._is_first_error(module):
                 message = f"the layer has no place for {_listed(names, 4)}"

@@ -1,10 +1,13 @@
+import contextvars
 import textwrap
+from subprocess import CompletedProcess
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 import graphdsl
+from graphdsl.cli import app
 
 
 class Folder:
@@ -38,6 +41,17 @@ class Folder:
         with pytest.raises(graphdsl.SpecError) as caught:
             self.build(text, **options).session(weights=weights).close()
         return caught.value.diagnostics
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process, which has TensorFlow loaded already."""
+
+    def run(*args):
+        status = contextvars.copy_context().run(app.run, list(map(str, args)))
+        return CompletedProcess(args, status, *capsys.readouterr())
+
+    return run
 
 
 @pytest.fixture

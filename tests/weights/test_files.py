@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 
 import graphdsl
 from graphdsl.runtime import running, weights
-from tests.support import cli
+from graphdsl.runtime.weight_files import Destination
 
 NET = """
     inputs: {x: "float32[batch, 1]"}
@@ -62,7 +62,7 @@ def test_mistakes_with_scopes(folder, given, code, words):
     assert words in f"{found.message} {found.hint}"
 
 
-def test_a_head_that_keeps_its_init_is_remarked_on_and_not_shipped(folder):
+def test_a_head_that_keeps_its_init_is_remarked_on_and_not_shipped(folder, cli):
     folder.spec(NET), folder.save("w.npz", WHOLE), folder.save("head.npz", {"w": [5]})
     ran = cli("run", "spec.yaml", "--weights", "body=w.npz", "--feed", "x=[[1]]")
     assert '"head/w" holds its initial values' in ran.stderr
@@ -72,6 +72,17 @@ def test_a_head_that_keeps_its_init_is_remarked_on_and_not_shipped(folder):
     assert cli(*build, "--weights", "head=head.npz").returncode == 0
     assert cli("run", "spec.pb", "--feed", "x=[[1]]", "-o", "y.safetensors").returncode == 0
     assert load_file("y.safetensors")["y"].tolist() == [[25]]
+
+
+@pytest.mark.parametrize(
+    ("start", "is_kept"),
+    [(["w.npz"], False), (["body=w.npz"], True), (["w.npz", {"head/w": [0]}], True)],
+)
+def test_weights_that_training_passed_over_are_kept(folder, start, is_kept):
+    destination = Destination(folder.path / folder.save("w.npz", WHOLE), start)
+    destination.starting_values(folder.build(NET)._model)
+    previous = destination.save({name: np.zeros(1) for name in WHOLE})
+    assert (previous and np.load(previous)["head/w"].item()) == (4 if is_kept else None)
 
 
 def shards(folder):
@@ -94,7 +105,7 @@ def test_shards_by_their_folder_their_index_or_any_of_them(folder):
     assert second.name in folder.errors(NET, first)[0].message
 
 
-def test_a_checkpoint_for_a_scope_and_through_entries(folder, tf):
+def test_a_checkpoint_for_a_scope_and_through_entries(folder, cli, tf):
     layer = tf.train.Checkpoint(w=tf.Variable([2.0]), b=tf.Variable([3.0]))
     layer.save(str(folder.path / "run" / "ckpt"))
     assert held(folder, "body=run") == [2, 3, 9]
@@ -134,7 +145,7 @@ def test_a_table_is_filled_from_weights_that_are_fed_in_lots(folder, monkeypatch
     assert graph.run(weights={"values": [2, 3], "scale": 10, "other": 5}) == {"y": 35}
 
 
-def test_files_of_other_libraries_are_named_with_the_line_that_converts_them(folder):
+def test_files_of_other_libraries_are_named_with_the_line_that_converts_them(folder, cli):
     for name, member in (("my m.pt", "m/data.pkl"), ("m.keras", "metadata.json")):
         with zipfile.ZipFile(name, "w") as archive:
             archive.writestr(member, "{}")
@@ -150,7 +161,7 @@ def test_files_of_other_libraries_are_named_with_the_line_that_converts_them(fol
     assert "python -c" in cli("show", "my m.pt").stderr
 
 
-def test_show_folds_the_layers_of_a_long_file(folder):
+def test_show_folds_the_layers_of_a_long_file(folder, cli):
     arrays = {f"layer.{i}.{n}": np.zeros((2, 3), "f2") for i in range(40) for n in "ab"}
     folder.save("w.safetensors", arrays | {"head": np.zeros(4, "i8")})
     assert cli("show", "w.safetensors").stdout.splitlines() == [
@@ -164,7 +175,7 @@ def test_show_folds_the_layers_of_a_long_file(folder):
     assert (len(listed), listed["head"]) == (81, {"dtype": "int64", "shape": [4]})
 
 
-def test_diff_of_weights(folder):
+def test_diff_of_weights(folder, cli):
     shards(folder), folder.save("same.npz", WHOLE)
     folder.save("other.npz", {"body/w": [2.5], "body/b": [3.0], "new": [1]})
     assert cli("diff", "m", "same.npz").returncode == 0
@@ -179,7 +190,7 @@ def test_diff_of_weights(folder):
     ]
 
 
-def test_text_is_not_written_as_safetensors(folder):
+def test_text_is_not_written_as_safetensors(folder, cli):
     folder.spec("constants: {word: hello}")
     done = cli("run", "spec.yaml", "-o", "out.safetensors")
     assert "write an .npz" in done.stderr

@@ -5,7 +5,6 @@ import pytest
 from safetensors.numpy import load_file
 
 from graphdsl import pipeline
-from tests.support import cli
 
 NET = """
     subgraphs:
@@ -36,21 +35,20 @@ def requested(folder, text):
     return {tensor.node for request in model.gradients for tensor in request.wrt}
 
 
-def test_a_frozen_backbone_does_not_move(folder):
+def test_a_frozen_backbone_does_not_move(folder, cli):
     folder.spec(NET % ("false", "")), folder.save("data.npz", {"x": X})
     backbone = {"dense/kernel": X[:2], "dense/bias": X[2], "norm/gamma": X[3], "norm/beta": X[4]}
     backbone |= {"norm/moving_mean": X[5], "norm/moving_variance": X[6] ** 2}
     folder.save("pre.safetensors", backbone)
-    train = ("train", "spec.yaml", "--data", "data.npz", "--weights", "backbone=pre.safetensors")
-    done = cli(*train, "--epochs", 2, "-o", "w.safetensors")
-    assert done.returncode == 0, done.stderr
-    first = load_file("w.safetensors")
-    done = cli(*train, "--weights", "w.safetensors", "--epochs", 1, "-o", "w.safetensors")
+    first = folder.values(NET % ("false", ""), "backbone=pre.safetensors")
+    folder.save("w.safetensors", {name: first[name] for name in HEAD})
+    weights = ("--weights", "backbone=pre.safetensors", "--weights", "w.safetensors")
+    done = cli("train", "spec.yaml", "--data", "data.npz", *weights, "-o", "w.safetensors")
     assert done.returncode == 0, done.stderr
     second = load_file("w.safetensors")
     np.testing.assert_equal({name: second[f"backbone/{name}"] for name in backbone}, backbone)
     assert all((first[name] != second[name]).all() for name in HEAD)
-    assert (first["step/iterations"], second["step/iterations"]) == (2, 3)
+    assert second["step/iterations"] == 10
     assert not list(folder.path.glob("*previous*"))
 
 
@@ -88,6 +86,24 @@ def test_in_a_gradient_a_layers_name_stays_its_output(folder):
 def test_mistakes(folder, trainable, wrt, code):
     spec = folder.spec(NET % (trainable, f", wrt: {wrt}"))
     assert [d.code for d in pipeline.analyze(spec, {"training": True})[2]] == [code]
+
+
+def test_a_norm_that_is_written_by_hand_is_frozen_too(folder):
+    text = """
+        subgraphs:
+          norm:
+            inputs: [x]
+            variables: {average: {shape: []%s}}
+            nodes: {move: {when: $training, expr: "AssignVariableOp(average, mean(x))"}}
+            outputs: {x: {expr: x - average, after: move}}
+        inputs: {x: "float32[batch, 2]"}
+        nodes: {loss: "mean(std.dense(norm(x, trainable=false), 1))"}
+        training: {step: {minimize: loss}}
+    """
+    for flag, codes in ((", trainable: false", []), ("", ["moving-averages"])):
+        found = pipeline.analyze(folder.spec(text % flag), {"training": True})
+        assert [d.code for d in found.diagnostics] == codes
+        assert any(name.endswith("move") for name in found.model.graph.nodes) == bool(codes)
 
 
 def test_shared_variables_are_frozen_in_both_uses_or_in_neither(folder):

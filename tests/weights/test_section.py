@@ -114,7 +114,7 @@ def test_the_section_is_frozen_exported_built_and_dumped(folder):
     b.weights("head/bias", 'array("layer.0.fc.bias") * -1')
     b.output("y", head)
     text = graphdsl.dump(b.spec())
-    assert 'head/bias: array("layer.0.fc.bias") * -1' in text
+    assert "expr" not in text
     assert graphdsl.load(folder.spec(text)) == b.spec()
     x, weights = normal(3, 2), folder.save("w.safetensors", FILE)
     exported = graphdsl.build(b.spec()).export("out", weights=weights)
@@ -161,6 +161,30 @@ def test_a_missing_or_misshapen_array_is_one_error_on_its_line(folder, entry, wo
     (found,) = folder.errors(text, folder.save("w.npz", FILE))
     assert (found.file, found.line) == (str(folder.path / "spec.yaml"), 11)
     assert words in f"{found.message} {found.hint}"
+
+
+def test_a_layer_written_inside_another_has_its_own_entry(folder):
+    text = """
+        inputs: {x: "float32[batch, 2]"}
+        nodes: {y: "std.dense(std.dense(x, 2), 2)"}
+        weights:
+          y: {torch: layer.0.fc}
+    """
+    assert '"y/dense/kernel"' in folder.errors(text, FILE)[0].message
+    own = {"y/kernel": np.eye(2)}
+    found = folder.values(text + "      y/dense: {torch: layer.1.fc}", FILE | own)
+    np.testing.assert_equal(found["y/dense/kernel"], FILE["layer.1.fc.weight"].T)
+    np.testing.assert_equal(found["y/kernel"], np.eye(2))
+
+
+def test_a_state_dict_of_tensors(folder):
+    class Tensor:
+        def __init__(self, array):
+            self.__array__ = array.__array__
+
+    text = TOWER + '      encoder/{i}/wide: {torch: "layer.{i}.fc"}'
+    found = folder.values(text, {name: Tensor(array) for name, array in FILE.items()})
+    np.testing.assert_equal(found["encoder/1/wide/bias"], FILE["layer.1.fc.bias"])
 
 
 def test_two_entries_for_one_layer(folder):

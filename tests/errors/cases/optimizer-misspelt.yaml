@@ -1,4 +1,4 @@
 variables:
   w: {shape: []}
 training:
-  step: {minimize: w, optimizer: adamw, lr: 0.1}
+  step: {minimize: w, optimizer: adamx, lr: 0.1}
