@@ -9,6 +9,7 @@ ten times as many rounds, since theirs are short.
 from __future__ import annotations
 
 import argparse
+import re
 import subprocess
 import sys
 import tempfile
@@ -20,7 +21,7 @@ import numpy as np
 from workloads import GRAPHDSL, RAW_OPS_SCRIPT, RUN_SCRIPT, SPECS, chain_spec, cnn_spec
 
 import graphdsl
-from graphdsl.engine.loader import import_tensorflow
+from graphdsl.engine.loader import import_tensorflow, library_path
 
 Work = Callable[[], object]
 Row = Iterator[tuple[str, str, Work, Work, int]]  # ours and theirs: labels, work, calls a round
@@ -37,6 +38,20 @@ def build(folder: Path, count: int) -> Row:
     command = process(GRAPHDSL, "build", spec, "-o", ours)
     yield f"build, {count:,} nodes", "a tf.raw_ops script", command, script, 1
     process(GRAPHDSL, "diff", ours, theirs)()  # fails unless the two made the same graph
+
+
+def opening(folder: Path) -> Row:
+    (spec := folder / "chain.yaml").write_text(chain_spec(20))
+    command = process(GRAPHDSL, "build", spec)
+    script = process(sys.executable, "-c", f"import ctypes; ctypes.CDLL({str(library_path())!r})")
+    yield "build, 20 nodes", "only opening TensorFlow's library", command, script, 1
+
+
+def gradients(folder: Path) -> Row:
+    text = (SPECS / "text_classifier.yaml").read_text()
+    (plain := folder / "plain.yaml").write_text(re.sub(r"(?m)^training:.*\n(  .*\n)*", "", text))
+    ours = process(GRAPHDSL, "check", SPECS / "text_classifier.yaml")
+    yield "check, with gradients", "the same without", ours, process(GRAPHDSL, "check", plain), 1
 
 
 def run(folder: Path) -> Row:
@@ -94,6 +109,8 @@ def large_call(folder: Path) -> Row:
 ROWS: dict[str, Callable[[Path], Row]] = {
     "build-small": lambda folder: build(folder, 20),
     "build-large": lambda folder: build(folder, 100_000),
+    "opening": opening,
+    "gradients": gradients,
     "run": run,
     "start": start,
     "tiny-call": tiny_call,

@@ -2,41 +2,22 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
-import io
-import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from graphdsl.cli import output
+from graphdsl.cli import COMMANDS, output
 from graphdsl.diagnostics import NOWHERE, SpecError, file_origin, spec_error, waivers
 from graphdsl.support import files, guard
 from graphdsl.version import __version__
 
-COMMANDS = (
-    "init",
-    "check",
-    "build",
-    "run",
-    "test",
-    "train",
-    "export",
-    "serve",
-    "import",
-    "show",
-    "diff",
-    "ops",
-    "schema",
-    "doctor",
-)
-_WITHOUT_TENSORFLOW = ("init", "ops", "schema")
-_GRACEFUL = ("train", "serve")  # these may take their time over one Ctrl-C
+if TYPE_CHECKING:
+    from graphdsl.cli.supervisor import Crash
 
 
 def _show_version(wanted: bool) -> None:
@@ -113,43 +94,17 @@ def _as_spec_error(error: Exception, verbose: bool) -> SpecError:
     return spec_error("internal", message, "please report this, with what --verbose prints")
 
 
-def _run_supervised(arguments: Sequence[str]) -> int:
-    from graphdsl.cli.supervisor import supervise
-
-    name = arguments[0]
-    ending = supervise(lambda: run(arguments), name in _GRACEFUL, "--verbose" in arguments)
-    if isinstance(ending, int):
-        return ending
+def report_crash(crash: Crash, arguments: Sequence[str]) -> int:
+    """Reports it on the model that the command was given, in the format that it was asked for."""
     from graphdsl.cli import check
 
+    name = arguments[0]
     command = typer.main.get_group(make_app([name])).commands[name]
     given = command.make_context(name, list(arguments[1:])).params
     models = given.get("specs") or [given.get("spec") or given.get("model") or ""]
     origin = file_origin(Path(models[0])) if len(models) == 1 and models[0] else NOWHERE
-    found = ending.as_error(origin).diagnostics
+    found = crash.as_error(origin).diagnostics
     with suppress(OSError):
         check.report(found, check.Format(given["form"] if name == "check" else "text"))
         sys.stdout.flush()
     return 1
-
-
-def _prepare_streams() -> None:
-    """Points closed streams at the null device, and escapes what a stream cannot encode."""
-    for number, name in enumerate(("stdin", "stdout", "stderr")):
-        stream = getattr(sys, name)
-        if stream is None:
-            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), "w" if number else "r"))
-        elif number and isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-
-
-def main() -> NoReturn:
-    _prepare_streams()
-    arguments = sys.argv[1:]
-    name = arguments[0] if arguments else None
-    if name not in _GRACEFUL:
-        gc.disable()  # a short command makes little garbage, and many nodes to walk in vain
-    can_crash = name in COMMANDS and name not in _WITHOUT_TENSORFLOW
-    status = _run_supervised(arguments) if can_crash else run(arguments)
-    # Shutting down TensorFlow and freeing a large graph would only keep the user waiting.
-    os._exit(status)

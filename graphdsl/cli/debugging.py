@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -23,6 +24,14 @@ Profile = Annotated[
     bool, typer.Option("--profile", help="Print the time by scope and by line. -o takes a .json.")
 ]
 Trace = Annotated[bool, typer.Option("--trace", help="Name each node before it runs.")]
+
+
+def wait_for_gpu_kernels() -> None:
+    """Makes a GPU's kernel end with its node, so that it is timed."""
+    from graphdsl.engine import loader
+
+    loader.finish_opening()  # which reads the environment meanwhile
+    os.environ.setdefault("CUDA_LAUNCH_BLOCKING", "1")
 
 
 def is_trace_file(out: Path | None) -> bool:

@@ -104,13 +104,7 @@ def permit(allow: list[str] | None, force: bool = False) -> None:
 
 
 def start(verbose: bool, op_libraries: list[Path] | None) -> None:
-    """Starts loading TensorFlow's library. Call it first, so that this overlaps with imports."""
-    # These load extension modules, which would have to wait for the library.
-    import google.protobuf.descriptor  # noqa: F401
-    import numpy  # noqa: F401
-    import pydantic_core  # noqa: F401
-    import yaml  # noqa: F401
-
+    """Starts loading TensorFlow's library, unless that has begun, and loads the op libraries."""
     from graphdsl.engine import loader
 
     loader.set_logging(verbose)

@@ -1,4 +1,3 @@
-import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -89,9 +88,9 @@ def command(
             options.require_npz(out)
         options.require_distinct(out, model, feeds, weights)
     options.permit(allow, force)
-    if profile:  # or a GPU's kernels would run on after their nodes had ended
-        os.environ.setdefault("CUDA_LAUNCH_BLOCKING", "1")
     options.start(verbose, op_libraries)
+    if profile:
+        debugging.wait_for_gpu_kernels()
     from graphdsl import pipeline
     from graphdsl.cli import values
     from graphdsl.debugging.request import Request

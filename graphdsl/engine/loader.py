@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,14 @@ from graphdsl.diagnostics import spec_error
 _LIBRARY_NAMES = ("libtensorflow_cc.so.2", "libtensorflow_cc.2.dylib")
 _GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/dxg")  # NVIDIA's, and WSL's for any maker
 _AMD_DEVICE_FILE = "/dev/kfd"
+# While the library opens, the system's loader is locked. So these are imported first.
+_WITH_NATIVE_CODE = (
+    *("numpy", "pydantic_core", "yaml", "google.protobuf.internal.api_implementation"),
+    *("array", "binascii", "unicodedata", "zoneinfo", "hashlib", "random", "heapq", "_csv"),
+    *("_socket", "_uuid", "_posixsubprocess", "fcntl", "select", "shutil"),
+)
 _loading = threading.RLock()
+_has_started = False
 
 
 def set_logging(verbose: bool) -> None:
@@ -99,23 +106,34 @@ def open_library() -> ctypes.CDLL:
         raise spec_error("no-tensorflow", message, "pip install tensorflow") from None
 
 
+def open_unbound(path: Path) -> None:
+    """Opens the library without looking up its 380,000 functions, which saves a third of the time.
+
+    Each is then looked up at its first call. That suits only a process of graphdsl's own: in
+    another, a library that is loaded later could offer a function of the same name.
+    """
+    # Unlike ctypes.CDLL, a call through ctypes also lets other Python threads run.
+    ctypes.CDLL(None).dlopen(os.fsencode(path), os.RTLD_LAZY)
+
+
 def start_opening() -> None:
     """Opens the library on another thread while the caller goes on.
 
-    The system's loader is locked meanwhile, so import extension modules before calling this.
-    Standard error is muted too, so call `finish_opening` before writing to it.
+    Standard error is muted meanwhile, so call `finish_opening` before writing to it.
     """
-    path = library_path()
-    if path is None:
+    global _has_started
+    if _has_started or (path := library_path()) is None:
         return
-    # Unlike ctypes.CDLL, a call through ctypes lets other Python threads run.
-    dlopen = ctypes.CDLL(None).dlopen
+    _has_started = True
+    for name in _WITH_NATIVE_CODE:
+        with suppress(ImportError):
+            importlib.import_module(name)
     begun = threading.Event()
 
     def load() -> None:
         with _quietly():
             begun.set()
-            dlopen(os.fsencode(path), os.RTLD_NOW)
+            open_unbound(path)
 
     threading.Thread(target=load).start()
     begun.wait()

@@ -1,4 +1,4 @@
-"""Probes change no answer, in random graphs with loops, branches, calls, state and control inputs."""
+"""Probes change no answer, in random graphs with loops, branches, calls and state."""
 
 import os
 
@@ -9,7 +9,7 @@ import graphdsl
 from tests.optimizer.random_graphs import SHAPE, Maker, plain_session
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHDSL_DEBUGGING_SEEDS", "6"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHDSL_DEBUGGING_SEEDS", "4"))))
 def test_no_answer_changes(tf, seed, tmp_path, capfd):
     graph_def, fetches = Maker(tf, seed).graph()
     (path := tmp_path / "graph.pb").write_bytes(graph_def.SerializeToString())

@@ -73,3 +73,19 @@ def test_the_library_is_found_through_the_python_package_if_not_by_path():
         [sys.executable, "-c", program, SPECS / "classifier.yaml", SPECS / "vocabulary.yaml"],
         check=True,
     )
+
+
+def test_a_build_loads_no_native_module_while_the_library_opens(tmp_path):
+    """Such an import would wait for the library, and so would every import after it."""
+    program = """if True:
+        import sys
+        from graphdsl.engine import loader
+        loader.start_opening()
+        before = set(sys.modules)
+        from graphdsl.cli import app
+        assert app.run(["build", *sys.argv[1:]]) == 0
+        new = (sys.modules[name] for name in set(sys.modules) - before)
+        print(*(m.__name__ for m in new if str(getattr(m, "__file__", "")).endswith(".so")))
+    """
+    command = [sys.executable, "-c", program, SPECS / "transformer.yaml", "-o", tmp_path / "a.pb"]
+    assert subprocess.run(command, check=True, capture_output=True).stdout.split() == []

@@ -9,7 +9,7 @@ import signal
 import sys
 import time
 
-from graphdsl.cli import app
+from graphdsl.cli import app, launch
 
 stage, number = sys.argv.pop(1), signal.Signals[sys.argv.pop(1)]
 run = app.run
@@ -56,4 +56,4 @@ def run_with_signal(arguments):
 
 
 app.run = run_with_signal
-app.main()
+launch.main()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import SimpleNamespace
 from typing import Any
 
-import tensorflow as tf
+from graphdsl.engine.autodiff.tf_core import tf
 
 
 def _tensors(op: Any) -> dict[str, Any]:

@@ -11,8 +11,9 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, suppress
-from typing import NamedTuple, Self
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
 
 from graphdsl.engine import op_libraries
 
@@ -59,7 +60,7 @@ class Autodiff:
     """A client of the worker, which starts at the first request and ends with the `with` block."""
 
     def __init__(self) -> None:
-        self._resources = ExitStack()
+        self._resources, self._libraries = ExitStack(), list(op_libraries.loaded)
         self._process: subprocess.Popen[bytes] | None = None
 
     def ask(self, request: GradientRequest) -> GradientResponse:
@@ -78,7 +79,9 @@ class Autodiff:
             raise reply
         return reply
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> Autodiff:
+        if _waiting and _waiting[0]._libraries == self._libraries:
+            vars(self).update(vars(_waiting.pop()))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -97,7 +100,7 @@ class Autodiff:
             "CUDA_VISIBLE_DEVICES": "-1",
         }
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.worker", *op_libraries.loaded],
+            [sys.executable, "-P", "-m", f"{__package__}.worker", *self._libraries],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if verbose else self._log,
@@ -114,3 +117,20 @@ class Autodiff:
         status = process.returncode
         how = f"was ended by signal {-status}" if status < 0 else f"ended with status {status}"
         return f"its process {how}" + (f": {lines[-1][:300]}" if lines else "")
+
+
+_waiting: list[Autodiff] = []
+
+
+@contextmanager
+def head_start() -> Iterator[None]:
+    """Starts a worker, which the block's first `Autodiff` takes over."""
+    early = Autodiff()
+    with suppress(OSError):  # a request will say why
+        early._process = early._start()
+        _waiting.append(early)
+    try:
+        yield
+    finally:
+        if _waiting:
+            _waiting.pop().__exit__()

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import tensorflow as tf
-
 from graphdsl.engine.autodiff import block_cells
 from graphdsl.engine.autodiff.client import OVERRIDE
+from graphdsl.engine.autodiff.tf_core import tf
 from graphdsl.engine.autodiff.tf_internals import registered
 from graphdsl.registry.traits import CALL_OPS
 

@@ -7,22 +7,29 @@ This replaces that function, and so can mend a gradient, skip a node, or name th
 from __future__ import annotations
 
 import copy
+import gc
 import os
 import pickle
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-import tensorflow as tf
-
-from graphdsl.engine.autodiff import tf_internals
-from graphdsl.engine.autodiff.client import MARK, Failure, GradientRequest, GradientResponse, Route
+from graphdsl.engine.autodiff import tf_core, tf_internals
+from graphdsl.engine.autodiff.client import (
+    MARK,
+    OVERRIDE,
+    Failure,
+    GradientRequest,
+    GradientResponse,
+    Route,
+)
 from graphdsl.engine.autodiff.gradients import GRADIENTS, THROUGH, declared, overriding
+from graphdsl.engine.autodiff.tf_core import tf
 from graphdsl.engine.autodiff.tf_internals import registered
-from graphdsl.registry.traits import BRANCH_OPS, LOOP_OPS
+from graphdsl.registry.traits import BRANCH_OPS, CALL_OPS, LOOP_OPS
 
 # For these, no gradient means a gradient of zero. From any other op it means a gap.
 _STEPWISE = ("Floor", "Ceil", "Round", "Rint", "FloorDiv", "TruncateDiv")
@@ -30,7 +37,8 @@ _STEPWISE = ("Floor", "Ceil", "Round", "Rint", "FloorDiv", "TruncateDiv")
 
 def respond(request: GradientRequest) -> GradientResponse:
     tf_internals.require()
-    graph_def = tf.compat.v1.GraphDef.FromString(request.graph_def)
+    graph_def = tf_internals.read_graph_def(request.graph_def)
+    tf_internals.require_gradients(_gradient_names(graph_def, request.routes))
     library = copy.deepcopy(graph_def.library)
     del graph_def.library.gradient[:]  # TensorFlow fails to load a loop that calls one of these
     tf_internals.choose_gradients_with(partial(_gradient_function, request.routes, library))
@@ -43,6 +51,16 @@ def respond(request: GradientRequest) -> GradientResponse:
             found = tf.gradients(of, wrt, upstream, name=f"{request.scope}/")
             names = [None if item is None else tf.convert_to_tensor(item).name for item in found]
     return GradientResponse(graph.as_graph_def().SerializeToString(), names)
+
+
+def _gradient_names(graph_def: Any, routes: dict[int, Route]) -> Iterator[str]:
+    """Yields the names under which TensorFlow's gradients will be looked up."""
+    for nodes in (graph_def.node, *(f.node_def for f in graph_def.library.function)):
+        for node in (node for node in nodes if MARK in node.attr and node.attr[MARK].i in routes):
+            if OVERRIDE in node.attr and node.op not in CALL_OPS:
+                yield node.attr[OVERRIDE].s.decode(errors="replace")
+            if node.op not in GRADIENTS:
+                yield node.op
 
 
 def _gradient_function(routes: dict[int, Route], library: Any, op: Any) -> Any:
@@ -125,6 +143,8 @@ def _reason(error: Exception) -> str:
 def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Nothing that TensorFlow prints may get among the replies.
+    gc.disable()  # the process is short-lived, and importing makes many objects
+    tf_core.load()
     for library in sys.argv[1:]:
         tf.load_op_library(library)
     with suppress(EOFError):
