@@ -295,6 +295,12 @@ def _session_options(options: Options) -> Any:
     return capi.owned(pointer, tf.TF_DeleteSessionOptions)
 
 
+def release_freed_memory() -> None:
+    """Returns closed sessions' memory, which glibc would keep from the next one's threads."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 def has_gpu() -> bool:
     return gpu_setup.diagnose().usable > 0
 

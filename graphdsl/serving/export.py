@@ -13,7 +13,7 @@ from graphdsl.analysis.file_access import FileAccess
 from graphdsl.consumers.consumer import Consumer
 from graphdsl.diagnostics import Report, SpecError, file_origin, quoted, spec_error
 from graphdsl.diagnostics.waivers import is_waived
-from graphdsl.engine.session import Options, has_gpu
+from graphdsl.engine.session import Options, has_gpu, release_freed_memory
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.engine.shape_notes import without_shape_notes
 from graphdsl.formats.init_ops import expecting
@@ -130,6 +130,7 @@ def _try_out(model: Model, draft: Path, gpu: bool, report: Report) -> list[warmu
     requests, can_run = warmup.from_tests(model), not gpu or has_gpu()
     options = Options(gpu=gpu, placement="as requested") if can_run else Options()
     options = options._replace(optimize=bool(requests) or repays_optimizing_once(model.graph))
+    release_freed_memory()
     try:
         servable = Servable(draft, options)
     except SpecError as error:
