@@ -24,15 +24,19 @@ def saved_network(name, folder, x):
     return model
 
 
-def left_by_grappler(tf, graph_def, output):
+def left_by_grappler(tf, model, x):
+    """Counts the nodes of TensorFlow's own flat, frozen graph, once Grappler has been over it."""
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
     from tensorflow.python.grappler import tf_optimizer
 
-    with tf.Graph().as_default() as graph:
-        tf.graph_util.import_graph_def(graph_def, name="")
-        graph.add_to_collection("train_op", graph.get_operation_by_name(output))
-        meta = tf.compat.v1.train.export_meta_graph()
+    call = tf.function(model).get_concrete_function(tf.TensorSpec([None, *x.shape[1:]]))
+    frozen = convert_variables_to_constants_v2(call)
+    frozen.graph.add_to_collection("train_op", frozen.outputs[0])
+    meta = tf.compat.v1.train.export_meta_graph(
+        graph_def=frozen.graph.as_graph_def(), graph=frozen.graph
+    )
     config = tf.compat.v1.ConfigProto()
-    passes = ["function", "pruning", "constfold", "arithmetic", "dependency"]
+    passes = ["pruning", "constfold", "arithmetic", "dependency"]
     config.graph_options.rewrite_options.optimizers.extend(passes)
     config.graph_options.rewrite_options.meta_optimizer_iterations = 2
     return len(tf_optimizer.OptimizeGraph(config, meta).node)
@@ -41,21 +45,16 @@ def left_by_grappler(tf, graph_def, output):
 @pytest.mark.parametrize("name", ["MobileNetV2", "ResNet50", "EfficientNetB0"])
 def test_a_network_becomes_one_flat_graph(tf, tmp_path, name):
     x = np.random.default_rng(1).uniform(0, 255, (8, 64, 64, 3)).astype(np.float32)
-    model, files = saved_network(name, tmp_path / "saved", x), {}
-    for flags in (["--freeze"], ["--freeze", "--optimize"]):
-        assert (
-            app.run(["build", str(tmp_path / "saved"), *flags, "-o", str(tmp_path / "g.pb")]) == 0
-        )
-        files[flags[-1]] = (tmp_path / "g.pb").read_bytes()
-    frozen, lean = map(tf.compat.v1.GraphDef.FromString, files.values())
-    (key,) = (node.name for node in lean.node if node.op == "Placeholder")
-    found, wanted = (
-        support.stock_run(tf, files["--optimize"], "output_0:0", {f"{key}:0": x}),
-        model(x),
+    model, out = saved_network(name, tmp_path / "saved", x), tmp_path / "g.pb"
+    assert (
+        app.run(["build", str(tmp_path / "saved"), "--freeze", "--optimize", "-o", str(out)]) == 0
     )
+    lean = tf.compat.v1.GraphDef.FromString(out.read_bytes())
+    (key,) = (node.name for node in lean.node if node.op == "Placeholder")
+    found, wanted = support.stock_run(tf, out.read_bytes(), "output_0:0", {f"{key}:0": x}), model(x)
     assert np.ptp(wanted, axis=0).min() > 0.01, "the answers do not depend on the input"
     np.testing.assert_allclose(found, wanted, atol=2e-3)
     ops = {node.op for node in lean.node}
     assert not lean.library.function
     assert not {op for op in ops if "Var" in op or "BatchNorm" in op} | ops & {"Rsqrt", "Identity"}
-    assert len(lean.node) < left_by_grappler(tf, frozen, "output_0")
+    assert len(lean.node) < left_by_grappler(tf, model, x)
