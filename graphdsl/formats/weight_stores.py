@@ -70,11 +70,15 @@ class Store(Mapping[str, Any]):
 
     def type_of(self, name: str) -> tuple[DType, tuple[int, ...]]:
         """Returns an array's dtype and shape, without reading it if its file lists them."""
-        part = self._parts.get(name)
-        if isinstance(part, array_files.NamedArrays) and (known := part.listed_type(name)):
-            return known
-        value = self.array(name)
+        value = self.stand_in(name)
+        value = self.array(name) if value is None else value
         return arrays.natural_dtype(value), np.shape(value)
+
+    def stand_in(self, name: str) -> Array | None:
+        """Returns zeros of an array's dtype and shape, in no memory, if its file lists those."""
+        part = self._parts.get(name)
+        known = part.listed_type(name) if isinstance(part, array_files.NamedArrays) else None
+        return np.broadcast_to(np.zeros((), known[0].numpy), known[1]) if known else None
 
     def key_of(self, name: str) -> str:
         """Returns the name under which an array is listed, given any of its names."""

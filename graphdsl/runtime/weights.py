@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
@@ -30,8 +31,11 @@ from graphdsl.runtime.undeclared import undeclared_variables
 
 _MOST_NAMES = 10
 _MOST_NAMES_COMPARED = 20_000
-# Past this, a value that has been checked is dropped, and is read again when it is needed.
+# Past this, a value is checked by its file's header if that can be, and is read when it is needed.
 _KEPT_BYTES = 1 << 28
+
+# Returns a variable's value; or in a trial, perhaps only something of its dtype and shape.
+_Reader = Callable[[bool], Array]
 
 
 class Values(Mapping[str, Array]):
@@ -39,14 +43,16 @@ class Values(Mapping[str, Array]):
 
     def __init__(self, files: Sequence[WeightFile]) -> None:
         self._files = files
-        self._readers: dict[str, Callable[[], Array]] = {}
+        self._readers: dict[str, _Reader] = {}
         self._kept: dict[str, Array] = {}
         self._room = _KEPT_BYTES
 
-    def add(self, name: str, read: Callable[[], Array]) -> None:
-        value, self._readers[name] = read(), read
-        if value.nbytes <= self._room:
-            self._kept[name], self._room = value, self._room - value.nbytes
+    def add(self, variable: Variable, read: _Reader) -> None:
+        size = variable.dtype.size * math.prod(dim or 0 for dim in variable.dims or ())
+        is_trial = size > self._room
+        value, self._readers[variable.name] = read(is_trial), read
+        if not is_trial:
+            self._kept[variable.name], self._room = value, self._room - size
 
     def stored(self, name: str) -> Any:
         """Returns an array that no variable need take, from the last file for the whole model."""
@@ -57,7 +63,7 @@ class Values(Mapping[str, Array]):
         return None
 
     def __getitem__(self, name: str) -> Array:
-        return self._kept[name] if name in self._kept else self._readers[name]()
+        return self._kept[name] if name in self._kept else self._readers[name](False)
 
     def __contains__(self, name: object) -> bool:
         return name in self._readers
@@ -99,13 +105,14 @@ def _variables(model: Model) -> dict[str, Variable]:
 class _Layered(Mapping[str, Array]):
     """The arrays of several files, of which a later one overrides an earlier."""
 
-    def __init__(self, files: Sequence[WeightFile]) -> None:
-        self.files = files
+    def __init__(self, files: Sequence[WeightFile], is_trial: bool = False) -> None:
+        self.files, self._is_trial = files, is_trial
 
     def __getitem__(self, name: str) -> Array:
         file = next(file for file in reversed(self.files) if name in file.store)
         with file.reading():
-            return file.store.array(name)
+            stand_in = file.store.stand_in(name) if self._is_trial else None
+            return file.store.array(name) if stand_in is None else stand_in
 
     def __contains__(self, name: object) -> bool:
         return any(name in file.store for file in self.files)
@@ -148,7 +155,7 @@ class _Loader:
         for name, read in readers.items():
             if read and _step_of(self._variables[name], model) not in afresh:
                 try:
-                    values.add(name, read)
+                    values.add(self._variables[name], read)
                 except SpecError as error:
                     self._blame(name, error)
         if not self._report.failed:
@@ -169,7 +176,7 @@ class _Loader:
         self._blamed.add(_entry_of(source))
         return len(self._blamed) > count
 
-    def _reader(self, name: str) -> Callable[[], Array] | None:
+    def _reader(self, name: str) -> _Reader | None:
         variable = self._variables[name]
         for count in range(len(self._files), 0, -1):
             file = self._files[count - 1]
@@ -269,20 +276,25 @@ def _arrays_of(source: WeightSource, available: Mapping[str, Array]) -> Sequence
     return torch_layouts.arrays_of(source, available)
 
 
-def _by_own_name(variable: Variable, file: WeightFile) -> Array:
+def _by_own_name(variable: Variable, file: WeightFile, is_trial: bool) -> Array:
     with file.reading():
-        value = file.own[variable.name].read()
+        stored = file.own[variable.name]
+        value = file.store.stand_in(stored.key) if is_trial else None
+        value = stored.read() if value is None else value
     try:
         return _fitted(value, variable, "transpose them")
     except DiagnosticError as error:
         raise _misfit(variable, error, file.origin) from None
 
 
-def _by_entry(variable: Variable, source: WeightSource, available: _Layered) -> Array:
+def _by_entry(
+    variable: Variable, source: WeightSource, available: _Layered, is_trial: bool = False
+) -> Array:
     try:
         if isinstance(source, TorchModule):
             shape = tuple(size or 0 for size in variable.dims or ())
-            return _fitted(torch_layouts.convert(source, shape, available), variable)
+            value = torch_layouts.convert(source, shape, _Layered(available.files, is_trial))
+            return _fitted(value, variable)
         for name in (name for name in source.arrays if name not in available):
             raise MissingArray(name)
         value = source.compute([available[name] for name in source.arrays])

@@ -132,6 +132,15 @@ def test_large_weights_are_read_and_fed_a_few_at_a_time(folder, monkeypatch):
     assert peak < 10 << 20
 
 
+def test_weights_that_are_not_kept_are_checked_and_read_later(folder, monkeypatch):
+    monkeypatch.setattr(weights, "_KEPT_BYTES", 0)
+    text = "nodes: {y: 'std.dense(ones([1, 2]), 1)'}\nweights: {y: {torch: fc}}"
+    arrays = {"fc.weight": np.float16([[2, 3]]), "y/bias": [4.0]}
+    assert folder.build(text).run(weights=folder.save("w.safetensors", arrays)) == {"y": 9}
+    folder.save("w.safetensors", {"fc.weight": [1.0], "y/bias": [4.0, 5.0]})
+    assert [found.code for found in folder.errors(text, "w.safetensors")] == ["invalid-weights"] * 2
+
+
 def test_a_table_is_filled_from_weights_that_are_fed_in_lots(folder, monkeypatch):
     monkeypatch.setattr(running, "_LOT", 1)
     graph = folder.build("""
