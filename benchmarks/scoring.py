@@ -2,9 +2,10 @@
 
     python benchmarks/scoring.py [csv] [jsonl] [parquet]
 
-Both score the same SavedModel, a network of 16, 64 and 3 units, on rows of an id and 16 numbers.
-Both write the id and three probabilities in the format that they read, and must agree. Each time
-is the best of several rounds, taken in turns. Memory is the peak resident size.
+The format is CSV by default. Both score the same SavedModel, a network of 16, 64 and 3 units, on
+rows of an id and 16 numbers. Both write the id and three probabilities in the format that they
+read, and must agree. Each time is the best of several rounds, taken in turns. Memory is the peak
+resident size.
 """
 
 import os
@@ -117,4 +118,4 @@ def main(folder, formats):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), sys.argv[1:] or list(PANDAS))
+        main(Path(scratch), sys.argv[1:] or ["csv"])

@@ -10,7 +10,9 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
+from operator import itemgetter
 from typing import Any, TextIO
 
 from graphdsl.diagnostics import DiagnosticError, quoted
@@ -37,6 +39,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_constant=Constant)
 
 
+def _by_column(rows: list[dict[str, Any]], names: Sequence[str]) -> dict[str, Column]:
+    try:
+        return {name: list(map(itemgetter(name), rows)) for name in names}
+    except KeyError:
+        return {name: [row.get(name) for row in rows] for name in names}
+
+
 class JsonTable(Table):
     """Its columns are the keys of the first rows. A key that a row lacks is null there."""
 
@@ -46,7 +55,7 @@ class JsonTable(Table):
         self._text, self._at, self._line = "", 0, 1
         self._groups = self._grouped()
         self._first = next(self._groups, [])
-        self.columns = list(dict.fromkeys(chain.from_iterable(self._first)) or wanted)
+        self.columns = list(dict.fromkeys(chain.from_iterable(self._first or [wanted])))
 
     def only_object(self) -> dict[str, Any] | None:
         """Returns the file's one value, if that is an object rather than a list."""
@@ -62,7 +71,7 @@ class JsonTable(Table):
                         cause = bad_cell("the first rows lack it", "give it in every row")
                         raise self.cell_error(count + index, name, cause)
                 self.share_read = self._stream.buffer.tell() / self._size if self._size else None
-                yield len(rows), {name: [row.get(name) for row in rows] for name in names}
+                yield len(rows), _by_column(rows, names)
                 count += len(rows)
 
     def line_of(self, row: int) -> int:
@@ -74,8 +83,12 @@ class JsonTable(Table):
         return self._line_at(-next(lengths, 0) + self._at)
 
     def _grouped(self) -> Iterator[list[dict[str, Any]]]:
-        rows, size = [], 0
-        for row, length in self._rows():
+        rows, size, count = [], 0, 0
+        self._is_list = self._skip_space() == "["
+        while not self._is_list and (lines := self._whole_lines()):
+            yield lines
+            count += len(lines)
+        for row, length in self._rows(count):
             rows.append(row)
             if (size := size + length) > CHUNK_BYTES:
                 yield rows
@@ -83,11 +96,23 @@ class JsonTable(Table):
         if rows:
             yield rows
 
-    def _rows(self) -> Iterator[tuple[dict[str, Any], int]]:
-        """Yields each row, and how many characters it took."""
-        self._is_list = self._skip_space() == "["
-        self._at += self._is_list
-        ending, count = "]" if self._is_list else "", 0
+    def _whole_lines(self) -> list[dict[str, Any]]:
+        """Returns the next lines if each is one row, since one call parses them twice as fast."""
+        if self._text.find("\n", self._at) < 0:
+            self._refill()
+        end = self._text.rfind("\n", self._at) + 1
+        lines = [line for line in self._text[self._at : end].split("\n") if line.strip(" \t\r")]
+        with suppress(ValueError, RecursionError, DiagnosticError):
+            rows: list[dict[str, Any]] = DECODER.decode(f"[{','.join(lines)}]")
+            if len(rows) == len(lines) and set(map(type, rows)) == {dict}:
+                self._at = end
+                return rows
+        return []
+
+    def _rows(self, count: int = 0) -> Iterator[tuple[dict[str, Any], int]]:
+        """Yields each row after the first `count`, and how many characters it took."""
+        self._at += self._skip_space() == "[" and self._is_list
+        ending = "]" if self._is_list else ""
         while (following := self._skip_space()) != ending:
             if self._is_list and count:
                 if following != ",":

@@ -63,7 +63,7 @@ def as_json(column: Column) -> Any:
     """Returns the JSON of each cell. A float has the fewest digits that give it back."""
     if isinstance(column, list):
         return _texts(map(_encode, column))
-    column = to_arrow(column)
+    column = _readable(to_arrow(column))
     if isinstance(column, pa.ListArray) and not column.offset and not column.null_count:
         items = pa.ListArray.from_arrays(column.offsets, as_json(column.values))
         return joined("[", pc.binary_join(items, ","), "]")
@@ -78,7 +78,7 @@ def as_json(column: Column) -> Any:
 def as_cells(column: Column) -> Any:
     """Returns what a CSV cell holds: text as it is, nothing for a null, and a list as JSON."""
     if not isinstance(column, list):
-        column = to_arrow(column)
+        column = _readable(to_arrow(column))
         if is_text(column) or _is_plain(column):
             return column
         if isinstance(column, pa.ListArray):
@@ -89,6 +89,11 @@ def as_cells(column: Column) -> Any:
         for c in column
     )
     return _texts(c if isinstance(c, str) else "" if c is None else _encode(c) for c in plain)
+
+
+def _readable(column: Any) -> Any:
+    """Returns dates and times as text. Python's own would lose nanoseconds."""
+    return column.cast(pa.string()) if pa.types.is_temporal(column.type) else column
 
 
 def joined(*pieces: Any) -> Any:

@@ -113,6 +113,20 @@ def test_a_row_past_the_limit(run, monkeypatch):
 ROW = '{"word": "w", "x": [1, 2], "n": 3}'
 
 
+@pytest.mark.parametrize("between", ["\n", "\r\n\r\n", " "])
+def test_json_rows_across_chunks(run, monkeypatch, between):
+    monkeypatch.setattr(table, "CHUNK_BYTES", 100)
+    rows = [ROW.replace('"w"', f'"{"w" * (count % 7) ** 3}"') for count in range(40)]
+    found = run.rows(save(between.join(rows), "a.jsonl"))
+    assert [len(row["echo"]) for row in found] == [(count % 7) ** 3 for count in range(40)]
+    content = between.join([*rows, ROW.replace("3", "3.5"), ROW])
+    line = 40 * between.count("\n") + 1
+    assert f':{line}:1: error[invalid-data]: row 41, column "n"' in run.error(
+        save(content, "a.jsonl")
+    )
+    assert run.rows(save("", "a.jsonl"), "--keep", "n") == []
+
+
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [

@@ -115,15 +115,16 @@ def test_from_python(run):
 def test_kept_columns_keep_their_types(run):
     kept = {
         "day": pa.array([0, None], pa.date32()),
+        "time": pa.array([1, None], pa.timestamp("ns")),
         "big": pa.array([2**63 + 1, 1], pa.uint64()),
         "tags": pa.array([["a"], []]),
     }
     pq.write_table(pa.table({"word": ["a", "b"], **kept}), "a.parquet")
-    flags = ("--fetch", "echo", "--keep", "day,big", "--keep", "tags")
+    flags = ("--fetch", "echo", "--keep", "day,time,big", "--keep", "tags")
     assert run("a.parquet", *flags, "-o", "out.parquet")[0] == 0
     assert pq.read_table("out.parquet").select(list(kept)).equals(pa.table(kept))
     first = {"day": "1970-01-01", "big": 2**63 + 1, "tags": ["a"], "echo": "a"}
-    assert run.rows("a.parquet", *flags)[0] == first
+    assert run.rows("a.parquet", *flags)[0] == first | {"time": "1970-01-01 00:00:00.000000001"}
 
 
 def test_a_row_for_each_file(run):
