@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -13,6 +14,7 @@ from warnings import warn
 
 from graphdsl import emit, pipeline
 from graphdsl.consumers.consumer import Consumer
+from graphdsl.debugging.request import Request
 from graphdsl.diagnostics import Diagnostic, Report, SpecError, quoted, spec_error, waivable
 from graphdsl.diagnostics.waivers import allowing
 from graphdsl.engine import loader
@@ -254,10 +256,23 @@ class Graph:
         target: str = "",
         weights: Weights | None = None,
         allow: Codes = (),
-    ) -> dict[str, Array]:
-        """Initialises the variables, and then does what `Session.run` does."""
-        with self._open(device, xla, target, weights, allow, once=data is None) as session:
-            return session.run(
+        check_numerics: bool = False,
+        stats: bool = False,
+        profile: bool | StrPath = False,
+        trace: bool = False,
+    ) -> dict[str, Any]:
+        """Initialises the variables, and then does what `Session.run` does.
+
+        With `stats`, the values are `Statistics` and not arrays. `profile` prints its table on
+        standard error, and may be the path of a trace to write.
+        """
+        request = Request(check_numerics, stats, trace, bool(profile))
+        request.require_possible(xla, target, data is not None)
+        written, fed = as_names(fetches), as_names(list(feeds or ()))
+        fetches = request.fetches(self._model, written, fed if data is None else None)
+        kind = request.runner(fed, fetches, written)
+        with self._open(device, xla, target, weights, allow, data is None, kind) as session:
+            results = session.run(
                 feeds,
                 fetches,
                 data=data,
@@ -266,6 +281,13 @@ class Graph:
                 batch_size=batch_size,
                 out=out,
             )
+            debugger: Any = session._runner
+            if profile:
+                print(debugger.profile, file=sys.stderr)
+            if not isinstance(profile, bool):
+                with self._permitting():
+                    debugger.profile.save(profile)
+            return dict(debugger.statistics()) if stats else results
 
     def session(
         self,
@@ -287,6 +309,7 @@ class Graph:
         weights: Weights | None,
         allow: Codes,
         once: bool,
+        kind: Callable[..., Runner] = Runner,
     ) -> Session:
         model = self._model
         wanted = "cpu" if (device, self._device) == ("auto", "cpu") else device
@@ -296,7 +319,7 @@ class Graph:
                 xla = pipeline.can_use_xla(model, report)
             for diagnostic in report.diagnostics:
                 warn(str(diagnostic), stacklevel=3)
-            runner = pipeline.open_session(model, chosen, xla, target, weights, once)
+            runner = pipeline.open_session(model, chosen, xla, target, weights, once, kind)
         return Session(runner, chosen, partial(self._permitting, allow))
 
     def export(
