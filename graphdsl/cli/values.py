@@ -37,6 +37,8 @@ from graphdsl.syntax.reader import read_value
 
 _MADE_UP_SIZE = 2
 _MOST_PRINTED = 200
+# Such a name is of a file even where none exists, as when the command runs in another folder.
+_MEDIA_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".wav", ".txt")
 
 
 def read_feeds(model: Model, written: Mapping[str, str], file: Path | None) -> dict[str, Any]:
@@ -80,7 +82,10 @@ def _read_feed(name: str, text: str, item: Input) -> Any:
 def _names_files(value: Any) -> bool:
     """True for a list such as `["@a.jpg", "@b.jpg"]`, but not for one such as `["@alice"]`."""
     is_marked = isinstance(value, list) and all(str(each).startswith("@") for each in value)
-    return is_marked and any(os.path.isfile(each[1:]) for each in value)  # noqa: PTH113
+    return is_marked and any(
+        os.path.isfile(each[1:]) or each.lower().endswith(_MEDIA_SUFFIXES)  # noqa: PTH113
+        for each in value
+    )
 
 
 def random_feeds(

@@ -76,7 +76,7 @@ class Feeding:
         hint += f"{' The' if hint else 'the'} columns are {listed(list(map(quoted, found)), 12)}"
         if own_input is not None:
             message += f", for {self.subject(own_input)}"
-            hint += f". Name its columns with --columns {own_input}=A,B, or give it with --feed"
+            hint += f". Name its columns with --columns {own_input}=A,B"
         raise self.table.error(message, self.table.why_missing(column) or hint)
 
     def _refuse_misspelt(self, unused: list[str]) -> None:

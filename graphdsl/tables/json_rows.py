@@ -55,7 +55,9 @@ class JsonTable(Table):
         self._text, self._at, self._line = "", 0, 1
         self._groups = self._grouped()
         self._first = next(self._groups, [])
-        self.columns = list(dict.fromkeys(chain.from_iterable(self._first or [wanted])))
+        self.columns = list(
+            dict.fromkeys(chain.from_iterable(self._first) if self._first else wanted)
+        )
 
     def only_object(self) -> dict[str, Any] | None:
         """Returns the file's one value, if that is an object rather than a list."""

@@ -74,6 +74,10 @@ def _open_file(
         stream = cleanup.enter_context(os.fdopen(sys.stdin.fileno(), "rb", closefd=False))
         return JsonTable(name, as_text(stream), wanted)
     path, suffix = Path(data), Path(data).suffix.lower()
+    if path.is_dir() or ("*" in name and not path.exists()):
+        text = next((key for key, item in inputs.items() if item.dtype is dtypes.STRING), "INPUT")
+        hint = f"for a row for each file, say which input takes them: --data '{text}={name}'"
+        raise run_error("invalid-data", "a table is one file", hint, file_origin(name))
     guard.note_read(path)
     stream = cleanup.enter_context(path.open("rb"))
     if suffix in (".csv", ".tsv"):

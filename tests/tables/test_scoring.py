@@ -134,6 +134,8 @@ def test_a_row_for_each_file(run):
         Path("photos", name).write_bytes(content)
     expected = [{"file": "photos/a.jpg", "size": 1}, {"file": "photos/b.jpg", "size": 3}]
     assert run.rows("image=photos/*.jpg") == expected
+    assert run.rows("image=photos")[:2] == expected
+    assert "--data 'image=photos'" in run.error("photos")
     assert "no file matches" in run.error("image=photos/*.png")
     assert 'did you mean "image"' in run.error("imag=photos/*.jpg").lower()
 
@@ -239,6 +241,12 @@ def test_flags_that_need_data(run):
     assert app.run(["run", "model.yaml", "--keep", "id"]) == 2
     assert run(save("a.csv"), "--random")[0] == 2
     assert 'not written as ".xlsx"' in run.error("a.csv", "-o", "out.xlsx")
+
+
+def test_a_list_of_absent_images_is_not_fed_as_text(run, capfd):
+    feed = 'word=["@a.jpg", "@b.jpg"]'
+    assert app.run(["run", "model.yaml", "--feed", feed, "--fetch", "echo"]) == 1
+    assert "no such file or directory (a.jpg)" in capfd.readouterr().err
 
 
 def test_a_large_printed_tensor_has_its_count_of_nans(run, capfd):
