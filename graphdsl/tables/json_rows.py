@@ -53,6 +53,7 @@ class JsonTable(Table):
         self.name, self._stream, self._wanted = name, stream, wanted
         self._size = os.fstat(stream.fileno()).st_size if stream.seekable() else 0
         self._text, self._at, self._line = "", 0, 1
+        self._decoder = json.JSONDecoder(parse_constant=Constant)
         self._groups = self._grouped()
         self._first = next(self._groups, [])
         self.columns = list(
@@ -105,8 +106,12 @@ class JsonTable(Table):
         end = self._text.rfind("\n", self._at) + 1
         lines = [line for line in self._text[self._at : end].split("\n") if line.strip(" \t\r")]
         with suppress(ValueError, RecursionError, DiagnosticError):
-            rows: list[dict[str, Any]] = DECODER.decode(f"[{','.join(lines)}]")
+            text = f"[{','.join(lines)}]"
+            rows: list[dict[str, Any]] = self._decoder.decode(text)
             if len(rows) == len(lines) and set(map(type, rows)) == {dict}:
+                # With a key for each colon none was repeated, which is slow to check row by row.
+                if self._decoder is not DECODER and text.count(":") != sum(map(len, rows)):
+                    self._decoder, rows = DECODER, DECODER.decode(text)
                 self._at = end
                 return rows
         return []

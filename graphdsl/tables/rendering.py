@@ -62,13 +62,14 @@ def _nested(values: Any, shape: tuple[int, ...]) -> Any:
 def as_json(column: Column) -> Any:
     """Returns the JSON of each cell. A float has the fewest digits that give it back."""
     if isinstance(column, list):
-        return _texts(map(_encode, column))
+        is_texts = set(map(type, column)) == {str}
+        return _texts(map(json.encoder.encode_basestring if is_texts else _encode, column))
     column = _readable(to_arrow(column))
     if isinstance(column, pa.ListArray) and not column.offset and not column.null_count:
         items = pa.ListArray.from_arrays(column.offsets, as_json(column.values))
         return joined("[", pc.binary_join(items, ","), "]")
     if not _is_plain(column):
-        return _texts(map(_encode, column.to_pylist()))
+        return as_json(column.to_pylist())
     text = column.cast(pa.string())
     if pa.types.is_floating(column.type) and pc.is_finite(column).false_count:
         text = pc.replace_substring(pc.replace_substring(text, "nan", "NaN"), "inf", "Infinity")

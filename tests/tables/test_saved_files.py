@@ -134,6 +134,7 @@ def test_json_rows_across_chunks(run, monkeypatch, between):
         ("a.jsonl", f'{ROW}\n{{"word": "w", "n": 3}}', 'row 2, column "x": there is no value'),
         ("a.jsonl", f"{ROW}\n{ROW.replace('2]', '2, 3]')}", 'row 2, column "x": a list of the'),
         ("a.jsonl", ROW.replace("3", '3, "n": 4'), '"n" is given twice'),
+        ("a.jsonl", ROW + "\n" + ROW.replace("3", '3, "n": 4') + "\n", 'row 2: "n" is given twice'),
         ("a.json", f"[{ROW}, 5]", "row 2 is 5, where an object is needed"),
         ("a.json", f"[{ROW}, {ROW}", "a comma or ] must follow row 2"),
         ("a.parquet", "PAR1", "not a whole Parquet file"),
