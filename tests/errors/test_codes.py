@@ -58,6 +58,8 @@ LIMIT_ROWS = {
     "outputs of one node": ["NODE_OUTPUTS"],
     "dimensions of a shape": ["RANK"],
     "a GraphDef": ["GRAPH_BYTES"],
+    "a row of a CSV": ["ROW_BYTES"],
+    "text in a written": ["ROW_BYTES", "PACKING_RATIO"],
     "an `.npz`": ["UNPACKED_BYTES", "PACKING_RATIO"],
 }
 
