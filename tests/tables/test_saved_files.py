@@ -113,6 +113,20 @@ def test_a_row_past_the_limit(run, monkeypatch):
 ROW = '{"word": "w", "x": [1, 2], "n": 3}'
 
 
+@pytest.mark.parametrize("between", ["\n", "\r\n\r\n", " "])
+def test_json_rows_across_chunks(run, monkeypatch, between):
+    monkeypatch.setattr(table, "CHUNK_BYTES", 100)
+    rows = [ROW.replace('"w"', f'"{"w" * (count % 7) ** 3}"') for count in range(40)]
+    found = run.rows(save(between.join(rows), "a.jsonl"))
+    assert [len(row["echo"]) for row in found] == [(count % 7) ** 3 for count in range(40)]
+    content = between.join([*rows, ROW.replace("3", "3.5"), ROW])
+    line = 40 * between.count("\n") + 1
+    assert f':{line}:1: error[invalid-data]: row 41, column "n"' in run.error(
+        save(content, "a.jsonl")
+    )
+    assert run.rows(save("", "a.jsonl"), "--keep", "n") == []
+
+
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
@@ -120,6 +134,7 @@ ROW = '{"word": "w", "x": [1, 2], "n": 3}'
         ("a.jsonl", f'{ROW}\n{{"word": "w", "n": 3}}', 'row 2, column "x": there is no value'),
         ("a.jsonl", f"{ROW}\n{ROW.replace('2]', '2, 3]')}", 'row 2, column "x": a list of the'),
         ("a.jsonl", ROW.replace("3", '3, "n": 4'), '"n" is given twice'),
+        ("a.jsonl", ROW + "\n" + ROW.replace("3", '3, "n": 4') + "\n", 'row 2: "n" is given twice'),
         ("a.json", f"[{ROW}, 5]", "row 2 is 5, where an object is needed"),
         ("a.json", f"[{ROW}, {ROW}", "a comma or ] must follow row 2"),
         ("a.parquet", "PAR1", "not a whole Parquet file"),
