@@ -73,6 +73,7 @@ def test_the_public_names():
         "Builder": [
             "add", "constant", "gradients", "init", "input", "output", "param", "requires",
             "scope", "signature", "spec", "subgraph", "test", "training", "use", "variable",
+            "weights",
         ],
         "Graph": ["export", "manifest", "run", "save", "session", "to_bytes", "to_graph_def"],
         "Session": ["close", "run"],
