@@ -14,10 +14,10 @@ import numpy as np
 
 from graphdsl.analysis.calls import MAIN, effects
 from graphdsl.debugging import selection
+from graphdsl.debugging.flags import Flags
 from graphdsl.debugging.numerics import Numerics, is_inexact, require_finite
 from graphdsl.debugging.probes import Probes
 from graphdsl.debugging.profile import Profile, tagged
-from graphdsl.debugging.request import Request
 from graphdsl.debugging.sites import Site, Sites
 from graphdsl.debugging.statistics import Recorder, Statistics
 from graphdsl.debugging.tracing import add_tracing
@@ -48,18 +48,18 @@ class Debugger(running.Runner):
         options: Options,
         weights: Mapping[str, Any] | None,
         *,
-        request: Request,
+        flags: Flags,
         fed: Collection[str],
         fetches: Sequence[str] | None,
         watched: Sequence[str] | None,
     ) -> None:
-        self._request, self._cleanup = request, ExitStack()
+        self._flags, self._cleanup = flags, ExitStack()
         wanted, targets = running.find_fetches(model, fetches)
         given = {running.find_input(model, name).tensor.node for name in fed}
         roots = [*(tensor.node for tensor in wanted.values()), *targets]
         needed = upstream(model.graph.nodes, roots, given)
         self._effects = effects((model.graph.nodes[n] for n in needed - given), model.graph)
-        self._sites = Sites(model.graph, needed, request.has_probes)
+        self._sites = Sites(model.graph, needed, flags.has_probes)
         self._numerics, self._given = Numerics(self._sites), given
         self._held: dict[TensorId, TensorId] = {}
         self._watched: list[str] = []  # nodes that must run for the main graph's statistics
@@ -70,14 +70,14 @@ class Debugger(running.Runner):
             unless_opened.push(self._cleanup)
             folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="graphdsl-"))
             self._recorder = Recorder(Path(folder, "statistics"))
-            if request.has_probes:
-                graph = self._probed(model, list(watched or wanted) if request.stats else [])
+            if flags.has_probes:
+                graph = self._probed(model, list(watched or wanted) if flags.stats else [])
             else:
                 graph = tagged(self._sites)
             # One node at a time, and for probes each as it is written.
             is_inline = Trait.BLOCKS not in effects(graph.nodes.values(), graph)
-            options = options._replace(inline=is_inline, optimize=not request.has_probes)
-            options = options._replace(once=options.once and not request.profile)
+            options = options._replace(inline=is_inline, optimize=not flags.has_probes)
+            options = options._replace(once=options.once and not flags.profile)
             with self._explaining():
                 super().__init__(replace(model, graph=graph), options, weights)
             unless_opened.pop_all()
@@ -87,9 +87,9 @@ class Debugger(running.Runner):
     def run(
         self, feeds: Mapping[str, Any], fetches: Sequence[str] | None = None
     ) -> dict[str, Array]:
-        if self._request.profile:
+        if self._flags.profile:
             return self._profiled(feeds, fetches)
-        if not self._request.check_numerics:
+        if not self._flags.check_numerics:
             return super().run(feeds, fetches)
         if not self._are_weights_checked:
             require_finite(self._variables())
@@ -123,12 +123,12 @@ class Debugger(running.Runner):
         for site in self._sites.all:
             probes = Probes(editor := GraphEditor(graph, site.body, keep_order=False))
             is_main = site.body == MAIN
-            if self._request.check_numerics:
+            if self._flags.check_numerics:
                 self._numerics.add_probes(site, self._given if is_main else (), probes)
             for name, tensor in by_site.get(site, {}).items():
                 self._recorder.add_probe(probes, name, tensor)
             held = probes.finish()
-            if self._request.trace:
+            if self._flags.trace:
                 add_tracing(site, editor, at_start | self._given if is_main else ())
             if is_main:
                 self._held = held
@@ -137,7 +137,7 @@ class Debugger(running.Runner):
                 watched_here = (held[tensor].node for tensor in by_site.get(site, {}).values())
                 editor.function.control = editor.function.control | {n: n for n in watched_here}
             graph = editor.finish()[0]
-        return self._with_reads(graph.copy()) if self._request.check_numerics else graph
+        return self._with_reads(graph.copy()) if self._flags.check_numerics else graph
 
     def _with_reads(self, graph: Graph) -> Graph:
         for name, node in self._sites.all[0].nodes.items():

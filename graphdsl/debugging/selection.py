@@ -10,8 +10,8 @@ from graphdsl import registry
 from graphdsl.analysis.calls import having_effects
 from graphdsl.analysis.liveness import conditional
 from graphdsl.analysis.tensor_names import resolve_fetch
+from graphdsl.debugging.flags import is_pattern
 from graphdsl.debugging.probes import can_probe
-from graphdsl.debugging.request import is_pattern
 from graphdsl.debugging.sites import Place, Sites
 from graphdsl.diagnostics import DiagnosticError, quoted, run_error, suggest
 from graphdsl.ir.graph import Graph, TensorId
