@@ -338,9 +338,10 @@ def read(
             spec = source if isinstance(source, Spec) else read_file(source, report)
             if spec is None:
                 raise SpecError([])
-            compiled = compile_spec(spec, params or {}, report, lowering.will_rewrite)
+            named = frozenset(fetch.partition(":")[0] for fetch in fetches)
+            compiled = compile_spec(spec, params or {}, report, lowering.will_rewrite, named)
             if not report.failed:
-                never_run.check(compiled.model, report, (f.partition(":")[0] for f in fetches))
+                never_run.check(compiled.model, report, named)
             return compiled
         model = formats.read_model(source)
         if params:

@@ -56,7 +56,7 @@ class Trainer:
         if metrics and validate is None:
             message = "a metric is measured on other data than is trained on, but there is none"
             raise run_error("conflicting-fields", message, "name it with --validate")
-        model = pipeline.read_unchecked(spec, {"training": True, **params}, report)
+        model = pipeline.read_unchecked(spec, {"training": True, **params}, report, metrics)
         training.require_steps(model)
         roots = model.roots(Purpose.TRAIN)
         self._examples = Examples(cleanup, data, model, roots, columns, batch_size)

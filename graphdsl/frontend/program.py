@@ -183,6 +183,7 @@ class Choices:
     """What one attempt to compile learnt too late, so that the next knows it from the start."""
 
     will_rewrite: WillRewrite  # for checking an embedded graph
+    fetched: frozenset[str] = frozenset()  # what the command will read by name
     constant_dtypes: dict[str, tuple[DType, Origin]] = field(default_factory=dict)
     size_sources: dict[str, str] = field(default_factory=dict)
     counted_steps: set[str] = field(default_factory=set)  # those whose `iterations` is read

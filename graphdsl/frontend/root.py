@@ -69,9 +69,13 @@ class _Compiler:
 
 
 def compile_spec(
-    spec: Spec, params: Mapping[str, Any], report: Report, will_rewrite: WillRewrite
+    spec: Spec,
+    params: Mapping[str, Any],
+    report: Report,
+    will_rewrite: WillRewrite,
+    fetched: frozenset[str] = frozenset(),
 ) -> Compiled:
-    source, choices = source_of(spec), Choices(will_rewrite)
+    source, choices = source_of(spec), Choices(will_rewrite, fetched)
     document = source if isinstance(source, Document) else None
     name = Path(document.name).stem if document else "graph"
     folder = document.folder if document else Path.cwd()

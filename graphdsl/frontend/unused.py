@@ -49,7 +49,7 @@ def warn(program: Program) -> None:
         if not names or scope.origin.source.locate((), False).file.startswith(SHIPPED):
             continue
         # What only a branch not taken would use is not a mistake.
-        mentioned: set[str] = set()
+        mentioned = set(program.choices.fetched)
         _mentions(scope.spec, False, mentioned)
         unmentioned = sorted(item for item in names if item[1] not in mentioned)
         origin, report = scope.origin._replace(via=None), program.report
