@@ -29,7 +29,7 @@ from graphdsl.ir.graph import Function, Graph, Node, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.ir.names import free_name, with_function_names, with_node_names
 from graphdsl.ir.traversal import reachable, upstream
-from graphdsl.registry.traits import MUTABLE_TABLE_OPS, PLACEHOLDER_OPS, VARIABLE_OPS
+from graphdsl.registry.traits import PLACEHOLDER_OPS, STORED_OPS, VARIABLE_OPS
 from graphdsl.schema import scalars
 from graphdsl.schema.existing import GraphFile
 from graphdsl.schema.spec import Spec
@@ -152,7 +152,7 @@ def _check(scope: Scope, part: Embedded) -> None:
             message = f"these outputs also need {quoted(node.name)}"
             hint = "add it to inputs"
             raise DiagnosticError("missing-field", message, hint, at=("inputs",), key=True)
-        if node.name in restored and node.op in VARIABLE_OPS | MUTABLE_TABLE_OPS:
+        if node.name in restored and node.op in STORED_OPS:
             message = f"this graph is not frozen: a checkpoint fills {quoted(node.name)}"
             hint = "turn it into a spec with `graphdsl import`, and use that"
             raise DiagnosticError("unsupported", message, hint, at=("file",))

@@ -24,14 +24,13 @@ from graphdsl.frontend.program import (
 from graphdsl.frontend.scope import BROKEN, LEFT_OUT, Scope, check_name
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import TensorId
-from graphdsl.ir.model import Test
+from graphdsl.ir.model import DEFAULT_SIGNATURE, Test
 from graphdsl.registry.traits import PLACEHOLDER_OPS
 from graphdsl.schema import existing
 from graphdsl.schema.nodes import Node
 from graphdsl.schema.spec import Unreadable, read_signature
 from graphdsl.support import files, limits
 
-DEFAULT_SIGNATURE = "serving_default"
 DEFAULT_TOLERANCE = 1e-5
 
 
