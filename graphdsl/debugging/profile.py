@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -15,9 +14,9 @@ from typing import NamedTuple
 from graphdsl.debugging.sites import Place, Sites
 from graphdsl.diagnostics import counted
 from graphdsl.diagnostics.rendering import Span
+from graphdsl.edit.renaming import renamed_inside
 from graphdsl.engine.session import Timing
-from graphdsl.ir.graph import Graph, TensorId
-from graphdsl.ir.names import with_node_names
+from graphdsl.ir.graph import Graph
 from graphdsl.support import files
 from graphdsl.support.files import StrPath
 from graphdsl.views.tables import Row, table
@@ -34,16 +33,8 @@ def tagged(sites: Sites) -> Graph:
     graph = sites.graph.copy()
     for number, site in enumerate(sites.all[1:], 1):
         old = graph.functions[site.body]
-        names = {n: n if n in old.args else f"graphdsl_site_{number}/{n}" for n in old.nodes}
-        graph.functions[site.body] = replace(
-            old,
-            nodes={names[name]: with_node_names(node, names) for name, node in old.nodes.items()},
-            results=[
-                result._replace(tensor=TensorId(names[result.tensor.node], result.tensor.port))
-                for result in old.results
-            ],
-            control={label: names[name] for label, name in old.control.items()},
-        )
+        names = {name: f"graphdsl_site_{number}/{name}" for name in old.nodes.keys() - old.args}
+        graph.functions[site.body] = renamed_inside(old, names)
     return graph
 
 

@@ -1,4 +1,4 @@
-"""Giving nodes of a model's main graph other names."""
+"""Giving nodes other names."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from graphdsl import registry
-from graphdsl.ir.graph import TensorId
+from graphdsl.ir.graph import Function, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.ir.names import with_node_names
 
@@ -25,3 +25,17 @@ def renamed(model: Model, changes: Mapping[str, str]) -> Model:
     names = {name: changes.get(name, name) for name in graph.nodes}
     nodes = {names[name]: with_node_names(node, names) for name, node in graph.nodes.items()}
     return model.with_graph(replace(graph, nodes=nodes), moved)
+
+
+def renamed_inside(function: Function, changes: Mapping[str, str]) -> Function:
+    """Returns the function with these nodes renamed. None may be an argument."""
+    names = {name: changes.get(name, name) for name in function.nodes}
+    return replace(
+        function,
+        nodes={names[name]: with_node_names(node, names) for name, node in function.nodes.items()},
+        results=[
+            result._replace(tensor=TensorId(names[result.tensor.node], result.tensor.port))
+            for result in function.results
+        ],
+        control={label: names[name] for label, name in function.control.items()},
+    )

@@ -3,6 +3,7 @@
 import pytest
 
 import graphdsl
+from tests.support import stock_run
 
 
 def test_equal_draws_are_not_merged(tf, optimized):
@@ -91,3 +92,31 @@ outputs: [y]
         for step, given in (("step", feeds), ("save", path), ("step", feeds), ("restore", path)):
             session.run(given, step)
         assert session.run(feeds)["y"].tolist() == [[2 * (9 + 3 * 17)]]
+
+
+@pytest.mark.parametrize("options", [{"optimize": True}, {"freeze": True}])
+def test_a_branch_that_becomes_a_call_keeps_clear_of_the_names_under_it(tf, tmp_path, options):
+    """TensorFlow would inline the branch's `Identity` as a second `cond/Identity`, and abort."""
+    (path := tmp_path / "m.yaml").write_text(
+        """\
+inputs: {x: "float32[2]"}
+subgraphs:
+  draw:
+    function: {}
+    inputs: {x: "float32[2]"}
+    nodes:
+      Neg: {op: Neg, x: {op: Floor, x: {op: RandomUniform, shape: [2], dtype: float32, seed: 1}}}
+    outputs: {y: {expr: x + Neg}}
+nodes:
+  cond: {op: If, cond: true, input: [x], then_branch: draw, else_branch: draw}
+  cond/Neg: {op: Neg, x: cond}
+  again: {op: StatefulPartitionedCall, f: draw, args: [cond/Neg]}
+outputs: [again]
+"""
+    )
+    graph = graphdsl.build(path, allow="training-mode", **options)
+    graph_def = graph.to_graph_def()
+    names = {node.name: node.op for node in graph_def.node}
+    inner = {node.name for function in graph_def.library.function for node in function.node_def}
+    assert names["cond"] == "StatefulPartitionedCall" and "cond/Neg" in names and "Neg" not in inner
+    assert stock_run(tf, graph.to_bytes(), "again:0", {"x:0": [1, 2]}).tolist() == [-1, -2]

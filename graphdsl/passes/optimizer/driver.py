@@ -16,6 +16,7 @@ from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.graph import Graph, Node
 from graphdsl.ir.model import Model
 from graphdsl.passes.fusions import SAFEGUARDS
+from graphdsl.passes.fusions.inlined_names import keep_inlined_names_apart
 from graphdsl.passes.lowering import rewrite_ops
 from graphdsl.passes.manager import PassContext, run_passes
 from graphdsl.passes.optimizer import (
@@ -80,11 +81,12 @@ def optimize(model: Model, context: PassContext, boundary: Boundary | None = Non
 
 
 def fold_conditions(model: Model, context: PassContext) -> Model:
-    """Drops the branches that a constant rules out. Every other node keeps its name."""
+    """Drops the branches that a constant rules out. Whatever can be fetched keeps its name."""
     if not any(map(conditions.has_conditions, model.graph.bodies())):
         return model
     steps = {"": conditions.fold_conditions}
-    return model.with_graph(_settled(model.graph, boundary_of(model), steps)[0])
+    folded = model.with_graph(_settled(model.graph, boundary_of(model), steps)[0])
+    return keep_inlined_names_apart(folded, context)
 
 
 def fold_constants(model: Model, context: PassContext) -> Model:
