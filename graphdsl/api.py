@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 from warnings import warn
@@ -68,8 +69,22 @@ def check(
     device: Device | None = None,
     consumer: str | None = None,
     allow: Codes = (),
+    fix: bool = False,
 ) -> list[Diagnostic]:
-    """Returns every error and warning that `build` would find, also in a build for training."""
+    """Returns every error and warning that `build` would find, also in a build for training.
+
+    A folder stands for its specs. `fix` first applies the certain fixes to the files.
+    """
+    if fix or (isinstance(spec, str | os.PathLike) and Path(spec).is_dir()):
+        from graphdsl.syntax import discovery, fixing
+
+        again = partial(check, params=params, device=device, consumer=consumer, allow=allow)
+        if fix and isinstance(spec, Spec):
+            raise TypeError("only a file can be fixed, not a Spec")
+        if fix:
+            return fixing.fix_files(lambda: again(spec))[1]
+        if (found := discovery.check_folder(Path(spec), again)) is not None:  # type: ignore[arg-type]
+            return found
     try:
         is_frozen = consumer is not None and Consumer.named(consumer).is_converter
         allow = [*as_names(allow), "untrained-weights"] if is_frozen else allow

@@ -33,9 +33,10 @@ COMMANDS = (
     "diff",
     "ops",
     "schema",
+    "lsp",
     "doctor",
 )
-_WITHOUT_TENSORFLOW = ("init", "ops", "schema")
+_WITHOUT_TENSORFLOW = ("init", "ops", "schema", "lsp")
 _GRACEFUL = ("train", "serve")  # these may take their time over one Ctrl-C
 
 

@@ -12,7 +12,7 @@ def command(
     op_libraries: options.OpLibraries = None,
     verbose: options.Verbose = False,
 ) -> None:
-    """Show an op's inputs, attributes, outputs and kernels, or search for ops.
+    """Show what an op does, with its fields and kernels; or search for ops.
 
     \b
     Examples:

@@ -7,10 +7,13 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
+from graphdsl.diagnostics import fixes
+from graphdsl.diagnostics.fixes import Fix, Suggestion
 from graphdsl.diagnostics.rendering import Note, Span, as_text
 from graphdsl.diagnostics.waivers import ONLY_BY_USER, WAIVABLE, is_waived
 
 Severity = Literal["error", "warning"]
+_MOST_CHOICES = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +95,20 @@ class Diagnostic:
     hint: str | None = None
     _span: Span | None = field(default=None, repr=False, compare=False)
     _notes: tuple[Note, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def end_line(self) -> int:
+        return self.line
+
+    @property
+    def end_column(self) -> int:
+        """The column just past what is marked."""
+        return self.column + (max(0, self._span.width) if self._span else 0)
+
+    @property
+    def fix(self) -> Fix | None:
+        """The edit that the hint asks for, if it names one."""
+        return self._span and fixes.derive(self._span, self.code, self.message, self.hint)
 
     def __str__(self) -> str:
         return self._as_text(colour=False)
@@ -273,15 +290,23 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
     import difflib
     import itertools
 
-    word = word[:200].lower()
-    near = (choice for choice in choices if abs(len(choice) - len(word)) <= max(16, len(word)))
-    by_lower = {choice.lower(): choice for choice in itertools.islice(near, 20_000)}
-    if word in by_lower:
-        return by_lower[word]
-    matches = difflib.get_close_matches(word, by_lower, n=1, cutoff=0.6)
+    typed, word = word, word[:200].lower()
+    fitting = (choice for choice in choices if abs(len(choice) - len(word)) <= max(16, len(word)))
+    near = list(itertools.islice(fitting, _MOST_CHOICES))
+    by_lower = {choice.lower(): choice for choice in near}
+    matches = [word] if word in by_lower else difflib.get_close_matches(word, by_lower, 1, 0.6)
     if not matches and len(word) > 1:
         matches = [choice for choice in by_lower if word in _short_forms(choice)]
-    return by_lower[matches[0]] if len(matches) == 1 else None
+    if len(matches) != 1:
+        return None
+    meant = by_lower[matches[0]]
+    is_certain = len(near) < _MOST_CHOICES and fixes.is_typo(typed, meant, near)
+    return Suggestion.of(meant, typed if is_certain else None)
+
+
+def did_you_mean(match: str, rest: str = "") -> str:
+    """Returns the hint that offers a choice. From `closest`, it knows whether it is certain."""
+    return Suggestion.of(f"did you mean {quoted(match)}?{rest}", getattr(match, "typo", None))
 
 
 def _short_forms(name: str) -> tuple[str, str]:
@@ -294,7 +319,7 @@ def suggest(word: str, choices: Iterable[str], plural: str | None = None) -> str
     """Returns a hint with the closest choice and, if `plural` names them, all of a short list."""
     choices = list(choices)
     match = word if word in choices else closest(word, choices)
-    parts = [] if match is None else [f"did you mean {quoted(match)}?"]
-    if plural and 0 < len(choices) <= 16:
-        parts.append(f"{'The' if parts else 'the'} {plural} are {', '.join(choices)}.")
-    return " ".join(parts) or None
+    every = f"{plural} are {', '.join(choices)}." if plural and 0 < len(choices) <= 16 else ""
+    if match is None:
+        return f"the {every}" if every else None
+    return did_you_mean(match, every and f" The {every}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphdsl.diagnostics import DiagnosticError, closest, quoted, suggest
+from graphdsl.diagnostics import DiagnosticError, closest, did_you_mean, quoted, suggest
 from graphdsl.frontend.params import holds
 from graphdsl.frontend.program import FAILURES
 from graphdsl.frontend.scope import Scope
@@ -57,7 +57,7 @@ def _mistake(scope: Scope, name: str, entry: Requirement) -> DiagnosticError | N
     wanted = [*choices, *([entry.expected or f"such that {entry.test}"] if entry.test else [])]
     hint = f"it is {', '.join(wanted[:-1])}{' or ' if wanted[1:] else ''}{''.join(wanted[-1:])}"
     if isinstance(value, str) and (meant := closest(value, choices)):
-        hint = f"did you mean {quoted(meant)}? I{hint[1:]}"
+        hint = did_you_mean(meant, f" I{hint[1:]}")
     shown = str(value)[:80] if isinstance(value, list) else quoted(value)
     shown = "this tensor" if is_input else shown
     message = f"{name} of {quoted(scope.definition.name)} cannot be {shown}"

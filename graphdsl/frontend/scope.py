@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from contextvars import ContextVar
 from typing import Any, Protocol
 
 from graphdsl import registry
@@ -30,6 +31,9 @@ _NON_FINITE = ("inf", "+inf", "-inf", "nan")
 
 # What `Scope.bindings` holds for an entry with an error, and for one that `when` leaves out.
 BROKEN, LEFT_OUT = Binding((), ()), Binding((), (), {})
+
+# Where this is set, it collects each copy that is compiled, so that an editor can show its shapes.
+opened_scopes: ContextVar[list[Scope] | None] = ContextVar("opened_scopes", default=None)
 
 
 class Compiler(Protocol):
@@ -72,6 +76,8 @@ class Scope:
         self.plain: dict[str, Value] = {}  # the names that can only mean one tensor
         self.used: set[str] = set()  # the entries that have a consumer
         self._collect_names()
+        if (opened := opened_scopes.get()) is not None:
+            opened.append(self)
 
     def _collect_names(self) -> None:
         for section in NAMED_SECTIONS:

@@ -82,7 +82,7 @@ def _defined(scope: Scope, name: str, parent: Definition) -> Definition:
 
 def _from_file(scope: Scope, name: str, path: Path, shown: str, origin: Origin) -> Definition:
     program = scope.program
-    if "\0" in str(path) or not path.is_file():
+    if "\0" in str(path) or not files.exists(path):
         message = f"{quoted(shown, 300)} is not a file"
         raise program.reported(DiagnosticError("cannot-read", message), origin)
     key = path.resolve()

@@ -9,6 +9,7 @@ from graphdsl import registry
 from graphdsl.diagnostics import listed, spec_error
 from graphdsl.registry.familiar_names import unknown_op
 from graphdsl.registry.fields import Field, fields, is_inferred
+from graphdsl.registry.meanings import meaning_of
 from graphdsl.registry.signature import Arg, Op
 
 _WIDTH = 100
@@ -36,18 +37,25 @@ def describe(op: Op) -> str:
     notes = ["stateful"] if op.stateful else []
     if op.removed_in:
         notes.append(f"removed in graph version {op.removed_in}")
+    meaning = meaning_of(op.name)
+    described = [(f, (_names(f), field_type(op, f), meaning.fields.get(f.name))) for f in own]
     tables = {
-        "inputs": [(_names(field), arg_type(field.arg)) for field in own if field.arg],
-        "attributes": [(_names(field), attr_type(op, field)) for field in own if field.attr],
-        "outputs": [(arg.name, arg_type(arg)) for arg in op.outputs],
-        "kernels": [(device, _kernels(op, device)) for device in ("CPU", "GPU")],
+        "inputs": [row for field, row in described if field.arg],
+        "attributes": [row for field, row in described if field.attr],
+        "outputs": [(a.name, arg_type(a), meaning.outputs.get(a.name)) for a in op.outputs],
+        "kernels": [(device, _kernels(op, device), None) for device in ("CPU", "GPU")],
     }
-    width = max(len(name) for rows in tables.values() for name, _ in rows)
+    width = max(len(name) for rows in tables.values() for name, _, _ in rows)
     lines = [op.name + (f" ({', '.join(notes)})" if notes else "")]
+    lines += [_wrapped("", meaning.summary)] if meaning.summary else []
     for title, rows in tables.items():
         if rows:
             lines += ["", f"{title}:"]
-            lines += [_wrapped(f"  {name:<{width}}  ", text) for name, text in rows]
+        for name, kind, text in rows:
+            lines.append(_wrapped(f"  {name:<{width}}  ", kind))
+            lines += [_wrapped(" " * (width + 6), " ".join(text.split()))] if text else []
+    if meaning.details:
+        lines += ["", "from TensorFlow's documentation:", textwrap.indent(meaning.details, "  ")]
     return "\n".join(lines)
 
 
@@ -57,6 +65,10 @@ def _wrapped(head: str, text: str) -> str:
 
 def _names(field: Field) -> str:
     return field.name if field.name == field.own_name else f"{field.name} (or {field.own_name})"
+
+
+def field_type(op: Op, field: Field) -> str:
+    return arg_type(field.arg) if field.arg else attr_type(op, field)
 
 
 def arg_type(arg: Arg) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from graphdsl import registry
-from graphdsl.diagnostics import DiagnosticError, closest, quoted
+from graphdsl.diagnostics import DiagnosticError, closest, did_you_mean, quoted
 
 # Names from Keras, tf.nn, NumPy and ONNX, in lower case and without underscores.
 _SUBGRAPHS = {
@@ -77,5 +77,7 @@ def _hint(name: str) -> str:
         or closest(word, ops.values())
     )
     if match:
-        return f'did you mean "{match}"?'
+        # Only the name as it is written can be a mere typo: `tf.nn.softmax` is not.
+        as_written = closest(name, [match]) and closest(name, ops.values())
+        return did_you_mean(as_written if as_written == match else match[:])
     return "search with `graphdsl ops WORD`; load a custom op with --op-library"

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from graphdsl.diagnostics import DiagnosticError, Step, closest, quoted, suggest
+from graphdsl.diagnostics import DiagnosticError, Step, closest, did_you_mean, quoted, suggest
 from graphdsl.ir import decimals, dtypes
 
 Reader = Callable[[Any], Any]
@@ -213,7 +213,7 @@ def choice(subject: str, choices: Sequence[str], read: Reader = read_text) -> Re
 def choices_hint(word: str, choices: Sequence[str]) -> str:
     listed = ", ".join(item or '""' for item in choices)
     if match := closest(word, choices):
-        return f"did you mean {quoted(match)}? The choices are {listed}."
+        return did_you_mean(match, f" The choices are {listed}.")
     return f"the choices are {listed}."
 
 

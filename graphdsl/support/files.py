@@ -7,8 +7,9 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,12 +19,41 @@ from graphdsl.support import guard
 StrPath = str | os.PathLike[str]
 OUTPUT_ERRORS = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
+_unsaved: ContextVar[Mapping[Path, bytes] | None] = ContextVar("unsaved", default=None)
+
+
+@contextmanager
+def unsaved(contents: Mapping[Path, bytes]) -> Iterator[None]:
+    """Within the block, these contents are read in place of their files, which need not exist."""
+    token = _unsaved.set({**(_unsaved.get() or {}), **{real(p): d for p, d in contents.items()}})
+    try:
+        yield
+    finally:
+        _unsaved.reset(token)
+
+
+def _unsaved_content(path: StrPath) -> bytes | None:
+    contents = _unsaved.get()
+    return contents.get(real(path)) if contents and "\0" not in str(path) else None
+
+
+def exists(path: StrPath) -> bool:
+    """True for a regular file, saved or not."""
+    return _unsaved_content(path) is not None or Path(path).is_file()
+
+
+def real(path: StrPath) -> Path:
+    """Returns the absolute path with its links resolved. A loop of links is no error."""
+    return Path(os.path.realpath(path))
+
 
 def read_bytes(path: StrPath, limit: int) -> bytes:
     guard.note_read(path)
+    if (content := _unsaved_content(path)) is not None and len(content) <= limit:
+        return content
     try:
         with Path(path).open("rb") as stream:
-            size = os.fstat(stream.fileno()).st_size
+            size = len(content) if content else os.fstat(stream.fileno()).st_size
             # A pipe or a device has no size, so it is read up to the limit.
             data = b"" if size > limit else stream.read() if size else stream.read(limit + 1)
     except (OSError, ValueError) as error:

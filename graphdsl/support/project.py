@@ -6,13 +6,13 @@ put a private file into a message, a graph or an export.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.diagnostics.waivers import is_waived
+from graphdsl.support.files import real as _real
 
 
 class Project(NamedTuple):
@@ -20,13 +20,13 @@ class Project(NamedTuple):
     description: str = "the project"
 
     @classmethod
-    def around(cls, folder: Path) -> Project:
+    def around(cls, folder: Path, working: Path | None = None) -> Project:
         """Returns the git work tree that holds the folder, or else it and the working folder."""
         real = _real(folder)
         for place in (real, *real.parents):
             if (place / ".git").exists():
                 return cls((place,), "the git work tree")
-        return cls((real, _real(Path.cwd())), "the spec's folder and the working one")
+        return cls((real, _real(working or Path.cwd())), "the spec's folder and the working one")
 
     @classmethod
     def of_model(cls, file: Path) -> Project:
@@ -60,7 +60,3 @@ class Project(NamedTuple):
             message = f"{quoted(name, 300)} {how} outside {self.description}"
             hint = "copy the file in or, if you trust what names it, give --allow outside-file"
             raise DiagnosticError("outside-file", message, hint)
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))

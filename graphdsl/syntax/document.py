@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path as FilePath
 from typing import Any, NamedTuple
@@ -48,6 +49,16 @@ class Document:
     def lines(self) -> list[str]:
         return _LINE_BREAK.split(self.text)
 
+    @cached_property
+    def _starts(self) -> list[int]:
+        first = int(self.text.startswith("\ufeff"))  # libyaml does not count it
+        return [first, *(found.end() for found in _LINE_BREAK.finditer(self.text))]
+
+    def offset(self, line: int, column: int) -> int:
+        """Returns where in the text libyaml's position is."""
+        starts, size = self._starts, len(self.text)
+        return min(starts[line] + column, size) if line < len(starts) else size
+
     def span(self, line: int, column: int, width: int = 1) -> Span:
         """Converts libyaml's position, which counts from 0 and may lie past the last line."""
         last = len(self.lines) - 1 - (len(self.lines) > 1 and not self.lines[-1])
@@ -86,25 +97,30 @@ class Document:
         return self.span_of(name if prefer_key and name is not None else value)
 
     def _span_within(self, scalar: Any, excerpt: Excerpt) -> Span:
-        """Returns the span of a part of a scalar's value, or of its first line.
-
-        Folding changes only white space, so the other characters are paired off. That starts from
-        the end, since an anchor, a tag or a block's header may come first.
-        """
-        shown = [index for index, character in enumerate(scalar.value) if not character.isspace()]
-        pairs = zip(reversed(shown), reversed(self._characters(scalar)), strict=False)
+        """Returns the span of a part of a scalar's value, or of its first line."""
+        pairs = self.places(scalar)
         inside = [place for index, place in pairs if excerpt.start <= index < excerpt.end]
         if not inside:
             return self.span_of(scalar)
         line, start, _ = inside[-1]
         return self.span(line, start, max(end for at, _, end in inside if at == line) - start)
 
+    def places(self, scalar: Any) -> Iterator[tuple[int, tuple[int, int, int]]]:
+        """Yields, last first, each index into a scalar's value with its line, start and end.
+
+        Folding changes only white space, so the other characters are paired off. That starts from
+        the end, since an anchor, a tag or a block's header may come first.
+        """
+        shown = [index for index, character in enumerate(scalar.value) if not character.isspace()]
+        return zip(reversed(shown), reversed(self._characters(scalar)), strict=False)
+
     def _characters(self, scalar: Any) -> list[tuple[int, int, int]]:
         """Returns the line, start and end of each character of a scalar but its white space."""
         start, end, found = scalar.start_mark, scalar.end_mark, []
         pattern = re.compile(_CHARACTER.get(scalar.style, r"\S"))
         for line in range(start.line, min(end.line + 1, len(self.lines))):
-            text, quote = self.lines[line], int(scalar.style in _CHARACTER)
+            text = self.lines[line].removeprefix("" if line else "\ufeff")
+            quote = int(scalar.style in _CHARACTER)
             first = start.column + quote if line == start.line else 0
             last = end.column - quote if line == end.line else len(text)
             for match in pattern.finditer(text, first, last):

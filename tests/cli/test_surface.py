@@ -9,7 +9,7 @@ WRITING = "--set --allow --force --op-library --verbose"
 CUT = "--input --output --signature"
 FLAGS = {
     "init": "",
-    "check": f"--device --for --strict --format {SHARED}",
+    "check": f"--device --for --strict --fix --format {SHARED}",
     "build": f"-o --out --device --for --freeze --weights --optimize {CUT} --manifest "
     f"--strip-defaults {WRITING}",
     "run": f"--feed --feeds --random --fetch {CUT} -o --out --json --device --xla --target "
@@ -23,6 +23,7 @@ FLAGS = {
     "diff": SHARED,
     "ops": "--op-library --verbose",
     "schema": "-o --out --force --op-library --verbose",
+    "lsp": "--device --for --set --allow --op-library --stdio",
     "doctor": "--json --timeout --verbose",
 }
 

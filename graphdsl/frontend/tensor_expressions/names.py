@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from graphdsl import registry
-from graphdsl.diagnostics import DiagnosticError, Excerpt, closest, quoted
+from graphdsl.diagnostics import DiagnosticError, Excerpt, closest, did_you_mean, quoted
 from graphdsl.frontend import subgraphs
 from graphdsl.frontend.program import AlreadyReported
 from graphdsl.frontend.scope import BROKEN, LEFT_OUT, Scope
@@ -86,7 +86,7 @@ def unknown_callee(scope: Scope, words: list[str]) -> DiagnosticError:
     meant = plain if plain in FUNCTIONS else FOREIGN.get(plain) or (op and op.name)
     meant = meant or (f"std.{plain}" if f"std.{plain}" in subgraphs.shipped() else None)
     meant = meant or (closest(name, known) if name.islower() else None)
-    hint = f"did you mean {quoted(meant)}?" if meant else unknown_op(name).hint
+    hint = did_you_mean(meant) if meant else unknown_op(name).hint
     hint = f"write {_RECIPES[plain]}" if plain in _RECIPES else hint
     if text in scope.sections:
         hint = f"{text} is a tensor; is an operator missing after it?"
@@ -177,7 +177,8 @@ def _unknown(scope: Scope, words: list[str]) -> DiagnosticError:
     text = "/".join(words)
     mistake = scope.unknown(text)
     mistake.message = f"nothing is called {quoted('.'.join(words))}"
-    mistake.hint = mistake.hint and re.sub(r"(?<=\w)/(?=[^\W\d])", ".", mistake.hint)
+    if mistake.hint and "/" in mistake.hint:
+        mistake.hint = re.sub(r"(?<=\w)/(?=[^\W\d])", ".", mistake.hint)
     if scope.params.knows(words[0]):
         mistake.hint = f"for the param or dimension, write ${words[0]}"
     elif text in ("int", "str", "long"):

@@ -1,0 +1,1 @@
+"""The child process that compiles specs for the server. It never opens a session."""
