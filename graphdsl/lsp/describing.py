@@ -64,8 +64,8 @@ def markdown(symbol: Symbol, types: Types, node: Symbol | None = None) -> str | 
     if is_old and parts:
         parts.append("*As it was before the current mistake.*")
     if kind is Kind.ENTRY and (declared := symbol.declaration) and declared.section == "nodes":
-        op = node_target(symbol.owner, declared.value).op
-        parts.append(op and f"**{op.name}**: {meaning_of(op.name).summary}".removesuffix(": "))
+        if op := node_target(symbol.owner, declared.value).op:
+            parts.append(f"**{op.name}**: {meaning_of(op.name).summary}".removesuffix(": "))
     elif kind in (Kind.PARAM, Kind.DIMENSION) and (declared := symbol.declaration):
         what = "A param." if kind is Kind.PARAM else "Named by the type of an input."
         parts += [_code(f"{name}: {_written(symbol.owner, declared.value)}"), what]

@@ -130,7 +130,7 @@ class Scalar:
                 self._found.add_reference(self._item, inner.text, inner.start)
             return
         function = self._callee(name, target)
-        keys = {**target.fields, **(_OF_ANY_USE if target.unit else {})} | target.fields
+        keys = {**target.fields, **(_OF_ANY_USE if target.unit else {}), **target.fields}
         if function:
             keys = named(Kind.WORD, functions.positional_names(function))
         written = {key.text for key, _ in given if key}

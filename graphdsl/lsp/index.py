@@ -30,7 +30,12 @@ from graphdsl.syntax.tree import ABSENT, Item
 
 Read = Callable[[Item], None]
 
-_NODE_KINDS = {"op": nodes.Op, "use": nodes.Use, "call": nodes.Call, "expr": nodes.Expression}
+_NODE_KINDS: dict[str, type[Part]] = {
+    "op": nodes.Op,
+    "use": nodes.Use,
+    "call": nodes.Call,
+    "expr": nodes.Expression,
+}
 _CODES = named(Kind.WORD, sorted(WAIVABLE - ONLY_BY_USER))
 
 
@@ -242,11 +247,11 @@ class _Reader(Collector):
         aliases = {name: own[field.name] for name, field in fields.items()}
         hidden = {n for n, f in fields.items() if target.op and is_inferred(target.op, f.own_name)}
         hidden |= {field.name for name, field in fields.items() if name in item.pairs}
-        offered = {name: symbol for name, symbol in (own | common).items() if name not in hidden}
+        offered = {name: symbol for name, symbol in {**own, **common}.items() if name not in hidden}
         self.links += target.links("repeat" in item.pairs)
         for name, value in self._pairs(item, own, aliases, common, offered=offered):
             if name == "op" and value.text and value.text[0] != "$":
-                symbol = target.op and Symbol(Kind.OP, target.op.name)
+                symbol = Symbol(Kind.OP, target.op.name) if target.op else None
                 self.add(value, value.text, 0, op_symbols(), symbol=symbol)
             elif name in ("use", "call"):
                 self._word(value, self.unit.subgraphs)

@@ -116,9 +116,14 @@ class Server(LanguageServer):
 def serve(settings: Settings) -> int:
     """Serves one editor on standard input and output, and returns the exit status."""
     logging.getLogger("pygls").setLevel(logging.ERROR)
+    logging.getLogger("pygls.protocol.json_rpc").addFilter(_is_a_fault)
     server = Server(settings)
     server.start_io(stdout=os.fdopen(os.dup(sys.stdout.fileno()), "wb"))  # pygls closes it
     return 0 if server.was_shut_down else 1
+
+
+def _is_a_fault(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], JsonRpcException))
 
 
 def _path(uri: str) -> Path | None:

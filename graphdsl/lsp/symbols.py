@@ -130,7 +130,8 @@ class Unit:
                 for found in re.finditer(pattern, text):
                     name, span = found[found.lastindex or 0], found.span(found.lastindex or 0)
                     if name.isidentifier() and name.lower() not in ("none", "null"):
-                        yield name, Declaration(*item.span(*span), entry, "inputs")
+                        start, end = item.span(*span)
+                        yield name, Declaration(start, end, entry, "inputs")
 
     def symbols(self, kind: Kind) -> dict[str, Symbol]:
         return named(kind, self.declared[kind], self)
@@ -214,7 +215,7 @@ class Units:
     def of_file(self, path: Path, project: Project | None = None) -> Unit | None:
         if path not in self._files:
             source = self._sources.get(path, project or self._project)
-            self._files[path] = source and Unit(self, source, source.tree)
+            self._files[path] = Unit(self, source, source.tree) if source else None
         return self._files[path]
 
     def is_shipped(self, source: Source) -> bool:

@@ -39,7 +39,7 @@ def describe(op: Op) -> str:
         notes.append(f"removed in graph version {op.removed_in}")
     meaning = meaning_of(op.name)
     described = [(f, (_names(f), field_type(op, f), meaning.fields.get(f.name))) for f in own]
-    tables = {
+    tables: dict[str, list[tuple[str, str, str | None]]] = {
         "inputs": [row for field, row in described if field.arg],
         "attributes": [row for field, row in described if field.attr],
         "outputs": [(a.name, arg_type(a), meaning.outputs.get(a.name)) for a in op.outputs],

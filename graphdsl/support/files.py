@@ -37,9 +37,13 @@ def _unsaved_content(path: StrPath) -> bytes | None:
     return contents.get(real(path)) if contents and "\0" not in str(path) else None
 
 
+def is_unsaved(path: StrPath) -> bool:
+    return _unsaved_content(path) is not None
+
+
 def exists(path: StrPath) -> bool:
     """True for a regular file, saved or not."""
-    return _unsaved_content(path) is not None or Path(path).is_file()
+    return is_unsaved(path) or Path(path).is_file()
 
 
 def real(path: StrPath) -> Path:

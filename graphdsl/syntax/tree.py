@@ -60,10 +60,9 @@ def read_tree(text: str) -> tuple[Item, bool]:
         if error is None:
             return root, not attempt
         first = first or root
-        marks = (getattr(error, name, None) for name in ("problem_mark", "context_mark"))
-        problem, context = marks
-        if problem is None:
+        if getattr(error, "problem_mark", None) is None:
             break
+        problem, context = error.problem_mark, error.context_mark
         # An open bracket, quote or key is noticed only on a later line.
         is_late = context and "block" not in error.context
         line = min((context if is_late else problem).line, len(document.lines) - 1)

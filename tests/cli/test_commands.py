@@ -71,7 +71,18 @@ def test_check_reports_in_each_format(run, tmp_path):
     (found,) = json.loads(out)
     assert (status, list(found)) == (
         1,
-        "file line column severity code message hint end_line end_column fix".split(),
+        [
+            "file",
+            "line",
+            "column",
+            "severity",
+            "code",
+            "message",
+            "hint",
+            "end_line",
+            "end_column",
+            "fix",
+        ],
     )
     assert list(found.values())[:5] == ["b.yaml", 3, 27, "error", "unknown-name"]
     assert run("check", "b.yaml", "--format", "github")[1].startswith(

@@ -1,13 +1,12 @@
 """Errors and quick fixes for text that is not saved."""
 
 import os
+import re
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
-import graphdsl
 from tests.lsp.editor import Editor, edited, marked
 from tests.support import ROOT
 
@@ -36,16 +35,17 @@ def test_an_error_comes_and_goes_with_no_file(editor):
 
 def test_every_case_gets_what_check_reports(editor):
     shutil.copytree(ROOT / "tests/errors/cases", editor.folder, dirs_exist_ok=True)
+    editor.check("case.yaml", GOOD)  # so that it counts as a spec, whatever it then holds
     compared = 0
     for path in sorted(editor.folder.glob("*.yaml")):
         text = path.read_bytes().decode(errors="replace")
         if "gradients:" in text or "training:" in text or "\ufffd" in text:
             continue
-        editor.check("case.yaml", GOOD)  # so that it counts as a spec, whatever it then holds
         found = editor.check("case.yaml", text)
-        expected = [d for d in graphdsl.check(path) if Path(d.file).name == path.name]
+        said = path.with_suffix(".txt").read_text()
+        expected = re.findall(r"(?m)^\S+?(?::(\d+):\d+)?: \w+\[([\w-]+)\]", said)
         assert [(d["range"]["start"]["line"] + 1, d["code"]) for d in found] == [
-            (d.line, d.code) for d in expected
+            (int(line or 1), code) for line, code in expected
         ], path.name
         compared += 1
     assert compared > 90

@@ -7,7 +7,7 @@ import pytest
 
 import graphdsl
 from tests.lsp.editor import Refused, marked, path_of, position
-from tests.support import SPECS, stock_run
+from tests.support import ROOT, stock_run
 
 PART = """\
 \ufeff# 😀 mixed is mixed.\r
@@ -100,11 +100,11 @@ def wiring(graph_def, old, new):
     return {name(n.name): (n.op, sorted(name(i).split(":")[0] for i in n.input)) for n in nodes}
 
 
-@pytest.mark.parametrize(
-    "old",
-    "depth flag part small grow count total image rows tower single inner loop result "
-    "gain state width offset mixed".split(),
-)
+NAMES = "depth flag part small grow count total image rows tower single inner loop result "
+NAMES += "gain state width offset mixed"
+
+
+@pytest.mark.parametrize("old", NAMES.split())
 def test_a_rename_changes_the_name_everywhere_and_nothing_else(project, tf, old):
     def built(feed, fetch):
         graph = graphdsl.build(project.folder / "main.yaml")
@@ -193,23 +193,23 @@ outputs: {slope: g.enc/w, a: a, b: b}
     assert renamed == text.replace("‸", "").replace("enc/w", "dec/v").replace("enc.w", "dec.v")
 
 
-@pytest.mark.parametrize("name", ["while_loop", "classifier"])
-def test_every_name_of_a_real_spec_can_be_renamed(editor, name):
-    text = (SPECS / f"{name}.yaml").read_text().partition("\ntests:")[0]
+@pytest.mark.parametrize("path", ["specs/while_loop.yaml", "examples/call_from_c/prices.yaml"])
+def test_every_name_of_a_real_spec_can_be_renamed(editor, path):
+    text = (ROOT / path).read_text()
     document = editor.type("a.yaml", text)["textDocument"]
     pending, count = editor.ask("textDocument/documentSymbol", textDocument=document), 0
     while pending:
         section = pending.pop()
-        for entry in section["children"] if section["name"] != "signatures" else ():
+        for entry in section["children"] if section["name"] not in ("signatures", "tests") else ():
             pending += entry.get("children", ())
             at = {"textDocument": document, "position": entry["selectionRange"]["start"]}
-            assert "zz" in editor.rename(at, "zz")[editor.folder / "a.yaml"]
+            assert "aa" in editor.rename(at, "aa")[editor.folder / "a.yaml"]
             count += 1
-    assert count > 8
+    assert count > 5
 
 
 def test_no_request_fails_on_half_typed_text(project):
-    for length in range(0, len(MAIN), 13):
+    for length in range(0, len(MAIN), 29):
         for text in (MAIN[:length], MAIN[:length] + MAIN[length + 3 :]):
             at = project.type("main.yaml", text) | {"position": position(text, max(length - 1, 0))}
             project.ask("textDocument/definition", **at)

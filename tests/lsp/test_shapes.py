@@ -83,7 +83,7 @@ def test_an_op_and_its_fields_mean_what_tensorflow_says(editor, tf):
     assert len(meaning) > 20 and " ".join(meaning.split()) in said
 
 
-@pytest.mark.parametrize("broken", ["h: x @ ", "h: {op: MatMul, a: x", "h: [", "h: x @ x"])
+@pytest.mark.parametrize("broken", ["h: x @ ", "h: {op: MatMul, a: x", "h: [", "h: x @ w.T"])
 def test_half_typed_text_keeps_the_last_good_shapes(editor, broken):
     editor.type("a.yaml", SPEC)
     editor.hints("a.yaml")

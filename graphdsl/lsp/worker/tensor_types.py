@@ -60,17 +60,16 @@ class _Typer:
         scope = self._scope
         for name, binding in scope.bindings.items():
             if binding.tensors:
-                yield name, False, self._outputs(binding)
+                yield name, False, self._outputs(binding, name in scope.spec.variables)
         for name in scope.spec.outputs if isinstance(scope.spec.outputs, dict) else ():
             node = name if len(scope.callers) == 1 else f"{scope.prefix}outputs/{name}"
             if node in self._body.graph.nodes and (text := self._tensor(TensorId(node))):
                 yield name, True, {"": text}
 
-    def _outputs(self, binding: Binding) -> dict[str, str]:
+    def _outputs(self, binding: Binding, is_variable: bool) -> dict[str, str]:
         found, tensors = {}, binding.tensors
         if binding.main is not None:
             found[""] = self._operand(tensors[binding.main])
-        is_variable = not binding.names and isinstance(tensors[-1], VariableValue)
         if (len(tensors) > 1 or binding.names) and not is_variable:
             ports = self._scope.named_outputs(binding)
             is_named = bool(binding.names) and any(type(p) is int for p in ports.values())
