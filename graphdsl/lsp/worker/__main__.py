@@ -24,8 +24,10 @@ def main() -> None:
         return pickle.loads(sys.stdin.buffer.read(*requests.LENGTH.unpack(header)))
 
     loader.set_logging(verbose=False)
+    loader.start_opening()
     from graphdsl.lsp.worker import comparing, compiling, tensor_types
 
+    loader.finish_opening()
     compiler = compiling.Compiler(receive())
     gc.freeze()  # or else each collection would walk every module
     while True:
