@@ -37,8 +37,8 @@ def compare(compiler: Compiler, request: Compare) -> Comparison:
         reseeded = [owner for seed, owner in old.seeds.items() if seed not in renamed.seeds]
         if test := _test_that_needs(before.model, reseeded):
             return Comparison(
-                f"the test {quoted(test)} depends on random values whose seeds follow from this name; "
-                "set the test aside first"
+                f"the test {quoted(test)} depends on random values whose seeds follow from "
+                "this name; set the test aside first"
             )
         variables |= before.model.variables.keys() - after.model.variables.keys()
         is_reseeded |= bool(reseeded)
