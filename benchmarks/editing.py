@@ -3,8 +3,9 @@
     python benchmarks/editing.py [--rounds N]
 
 Each edit makes a text that the server has not seen, and is timed through the protocol. The two
-sides take turns, and the medians are compared. Between edits the server finishes the shapes, as it
-does between two keys of a slow typist; the last column is the time until those have arrived too.
+sides take turns, and the medians are compared. The last column is the time until the shapes have
+arrived too, which in a large spec includes the search for the warning `dimensions-differ`. The next
+edit comes after those, and a short pause.
 """
 
 from __future__ import annotations
@@ -24,12 +25,13 @@ from pygls.lsp.client import LanguageClient
 SPECS = Path(__file__).parent.parent / "specs"
 COMMAND = (sys.executable, "-m", "graphdsl")
 EDITS_A_ROUND = 5
+PAUSE = 0.1  # seconds
 
 # The spec, what is replaced, by what in the edit of each number, and how many errors that makes.
 ROWS = (
-    ("classifier.yaml", "\nnodes:\n", "\nconstants: {{extra: {}}}\nnodes:\n", 0),
+    ("classifier.yaml", "[[1, -1]", "[[{}, -1]", 0),
     ("classifier.yaml", "\nnodes:\n", "\nnodes:\n  extra: missing_{} + 1\n", 1),
-    ("transformer.yaml", "vocabulary: 1000", "vocabulary: 1{:03}", 0),
+    ("transformer.yaml", "units=4 * $width", "units={} * $width", 0),
     ("transformer.yaml", "relu(wide)", "relu(wide_{})", 1),
 )
 
@@ -48,6 +50,7 @@ async def measure(folder: Path, rounds: int) -> None:
     async def edit(uri: str, version: int, text: str, errors: int) -> tuple[float, float]:
         change = types.TextDocumentContentChangeWholeDocument(text)
         document = types.VersionedTextDocumentIdentifier(version, uri)
+        await asyncio.sleep(PAUSE)
         began = time.perf_counter()
         client.text_document_did_change(types.DidChangeTextDocumentParams(document, [change]))
         while (found := await published.get()).version != version or found.uri != uri:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from graphdsl import registry
 from graphdsl.diagnostics import DiagnosticError, Origin, Report, file_origin, quoted, suggest
+from graphdsl.diagnostics.waivers import is_waived
 from graphdsl.engine.dimension_names import DimensionNames
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.frontend import (
@@ -81,7 +82,7 @@ def compile_spec(
         model = training_mode.for_inference(model, in_training, report)
     is_same = model.graph is program.model.graph
     inference = program.root.inference if is_same else ShapeInference(model.graph)
-    if not report.failed:
+    if not report.failed and not is_waived("dimensions-differ"):
         _warn_of_disagreements(DimensionNames(model, inference), report)
     return Compiled(model, inference)
 

@@ -116,12 +116,15 @@ class Checker:
         if self._is_outdated(root):
             return
         self._publish(root, result)
-        if in_full and not result.is_complete:
+        if in_full and not result.is_complete and root not in self._in_full:
             self._in_full[root] = asyncio.ensure_future(self._check_in_full(request))
-        found: Types = {}
+        shapes = requests.Shapes({})
         with suppress(SpecError):
-            found = await self._child.ask(requests.AskTypes()) if self._child.is_warm else {}
+            shapes = await self._child.ask(requests.AskShapes()) if self._child.is_warm else shapes
         if root in self.results:
+            found = shapes.types
+            if shapes.needs_check:
+                self._waiting.setdefault(root, in_full)
             before = self._kept.get(root, {}) | self._types.get(root, {})
             self._types[root] = found
             self._kept[root] = before if _has_error(result.diagnostics) else {}

@@ -48,12 +48,17 @@ class Place(NamedTuple):
     is_output: bool = False
 
 
-class AskTypes(NamedTuple):
-    """Asks for the `Types` of the spec that was checked last."""
+class AskShapes(NamedTuple):
+    """Asks for the `Shapes` of the spec that was checked last."""
 
 
 # By place and then by output, the type in each copy that differs. "" is what the bare name means.
 Types = dict[Place, dict[str, list[str]]]
+
+
+class Shapes(NamedTuple):
+    types: Types
+    needs_check: bool = False  # they show a warning that the check did not look for
 
 
 class Compare(NamedTuple):

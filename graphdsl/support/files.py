@@ -43,7 +43,7 @@ def is_unsaved(path: StrPath) -> bool:
 
 def exists(path: StrPath) -> bool:
     """True for a regular file, saved or not."""
-    return is_unsaved(path) or Path(path).is_file()
+    return Path(path).is_file() or is_unsaved(path)
 
 
 def real(path: StrPath) -> Path:

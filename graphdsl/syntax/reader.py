@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from graphdsl.diagnostics import DiagnosticError, Origin, Report, SpecError
+from graphdsl.diagnostics import SHIPPED, DiagnosticError, Origin, Report, SpecError
 from graphdsl.schema.base import traced
 from graphdsl.schema.spec import Spec, read_spec
 from graphdsl.support import files, limits
@@ -15,6 +16,20 @@ from graphdsl.syntax.parser import parse
 
 def read_file(path: files.StrPath, report: Report, name: str | None = None) -> Spec | None:
     """Returns as much of the spec as can be read. Its errors go to the report."""
+    if name and name.startswith(f"{SHIPPED}/") and not files.is_unsaved(path):
+        return _read_shipped(Path(path), name)
+    return _read(path, report, name)
+
+
+@cache
+def _read_shipped(path: Path, name: str) -> Spec | None:
+    """Reads a layer once for all checks in a process, such as an editor's."""
+    spec = _read(path, report := Report(), name)
+    report.raise_errors()
+    return spec
+
+
+def _read(path: files.StrPath, report: Report, name: str | None) -> Spec | None:
     try:
         data = files.read_bytes(path, limits.FILE_BYTES)
         document = Document.decode(name or str(path), data, Path(path).absolute().parent)

@@ -80,6 +80,21 @@ def test_a_burst_of_edits_ends_with_the_last(editor):
     assert codes(editor.check("a.yaml", BAD)) == ["unknown-name"]
 
 
+def test_dimensions_that_come_to_differ_in_a_large_spec(editor):
+    text = """
+inputs: {a: "float32[rows]", b: "float32[columns]"}
+subgraphs: {step: {inputs: [x], outputs: {x: {expr: -x}}}}
+nodes: {deep: "step(a, repeat=600)", y: deep + a, z: -b}
+"""
+    assert editor.check("a.yaml", text) == []
+    editor.type("a.yaml", text.replace("deep + a", "deep + b"))
+    assert codes(editor.diagnostics("a.yaml", until=bool)) == ["dimensions-differ"]
+    assert codes(editor.check("a.yaml", text.replace("deep + a", "deep * b"))) == [
+        "dimensions-differ"
+    ]
+    assert editor.check("a.yaml", text) == []
+
+
 def test_other_yaml_is_left_alone(editor):
     workflow = "on: push\ninputs: {name: {type: string}}\njobs: {a: {steps: []}}\n"
     at = editor.type("ci.yaml", workflow)

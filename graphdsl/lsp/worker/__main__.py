@@ -25,11 +25,12 @@ def main() -> None:
 
     loader.set_logging(verbose=False)
     loader.start_opening()
-    from graphdsl.lsp.worker import comparing, compiling, tensor_types
+    from graphdsl.lsp.worker import comparing, compiling
 
     loader.finish_opening()
     compiler = compiling.Compiler(receive())
     gc.freeze()  # or else each collection would walk every module
+    gc.disable()
     while True:
         request = receive()
         reply: object
@@ -39,7 +40,7 @@ def main() -> None:
             elif isinstance(request, requests.Compare):
                 reply = comparing.compare(compiler, request)
             else:
-                reply = tensor_types.of(compiler.last)
+                reply = compiler.shapes()
         except SpecError as error:
             reply = error
         except Exception as error:
@@ -47,6 +48,8 @@ def main() -> None:
             reply = spec_error("internal", message, "please report this")
         replies.write(requests.packed(reply))
         replies.flush()
+        if not isinstance(request, requests.Check):
+            gc.collect()  # only now, while nothing waits for it
 
 
 if __name__ == "__main__":

@@ -12,7 +12,6 @@ from graphdsl.frontend.program import Binding, Literal, Operand, Value, Variable
 from graphdsl.frontend.scope import Scope
 from graphdsl.ir.graph import TensorId, show_dims
 from graphdsl.lsp.requests import Place, Types
-from graphdsl.lsp.worker.compiling import Compiled
 from graphdsl.schema.base import PartSource, source_of
 from graphdsl.support import files
 from graphdsl.syntax.document import Document
@@ -21,24 +20,18 @@ _MOST_COPIES = 16
 _MOST_ITEMS = 4  # of an output that is a list
 
 
-def of(variants: list[Compiled]) -> Types:
-    found: Types = {}
-    for _, scopes, _ in variants:
-        if not scopes:
+def add(found: Types, scopes: list[Scope], names: DimensionNames) -> None:
+    copies = Counter[object]()
+    for scope in scopes:
+        unit = _unit(scope)
+        copies[unit] += 1
+        if unit is None or copies[unit] > _MOST_COPIES:
             continue
-        names = DimensionNames(scopes[0].program.model, scopes[0].body.inference)
-        copies = Counter[object]()
-        for scope in scopes:
-            unit = _unit(scope)
-            copies[unit] += 1
-            if unit is None or copies[unit] > _MOST_COPIES:
-                continue
-            for name, is_output, outputs in _Typer(scope, names).entries():
-                for output, text in outputs.items():
-                    known = found.setdefault(Place(*unit, name, is_output), {})
-                    if text not in known.setdefault(output, []):
-                        known[output].append(text)
-    return found
+        for name, is_output, outputs in _Typer(scope, names).entries():
+            for output, text in outputs.items():
+                known = found.setdefault(Place(*unit, name, is_output), {})
+                if text not in known.setdefault(output, []):
+                    known[output].append(text)
 
 
 def _unit(scope: Scope) -> tuple[Path, tuple[str, ...]] | None:
