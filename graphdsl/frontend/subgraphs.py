@@ -82,10 +82,11 @@ def _defined(scope: Scope, name: str, parent: Definition) -> Definition:
 
 def _from_file(scope: Scope, name: str, path: Path, shown: str, origin: Origin) -> Definition:
     program = scope.program
-    if "\0" in str(path) or not files.exists(path):
+    is_shipped = shown.startswith(SHIPPED)
+    if not is_shipped and ("\0" in str(path) or not files.exists(path)):
         message = f"{quoted(shown, 300)} is not a file"
         raise program.reported(DiagnosticError("cannot-read", message), origin)
-    key = path.resolve()
+    key = path if is_shipped else path.resolve()
     if key not in program.choices.files:
         if not formats.is_spec(path):
             message = f"{quoted(shown, 300)} is not a spec"

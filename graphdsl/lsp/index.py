@@ -113,6 +113,7 @@ class _Reader(Collector):
             self._part(sections.Requirement, value)
         elif section == "weights":
             self.add_reference(key, name)
+            Scalar(self, value).as_expression()
         elif section == "subgraphs" and value["file"].text:
             self._part(existing.GraphFile, value, lambda _: self._data)
         elif section == "subgraphs" and value.text and (child := unit.child(name)):

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from lsprotocol import types
 from pygls import uris
-from pygls.exceptions import JsonRpcException
+from pygls.exceptions import FeatureRequestError, JsonRpcException
 from pygls.lsp.server import LanguageServer
 
 from graphdsl.lsp import completion, describing, navigation, outline, problems, rename
@@ -54,6 +54,8 @@ class Server(LanguageServer):
 
     def report_server_error(self, error: Exception, source: Any) -> None:
         """Leaves it to the editor to show a request's error, which would otherwise appear twice."""
+        if source is not FeatureRequestError:
+            super().report_server_error(error, source)
 
     def uri(self, path: Path) -> str:
         return next((uri for uri, known in self.paths.items() if known == path), path.as_uri())
@@ -76,15 +78,17 @@ class Server(LanguageServer):
         path = self.paths[uri]
         before = sources.open.get(path)
         source = sources.open[path] = Source(path, document.source, sources.codec)
-        readers = self.checker.readers(path)
-        is_spec = path in self.roots or readers or document.language_id == "graphdsl"
-        if not (is_spec or discovery.looks_like_spec(source.text)):
-            return
-        # Finding a file's callers takes a walk through the project, which is not for every key.
-        needs = [discovery.needs_caller(s.tree) for s in (before or source, source)]
-        if is_saved or path not in self.roots or (source.is_yaml and needs[0] != needs[1]):
-            self.roots[path] = sources.roots(source)
-        self.recheck([*self.roots[path], *readers], is_saved)
+        if path in self.roots or document.language_id == "graphdsl" or self._is_spec(source):
+            # Finding a file's callers takes a walk through the project, so not at every key.
+            needs = {discovery.needs_caller(s.tree) for s in (before or source, source)}
+            if is_saved or path not in self.roots or len(needs) > 1:
+                self.roots[path] = sources.roots(source)
+        self.recheck([*self.roots.get(path, ()), *self.checker.readers(path)], is_saved)
+
+    def _is_spec(self, source: Source) -> bool:
+        others = (self.sources.open[path] for path in self.roots)
+        named = (discovery.subgraph_files(other.tree, other.path.parent) for other in others)
+        return discovery.looks_like_spec(source.text) or any(source.path in n for n in named)
 
     def recheck(self, roots: list[Path], in_full: bool) -> None:
         wanted = {root for found in self.roots.values() for root in found}

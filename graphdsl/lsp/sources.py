@@ -15,7 +15,7 @@ from graphdsl.support import files
 from graphdsl.support.project import Project
 from graphdsl.syntax import discovery
 from graphdsl.syntax.document import Document
-from graphdsl.syntax.tree import read_tree
+from graphdsl.syntax.tree import Item, read_tree
 
 _LINE_END = re.compile("\r\n|\r|\n")  # fewer than YAML has
 
@@ -26,7 +26,18 @@ class Source:
     def __init__(self, path: Path, text: str, codec: PositionCodec) -> None:
         self.path, self.text, self._codec = path, text, codec
         self.document = Document(str(path), text, path.parent)
-        self.tree, self.is_yaml = read_tree(text)
+
+    @cached_property
+    def _parsed(self) -> tuple[Item, bool]:
+        return read_tree(self.text)
+
+    @property
+    def tree(self) -> Item:
+        return self._parsed[0]
+
+    @property
+    def is_yaml(self) -> bool:
+        return self._parsed[1]
 
     def edited(self, text: str) -> Source:
         return Source(self.path, text, self._codec)

@@ -100,6 +100,8 @@ def test_other_yaml_is_left_alone(editor):
     at = editor.type("ci.yaml", workflow)
     assert editor.ask("textDocument/completion", **at) == []
     editor.check("a.yaml", GOOD)
+    editor.type("ci.yaml", workflow + "# A comment.\n")
+    editor.check("a.yaml", BAD)
     assert editor.uri("ci.yaml") not in editor.published
 
 
