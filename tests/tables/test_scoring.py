@@ -115,15 +115,16 @@ def test_from_python(run):
 def test_kept_columns_keep_their_types(run):
     kept = {
         "day": pa.array([0, None], pa.date32()),
+        "time": pa.array([1, None], pa.timestamp("ns")),
         "big": pa.array([2**63 + 1, 1], pa.uint64()),
         "tags": pa.array([["a"], []]),
     }
     pq.write_table(pa.table({"word": ["a", "b"], **kept}), "a.parquet")
-    flags = ("--fetch", "echo", "--keep", "day,big", "--keep", "tags")
+    flags = ("--fetch", "echo", "--keep", "day,time,big", "--keep", "tags")
     assert run("a.parquet", *flags, "-o", "out.parquet")[0] == 0
     assert pq.read_table("out.parquet").select(list(kept)).equals(pa.table(kept))
     first = {"day": "1970-01-01", "big": 2**63 + 1, "tags": ["a"], "echo": "a"}
-    assert run.rows("a.parquet", *flags)[0] == first
+    assert run.rows("a.parquet", *flags)[0] == first | {"time": "1970-01-01 00:00:00.000000001"}
 
 
 def test_a_row_for_each_file(run):
@@ -133,6 +134,8 @@ def test_a_row_for_each_file(run):
         Path("photos", name).write_bytes(content)
     expected = [{"file": "photos/a.jpg", "size": 1}, {"file": "photos/b.jpg", "size": 3}]
     assert run.rows("image=photos/*.jpg") == expected
+    assert run.rows("image=photos")[:2] == expected
+    assert "--data 'image=photos'" in run.error("photos")
     assert "no file matches" in run.error("image=photos/*.png")
     assert 'did you mean "image"' in run.error("imag=photos/*.jpg").lower()
 
@@ -238,6 +241,12 @@ def test_flags_that_need_data(run):
     assert app.run(["run", "model.yaml", "--keep", "id"]) == 2
     assert run(save("a.csv"), "--random")[0] == 2
     assert 'not written as ".xlsx"' in run.error("a.csv", "-o", "out.xlsx")
+
+
+def test_a_list_of_absent_images_is_not_fed_as_text(run, capfd):
+    feed = 'word=["@a.jpg", "@b.jpg"]'
+    assert app.run(["run", "model.yaml", "--feed", feed, "--fetch", "echo"]) == 1
+    assert "no such file or directory (a.jpg)" in capfd.readouterr().err
 
 
 def test_a_large_printed_tensor_has_its_count_of_nans(run, capfd):
