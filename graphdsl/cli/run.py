@@ -132,7 +132,7 @@ def command(
         if stats or profile:
             debugging.print_findings(runner, stats, out, as_json)
     roots = (tensor.node for tensor in running.find_fetches(opened, fetches)[0].values())
-    if weights is None and (remark := pipeline.initial_weights(opened, roots)):
+    if remark := pipeline.initial_weights(opened, roots, weights):
         output.note(remark)
     output.note(f"{ran} on the {chosen.upper()}" + (f" of {target}" if target else ""))
     arrays = None if profile and debugging.is_trace_file(out) else out

@@ -183,6 +183,7 @@ class Choices:
     """What one attempt to compile learnt too late, so that the next knows it from the start."""
 
     will_rewrite: WillRewrite  # for checking an embedded graph
+    fetched: frozenset[str] = frozenset()  # what the command will read by name
     constant_dtypes: dict[str, tuple[DType, Origin]] = field(default_factory=dict)
     size_sources: dict[str, str] = field(default_factory=dict)
     counted_steps: set[str] = field(default_factory=set)  # those whose `iterations` is read
@@ -209,6 +210,8 @@ class Program:
         self.shared: dict[str, tuple[str, Origin]] = {}  # by a copy's path, whose variables it has
         self.uses: dict[str, tuple[Spec, bool]] = {}  # by path: its subgraph, and if it repeats
         self.shared_variables: set[str] = set()
+        self.declared: dict[str, str] = {}  # each variable as written, and the one that it is
+        self.frozen: set[str] = set()  # the variables under a use with `trainable: false`
         self.changed_by_calls: set[str] = set()  # the variables that some function writes
         self.unchained: list[Unchained] = []
         self.files = NamedFiles()

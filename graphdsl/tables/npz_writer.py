@@ -50,7 +50,7 @@ def write_results(path: Path, results: Mapping[str, Array]) -> None:
                 require_little_padding(name, max(sizes) * len(sizes), sum(sizes), "use --json")
             except DiagnosticError as error:
                 raise run_error(error.code, error.message, error.hint, file_origin(path)) from None
-    array_files.write_npz(path, results)
+    array_files.write_arrays(path, results)
 
 
 class Gathered:
