@@ -54,7 +54,7 @@ class Suggestion(str):
 def is_typo(word: str, meant: str, choices: Iterable[str]) -> bool:
     """True if `word` is a slip of the fingers for `meant`, and is as close to no other choice.
 
-    Some words are close and still mean something else: `adamw`, `h2` beside `h1`, `prelu`, `silu`.
+    Some words are close and still mean something else: `nadam`, `h2` beside `h1`, `prelu`, `silu`.
     """
     typed, wanted = _plain(word), _plain(meant)
     others = [_plain(choice) for choice in choices if choice != meant]

@@ -114,6 +114,7 @@ class _Reader(Collector):
         elif section == "weights":
             self.add_reference(key, name)
             Scalar(self, value).as_expression()
+            self._part(sections.Weights, value)
         elif section == "subgraphs" and value["file"].text:
             self._part(existing.GraphFile, value, lambda _: self._data)
         elif section == "subgraphs" and value.text and (child := unit.child(name)):

@@ -22,6 +22,7 @@ _ICONS = {
     "training": types.SymbolKind.Operator,
     "outputs": types.SymbolKind.Property,
     "signatures": types.SymbolKind.Interface,
+    "weights": types.SymbolKind.Key,
     "tests": types.SymbolKind.Event,
 }
 

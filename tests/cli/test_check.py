@@ -84,7 +84,7 @@ def test_fix_changes_the_slips_and_no_other_byte(run, tmp_path, mark, codec, end
         "nodes: {y: {op: tf.nn.softmax, logits: [1.0]}}",
         "nodes: {hidden: hiddne + 1}",
         "nodes: {y: {op: Mul, x: 1.0, y: '0,5'}}",
-        "variables: {w: 'float32[]'}\ntraining: {s: {minimize: w, optimizer: adamw}}",
+        "variables: {w: 'float32[]'}\ntraining: {s: {minimize: w, optimizer: nadam}}",
     ],
 )
 def test_fix_leaves_what_may_mean_something_else(run, tmp_path, text):

@@ -193,6 +193,24 @@ outputs: {slope: g.enc/w, a: a, b: b}
     assert renamed == text.replace("‸", "").replace("enc/w", "dec/v").replace("enc.w", "dec.v")
 
 
+@pytest.mark.parametrize("old", ["deep", "wide", "head", "scale"])
+def test_the_weights_section_follows(editor, old):
+    text = """\
+params: {scale: 2}
+inputs: {x: "float32[1, 2]"}
+subgraphs:
+  block: {inputs: [x], nodes: {wide: "std.dense(x, 2)"}, outputs: {x: wide}}
+nodes:
+  deep: block(x, repeat=2)
+  head: std.dense(deep, 1)
+weights:
+  deep/{i}/wide: {torch: "layers.{i}"}
+  head/kernel: array("last.weight").T * $scale
+"""
+    [renamed] = editor.rename(editor.type("a.yaml", text.replace(old, f"‸{old}", 1)), "aa").values()
+    assert renamed == text.replace(old, "aa")
+
+
 @pytest.mark.parametrize("path", ["specs/while_loop.yaml", "examples/call_from_c/prices.yaml"])
 def test_every_name_of_a_real_spec_can_be_renamed(editor, path):
     text = (ROOT / path).read_text()
