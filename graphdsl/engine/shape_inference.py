@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import re
 import threading
 import weakref
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from graphdsl import emit, registry
@@ -17,13 +18,15 @@ from graphdsl.engine.capi import Output, TensorFlowError, tf
 from graphdsl.engine.messages import named_node
 from graphdsl.engine.shape_notes import NOTE, ShapeNotes, Trust, with_arguments
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Array, Dims, Graph, Node, Shape, TensorId, Versions
+from graphdsl.ir.graph import Array, Dims, Graph, Node, Shape, Tensor, TensorId, Versions
 from graphdsl.ir.traversal import BACK_EDGE_OPS, topological_order
 from graphdsl.registry.traits import CALL_OPS, source_of
 
 _MANY_NODES = 10_000
 _SUBSTITUTE = "graphdsl.stand.in"
-_dtype_bytes = cache(emit.attr_bytes)
+_NAME = re.compile(r"[A-Za-z0-9.][\w./-]*", re.ASCII)  # TensorFlow itself must refuse any other
+_PLAIN = (DType, bool, int, str)
+_plain_bytes = lru_cache(4096, typed=True)(emit.attr_bytes)
 
 
 class Rejection(NamedTuple):
@@ -46,6 +49,7 @@ class ShapeInference:
         self._handle = 0
         self._whole = False
         self._opers: dict[str, int | None] = {}  # None: rejected, or downstream of a rejection
+        self._constants: dict[object, int] = {}
         self._rejections: list[Rejection] = []
         self._evaluable: set[str] = set()
         self._hidden: dict[TensorId, Node] = {}  # the Placeholder that consumers see instead
@@ -132,7 +136,7 @@ class ShapeInference:
         return self._rejections
 
     def _adopt(self, handle: int) -> None:
-        self._handle = handle
+        self._handle, self._constants = handle, {}
         delete = _delete_in_background if len(self.graph.nodes) > _MANY_NODES else tf.TF_DeleteGraph
         weakref.finalize(self, delete, handle).atexit = False
 
@@ -189,6 +193,10 @@ class ShapeInference:
                 self._rejections.append(Rejection(node, error.message))
 
     def _add(self, node: Node) -> int | None:
+        if key := _small_constant(node):  # half of all nodes, with few distinct values
+            self._constants[key] = self._constants.get(key) or self._finish(node, [])
+            self._evaluable.add(node.name)
+            return self._constants[key]
         inputs = [self._input(tensor) for tensor in node.inputs]
         if None in inputs:
             return None
@@ -285,10 +293,11 @@ class ShapeInference:
         op = registry.find(node.op)
         if op is None:
             raise TensorFlowError("NOT_FOUND", f"Op type not registered '{node.op}'")
-        if missing := [name for name in op.attrs if name not in node.attrs | op.defaults]:
+        attrs = op.defaults | node.attrs
+        if missing := [name for name in op.attrs if name not in attrs]:
             raise TensorFlowError("NOT_FOUND", f"it lacks the attribute {missing[0]}")
         try:
-            ports = op.input_ports(op.defaults | node.attrs)
+            ports = op.input_ports(attrs)
         except (TypeError, ValueError):
             raise TensorFlowError("INVALID_ARGUMENT", "an attribute has the wrong type") from None
         if (count := sum(map(len, ports.values()))) != len(inputs):
@@ -302,7 +311,7 @@ class ShapeInference:
                 tf.TF_AddInput(draft, inputs[span.start])
         for name, value in node.attrs.items():
             if name in op.attrs:
-                data = _dtype_bytes(value) if isinstance(value, DType) else emit.attr_bytes(value)
+                data = _plain_bytes(value) if type(value) in _PLAIN else emit.attr_bytes(value)
                 capi.call(tf.TF_SetAttrValueProto, draft, name.encode(), data, len(data))
         return capi.call(tf.TF_FinishOperation, draft)  # type: ignore[no-any-return]
 
@@ -316,6 +325,17 @@ class ShapeInference:
         dims = (ctypes.c_int64 * rank)()
         capi.call(tf.TF_GraphGetTensorShape, self._handle, output, dims, rank)
         return tuple(size if size >= 0 else None for size in dims)
+
+
+def _small_constant(node: Node) -> object:
+    """Returns a key that is equal for constants which can stand for each other, or else None."""
+    value = node.attrs.get("value") if node.op == "Const" and len(node.attrs) == 2 else None
+    is_small = isinstance(value, Tensor) and 0 < value.size <= 8 and value.dtype.size
+    if not (value and is_small) or node.inputs or node.attrs.get("dtype") is not value.dtype:
+        return None
+    return (
+        (value.dtype, value.shape, value.values.tobytes()) if _NAME.fullmatch(node.name) else None
+    )
 
 
 def _delete_in_background(handle: int) -> None:

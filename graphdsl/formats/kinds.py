@@ -65,6 +65,8 @@ _FOREIGN = [
 def is_spec(path: files.StrPath) -> bool:
     """True for a spec, and False for what `read_model` takes. Raises SpecError for the rest."""
     path = Path(path)
+    if files.is_unsaved(path):
+        return True
     if path.suffix != ".meta" and checkpoints.find_checkpoint(path):
         return False
     try:
