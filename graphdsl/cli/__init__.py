@@ -14,6 +14,7 @@ COMMANDS = (
     "diff",
     "ops",
     "schema",
+    "lsp",
     "doctor",
 )
 
