@@ -170,7 +170,7 @@ def train(
     force: bool = False,
 ) -> Trained:
     """Fits a spec's variables to the data, and saves them too if `out` is given."""
-    from graphdsl.trainer import Trainer
+    from graphdsl.training.trainer import Trainer
 
     with allowing(waivable(allow)), guarding(Guard(force=force)), ExitStack() as cleanup:
         trainer = Trainer(

@@ -11,7 +11,7 @@ import typer
 from graphdsl.cli import options, output, progress, rows
 
 if TYPE_CHECKING:
-    from graphdsl.trainer import Progress
+    from graphdsl.training.trainer import Progress
 
 _STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -60,7 +60,7 @@ def command(
     options.permit(allow, force)
     options.start(verbose, op_libraries)
     from graphdsl.diagnostics import Report
-    from graphdsl.trainer import Trainer
+    from graphdsl.training.trainer import Trainer
 
     with ExitStack() as cleanup:
         trainer = Trainer(

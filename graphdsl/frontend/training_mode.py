@@ -11,9 +11,9 @@ from graphdsl import emit
 from graphdsl.analysis.calls import called_functions
 from graphdsl.diagnostics import Report, quoted
 from graphdsl.edit.prune import prune_graph
-from graphdsl.frontend import outputs, variables
+from graphdsl.frontend import variables
 from graphdsl.ir.graph import Graph, Node, Tensor
-from graphdsl.ir.model import Model, TrainingStep
+from graphdsl.ir.model import DEFAULT_SIGNATURE, Model, TrainingStep
 from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
 
@@ -81,13 +81,13 @@ def _without(model: Model, steps: list[TrainingStep], report: Report) -> Model:
     lost = [("test", old.name, old.origin) for old, new in pairs if old.fetched != new.fetched]
     for name in model.outputs.keys() - smaller.outputs.keys():
         lost.append(("output", name, nodes[model.outputs[name].node].origin))
-    for name in model.signatures.keys() - smaller.signatures.keys() - {outputs.DEFAULT_SIGNATURE}:
+    for name in model.signatures.keys() - smaller.signatures.keys() - {DEFAULT_SIGNATURE}:
         lost.append(("signature", name, model.origin.at("signatures", name)))
     for kind, name, origin in lost:
         message = f"the {kind} {quoted(name)} is left out, since its step depends on $training"
         report.warning("left-out", origin, message, "to keep it, --set training=true", key=True)
     if model.signatures and not smaller.signatures and smaller.outputs:
-        smaller.signatures = {outputs.DEFAULT_SIGNATURE: smaller.signature(dict(smaller.outputs))}
+        smaller.signatures = {DEFAULT_SIGNATURE: smaller.signature(dict(smaller.outputs))}
     return smaller
 
 

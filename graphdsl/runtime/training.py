@@ -23,8 +23,8 @@ from graphdsl.ir.graph import Array
 from graphdsl.ir.model import Model, Purpose
 from graphdsl.ir.traversal import upstream
 from graphdsl.registry.traits import STORED_OPS, Trait, ops_with
-from graphdsl.runtime.examples import Examples
 from graphdsl.runtime.running import Runner
+from graphdsl.training.examples import Examples
 
 _DIVERGED_HINT = (
     "lower learning_rate or set clip_norm, and look for NaN in the data or a Log or Sqrt of zero"

@@ -13,7 +13,8 @@ FLAGS = {
     "build": f"-o --out --device --for --freeze --weights --optimize {CUT} --manifest "
     f"--strip-defaults {WRITING}",
     "run": f"--feed --feeds --random --data --columns --keep --batch-size --fetch {CUT} "
-    f"-o --out --json --device --xla --target --weights {WRITING}",
+    f"-o --out --json --check-numerics --stats --profile --trace "
+    f"--device --xla --target --weights {WRITING}",
     "test": f"--device --weights {SHARED}",
     "train": f"--data -o --out --epochs --batch-size --columns --validate --metric "
     f"--weights --device {WRITING}",

@@ -11,7 +11,7 @@ import graphdsl
 from graphdsl import pipeline
 from graphdsl.cli import app
 from graphdsl.runtime import training
-from graphdsl.runtime.examples import Examples
+from graphdsl.training.examples import Examples
 from tests import support
 
 LINE = """\

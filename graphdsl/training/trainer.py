@@ -13,14 +13,15 @@ from graphdsl import pipeline, registry
 from graphdsl.diagnostics import Report, quoted, run_error
 from graphdsl.ir.graph import Array
 from graphdsl.ir.model import Model, Purpose
-from graphdsl.runtime import random_streams, running, training
-from graphdsl.runtime.examples import Examples
+from graphdsl.runtime import running, training
 from graphdsl.runtime.running import Runner
 from graphdsl.runtime.weight_files import Destination
 from graphdsl.runtime.weights import Values, read_weights
 from graphdsl.schema.spec import Spec
 from graphdsl.support.files import StrPath
 from graphdsl.tables.opening import Data
+from graphdsl.training import random_streams
+from graphdsl.training.examples import Examples
 
 
 class Progress(NamedTuple):

@@ -1,0 +1,1 @@
+"""`train`: fitting a spec's variables to a table of examples."""
