@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from graphdsl.diagnostics import SpecError, waivable, waivers
-from graphdsl.support import guard
+from graphdsl.support import files, guard
 
 if TYPE_CHECKING:
     from graphdsl.consumers.consumer import Consumer
     from graphdsl.passes.cut import Selection
-
-_NOT_FOR_ARRAYS = (".json", ".npy", ".yaml", ".pb", ".txt", ".csv", ".pt", ".pth", ".keras", ".h5")
 
 
 class BuildDevice(StrEnum):
@@ -159,7 +157,7 @@ def params(sets: list[str] | None) -> dict[str, Any]:
 
 
 def require_npz(out: Path) -> None:
-    if out.suffix.lower() in _NOT_FOR_ARRAYS:
+    if out.suffix.lower() in files.NOT_FOR_ARRAYS:
         message = f"this is written as .npz or .safetensors, not {out.suffix}"
         raise typer.BadParameter(message, param_hint="-o")
 

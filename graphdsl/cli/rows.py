@@ -26,7 +26,16 @@ Columns = Annotated[
 
 def columns(items: list[str] | None) -> dict[str, list[str]]:
     found = options.pairs(items, "--columns")
+    if len(found) < len(items or ()):
+        message = "an input is named twice: give all its columns at once, as in x=a,b"
+        raise typer.BadParameter(message, param_hint="--columns")
     return {name: [part.strip() for part in text.split(",")] for name, text in found.items()}
+
+
+def one_table(given: list[str] | None, flag: str) -> str | None:
+    if given and given[1:]:
+        raise typer.BadParameter("it takes one table, and was given several", param_hint=flag)
+    return given[0] if given else None
 
 
 def require_usage(

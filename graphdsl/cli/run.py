@@ -23,7 +23,9 @@ def command(
     random: Annotated[
         bool, typer.Option("--random", help="Make up the inputs that are not fed.")
     ] = False,
-    data: Annotated[str | None, typer.Option("--data", metavar="FILE", help=rows.DATA_HELP)] = None,
+    tables: Annotated[
+        list[str] | None, typer.Option("--data", metavar="FILE", help=rows.DATA_HELP)
+    ] = None,
     columns: rows.Columns = None,
     keep: Annotated[
         list[str] | None,
@@ -78,7 +80,7 @@ def command(
       graphdsl run model.yaml --data rows.csv --columns x=a,b,c --keep id -o scores.csv
       graphdsl run model.yaml --random --fetch 'encoder/*' --stats
     """
-    written = options.pairs(feed, "--feed")
+    written, data = options.pairs(feed, "--feed"), rows.one_table(tables, "--data")
     for_rows = {"--columns": columns, "--keep": keep, "--batch-size": batch_size}
     rows.require_usage(data, for_rows, {"--random": random, "--json": as_json and out})
     if out is not None:

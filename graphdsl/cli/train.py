@@ -18,7 +18,7 @@ _STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def command(
     spec: options.SpecPath,
-    data: Annotated[str, typer.Option("--data", metavar="FILE", help=rows.DATA_HELP)],
+    tables: Annotated[list[str], typer.Option("--data", metavar="FILE", help=rows.DATA_HELP)],
     out: Annotated[
         Path,
         typer.Option("-o", "--out", metavar="WEIGHTS.npz", help="Where to save the variables."),
@@ -29,8 +29,8 @@ def command(
         typer.Option("--batch-size", min=1, help="By default 32, or the size that the spec fixes."),
     ] = None,
     columns: rows.Columns = None,
-    validate: Annotated[
-        str | None,
+    others: Annotated[
+        list[str] | None,
         typer.Option("--validate", metavar="FILE", help="Other rows, to judge each epoch by."),
     ] = None,
     metric: Annotated[
@@ -56,6 +56,7 @@ def command(
       graphdsl train model.yaml --data train.npz --weights weights.npz -o weights.npz
     """
     options.require_npz(out)
+    data, validate = str(rows.one_table(tables, "--data")), rows.one_table(others, "--validate")
     options.require_distinct(out, spec, Path(data))
     options.permit(allow, force)
     options.start(verbose, op_libraries)

@@ -254,6 +254,9 @@ def dump(stream: BinaryIO, arrays: Mapping[str, Array], path: Path) -> None:
 
 def require_storable(path: Path, kinds: Mapping[str, DType]) -> None:
     """Raises if the path is of a format that cannot hold one of the named dtypes."""
+    if path.suffix.lower() in files.NOT_FOR_ARRAYS:
+        message = f"arrays are written as .npz or .safetensors, not {path.suffix}"
+        raise spec_error("cannot-write", message, None, file_origin(path))
     for name, dtype in kinds.items() if path.suffix.lower() == ".safetensors" else ():
         if dtype.name not in _SAFETENSORS_DTYPES.values():
             message = f"safetensors cannot hold {quoted(name, 200)}, which is {dtype}"

@@ -59,7 +59,7 @@ class Runner:
         graph, loaders = with_loaders(model.graph, undeclared)
         self.model = model = replace(model, graph=graph) if loaders else model
         self._plans: dict[Any, _Plan] = {}
-        self._weights = [] if is_waived("untrained-weights") else undeclared
+        self._weights = {} if is_waived("untrained-weights") or not undeclared else weights
         # In a longer session, or on a cluster, another call may fill a queue.
         self._is_alone = options.once and not options.target
         options = options._replace(inline=options.inline or runs_best_inline(model.graph))

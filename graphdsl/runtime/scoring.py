@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphdsl import registry
-from graphdsl.diagnostics import RunError, quoted, run_error
+from graphdsl.diagnostics import DiagnosticError, RunError, quoted, run_error
 from graphdsl.engine.dimension_names import DimensionNames, NamedDims
 from graphdsl.engine.shape_inference import ShapeInference
+from graphdsl.ir import arrays
 from graphdsl.ir.graph import Array, show_dims
 from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import upstream
@@ -137,7 +138,7 @@ class Scoring:
     ) -> dict[str, Array]:
         def run(rows: Mapping[str, Array]) -> dict[str, Array]:
             feeds = {name: self._as_feed(name, array) for name, array in rows.items()}
-            return runner.run(self._feeds | feeds, self._fetches)
+            return runner.run(self._repeated(feeds) | feeds, self._fetches)
 
         def locate(index: int) -> tuple[str, Any]:
             return self._table.describe(start + index), self._table.origin(start + index)
@@ -148,6 +149,27 @@ class Scoring:
             raise failing_rows.blame(error, batch, run, locate, self._feeding.sources) from None
         fed = self._fixed_size or count
         return {name: self._by_rows(name, value, fed)[:count] for name, value in results.items()}
+
+    def _repeated(self, batch: Mapping[str, Array]) -> dict[str, Any]:
+        """Returns the plain feeds. One row's value, for an input with rows, serves every row."""
+        found, axes = dict(self._feeds), self._feeding.axes
+        sizes = {
+            (self._feeding.inputs[name].dims or [None])[axis]: batch[name].shape[axis]
+            for name, axis in axes.items()
+            if axis is not None
+        }
+        for name, value in self._feeds.items():
+            item = running.find_input(self._model, name)
+            shared = [i for i, d in enumerate(item.dims or ()) if isinstance(d, str) and d in sizes]
+            if item.dims and shared:
+                with suppress(DiagnosticError):  # the run says what is wrong with it
+                    axis, array = shared[0], arrays.convert(value, item.dtype)
+                    array = (
+                        np.expand_dims(array, axis) if array.ndim + 1 == len(item.dims) else array
+                    )
+                    if array.shape[axis : axis + 1] == (1,):
+                        found[name] = np.repeat(array, sizes[item.dims[axis]], axis)
+        return found
 
     def _as_feed(self, name: str, rows: Array) -> Array:
         if (axis := self._feeding.axes[name]) is None:

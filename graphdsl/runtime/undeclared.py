@@ -52,10 +52,13 @@ def require_weights(model: Model, needed: set[str], given: Iterable[str], report
     if not covered or model.variables or (model.kind == "spec" and model.init_is_known):
         return
     saved = upstream(nodes, [model.restore.op]) if model.restore else nodes.keys()
+    # Outside the scopes that weights are given for, a model's own checkpoint has the values.
+    scopes = getattr(given, "scopes", [""]) if model.restore and model.restore.has_values else [""]
 
     def is_lacking(node: Node) -> bool:
         is_weight = node.op in VARIABLE_OPS and node.attrs["dtype"].kind not in ("string", "handle")
-        return is_weight and node.name in saved and shared_name(node) not in covered
+        is_meant = any(f"{node.name}/".startswith(scope) for scope in scopes)
+        return is_weight and is_meant and node.name in saved and shared_name(node) not in covered
 
     uses = Uses(nodes)
     lacking = [

@@ -9,6 +9,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from graphdsl.diagnostics import (
     DiagnosticError,
     Origin,
@@ -42,7 +44,7 @@ class Values(Mapping[str, Array]):
     """Checked values by variable, each in its dtype and shape."""
 
     def __init__(self, files: Sequence[WeightFile]) -> None:
-        self._files = files
+        self._files, self.scopes = files, {file.scope for file in files}
         self._readers: dict[str, _Reader] = {}
         self._kept: dict[str, Array] = {}
         self._room = _KEPT_BYTES
@@ -181,7 +183,11 @@ class _Loader:
         for count in range(len(self._files), 0, -1):
             file = self._files[count - 1]
             if name in file.own:
-                return partial(_by_own_name, variable, file)
+                own = partial(_by_own_name, variable, file)
+                source = self._sources.get(name)
+                if source and file.own[name].key in _arrays_of(source, file.store):
+                    return partial(_by_either, variable, own, source, self._for(name, count))
+                return own
             if name in self._chosen[file]:
                 return partial(_by_entry, variable, self._sources[name], self._for(name, count))
         source, files = self._sources.get(name), self._for(name)
@@ -217,7 +223,7 @@ class _Loader:
         if is_a_part and not file.scope and (self._chosen[file] or not surplus):
             return f"to leave the rest at their `init`, write --weights {min(filled)}=FILE"
         modules = [prefix for prefix in torch_layouts.parameters(surplus) if prefix]
-        if modules and "/" in name:
+        if modules and "/" in name and not self._model.is_imported:
             layer = name.rpartition("/")[0].removesuffix("/backward")
             entry = f"{layer}: {{torch: {quoted(closest(layer, modules) or modules[0], 200)}}}"
             return f"these look like PyTorch's: add a `weights` section, with entries like {entry}"
@@ -243,14 +249,32 @@ class _Loader:
         if self._chosen[file]:
             self._report_leftovers(file)
             return
-        # What trained an imported graph is not in it, but is in its checkpoints.
-        may_have_more = model.is_imported and (
-            isinstance(file.store, Checkpoint) or not model.variables
-        )
-        if (surplus := self._surplus(file)) and not (may_have_more and file.own):
+        surplus = self._surplus(file)
+        if model.is_imported and file.own:
+            surplus = list(self._beyond_training(file, surplus))
+        if surplus:
             message = f"no variable takes the weights for {_listed(surplus)}"
             hint = "they are of another model, or of a build with other params"
+            if model.is_imported:
+                hint = "they are of another model, or their variables were folded into constants "
+                hint += "or cut away. Only an export with --no-optimize keeps every variable"
             self._report.refuse(DiagnosticError("unused-weights", message, hint), file.origin)
+
+    def _beyond_training(self, file: WeightFile, surplus: list[str]) -> Iterator[str]:
+        """Leaves out what trained an imported graph, which is in its files but not in the graph."""
+        nodes = self._model.graph.nodes
+        layers = {name.rpartition("/")[0] for name in nodes} - {""}
+        for name in surplus:
+            words = name.split("/")
+            parts = ("/".join(words[i:j]) for j in range(len(words)) for i in range(j))
+            if any(part in self._variables for part in parts):  # as `w/Adam` or `step/w/m`
+                continue
+            if isinstance(file.store, Checkpoint):
+                is_weight = name.rpartition("/")[0] in layers
+            else:
+                is_weight = bool(self._model.variables) or np.ndim(file.store[name]) > 0
+            if is_weight:
+                yield name
 
     def _report_leftovers(self, file: WeightFile) -> None:
         """Refuses a PyTorch module that has more than its layer, which would compute otherwise."""
@@ -309,6 +333,25 @@ def _by_entry(
         (report := Report()).refuse(mistake, source.origin)
         report.raise_errors()
     return value
+
+
+def _by_either(
+    variable: Variable, own: _Reader, source: WeightSource, available: _Layered, is_trial: bool
+) -> Array:
+    """For an entry that reads the array of the variable's own name, which `train` also writes."""
+    try:
+        as_it_is = own(False)
+    except SpecError:
+        return _by_entry(variable, source, available)
+    try:
+        entered = _by_entry(variable, source, available)
+    except SpecError:
+        return as_it_is
+    if as_it_is.tobytes() != entered.tobytes():
+        message = f"the array {quoted(variable.name, 200)} fits as it is, and also by this entry"
+        hint = "rename the variable, so that a file of its own can be told from the other kind"
+        raise spec_error("invalid-weights", message, hint, source.origin)
+    return as_it_is
 
 
 def _misfit(variable: Variable, error: DiagnosticError, origin: Origin) -> SpecError:

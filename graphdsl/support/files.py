@@ -51,6 +51,9 @@ def real(path: StrPath) -> Path:
     return Path(os.path.realpath(path))
 
 
+NOT_FOR_ARRAYS = (".json", ".npy", ".yaml", ".pb", ".txt", ".csv", ".pt", ".pth", ".keras", ".h5")
+
+
 def read_bytes(path: StrPath, limit: int) -> bytes:
     guard.note_read(path)
     if (content := _unsaved_content(path)) is not None and len(content) <= limit:

@@ -98,7 +98,18 @@ class DelimitedTable(Table):
             if not (more := self._more(len(text), line)):
                 raise self.error(f"a quote is never closed: {shown}", _QUOTING_HINT, line)
             text += more
+        if self._separator == "\t" and '"' in text and len(self.columns) > 1:
+            self._refuse_joined_rows(text)
         return text
+
+    def _refuse_joined_rows(self, text: str) -> None:
+        """Many programs write tabs and no quoting. Then two texts' own quotes can enclose rows."""
+        for row in self._records(text):
+            lines = re.split(r"\r\n|\r|\n", row[1])
+            if lines[1:] and all(line.count("\t") == len(self.columns) - 1 for line in lines):
+                message = f"quotes make one row of {len(lines)} lines, each of which could be a row"
+                line = self._line + _count_lines(text[: row.start()])
+                raise self.error(message, _QUOTING_HINT, line)
 
     def _parse(self, text: str, rows_before: int) -> Any:
         # Arrow would drop a U+FEFF that begins a block, and refuses a block without a line's end.

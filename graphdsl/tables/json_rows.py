@@ -20,6 +20,7 @@ from graphdsl.tables.table import CHUNK_BYTES, Column, Table, bad_cell, reading
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _LONGEST_TOKEN = 16  # a mistake this near the end of what has been read may be only the cut
+_CSV_HINT = 'each row is an object, as in {"x": 1}. A CSV is read only from a file named .csv'
 _JSON_HINT = "JSON has straight double quotes, no comments, and no comma before ] or }"
 
 
@@ -170,4 +171,9 @@ class JsonTable(Table):
         return self._line + self._text.count("\n", 0, position)
 
     def _not_json(self, position: int, message: str) -> Exception:
-        return self.error(message, _JSON_HINT, self._line_at(position))
+        hint = (
+            _JSON_HINT
+            if self._text.lstrip().startswith(("{", "[")) or self._line > 1
+            else _CSV_HINT
+        )
+        return self.error(message, hint, self._line_at(position))

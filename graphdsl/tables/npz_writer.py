@@ -23,6 +23,10 @@ def as_array(column: Column) -> Array:
     """Returns numbers in their own dtype, and anything else as objects."""
     if isinstance(column, np.ndarray):
         return column
+    if not isinstance(column, list):
+        from graphdsl.tables.rendering import readable
+
+        column = readable(column)
     items = column if isinstance(column, list) else column.to_pylist()
     array = np.array(items, object)
     kinds = set(map(type, array.flat))

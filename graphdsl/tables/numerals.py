@@ -23,6 +23,7 @@ _MAY_BE_GROUPED = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 _MARKS = {".": "point", ",": "comma"}
 _MOST_DIGITS = 20
+_SHORTENED_FROM = 11  # the power of ten from which spreadsheets write an exponent
 
 
 class Numerals:
@@ -101,5 +102,9 @@ def _integers(cells: Any, dtype: DType) -> Array:
         number = Decimal(text)
         if number.adjusted() > _MOST_DIGITS or number != int(number):
             raise bad_cell(f"{text[:40]} does not fit {dtype}", f"{dtype} holds whole numbers")
+        _, digits, zeros = number.as_tuple()
+        if len(digits) > 1 and int(zeros) > 0 and number.adjusted() >= _SHORTENED_FROM:
+            hint = "a spreadsheet shortens long numbers so: save that column as text"
+            raise bad_cell(f"{text[:40]} may have lost its last digits", hint)
         values.append(int(number))
     return arrays.convert(values, dtype)

@@ -64,7 +64,7 @@ def as_json(column: Column) -> Any:
     if isinstance(column, list):
         is_texts = set(map(type, column)) == {str}
         return _texts(map(json.encoder.encode_basestring if is_texts else _encode, column))
-    column = _readable(to_arrow(column))
+    column = readable(to_arrow(column))
     if isinstance(column, pa.ListArray) and not column.offset and not column.null_count:
         items = pa.ListArray.from_arrays(column.offsets, as_json(column.values))
         return joined("[", pc.binary_join(items, ","), "]")
@@ -79,7 +79,7 @@ def as_json(column: Column) -> Any:
 def as_cells(column: Column) -> Any:
     """Returns what a CSV cell holds: text as it is, nothing for a null, and a list as JSON."""
     if not isinstance(column, list):
-        column = _readable(to_arrow(column))
+        column = readable(to_arrow(column))
         if is_text(column) or _is_plain(column):
             return column
         if isinstance(column, pa.ListArray):
@@ -92,9 +92,21 @@ def as_cells(column: Column) -> Any:
     return _texts(c if isinstance(c, str) else "" if c is None else _encode(c) for c in plain)
 
 
-def _readable(column: Any) -> Any:
+def readable(column: Any) -> Any:
     """Returns dates and times as text. Python's own would lose nanoseconds."""
-    return column.cast(pa.string()) if pa.types.is_temporal(column.type) else column
+    kind = _without_times(column.type)
+    return column if kind == column.type else column.cast(kind)
+
+
+def _without_times(kind: Any) -> Any:
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_times(field.type)) for field in kind])
+    if (
+        hasattr(kind, "value_field")
+        and (inner := _without_times(kind.value_type)) != kind.value_type
+    ):
+        return pa.large_list(inner)
+    return pa.string() if pa.types.is_temporal(kind) else kind
 
 
 def joined(*pieces: Any) -> Any:

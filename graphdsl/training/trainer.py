@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,14 +13,16 @@ from graphdsl import pipeline, registry
 from graphdsl.diagnostics import Report, quoted, run_error
 from graphdsl.ir.graph import Array
 from graphdsl.ir.model import Model, Purpose
-from graphdsl.runtime import running, training
+from graphdsl.ir.traversal import upstream
+from graphdsl.rules.shipping import untrained
+from graphdsl.runtime import running
 from graphdsl.runtime.running import Runner
-from graphdsl.runtime.weight_files import Destination
 from graphdsl.runtime.weights import Values, read_weights
 from graphdsl.schema.spec import Spec
 from graphdsl.support.files import StrPath
 from graphdsl.tables.opening import Data
-from graphdsl.training import random_streams
+from graphdsl.training import random_streams, steps
+from graphdsl.training.destination import Destination
 from graphdsl.training.examples import Examples
 
 
@@ -58,10 +60,10 @@ class Trainer:
             message = "a metric is measured on other data than is trained on, but there is none"
             raise run_error("conflicting-fields", message, "name it with --validate")
         model = pipeline.read_unchecked(spec, {"training": True, **params}, report, metrics)
-        training.require_steps(model)
+        steps.require_steps(model)
         roots = model.roots(Purpose.TRAIN)
         self._examples = Examples(cleanup, data, model, roots, columns, batch_size)
-        training.require_saved_state(model)
+        steps.require_saved_state(model)
         self.device = pipeline.choose_device(device, report)
         self._validation = None
         if validate is not None:
@@ -79,6 +81,7 @@ class Trainer:
             values = self._destination.starting_values(model)
         else:
             values = None if weights is None else read_weights(weights, model)
+        _warn_of_random_constants(model, values or {}, report)
         self._counter = f"{min(model.steps)}/epochs"
         self._epochs_begun = _epochs_in(values, self._counter)
         self._model = random_streams.with_positioned_draws(
@@ -88,7 +91,7 @@ class Trainer:
         self._cleanup = cleanup
         self._runner: Runner | None = None
         self._validator: Runner | None = None
-        self._non_finite: dict[str, training.NonFinite] = {}
+        self._non_finite: dict[str, steps.NonFinite] = {}
         cleanup.callback(self._close)
 
     @property
@@ -96,7 +99,7 @@ class Trainer:
         return len(self._examples.batches)
 
     def start(self) -> None:
-        self._non_finite = training.count_non_finite(self._open(self._epochs_begun).variables())
+        self._non_finite = steps.count_non_finite(self._open(self._epochs_begun).variables())
 
     def train(self, epochs: int) -> Iterator[Progress]:
         """The caller may stop after any batch."""
@@ -110,8 +113,8 @@ class Trainer:
                 self._close()
                 self._open(self._epochs_begun)
             self._epochs_begun += 1
-            work = training.train_epoch(self._runner, self._examples, self._epochs_begun - 1, more)
-            with training.blaming_start(self._model, self._non_finite):
+            work = steps.train_epoch(self._runner, self._examples, self._epochs_begun - 1, more)
+            with steps.blaming_start(self._model, self._non_finite):
                 for batch, losses in enumerate(work, 1):
                     figures = {_label(self._model, name): loss for name, loss in losses.items()}
                     is_last = batch == self.batches_per_epoch
@@ -121,8 +124,8 @@ class Trainer:
         """Returns every variable, and the count of epochs, which orders those of a later run."""
         assert self._runner is not None
         count = {self._counter: np.array(self._epochs_begun, np.int64)}
-        with training.blaming_start(self._model, self._non_finite):
-            values = training.learnt(self._runner, self._non_finite)
+        with steps.blaming_start(self._model, self._non_finite):
+            values = steps.learnt(self._runner, self._non_finite)
         return values | {name: value for name, value in count.items() if name not in values}
 
     def save(self, values: Mapping[str, Array]) -> Path | None:
@@ -150,8 +153,17 @@ class Trainer:
         for variable in (v for v in shared if not v.optimizer_state or not v.dims):
             (value,) = self._runner.call({}, [variable.value])
             self._validator.call({variable.initial: value}, [], [variable.assign])
-        found = training.evaluate(self._validator, self._validation, list(self._fetches.values()))
+        found = steps.evaluate(self._validator, self._validation, list(self._fetches.values()))
         return {f"validation {label}": found[fetch] for label, fetch in self._fetches.items()}
+
+
+def _warn_of_random_constants(model: Model, given: Container[str], report: Report) -> None:
+    needed = upstream(model.graph.nodes, model.roots(Purpose.TRAIN))
+    fixed = (name for name, v in model.variables.items() if v.random and not v.trainable)
+    if names := [name for name in fixed if name in needed and name not in given]:
+        message = f"{untrained.describe(names)}, which are random and will not be trained"
+        hint = "give a pretrained part its own with --weights SCOPE=FILE"
+        report.warning("untrained-weights", model.graph.nodes[names[0]].origin, message, hint)
 
 
 def _label(model: Model, step: str) -> str:

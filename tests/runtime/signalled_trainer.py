@@ -38,15 +38,16 @@ def run_with_signal(arguments):
 
     from graphdsl.formats import array_files
     from graphdsl.passes import gradients
-    from graphdsl.runtime import running, training
+    from graphdsl.runtime import running
     from graphdsl.support import files
+    from graphdsl.training import steps
 
     gradients.derive = lambda model, _: dataclasses.replace(model, gradients=[])
     places = {
-        "reading": (training, "require_steps"),
+        "reading": (steps, "require_steps"),
         "deriving": (gradients, "derive"),
         "training": (running.Runner, "run", 3),
-        "collecting": (training, "learnt"),
+        "collecting": (steps, "learnt"),
         "writing": (array_files, "_storable"),
         "keeping the old": (shutil, "copyfileobj"),
         "renaming": (files.Drafts, "publish", 2),

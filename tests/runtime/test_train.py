@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 import graphdsl
 from graphdsl import pipeline
 from graphdsl.cli import app
-from graphdsl.runtime import training
+from graphdsl.training import steps
 from graphdsl.training.examples import Examples
 from tests import support
 
@@ -97,9 +97,9 @@ def test_a_loss_that_is_not_a_number_stops_training(regressions, tmp_path):
     with ExitStack() as cleanup, pipeline.open_session(model, "cpu") as runner:
         examples = Examples(cleanup, tmp_path / "data.npz", model, list(model.steps), {}, None)
         with pytest.raises(graphdsl.SpecError, match='loss of "adam" is NaN in epoch 1, batch 1'):
-            list(training.train_epoch(runner, examples, 0))
+            list(steps.train_epoch(runner, examples, 0))
         with pytest.raises(graphdsl.SpecError, match=r'"adam_." has become NaN'):
-            training.learnt(runner, {})
+            steps.learnt(runner, {})
 
 
 @pytest.mark.parametrize(

@@ -256,3 +256,39 @@ def test_a_large_printed_tensor_has_its_count_of_nans(run, capfd):
     np.save("x.npy", x)
     assert app.run(["run", "model.yaml", "--feed", "x=x.npy"]) == 0
     assert "y: float32[20, 30], with 20 NaNs and 1 infinite value =" in capfd.readouterr().out
+
+
+def test_a_feed_serves_every_row(run):
+    Path("rows.csv").write_text("a,b\n1,2\n3,4\n5,6\n")
+    for n in ("n=10", "n=[10]"):
+        rows = run.rows("rows.csv", "--columns", "x=a,b", "--feed", n, "--fetch", "total")
+        assert [row["total"] for row in rows] == [13, 17, 21]
+
+
+@pytest.mark.parametrize("more", [["--data", "b.csv"], ["--columns", "x=a", "--columns", "x=b"]])
+def test_a_flag_that_is_repeated_drops_nothing(run, more):
+    assert run("a.csv", *more)[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("rows.tsv", 'n\tword\n1\t"Great\n2\tb\n3\t5 inch"\n', "each of which could be a row"),
+        ("rows.csv", "n,word\n1.23457E+17,a\n", "may have lost its last digits"),
+    ],
+)
+def test_what_a_writer_may_have_damaged_is_refused(run, name, text, cause):
+    Path(name).write_text(text)
+    assert cause in run.error(name, "--feed", "x=[1, 2]")
+
+
+def test_kept_times_keep_their_nanoseconds(run):
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    times = pa.array([1_700_000_000_000_000_001], pa.timestamp("ns"))
+    columns = {"word": ["a"], "t": times, "ts": pa.ListArray.from_arrays([0, 1], times)}
+    pa.parquet.write_table(pa.table(columns), "rows.parquet")
+    assert run("rows.parquet", "--fetch", "echo", "--keep", "t,ts", "-o", "out.npz")[0] == 0
+    found = np.load("out.npz")
+    assert found["t"][0] == found["ts"][0, 0] == "2023-11-14 22:13:20.000000001"

@@ -10,8 +10,11 @@ import pytest
 from safetensors.numpy import load_file
 
 import graphdsl
+from graphdsl import pipeline
+from graphdsl.diagnostics import Report
 from graphdsl.runtime import running, weights
-from graphdsl.runtime.weight_files import Destination
+from graphdsl.training.destination import Destination
+from graphdsl.training.trainer import _warn_of_random_constants
 
 NET = """
     inputs: {x: "float32[batch, 1]"}
@@ -204,3 +207,51 @@ def test_text_is_not_written_as_safetensors(folder, cli):
     done = cli("run", "spec.yaml", "-o", "out.safetensors")
     assert "write an .npz" in done.stderr
     assert not (folder.path / "out.safetensors").exists()
+
+
+FOLDED = """
+    inputs: {x: "float32[batch, 2]"}
+    nodes:
+      body: std.batch_norm(std.dense(x, 2))
+      head: std.dense(relu(body), 1)
+    outputs: [head]
+"""
+
+
+def test_an_export_refuses_weights_that_it_has_folded_and_takes_a_scope(folder):
+    graph, x = folder.build(FOLDED), {"x": [[1, 2]]}
+    old = {name: np.ones(v.dims, "f4") for name, v in graph._model.variables.items()}
+    new = {name: 2 * value for name, value in old.items()}
+    state = {"step/iterations": 3, "step/head/bias/m": [0.5]}
+    exported = graphdsl.build(graph.export("folded", weights=old))
+    with pytest.raises(graphdsl.SpecError, match=r"unused-weights.*body/"):
+        exported.run(x, weights=new)
+    head = {name: value for name, value in new.items() if name.startswith("head/")}
+    wanted = graph.run(x, weights=old | head)["head"]
+    assert exported.run(x, weights={"head": head})["head"] == pytest.approx(wanted)
+    plain = graphdsl.build(graph.export("plain", weights=old, optimize=False))
+    wanted = graph.run(x, weights=new)["head"]
+    assert plain.run(x, weights=new | state)["head"] == pytest.approx(wanted)
+
+
+def test_an_entry_that_reads_the_array_of_its_own_name(folder):
+    text = "variables: {weight: {shape: [2, %d]}}\nweights: {weight: array('weight').T}\n"
+    text += "nodes: {y: -weight}"
+    theirs = np.arange(6.0).reshape(3, 2)
+    for stored in (theirs, theirs.T):
+        assert folder.values(text % 3, {"weight": stored})["weight"].tolist() == theirs.T.tolist()
+    (found,) = folder.errors(text % 2, {"weight": theirs[:2]})
+    assert found.line == 2 and "rename the variable" in found.hint
+
+
+def test_training_says_that_a_fixed_part_is_still_random(folder):
+    text = FOLDED.replace("(x, 2)", "(x, 2, trainable=false)")
+    spec = folder.spec(text + "    training: {step: {minimize: {expr: sum(head)}}}\n")
+    data = {"x": np.ones((2, 2))}
+    with pytest.raises(graphdsl.SpecError, match=r"not \.json"):
+        graphdsl.train(spec, data, out="w.json")
+    report = Report()
+    _warn_of_random_constants(
+        pipeline.read_unchecked(spec, {"training": True}, Report()), (), report
+    )
+    assert [found.line for found in report.diagnostics] == [3]
