@@ -21,16 +21,19 @@ from graphdsl.debugging.profile import Profile, tagged
 from graphdsl.debugging.sites import Site, Sites
 from graphdsl.debugging.statistics import Recorder, Statistics
 from graphdsl.debugging.tracing import add_tracing
-from graphdsl.diagnostics import Origin, RunError, quoted
+from graphdsl.diagnostics import Report, RunError, quoted
 from graphdsl.edit.assembler import Assembler
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.engine.capi import TensorFlowError
 from graphdsl.engine.session import Options, Prepared
 from graphdsl.ir import arrays
 from graphdsl.ir.dtypes import DType
-from graphdsl.ir.graph import Array, Graph, TensorId
+from graphdsl.ir.graph import Array, Graph, Node, TensorId
 from graphdsl.ir.model import Model
+from graphdsl.ir.names import free_name
 from graphdsl.ir.traversal import upstream
+from graphdsl.passes.fusions.inlined_names import keep_inlined_names_apart
+from graphdsl.passes.manager import run_passes
 from graphdsl.registry.traits import VARIABLE_OPS, Trait
 from graphdsl.runtime import running
 
@@ -62,7 +65,8 @@ class Debugger(running.Runner):
         self._sites = Sites(model.graph, needed, flags.has_probes)
         self._numerics, self._given = Numerics(self._sites), given
         self._held: dict[TensorId, TensorId] = {}
-        self._watched: list[str] = []  # nodes that must run for the main graph's statistics
+        self._watched: tuple[str, ...] = ()  # these must run for the main graph's statistics
+        self._idle = ""  # a node to fetch, so that there is a run even if all else is fed
         self._reads: dict[str, tuple[TensorId, TensorId]] = {}  # by variable: if set, and to what
         self._are_weights_checked = False
         self.profile: Profile | None = None
@@ -79,7 +83,10 @@ class Debugger(running.Runner):
             options = options._replace(inline=is_inline, optimize=not flags.has_probes)
             options = options._replace(once=options.once and not flags.profile)
             with self._explaining():
-                super().__init__(replace(model, graph=graph), options, weights)
+                probed = run_passes(
+                    replace(model, graph=graph), [keep_inlined_names_apart], Report()
+                )
+                super().__init__(probed, options, weights)
             unless_opened.pop_all()
         self._recorder.clear()
         self._prepare_plainly, self._prepare = self._prepare, self._prepare_with_probes
@@ -89,6 +96,8 @@ class Debugger(running.Runner):
     ) -> dict[str, Array]:
         if self._flags.profile:
             return self._profiled(feeds, fetches)
+        if self._flags.stats:
+            fetches = [*(self.model.outputs if fetches is None else fetches), self._idle]
         if not self._flags.check_numerics:
             return super().run(feeds, fetches)
         if not self._are_weights_checked:
@@ -100,7 +109,7 @@ class Debugger(running.Runner):
         if Trait.WRITES_STATE in self._effects:
             require_finite(self._variables(), " after the run")
         nodes, wanted = self.model.graph.nodes, running.find_fetches(self.model, fetches)[0]
-        require_finite({quoted(n): (results[n], nodes[t.node].origin) for n, t in wanted.items()})
+        require_finite({quoted(n): (results[n], nodes[t.node]) for n, t in wanted.items()})
         return results
 
     def statistics(self) -> dict[str, Statistics]:
@@ -130,11 +139,12 @@ class Debugger(running.Runner):
             held = probes.finish()
             if self._flags.trace:
                 add_tracing(site, editor, at_start | self._given if is_main else ())
+            watched_here = tuple({held[t].node: None for t in by_site.get(site, {}).values()})
             if is_main:
                 self._held = held
-                self._watched = [held[tensor].node for tensor in by_site.get(site, {}).values()]
+                self._watched, self._idle = watched_here, free_name("idle", editor.body.nodes)
+                editor.insert(idle := Node(self._idle, "NoOp"), idle)
             elif editor.function:
-                watched_here = (held[tensor].node for tensor in by_site.get(site, {}).values())
                 editor.function.control = editor.function.control | {n: n for n in watched_here}
             graph = editor.finish()[0]
         return self._with_reads(graph.copy()) if self._flags.check_numerics else graph
@@ -159,7 +169,7 @@ class Debugger(running.Runner):
         held = [self._held.get(tensor, tensor) for tensor in fetches]
         return self._prepare_plainly(feeds, held, [*targets, *self._watched])
 
-    def _variables(self) -> dict[str, tuple[Array, Origin]]:
+    def _variables(self) -> dict[str, tuple[Array, Node]]:
         """Returns whole variables, since a run may read only some rows of one."""
 
         def values(tensors: list[TensorId]) -> list[Array]:
@@ -170,9 +180,9 @@ class Debugger(running.Runner):
         names = [name for name, is_set in zip(self._reads, are_set, strict=True) if is_set]
         found = zip(names, values([self._reads[name][1] for name in names]), strict=True)
         nodes = self.model.graph.nodes
-        return {f"the variable {quoted(n, 200)}": (value, nodes[n].origin) for n, value in found}
+        return {f"the variable {quoted(n, 200)}": (value, nodes[n]) for n, value in found}
 
-    def _feeds(self, feeds: Mapping[str, Any]) -> Iterator[tuple[str, tuple[Array, Origin]]]:
+    def _feeds(self, feeds: Mapping[str, Any]) -> Iterator[tuple[str, tuple[Array, Node]]]:
         for name, value in feeds.items():
             item = running.find_input(self.model, name)
             if is_inexact(item.dtype):
@@ -180,8 +190,7 @@ class Debugger(running.Runner):
                     array = arrays.convert(value, item.dtype)
                 except ValueError:
                     array = np.zeros(0)  # the run says what is wrong with it
-                origin = self.model.graph.nodes[item.tensor.node].origin
-                yield f"input {quoted(name)}", (array, origin)
+                yield f"input {quoted(name)}", (array, self.model.graph.nodes[item.tensor.node])
 
     def _profiled(
         self, feeds: Mapping[str, Any], fetches: Sequence[str] | None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Mapping
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from graphdsl import registry
 from graphdsl.debugging.probes import FIELDS, Probes, Summary, can_probe, read_numbers
 from graphdsl.debugging.sites import Place, Site, Sites
-from graphdsl.diagnostics import Origin, RunError, counted, run_error
+from graphdsl.diagnostics import DiagnosticError, Report, RunError, counted, run_error
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Array, Node, TensorId
 from graphdsl.registry.traits import PLACEHOLDER_OPS, forwarded_inputs
@@ -19,6 +20,37 @@ from graphdsl.registry.traits import PLACEHOLDER_OPS, forwarded_inputs
 _MARK = "graphdsl-numerics"
 _FAILURE = re.compile(rf"\[{_MARK}\] \[([-\d ]+)\]")
 _MOST_INPUTS_SHOWN = 4
+_GRADIENT_OF = re.compile(r"/backward/(.+?)_grad(?:_\d+)?/")
+_WITH_IS_INF = {dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT32, dtypes.FLOAT64}
+_ELEMENTWISE = frozenset(
+    [
+        "Add",
+        "AddN",
+        "AddV2",
+        "Sub",
+        "Mul",
+        "MulNoNan",
+        "Div",
+        "RealDiv",
+        "DivNoNan",
+        "Pow",
+        "Square",
+        "SquaredDifference",
+        "Cast",
+        "Exp",
+        "Expm1",
+        "Log",
+        "Log1p",
+        "Xlogy",
+        "Reciprocal",
+        "Inv",
+        "Rsqrt",
+        "Sinh",
+        "Cosh",
+        "Atanh",
+        "Lgamma",
+    ]
+)
 
 
 def is_inexact(dtype: dtypes.DType) -> bool:
@@ -32,7 +64,7 @@ class Numerics:
     """
 
     def __init__(self, sites: Sites) -> None:
-        self._sites = sites
+        self._sites, self._has_masks = sites, any(_is_mask(place.node) for place in sites.places())
         self._checked: list[tuple[Place, int, list[TensorId]]] = []  # the port, and the inputs
 
     def add_probes(self, site: Site, fed: Container[str], probes: Probes) -> None:
@@ -54,7 +86,7 @@ class Numerics:
                 if forwarded_inputs(node, port) or dtype.is_reference or port in scratch:
                     continue
                 if is_inexact(dtype) and (not port or tensor in read):
-                    self._add_check(probes, tensor, inputs)
+                    self._add_check(probes, tensor, inputs, node.op)
                     self._checked.append((place, port, inputs))
 
     def explain(self, message: str) -> RunError | None:
@@ -69,23 +101,33 @@ class Numerics:
         pairs = list(zip(inputs, given, strict=True))[:_MOST_INPUTS_SHOWN]
         ranges = [f"{t if t.port else t.node} {_range(summary)}" for t, summary in pairs]
         hint = f"of what it reads, {'; '.join(ranges)}" if ranges else None
-        return run_error("not-finite", text, hint, place.origin)
+        named = _GRADIENT_OF.search(place.node.name)
+        forward = self._sites.graph.nodes.get(named[1]) if named else None
+        see = (("it is part of the gradient of", forward.origin),) if forward else ()
+        (report := Report()).add(DiagnosticError("not-finite", text, hint, see=see), place.origin)
+        return RunError(report.diagnostics)
 
-    def _add_check(self, probes: Probes, tensor: TensorId, inputs: list[TensorId]) -> None:
-        add = probes.assembler(tensor).add
-        summaries = [probes.summary(each) for each in (tensor, *inputs)]
+    def _add_check(self, probes: Probes, tensor: TensorId, inputs: list[TensorId], op: str) -> None:
+        add, made, excuse = probes.assembler(tensor).add, tensor, -1e30
+        kinds = {probes.dtype(each) for each in (tensor, *inputs)}
+        if self._has_masks and inputs and op in _ELEMENTWISE and kinds <= _WITH_IS_INF:
+            # Here an infinity excuses only the one at its own position.
+            given = reduce(partial(add, "LogicalOr"), [add("IsInf", each) for each in inputs])
+            is_passed_on = add("LogicalAnd", add("IsInf", tensor), given)
+            made, excuse = add("SelectV2", is_passed_on, 0.0, tensor), 0.0
+        summaries = [probes.summary(made, beside=tensor), *map(probes.summary, inputs)]
         counts = add("Slice", add("Pack", summaries), [0, 1], [-1, 2])
         # Weighed so that the sum is positive for any NaN, and for infinities if no input has one.
-        weights = np.array([[1e60, 1.0], *[[0.0, -1e30]] * len(inputs)])
+        weights = np.array([[1e60, 1.0], *[[0.0, excuse]] * len(inputs)])
         is_fine = add("LessEqual", add("Sum", add("Mul", counts, weights), [0, 1]), 0.0)
         data = [_MARK, probes.exact(tensor, [[float(len(self._checked))], *summaries])]
         probes.hold(tensor, add("Assert", is_fine, data, summarize=1 + FIELDS * len(summaries)))
 
 
-def require_finite(values: Mapping[str, tuple[Any, Origin]], when: str = "") -> None:
+def require_finite(values: Mapping[str, tuple[Any, Node]], when: str = "") -> None:
     """Raises for the first array that is not finite. Each key says what its array is."""
-    for subject, (array, origin) in values.items():
-        if (dtype := dtypes.from_numpy(array.dtype)) and is_inexact(dtype):
+    for subject, (array, node) in values.items():
+        if (dtype := dtypes.from_numpy(array.dtype)) and is_inexact(dtype) and not _is_meant(node):
             is_bad = ~np.isfinite(array)
             if bad := int(np.count_nonzero(is_bad)):
                 nans = int(np.count_nonzero(np.isnan(array)))
@@ -93,20 +135,27 @@ def require_finite(values: Mapping[str, tuple[Any, Origin]], when: str = "") -> 
                 where = f", {'at' if bad == 1 else 'the first at'} {first}" if first else ""
                 faults = _faults(Summary(array.size, nans, bad - nans, 0, 0, 0))
                 message = f"{subject} holds {faults}{when}{where}"
-                raise run_error("not-finite", message, None, origin)
+                raise run_error("not-finite", message, None, node.origin)
+
+
+def _is_meant(node: Node) -> bool:
+    return "not-finite" in node.allow
 
 
 def _is_trusted(node: Node) -> bool:
     """True for a feed, which is checked outside, and for a constant that is finite or a mask."""
-    if node.op != "Const":
-        return node.op in PLACEHOLDER_OPS
-    value = node.attrs["value"]
-    if not is_inexact(value.dtype):
-        return True
-    values: Array = value.values
-    finite = values[np.isfinite(values)]
-    is_mask = not np.isnan(values).any() and bool((finite == finite[:1]).all())
-    return finite.size == values.size or is_mask
+    if node.op == "Const" and is_inexact((value := node.attrs["value"]).dtype):
+        return bool(np.isfinite(value.values).all()) or _is_mask(node)
+    return node.op in PLACEHOLDER_OPS or node.op == "Const" or _is_meant(node)
+
+
+def _is_mask(node: Node) -> bool:
+    """True if the node may give infinities that are meant."""
+    if node.op != "Const" or not is_inexact((value := node.attrs["value"]).dtype):
+        return _is_meant(node)
+    finite: Array = value.values[np.isfinite(value.values)]
+    has_infinities = finite.size < value.values.size and not np.isnan(value.values).any()
+    return _is_meant(node) or (has_infinities and bool((finite == finite[:1]).all()))
 
 
 def _scratch_ports(node: Node) -> set[int]:

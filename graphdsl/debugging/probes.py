@@ -82,14 +82,14 @@ class Probes:
     def dtype(self, tensor: TensorId) -> DType:
         return dtype_of(tensor, self.editor.body)
 
-    def summary(self, tensor: TensorId) -> TensorId:
-        """Returns the fields of a `Summary`, as a float64 vector."""
+    def summary(self, tensor: TensorId, beside: TensorId | None = None) -> TensorId:
+        """Returns a `Summary` as a float64 vector. A probe's own tensor is `beside` another."""
         if tensor not in self._summaries:
             dtype = self.dtype(tensor).base
             name = f"graphdsl_summary_{dtype}"
             if name not in self.editor.body.functions:
                 self.editor.add_function(_summarising(name, dtype, self.editor.body))
-            self._summaries[tensor] = self.assembler(tensor).add(
+            self._summaries[tensor] = self.assembler(beside or tensor).add(
                 "PartitionedCall", [tensor], Tout=[dtypes.FLOAT64], f=FunctionRef(name)
             )
         return self._summaries[tensor]

@@ -11,18 +11,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from graphdsl.debugging.sites import Place, Sites
+from graphdsl.debugging.sites import Place, Site, Sites
 from graphdsl.diagnostics import counted
 from graphdsl.diagnostics.rendering import Span
 from graphdsl.edit.renaming import renamed_inside
 from graphdsl.engine.session import Timing
-from graphdsl.ir.graph import Graph
+from graphdsl.ir.graph import Graph, Node
+from graphdsl.registry.traits import RESULT_ATTRS
 from graphdsl.support import files
 from graphdsl.support.files import StrPath
 from graphdsl.views.tables import Row, table
 
 _TAG = re.compile(r".*graphdsl_site_(\d+)/")
 _ADDED = "(added by TensorFlow)"
+_CONTRACTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul", "BatchMatMulV2")
+_LONGEST_FUSION = 8
 _MOST_ROWS = 12
 _SHARE_TO_OPEN = 0.2
 _WIDEST_TEXT = 60
@@ -48,14 +51,24 @@ class Profile:
 
     def __init__(self, sites: Sites, timings: list[Timing], seconds: float, is_first: bool) -> None:
         self.seconds, self._is_first = seconds, is_first
-        self._events = [_Event(_place(sites, timing.node), timing) for timing in timings]
+        self._events: list[_Event] = []
         self._own: Counter[Place | None] = Counter()  # nanoseconds
         self._ops: Counter[str] = Counter()
-        timed_inside = {place.site.caller for place, _ in self._events if place}
-        for place, timing in self._events:
-            if not (place and place in timed_inside and timing.op == place.node.op):
-                self._own[place] += timing.nanoseconds
-                self._ops[timing.op] += timing.nanoseconds
+        calls: list[_Event] = []  # those that are under way
+        for timing in sorted(timings, key=lambda timing: (timing.start, -timing.nanoseconds)):
+            end = timing.start + timing.nanoseconds
+            while calls and calls[-1].timing.start + calls[-1].timing.nanoseconds < end:
+                calls.pop()
+            # TensorFlow may run another function in place of a copy, as for a Keras LSTM.
+            is_swapped = calls and not _TAG.match(timing.node)
+            place = calls[-1].place if is_swapped else _place(sites, timing)
+            self._events.append(_Event(place, timing))
+            for owner, sign in [(self._events[-1], 1), *((call, -1) for call in calls[-1:])]:
+                self._own[owner.place] += sign * timing.nanoseconds
+                self._ops[owner.timing.op] += sign * timing.nanoseconds
+            if timing.op in RESULT_ATTRS or timing.op in sites.graph.functions:
+                calls.append(self._events[-1])
+        self._own, self._ops = +self._own, +self._ops
         self._total = sum(self._own.values()) or 1
 
     @cached_property
@@ -139,9 +152,9 @@ def _is_trace(path: Path) -> bool:
     return False
 
 
-def _place(sites: Sites, reported: str) -> Place | None:
+def _place(sites: Sites, timing: Timing) -> Place | None:
     """Finds a node to whose name TensorFlow may have added, by inlining or by rewriting it."""
-    tag = _TAG.match(reported)
+    tag = _TAG.match(reported := timing.node)
     site = sites.all[int(tag[1]) if tag else 0]
     name = reported[tag.end() :] if tag else reported
     scope, is_rewritten, rest = name.partition("ArithmeticOptimizer/")
@@ -150,7 +163,18 @@ def _place(sites: Sites, reported: str) -> Place | None:
         names.append(name)
         name = name.rpartition("/")[0]
     found = next((name for name in names if name in site.nodes), None)
-    return Place(site, site.nodes[found]) if found else site.caller
+    return Place(site, _main_part(site, site.nodes[found], timing.op)) if found else site.caller
+
+
+def _main_part(site: Site, node: Node, op: str) -> Node:
+    """Returns a fused node's convolution or product. TensorFlow names it after its last part."""
+    wanted = {name for name in _CONTRACTIONS if name.removesuffix("Native") in op}
+    nodes = [node]
+    for _ in range(_LONGEST_FUSION if wanted and op.startswith("_") else 0):
+        for part in (part for part in nodes if part.op in wanted):
+            return part
+        nodes = [site.nodes[t.node] for part in nodes for t in part.inputs if t.node in site.nodes]
+    return node
 
 
 def _time(seconds: float) -> str:

@@ -9,11 +9,11 @@ from fnmatch import fnmatchcase
 from graphdsl import registry
 from graphdsl.analysis.calls import having_effects
 from graphdsl.analysis.liveness import conditional
-from graphdsl.analysis.tensor_names import resolve_fetch
+from graphdsl.analysis.tensor_names import named_ports, parse, resolve_fetch, select
 from graphdsl.debugging.flags import is_pattern
 from graphdsl.debugging.probes import can_probe
 from graphdsl.debugging.sites import Place, Sites
-from graphdsl.diagnostics import DiagnosticError, quoted, run_error, suggest
+from graphdsl.diagnostics import DiagnosticError, file_origin, quoted, run_error, suggest
 from graphdsl.ir.graph import Graph, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import upstream
@@ -45,7 +45,9 @@ def expand(
     unfed = {n for n, node in graph.nodes.items() if node.op in REQUIRED_INPUT_OPS} - given
     barred = set(having_effects(graph, _COSTLY)) - for_outputs
     barred |= Uses(graph.nodes).downstream(barred, control=True)
-    starved = set() if fed is None else unfed | _after(graph, unfed, given)
+    if fed is None:
+        unfed -= {item.tensor.node for item in model.inputs.values()}
+    starved = unfed | _after(graph, unfed, given)
     unsure = conditional(graph.nodes)
     found: dict[str, None] = {}
     for text in fetches:
@@ -81,27 +83,41 @@ def matches(model: Model, sites: Sites, text: str) -> Iterator[Match]:
     """Yields the tensors whose path fits. A pattern skips constants and a variable's upkeep."""
     roles = find_roles(model, model.graph) if is_pattern(text) else {}
     values = {variable.value.node: name for name, variable in model.variables.items()}
+    layers: dict[str, list[tuple[str, int]]] = {}  # a use has no node of its own name
+    for alias, tensor in model.aliases.items():
+        if is_pattern(text) and fnmatchcase(alias, text) and not alias.endswith(".x"):
+            layers.setdefault(tensor.node, []).append((alias, tensor.port))
     for place in sites.places():
         node, is_main = place.node, place.site.caller is None
         name = values.get(node.name, place.path) if is_main else place.path
-        if not can_probe(node) or not (fnmatchcase(name, text) or text.rpartition(":")[0] == name):
-            continue
         is_upkeep = is_main and name == node.name and roles.get(name) in (INITIALISING, SAVING)
-        if is_pattern(text) and (node.op == "Const" or is_upkeep):
+        if not can_probe(node):
             continue
-        for port in _ports(place, sites.graph):
-            shown = f"{name}:{port}" if port else name
-            if is_pattern(text) or text in (shown, f"{name}:{port}"):
-                yield shown, place, port
+        if not is_pattern(text):
+            for reading in parse(text, name.__eq__):
+                ports = range(len(registry.output_types(node, sites.graph)))
+                with suppress(DiagnosticError):
+                    if isinstance(
+                        port := select(reading, ports, named_ports(node, sites.graph)), int
+                    ):
+                        yield text, place, port
+        elif fnmatchcase(name, text) and node.op != "Const" and not is_upkeep:
+            for port in _ports(place, sites.graph):
+                yield f"{name}:{port}" if port else name, place, port
+        for alias, port in layers.get(node.name, ()) if is_main else ():
+            if port in _ports(place, sites.graph):
+                yield alias, place, port
 
 
 def _is_plain(model: Model, text: str, inside: bool) -> bool:
     """True if a run can fetch the text as it is, or is the one to say what is wrong with it."""
-    with suppress(DiagnosticError):
+    try:
         found = resolve_fetch(model, text)
-        name = found if isinstance(found, str) else found.node
-        return not inside or name not in conditional(model.graph.nodes)
-    return text in model.left_out or not (inside or is_pattern(text))
+    except DiagnosticError:
+        is_known = text in model.left_out or bool(parse(text, model.graph.nodes.__contains__))
+        return is_known or not (inside or is_pattern(text))
+    name = found if isinstance(found, str) else found.node
+    return not inside or name not in conditional(model.graph.nodes)
 
 
 def _ports(place: Place, graph: Graph) -> list[int]:
@@ -132,7 +148,7 @@ def _drivers(model: Model, chosen: list[Match], unsure: set[str]) -> Iterator[st
 
 def _no_match(model: Model, sites: Sites, text: str) -> Exception:
     paths = [place.path for place in sites.places()]
-    origin = model.origin
+    origin = file_origin(model.origin.span().file)
     if not is_pattern(text):
         hint = suggest(text, [*model.outputs, *model.aliases, *paths])
         return run_error("unknown-name", f"nothing is called {quoted(text)}", hint, origin)

@@ -31,12 +31,11 @@ def add_tracing(site: Site, editor: GraphEditor, skipped: Container[str] = ()) -
             continue
         node, assembler = editor.body.nodes[original.name], editor.assembler(original)
         is_chained = node.name not in apart
-        # A control edge from a Switch would follow neither of its sides.
-        ready = [
-            assembler.add("Identity", tensor).node if editor.has_frames else tensor.node
-            for tensor in node.inputs
-            if not editor.has_frames or not dtype_of(tensor, editor.body).is_reference
-        ]
+        # A control edge would follow neither side of a Switch, and would run a node that is fed.
+        values = (
+            tensor for tensor in node.inputs if not dtype_of(tensor, editor.body).is_reference
+        )
+        ready = [assembler.add("Identity", tensor).node for tensor in values]
         after = tuple(dict.fromkeys((*ready, *node.control_inputs, *(previous * is_chained))))
         text = assembler.constant(_line(Place(site, original)))
         editor.update(replace(editor.body.nodes[text.node], control_inputs=after, device=""))

@@ -33,16 +33,11 @@ class _Scope:
     def has_weights(self) -> bool:
         return any(box.weights for box in self.boxes)
 
-    @property
-    def chief(self) -> Box:
-        return next((box for box in reversed(self.boxes) if box.weights), self.boxes[-1])
-
 
 def layer_rows(sketch: Sketch) -> list[Row]:
     """Copies of a `repeat` that are alike share a row. Shared weights count where first used."""
     boxes = [box for box in sketch.boxes if not box.is_terminal and box.role != "input"]
-    order = {box: index for index, box in enumerate(boxes)}
-    layers = sorted(_layers(_tree(boxes), sketch), key=lambda layer: order[layer.chief])
+    layers = list(_layers(_tree(boxes), sketch))
     prefix = commonpath([dirname(layer.name) for layer in layers] or [""]) + "/"
     prefix = prefix if len(prefix) > _LONGEST_PREFIX else ""
     layer_of = {box: layer.name for layer in layers for box in layer.boxes}
@@ -52,6 +47,11 @@ def layer_rows(sketch: Sketch) -> list[Row]:
         for link in box.links
         if link.kind == "data" and layer_of.get(link.source) != layer_of.get(box)
     }
+    order = {box: index for index, box in enumerate(boxes)}
+    ends = {
+        s.name: next((b for b in s.boxes if b in leaving and b.links), s.boxes[-1]) for s in layers
+    }
+    layers.sort(key=lambda layer: order[ends[layer.name]])
     copies: dict[tuple[str, str, str, int], list[str]] = {}
     seen: set[str] = set()
     for layer in layers:
@@ -61,7 +61,7 @@ def layer_rows(sketch: Sketch) -> list[Row]:
         last = next((leaving[box] for box in reversed(layer.boxes) if box in leaving), None)
         gives = _gives(last or TensorId(layer.boxes[-1].name), sketch)
         kind = _kind(layer, sketch)
-        name = layer.chief.name if [kind] == [box.op for box in layer.boxes] else layer.name
+        name = layer.boxes[0].name if [kind] == [box.op for box in layer.boxes] else layer.name
         copies.setdefault((COPY_NUMBER.sub("*", name), kind, gives, size), []).append(name)
     rows: list[Row] = []
     for (pattern, kind, gives, size), names in copies.items():

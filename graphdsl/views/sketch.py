@@ -12,7 +12,7 @@ from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.engine.substitutes import SHAPE_OPS
 from graphdsl.ir.graph import Node, Tensor, TensorId
 from graphdsl.ir.model import Model
-from graphdsl.ir.traversal import topological_order, upstream
+from graphdsl.ir.traversal import reachable, topological_order, upstream
 from graphdsl.registry.traits import ENTER_OPS, PLACEHOLDER_OPS, VARIABLE_OPS
 from graphdsl.views.inlining import inlined
 from graphdsl.views.node_roles import brings_data, declared_results, find_roles, outputs_are_guessed
@@ -124,10 +124,11 @@ class Sketch:
 
     def _idle(self, drawn: list[Node]) -> set[str]:
         """Returns the nodes that no result needs and that are unconnected to the inputs' values."""
-        fed: set[str] = set()
+        readers: dict[str, list[str]] = {}
         for node in drawn:
-            if brings_data(node) or any(self._source(tensor).node in fed for tensor in node.inputs):
-                fed.add(node.name)
+            for tensor in node.inputs:
+                readers.setdefault(self._source(tensor).node, []).append(node.name)
+        fed = reachable((n.name for n in drawn if brings_data(n)), lambda n: readers.get(n, ()))
         used = upstream(self.nodes, [*fed, *declared_results(self._model)])
         idle = {node.name for node in drawn} - used
         return idle if any(not brings_data(self.nodes[name]) for name in fed) else set()

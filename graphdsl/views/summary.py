@@ -27,6 +27,7 @@ _WEIGHT_LABELS = {
     "variable": ("in", "variable"),
     "constant": ("in", "constant"),
     "optimizer": ("more of optimiser state, in", "variable"),
+    "idle": ("more that no layer reads, in", "variable"),
 }
 
 
@@ -49,7 +50,7 @@ def summarise(model: Model, is_whole: bool = False) -> Iterator[str]:
         "signatures": _signature_rows(model, names),
         "inputs": _input_rows(model.inputs),
         "outputs": _output_rows(model.outputs, names),
-        "parameters": _parameter_rows(model, sketch.weights),
+        "parameters": _parameter_rows(model, sketch),
         "problems": problems,
         "devices": no_verdict if problems else devices.verdicts(model, inference),
     }
@@ -135,10 +136,14 @@ def _variable_rows(model: Model, sketch: Sketch, is_whole: bool) -> Iterator[Row
         yield pattern if len(names) > 1 else names[0], kind, ", ".join(remarks)
 
 
-def _parameter_rows(model: Model, weights: dict[str, Weight]) -> list[Row]:
+def _parameter_rows(model: Model, sketch: Sketch) -> list[Row]:
+    weights, used = sketch.weights, {name for box in sketch.boxes for name in box.weights}
+    kinds: dict[str, str] = {name: weight.kind for name, weight in weights.items()}
+    if used and not model.variables:  # as an optimiser's state is, in a file for serving
+        kinds |= {n: "idle" for n, kind in kinds.items() if kind == "variable" and n not in used}
     rows: list[Row] = []
     for kind, (words, noun) in _WEIGHT_LABELS.items():
-        found = {name: weight for name, weight in weights.items() if weight.kind == kind}
+        found = {name: weight for name, weight in weights.items() if kinds[name] == kind}
         if found:
             total = sum(weight.size or 0 for weight in found.values())
             rows.append((f"{total:,} {words} {counted(len(found), noun)}{_remarks(model, found)}",))

@@ -131,7 +131,8 @@ training:
   train: {minimize: loss, optimizer: sgd, learning_rate: 3.0e+38}
 """,
     )
-    assert "SqrtGrad" in failure(graph, {"x": 0}, fetches="train").message
+    found = str(failure(graph, {"x": 0}, fetches="train"))
+    assert "SqrtGrad" in found and "4 |   loss: sqrt(w * x)" in found
     assert failure(graph, {"x": 100}, fetches="train").message.endswith("after the run")
 
 
@@ -141,3 +142,18 @@ def test_the_row_of_a_table_is_named(tmp_path):
     with pytest.raises(graphdsl.RunError, match=r"(?s)(row|line) [34]") as caught:
         graph.run(data=rows, check_numerics=True)
     assert '"y" (Sqrt)' in str(caught.value)
+
+
+def test_an_overflow_beside_a_mask_and_what_is_allowed(tmp_path):
+    text = """\
+inputs: {x: "float32[n]"}
+nodes:
+  logs: {expr: log(x), allow: [not-finite]}
+  masked: where(x > 0, logs, -inf)
+  large: exp(masked * 100)
+  y: minimum(large, 1)
+"""
+    graph = written(tmp_path, text)
+    assert graph.run({"x": [-1, 1]}, check_numerics=True)["y"].tolist() == [0, 1]
+    found = failure(graph, {"x": [-1, 1, 9]})
+    assert (found.line, found.message) == (5, '"large" (Exp) gives 1 infinity among 3 values')

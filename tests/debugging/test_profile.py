@@ -16,7 +16,7 @@ subgraphs:
     nodes:
       wide: std.dense(x, units=$units)
       slow: std.dense(tanh(wide), units=$units)
-      back: std.dense(slow, units=8)
+      back: std.dense(relu(slow), units=8)
     outputs: {x: back}
 nodes:
   first: part(x, units=8)

@@ -88,3 +88,26 @@ def test_from_the_command_line(two_parts):
 def test_mistakes(two_parts, fetch, options, text):
     with pytest.raises(graphdsl.RunError, match=text):
         graphdsl.build(two_parts).run({"x": np.ones((3, 4))}, fetch, stats=True, **options)
+
+
+def test_layers_and_feeds_can_be_matched():
+    graph, feeds = graphdsl.build(SPECS / "transformer.yaml"), {"tokens": [[7, 300, 42]]}
+    found = graph.run(feeds, "encoder/*/attention", stats=True)
+    assert list(found) == [f"encoder/{i}/attention" for i in range(6)]
+    assert graph.run(feeds, "tokens", stats=True)["tokens"].maximum == 300
+
+
+def test_a_saved_model_of_tensorflow_2(tf, tmp_path):
+    model = tf.Module()
+    model.w = tf.Variable(3.0)
+    model.f = tf.function(lambda x: x * model.w, input_signature=[tf.TensorSpec([2])])
+    tf.saved_model.save(model, str(tmp_path / "m"), model.f)
+    done = cli("run", tmp_path / "m", "--random", "--feed", "x=[1, 2]", "--fetch", "*", "--stats")
+    (row,) = (line.split() for line in done.stdout.splitlines() if "/mul " in line)
+    assert row[2:5] == ["3", "6", "4.5"]
+
+
+def test_a_trace_stops_at_a_tensor_that_is_fed(two_parts, capfd):
+    found = graphdsl.build(two_parts).run({"net": [[1, 2]]}, "text", trace=True)
+    assert found["text"].shape == (1, 2)
+    assert [line.split()[1] for line in capfd.readouterr().err.splitlines()] == ["text"]

@@ -181,3 +181,15 @@ def test_thousands_of_layers_are_still_a_page(pad):
     rows = sections(pad.model(), is_whole=False)["layers"]
     assert len(rows) < 45 and "... 261 more layers" in rows
     assert rows[1].startswith("layer_0 ") and rows[-1].startswith("layer_299 ")
+
+
+@pytest.mark.parametrize(
+    ("name", "last"),
+    [("arm-kws/Basic_LSTM_S.pb", "labels_softmax"), ("tf-net/lstm_from_sequential", "dense")],
+)
+def test_the_layers_reach_the_output_and_hold_all_parameters(corpus, name, last):
+    found = sections(formats.read_model(corpus / name), is_whole=False)
+    rows = [row.split() for row in found["layers"][1:] if not row.startswith("all lie")]
+    counts = [row[-1].replace(",", "") for row in rows]
+    assert rows[-1][0] == last
+    assert f"{sum(int(n) for n in counts if n.isdecimal()):,}" == found["parameters"][0].split()[0]
