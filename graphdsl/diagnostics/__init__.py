@@ -224,7 +224,8 @@ class Report:
         notes += [Note("in the subgraph used at", span) for span in spans[own + 1 :]]
         span = spans[own]
         place = (span.file, span.line or 1, span.column or 1)
-        code, message, hint = mistake.code, mistake.message, mistake.hint
+        code, message = mistake.code, mistake.message
+        hint = fixes.weighed(mistake.hint, code, span.file_text)
         diagnostic = Diagnostic(*place, severity, code, message, hint, span, tuple(notes))
         is_copy = origin.via is not None and span.line
         self._found.setdefault((span, spans[0], code, None if is_copy else message), diagnostic)

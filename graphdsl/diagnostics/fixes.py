@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from graphdsl.diagnostics.rendering import Span
@@ -16,6 +18,7 @@ from graphdsl.diagnostics.rendering import Span
 _WORD = r"[\w./-]+"
 _DID_YOU_MEAN = re.compile(rf'did you mean (?:"({_WORD})"|\.([\w.]+))\?')
 _TYPE = re.compile(r"(?<=: )[\w$]+\[[^\]\"'#]*\](?= *[,}])")
+_OF_OWN_NAMES = ("unknown-name", "unknown-param", "unknown-output")
 
 # Part of a hint; what to replace in the marked text, and by what; and whether that is certain.
 _CURES = (
@@ -73,6 +76,26 @@ def is_typo(word: str, meant: str, choices: Iterable[str]) -> bool:
     if extra:
         return _is_inside_word(word, extra)
     return at > 0 and len(wanted) > 4 and not re.search(f"(?i)_{lacking}(_|$)", meant)
+
+
+def weighed(hint: str | None, code: str, text: str) -> str | None:
+    """Returns the hint, no longer certain if the file's `text` suggests that the word is meant.
+
+    If a word recurs, its declaration may be the slip. And `logits` need not mean `logit`.
+    """
+    typo, offer = getattr(hint, "typo", None), _DID_YOU_MEAN.search(hint or "")
+    if not (hint and typo and offer):
+        return hint
+    meant, is_own, counts = offer[1] or offer[2], code in _OF_OWN_NAMES, _word_counts(text)
+    typed, wanted = (min(counts[w] for w in re.findall(r"\w+", n) or [n]) for n in (typo, meant))
+    recurs = typed > 1 and typed >= wanted and (is_own or wanted > 0)
+    is_plural = typo.removesuffix("s") == meant.removesuffix("s")
+    return str(hint) if recurs or (is_own and is_plural) else hint
+
+
+@lru_cache(maxsize=1)
+def _word_counts(text: str) -> Counter[str]:
+    return Counter(re.findall(r"\w+", re.sub(r"(?<!\S)#[^\r\n]*", "", text)))
 
 
 def _plain(name: str) -> str:

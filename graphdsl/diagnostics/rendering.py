@@ -18,6 +18,7 @@ class Span(NamedTuple):
     width: int = 0
     text: str = ""
     callers: tuple[Any, ...] = ()  # in a Python program, the Span of each call that led here
+    file_text: str = ""
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}" if self.line else self.file

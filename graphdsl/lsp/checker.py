@@ -17,8 +17,9 @@ from graphdsl.lsp.child import Child
 from graphdsl.lsp.requests import Check, Checked, Place, Types
 from graphdsl.lsp.sources import Sources
 
-_PATIENCE = 2.0  # seconds, after which a check of text that has changed since is given up
-_LONGEST_WAIT = 20.0  # of a request for shapes
+_PATIENCE = 2.0  # seconds, after which no request waits for a check, and an edit ends it
+_LONGEST_WAIT = 20.0  # of a request for shapes, while the worker starts
+_TICK = 0.1
 
 
 class Checker:
@@ -41,6 +42,7 @@ class Checker:
         self._loop: asyncio.Task[None] | None = None
         self._in_full: dict[Path, asyncio.Task[None]] = {}
         self._full_turn = asyncio.Lock()
+        self._overdue: Path | None = None  # the root whose check is taking long
 
     def readers(self, path: Path) -> list[Path]:
         """Returns the roots whose last check read the file."""
@@ -71,8 +73,12 @@ class Checker:
         self._child.stop()
 
     async def settled(self) -> None:
-        if self._loop:
-            await asyncio.wait([self._loop], timeout=_LONGEST_WAIT)
+        """Waits until the shapes are those of the present text, unless that takes long."""
+        for _ in range(round(_LONGEST_WAIT / _TICK)):
+            is_overdue = self._overdue and not self._is_outdated(self._overdue)
+            if self._loop is None or self._loop.done() or is_overdue:
+                return
+            await asyncio.wait([self._loop], timeout=_TICK)
 
     def types(self, place: Place) -> tuple[dict[str, list[str]], bool]:
         """Returns an entry's types by output, and whether they are from an earlier text."""
@@ -82,7 +88,7 @@ class Checker:
                 for output, texts in table.get(place, {}).items():
                     found[output] = list(dict.fromkeys([*found.get(output, ()), *texts]))
             if found:
-                return found, tables is self._kept
+                return found, tables is self._kept or self._overdue is not None
         return {}, False
 
     def request(self, root: Path) -> Check:
@@ -98,14 +104,17 @@ class Checker:
                 if (root := next(iter(self._waiting), None)) is None:
                     return
                 task = asyncio.ensure_future(self._check(root, self._waiting.pop(root)))
+                spent = 0.0
                 try:
                     while not task.done():
-                        was_warm = self._child.is_warm
-                        await asyncio.wait([task], timeout=_PATIENCE)
-                        if was_warm and self._is_outdated(root):
+                        await asyncio.wait([task], timeout=_TICK)
+                        spent += _TICK if self._child.is_warm else 0
+                        self._overdue = root if spent >= _PATIENCE else None
+                        if self._overdue and self._is_outdated(root):
                             task.cancel()
                 finally:
                     task.cancel()
+                    self._overdue = None
 
     def _is_outdated(self, root: Path) -> bool:
         return root in self._waiting or root not in self.results

@@ -19,27 +19,34 @@ from graphdsl.lsp import requests
 _FATAL_LINE = re.compile(r"(?m)^F\d{4} [^\]\n]*\] (.{1,300})")
 
 
+async def _reply(process: Process) -> Any:
+    assert process.stdout
+    (size,) = requests.LENGTH.unpack(await process.stdout.readexactly(requests.LENGTH.size))
+    return pickle.loads(await process.stdout.readexactly(size))
+
+
 class Child:
     def __init__(self, settings: requests.Settings) -> None:
         self._settings = settings
         self._process: Process | None = None
         self._log: IO[bytes] | None = None
-        self.is_warm = False  # it has answered since it started
+        self.is_warm = False  # it has loaded TensorFlow
 
     async def ask(self, request: object) -> Any:
         """Returns the reply, or raises SpecError. Cancelling this ends the process."""
         try:
             process = self._process or await self._start()
-            assert process.stdin and process.stdout
+            assert process.stdin
             process.stdin.write(requests.packed(request))
-            (size,) = requests.LENGTH.unpack(await process.stdout.readexactly(requests.LENGTH.size))
-            reply = pickle.loads(await process.stdout.readexactly(size))
+            if not self.is_warm:
+                await _reply(process)
+                self.is_warm = True
+            reply = await _reply(process)
         except (EOFError, OSError) as error:
             raise await self._crash(error) from None
         except asyncio.CancelledError:
             self.stop()
             raise
-        self.is_warm = True
         if isinstance(reply, SpecError):
             raise reply
         return reply

@@ -7,7 +7,7 @@ from functools import cache
 
 from graphdsl.frontend.tensor_expressions import functions, names
 from graphdsl.lsp import tokens
-from graphdsl.lsp.mentions import DTYPES, Collector, op_symbols, words_for
+from graphdsl.lsp.mentions import DTYPES, Collector, Text, op_symbols, words_for
 from graphdsl.lsp.references import Reference
 from graphdsl.lsp.symbols import (
     Kind,
@@ -62,6 +62,10 @@ class Scalar:
             self._item, token.text, token.start, *choices, in_expression=is_code, suffix=suffix
         )
 
+    def _add_text(self, token: Token, is_piece: bool = False) -> None:
+        if text := tokens.unquoted(token).text:
+            self._found.texts.append(Text(self._item.start, text, is_piece))
+
     def _dollar(self, token: Token, is_reference: bool = False) -> bool:
         if token.kind == "param":
             self._add(Token("name", token.text[1:], token.start + 1), self._unit.params)
@@ -81,6 +85,10 @@ class Scalar:
                 elif token.kind == "text" and is_value and after in ("", "if"):
                     inner = tokens.unquoted(token)
                     self._found.add_reference(self._item, inner.text, inner.start)
+                elif token.kind == "text":
+                    beside = {after, item[index - 1].text if index else ""}
+                    if not beside & {"==", "!="}:
+                        self._add_text(token, is_piece="+" in beside)
                 elif token.items:
                     is_call = index > 0 and not keyword.iskeyword(item[index - 1].text)
                     self._build_time(token, is_value and not is_call)
@@ -176,5 +184,7 @@ class Scalar:
             self._found.add_reference(self._item, inner_name.text, inner_name.start)
         elif first.kind in ("name", "text") and words:
             self._add(tokens.unquoted(first), words, free)
+        elif first.kind == "text" and self._found.takes_text(target, field):
+            self._add_text(first)
         else:
             self._expression(value, free, DTYPES if field in ("", "dtype") else {})

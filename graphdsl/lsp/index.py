@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 from graphdsl.diagnostics.waivers import ONLY_BY_USER, WAIVABLE
 from graphdsl.lsp.expressions import Scalar
-from graphdsl.lsp.mentions import BOOLS, DTYPES, Collector, Mention, op_symbols, words_for
+from graphdsl.lsp.mentions import BOOLS, DTYPES, Collector, Mention, Text, op_symbols, words_for
 from graphdsl.lsp.references import Reference
 from graphdsl.lsp.symbols import (
     Kind,
@@ -36,22 +37,25 @@ _NODE_KINDS: dict[str, type[Part]] = {
     "call": nodes.Call,
     "expr": nodes.Expression,
 }
+_IN_BRACES = re.compile(r"""(?<![\w.'"])[^\W\d]\w*+(?!\()(?=[^{}]{0,200}\})""")
 _CODES = named(Kind.WORD, sorted(WAIVABLE - ONLY_BY_USER))
 
 
 class Index(NamedTuple):
     mentions: list[Mention]
     links: list[tuple[Symbol, Symbol]]  # pairs that must keep one name
+    texts: list[Text]
 
 
 def index(main: Unit, at: int | None = None) -> Index:
     """Returns the names in a file or, with `at`, at least those at that offset."""
-    found = Index([], [])
+    found = Index([], [], [])
     for unit in main.tree():
         reader = _Reader(unit, at)
         reader.spec()
         found.mentions.extend(reader.mentions)
         found.links.extend(reader.links)
+        found.texts.extend(reader.texts)
     return found
 
 
@@ -73,7 +77,7 @@ class _Reader(Collector):
     def spec(self) -> None:
         unit, part = self.unit, partial(partial, self._part)
         by_entry: dict[str, tuple[Kind | None, Read]] = {
-            "params": (Kind.PARAM, self._data),
+            "params": (Kind.PARAM, self._param),
             "inputs": (Kind.ENTRY, partial(self._typed, sections.Input)),
             "constants": (Kind.ENTRY, self._constant),
             "variables": (Kind.ENTRY, partial(self._typed, sections.Variable)),
@@ -115,6 +119,7 @@ class _Reader(Collector):
             self.add_reference(key, name)
             Scalar(self, value).as_expression()
             self._part(sections.Weights, value)
+            self._braces(name, value)
         elif section == "subgraphs" and value["file"].text:
             self._part(existing.GraphFile, value, lambda _: self._data)
         elif section == "subgraphs" and value.text and (child := unit.child(name)):
@@ -123,6 +128,13 @@ class _Reader(Collector):
             self._references(value)
         elif section == "function" and name in ("gradient", "gradient_of"):
             self._word(value, unit.subgraphs)
+
+    def _braces(self, key: str, entry: Item) -> None:
+        """Notes the params in parts such as `{prefix}`. A placeholder of the key hides one."""
+        for item in (entry, entry["torch"], entry["layer"], entry["expr"]):
+            for word in _IN_BRACES.finditer(item.text or ""):
+                if f"{{{word[0]}}}" not in key and word[0] in self.unit.params:
+                    self.add(item, word[0], word.start(), self.unit.params, in_expression=True)
 
     def _is_new(self, item: Item, role: object) -> bool:
         is_new = (item, role) not in self._seen
@@ -184,6 +196,9 @@ class _Reader(Collector):
 
     def _data(self, item: Item) -> None:
         self._word(item, {})
+
+    def _param(self, item: Item) -> None:
+        self.texts += [Text(one.start, one.text or "") for one in self._scalars(item, "param")]
 
     def _word(self, item: Item, choices: Names) -> None:
         for scalar in self._scalars(item, "word"):
@@ -275,6 +290,8 @@ class _Reader(Collector):
                 self._node(item) if item.pairs else self._word(item, self.unit.subgraphs)
         elif field and field.attr and field.attr.kind == "shape":
             self._shape(value)
+        elif self.takes_text(target, name) and not words_for(target, name):
+            self._param(value)
         else:
             self._word(value, words_for(target, name))
 

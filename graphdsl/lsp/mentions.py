@@ -29,6 +29,14 @@ class Mention(NamedTuple):
     suffix: str = ""  # what follows it once it is completed, such as a key's colon
 
 
+class Text(NamedTuple):
+    """Text that a param holds or `$(...)` uses, which could become a reference, or part of one."""
+
+    start: int
+    text: str
+    is_piece: bool = False
+
+
 @cache
 def op_symbols() -> Names:
     return named(Kind.OP, registry.names())
@@ -55,6 +63,13 @@ class Collector:
         self.unit = unit
         self.mentions: list[Mention] = []
         self.links: list[tuple[Symbol, Symbol]] = []
+        self.texts: list[Text] = []
+
+    def takes_text(self, target: Target, field: str) -> bool:
+        """True for a param of the user's. A shipped layer reads none as a reference."""
+        unit = target.unit
+        is_own = unit and not unit.units.is_shipped(unit.source)
+        return bool(unit and is_own and field in unit.declared[Kind.PARAM])
 
     def add(
         self,

@@ -52,7 +52,7 @@ def uses(sources: Sources, units: Units, symbol: Symbol) -> Uses:
         symbols |= tied
     found = {
         (unit.source.path, mention.start): (unit.source, mention)
-        for unit, (mentions, _) in indexed.items()
+        for unit, (mentions, _, _) in indexed.items()
         for mention in mentions
         if mention.symbol in symbols
     }

@@ -1,4 +1,4 @@
-"""Renaming. The edits are given out only once the compiler agrees that nothing else changes."""
+"""Renaming. The edits are given out only if neither the text nor the graph changes its meaning."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from graphdsl.diagnostics import SpecError, counted, listed, quoted
 from graphdsl.frontend.tensor_expressions.names import VALUES
-from graphdsl.lsp import navigation
+from graphdsl.lsp import meanings, navigation
 from graphdsl.lsp.checker import Checker
 from graphdsl.lsp.mentions import Mention
 from graphdsl.lsp.requests import Compare, Comparison
@@ -16,7 +16,7 @@ from graphdsl.lsp.sources import Source, Sources
 from graphdsl.lsp.symbols import Kind, Symbol, Units
 from graphdsl.schema.scalars import NOT_TEXT, NULLS
 
-_NAME = re.compile(r"[A-Za-z][\w./-]*", re.ASCII)
+_NAME = re.compile(r"[A-Za-z0-9.][\w./-]*", re.ASCII)
 _ONE_NAMESPACE = (Kind.PARAM, Kind.DIMENSION)
 
 
@@ -60,6 +60,11 @@ async def rename(
     for source, mention in uses.mentions:
         edits.setdefault(source, []).append(_edit(source, mention, old, new))
     changed = {source.path: _applied(source.text, found) for source, found in edits.items()}
+    edited = Sources(sources.codec, sources.folders)
+    edited.open = sources.open | {s.path: s.edited(changed[s.path]) for s in edits}
+    after = Units(edited, edited.open[units.main.source.path])
+    if objection := next(meanings.objections(units, after, uses, old, new), None):
+        raise Refusal(f"{quoted(old)} cannot become {quoted(new)}: {objection}")
     unsaved, comparisons = sources.unsaved(), []
     for root in sorted({root for source in uses.sources for root in sources.roots(source)}):
         before = checker.request(root)
@@ -79,11 +84,13 @@ def _check_name(symbol: Symbol, new: str) -> None:
     is_word = symbol.kind in _ONE_NAMESPACE
     if is_word and not _is_word(new):
         raise Refusal(f"{quoted(new)} could not stand after a $, or inside $(...)")
-    if not is_word and (not _NAME.fullmatch(new) or NOT_TEXT.fullmatch(new) or new in NULLS):
-        raise Refusal("a name starts with a letter; the rest may also use digits, _ . - and /")
+    if not is_word and not _NAME.fullmatch(new):
+        raise Refusal("a name starts with a letter, a digit or a dot; the rest may also use _ - /")
+    if NOT_TEXT.fullmatch(new) or new in NULLS:
+        raise Refusal(f"without quotes, YAML would not read {quoted(new)} as a name")
     unit = symbol.owner
     taken = {*unit.params, *unit.inputs} if is_word else {*unit.declared[symbol.kind]}
-    taken |= {*unit.subgraphs} if symbol.kind is Kind.SUBGRAPH else set()
+    taken |= {*unit.subgraphs, "ref"} if symbol.kind is Kind.SUBGRAPH else set()
     if new in taken:
         raise Refusal(f"{quoted(new)} is taken")
 

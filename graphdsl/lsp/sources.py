@@ -39,6 +39,11 @@ class Source:
     def is_yaml(self) -> bool:
         return self._parsed[1]
 
+    @property
+    def subgraph_files(self) -> set[Path]:
+        guessed = set() if self.is_yaml else discovery.files_named_in(self.text, self.path.parent)
+        return discovery.subgraph_files(self.tree, self.path.parent) | guessed
+
     def edited(self, text: str) -> Source:
         return Source(self.path, text, self._codec)
 
@@ -100,13 +105,9 @@ class Sources:
 
     def with_callers(self, source: Source) -> list[Source]:
         """Returns the source, and then each spec of its project that uses it, however remotely."""
-        others = list(self._with_subgraphs(self.project(source.path)))
-        found = {source.path: source}
-        while more := {
-            s.path: s for s, named in others if s.path not in found and named & {*found}
-        }:
-            found |= more
-        return list(found.values())
+        others = {other.path: other for other in self._with_subgraphs(self.project(source.path))}
+        named = {path: other.subgraph_files for path, other in others.items()}
+        return [source, *(others[path] for path in discovery.with_callers(source.path, named)[1:])]
 
     def roots(self, source: Source) -> list[Path]:
         """Returns what to check for a source: itself or, if it needs a caller, its callers."""
@@ -115,12 +116,11 @@ class Sources:
         whole = [s.path for s in self.with_callers(source) if not discovery.needs_caller(s.tree)]
         return whole or [source.path]
 
-    def _with_subgraphs(self, project: Project) -> Iterator[tuple[Source, set[Path]]]:
+    def _with_subgraphs(self, project: Project) -> Iterator[Source]:
         saved = (path for root in set(project.roots) for path in discovery.walk(root))
         paths = {files.real(path) for path in saved if path.suffix.lower() in discovery.SUFFIXES}
         for path in sorted(filter(project.holds, paths | self.open.keys())):
             known = self.open.get(path)
             text = known.text if known else discovery.read_text(path, project)
             if text and "subgraphs" in text:
-                source = known or _read(path, text, self.codec)
-                yield source, discovery.subgraph_files(source.tree, path.parent)
+                yield known or _read(path, text, self.codec)

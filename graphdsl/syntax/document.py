@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path as FilePath
 from typing import Any, NamedTuple
@@ -15,9 +17,14 @@ from graphdsl.diagnostics.rendering import Span
 from graphdsl.support import files
 
 _LINE_BREAK = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
+_JSON_LINE_BREAK = re.compile("\r\n|[\n\r]")
+_JSON_START = re.compile(r'\ufeff?\s*\{\s*"')
+_RAW_ONLY_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029]")
+_PAIR = r"\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})"
+_SURROGATE_PAIR = re.compile(rf"(?<!\\)((?:\\\\)*){_PAIR}")
 
 # By a scalar's style, what is written for one character of its value.
-_CHARACTER = {"'": r"''|\S", '"': r"\\(?:x\w{2}|u\w{4}|U\w{8}|.|$)|\S"}
+_CHARACTER = {"'": r"''|\S", '"': _PAIR + r"|\\(?:x\w{2}|u\w{4}|U\w{8}|.|$)|\S"}
 
 
 class _Fixed(NamedTuple):
@@ -46,13 +53,48 @@ class Document:
             raise spec_error("encoding", message, "save it as UTF-8", origin) from None
 
     @cached_property
+    def readable(self) -> str:
+        """The text for libyaml. What only JSON allows has a stand-in, which moves nothing."""
+        text = self.text
+        if _JSON_START.match(text) and "\\u" in text:
+            text = _SURROGATE_PAIR.sub(r"\1\\ufffd\\ufffd", text)
+        return _RAW_ONLY_IN_JSON.sub("\ufffd", text) if self._has_raw_json else text
+
+    @cached_property
+    def _has_raw_json(self) -> bool:
+        if _JSON_START.match(self.text) and _RAW_ONLY_IN_JSON.search(self.text):
+            with suppress(ValueError, RecursionError):
+                return bool(json.loads(self.text.removeprefix("\ufeff")))
+        return False
+
+    @property
+    def _line_break(self) -> re.Pattern[str]:
+        return _JSON_LINE_BREAK if self._has_raw_json else _LINE_BREAK
+
+    def events(self) -> Callable[[], Any]:
+        """Returns what gives libyaml's next event, or None after the last."""
+        next_event: Callable[[], Any] = yaml.CSafeLoader(self.readable).get_event
+        return next_event if self.readable == self.text else lambda: self._restored(next_event())
+
+    def _restored(self, item: Any) -> Any:
+        """Returns an event or a node, with what is written in place of any stand-in."""
+        value = getattr(item, "value", None)
+        if isinstance(value, str) and ("\ufffd" in value or "\\ufffd" in value):
+            start, end = (self.offset(m.line, m.column) for m in (item.start_mark, item.end_mark))
+            written = self.text[start:end]
+            if written != self.readable[start:end] and item.style not in ("|", ">"):
+                written = _json_as_yaml(written) if item.style == '"' else written
+                item.value = yaml.compose(written, yaml.CSafeLoader).value
+        return item
+
+    @cached_property
     def lines(self) -> list[str]:
-        return _LINE_BREAK.split(self.text)
+        return self._line_break.split(self.text)
 
     @cached_property
     def _starts(self) -> list[int]:
         first = int(self.text.startswith("\ufeff"))  # libyaml does not count it
-        return [first, *(found.end() for found in _LINE_BREAK.finditer(self.text))]
+        return [first, *(found.end() for found in self._line_break.finditer(self.text))]
 
     def offset(self, line: int, column: int) -> int:
         """Returns where in the text libyaml's position is."""
@@ -64,7 +106,7 @@ class Document:
         last = len(self.lines) - 1 - (len(self.lines) > 1 and not self.lines[-1])
         if line > last:
             line, column = last, len(self.lines[last])
-        return Span(self.name, line + 1, column + 1, width, self.lines[line])
+        return Span(self.name, line + 1, column + 1, width, self.lines[line], file_text=self.text)
 
     def span_of(self, item: Any) -> Span:
         start, end = item.start_mark, item.end_mark
@@ -75,7 +117,7 @@ class Document:
         return Origin(_Fixed(span))
 
     def origin_of_offset(self, offset: int) -> Origin:
-        before = _LINE_BREAK.split(self.text[:offset])
+        before = self._line_break.split(self.text[:offset])
         return self.origin(self.span(len(before) - 1, len(before[-1])))
 
     def locate(self, path: Path, key: bool) -> Span:
@@ -88,7 +130,7 @@ class Document:
             if found is None:
                 key = False
                 break
-            name, value = found
+            name, value = found[0], self._restored(found[1])
         if isinstance(value, yaml.ScalarNode) and (excerpt := excerpt_of(path, wants_key)):
             return self._span_within(value, excerpt)
         is_block = isinstance(value, yaml.CollectionNode) and not value.flow_style
@@ -131,7 +173,7 @@ class Document:
     @cached_property
     def _tree(self) -> Any:
         try:
-            trees = yaml.compose_all(self.text, yaml.CSafeLoader)
+            trees = yaml.compose_all(self.readable, yaml.CSafeLoader)
             return next((tree for tree in trees if not tree.tag.endswith(":null")), None)
         except yaml.YAMLError:
             return None
@@ -143,7 +185,7 @@ class Document:
                 found = {index: (None, item) for index, item in enumerate(node.value)}
             elif isinstance(node, yaml.MappingNode):
                 for name, value in reversed(node.value):
-                    found[name.value] = (name, value)
+                    found[self._restored(name).value] = (name, value)
                 for name, value in node.value:
                     if name.tag.endswith(":merge"):
                         is_list = isinstance(value, yaml.SequenceNode)
@@ -151,6 +193,14 @@ class Document:
                             found = self._children(other) | found
             self._entries[id(node)] = found
         return self._entries[id(node)]
+
+
+def _json_as_yaml(text: str) -> str:
+    def one_escape(pair: re.Match[str]) -> str:
+        return f"{pair[1]}\\U{ord(bytes.fromhex(pair[2] + pair[3]).decode('utf-16-be')):08x}"
+
+    text = _SURROGATE_PAIR.sub(one_escape, text)
+    return _RAW_ONLY_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _is_escaped_space(written: str) -> bool:

@@ -5,18 +5,19 @@ from __future__ import annotations
 import codecs
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from graphdsl.diagnostics import Diagnostic, file_origin, spec_error
+from graphdsl.diagnostics import Diagnostic, file_origin, quoted, spec_error
 from graphdsl.support import files, guard, limits
 from graphdsl.syntax.document import Document
 
 Check = Callable[[], list[Diagnostic]]
 Contents = dict[Path, bytes]
 
-_MOST_ROUNDS = 100  # an error hides those in all that reads its node
+_MOST_ROUNDS = 100  # for each file: an error hides those in all that reads its node
 _SIGNS_OF_A_WRONG_FIX = ("cycle", "duplicate-key", "name-clash", "ambiguous-name")
 _BY_MARK = {
     codecs.BOM_UTF32_LE: "utf-32-le",
@@ -35,18 +36,23 @@ def fix(
     fixed: list[Diagnostic] = []
     refused: set[Diagnostic] = set()
     found = check()
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MOST_ROUNDS * len({d.file for d in found})):
         wanted = [d for d in found if d.fix and d.fix.certain and d not in refused]
         wanted = [d for d in wanted if only is None or files.real(d.file) == files.real(only)]
-        for batch in ([wanted] if len(wanted) > 1 else []) + [[d] for d in wanted]:
+        batches = [wanted] if wanted else []
+        while batches:
+            batch = batches.pop()
             with files.unsaved(contents):
                 applied, changed = _applied(batch)
             with files.unsaved(contents | changed):
                 after = check() if applied else found
-            if applied and not _signs(after) - _signs(found):
+            if applied and not _signs(after) - _signs(found) and not _come_back(applied, after):
                 fixed, found, contents = fixed + applied, after, contents | changed
                 break
-            refused.update(batch if len(batch) == 1 else ())
+            if half := len(batch) // 2:
+                batches += [batch[half:], batch[:half]]
+            else:
+                refused.update(batch)
         else:
             break
     return fixed, found, contents
@@ -67,6 +73,13 @@ def fix_files(check: Check) -> tuple[list[Diagnostic], list[Diagnostic]]:
 
 def _signs(diagnostics: Iterable[Diagnostic]) -> Counter[str]:
     return Counter(d.code for d in diagnostics if d.code in _SIGNS_OF_A_WRONG_FIX)
+
+
+def _come_back(applied: list[Diagnostic], after: list[Diagnostic]) -> bool:
+    """True if a new word is the same mistake in turn, as where an anchor serves two subgraphs."""
+    words = {(d.file, d.line, d.code, quoted(d.fix.text)) for d in applied if d.fix}
+    named = ((d, word) for d in after for word in re.findall(r'"[^"]*"', d.message))
+    return any((d.file, d.line, d.code, word) in words for d, word in named)
 
 
 def _applied(diagnostics: list[Diagnostic]) -> tuple[list[Diagnostic], Contents]:

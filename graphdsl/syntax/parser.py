@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import base64
 import binascii
-import json
 import re
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import yaml
@@ -21,10 +19,7 @@ from graphdsl.syntax.syntax_errors import explain
 _TAG = "tag:yaml.org,2002:"
 _MAY_NOT_BE_TEXT = frozenset("0123456789+-.~tTfFnN" + CURLY_QUOTES)
 _NO_KEY, _MERGE, _DROPPED = object(), object(), object()
-_JSON_START = re.compile(r'\s*\{\s*"')
-_RAW_ONLY_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029]")
 _IDLE_TABS = re.compile(r"(?m)^ *+\t[ \t]*+(?=[#\r\n]|\Z)")
-_SURROGATE_PAIR = re.compile(r"(?<!\\)((?:\\\\)*)\\u(d[89ab]\w\w)\\u(d[c-f]\w\w)", re.IGNORECASE)
 
 
 class _Anchored(NamedTuple):
@@ -35,40 +30,20 @@ class _Anchored(NamedTuple):
 
 def parse(document: Document, report: Report) -> Any:
     """Returns the data, or None. Recoverable errors go to the report; others raise SpecError."""
-    if _JSON_START.match(document.text):
-        document.text = _json_as_yaml(document.text)
     parser = _Parser(document)
     try:
         data = parser.run()
     except yaml.YAMLError as error:
         # YAML allows tabs before a comment or on an empty line, but libyaml does not.
-        text, count = _IDLE_TABS.subn(lambda found: " " * len(found[0]), document.text)
+        text, count = _IDLE_TABS.subn(lambda found: " " * len(found[0]), document.readable)
         if count:
-            document.text = text
+            document.readable = text
             return parse(document, report)
         raise explain(document, error) from None
     # Only now is the text known to be within the limits, and so safe to search for positions.
     for mistake, origin in parser.mistakes:
         report.add(mistake, origin)
     return data
-
-
-def _json_as_yaml(text: str) -> str:
-    """Rewrites the few things in a JSON string that libyaml would refuse or change."""
-    if "\\u" in text:
-        text = _SURROGATE_PAIR.sub(_one_escape, text)
-    if _RAW_ONLY_IN_JSON.search(text):
-        with suppress(ValueError, RecursionError):
-            json.loads(text)
-            return _RAW_ONLY_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
-    return text
-
-
-def _one_escape(match: re.Match[str]) -> str:
-    try:
-        return f"{match[1]}\\U{ord(bytes.fromhex(match[2] + match[3]).decode('utf-16-be')):08x}"
-    except ValueError:
-        return match[0]
 
 
 class _Parser:
@@ -80,7 +55,7 @@ class _Parser:
 
     def run(self) -> Any:
         """Returns the data. It is one loop with few calls, being the hottest code in a build."""
-        next_event: Any = yaml.CSafeLoader(self._document.text).get_event
+        next_event = self._document.events()
         scalar = events.ScalarEvent
         mapping, mapping_end = events.MappingStartEvent, events.MappingEndEvent
         sequence, sequence_end = events.SequenceStartEvent, events.SequenceEndEvent

@@ -41,7 +41,7 @@ _GOES_ON = re.compile(r"""\s*[\w/.-]+: +(?:\[.*\]|".*"|'.*') *[-+*/@%<>=!&|^]"""
 def explain(document: Document, error: Any) -> SpecError:
     mark = getattr(error, "problem_mark", None)
     if mark is None:
-        found = re.search(_CONTROL, document.text)
+        found = re.search(_CONTROL, document.readable)
         origin = document.origin_of_offset(found.start() if found else 0)
         message = "the file holds a control character"
         return spec_error("encoding", message, "is it a text file?", origin)

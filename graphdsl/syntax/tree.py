@@ -96,7 +96,7 @@ def parse_tree(document: Document) -> tuple[Item, Any]:
             anchors[names[item]] = item
 
     try:
-        for event in yaml.parse(document.text, yaml.CSafeLoader):
+        for event in iter(document.events(), None):
             start, end = (document.offset(m.line, m.column) for m in _marks(event))
             if isinstance(event, events.ScalarEvent):
                 stack[-1][1].append(item := _scalar(document, event, start, end))

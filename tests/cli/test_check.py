@@ -32,6 +32,12 @@ SLIPS = {
     "top.indices": "top.indicse",
     "outputs": "output",
 }
+SHARED = """\
+subgraphs:
+  p: {inputs: [hiden], outputs: {y: &e {expr: hiden * 2}}}
+  q: {inputs: [hidden], outputs: {y: *e}}
+nodes: {a: p(1.0) + q(1.0)}
+"""
 
 
 def with_slips(slips=SLIPS):
@@ -80,6 +86,9 @@ def test_fix_changes_the_slips_and_no_other_byte(run, tmp_path, mark, codec, end
         "nodes: {hidden: '1', hiddens: '2', y: hiddenn + 1}",
         "nodes: {logits: '1', y: logits_t + 1}",
         "nodes: {y: selu(1.0)}",
+        "nodes: {logit: '1', y: logits + 1}",
+        "nodes:\n  hiden: '1'\n  a: hidden + 1\n  b: a + hidden\n",
+        SHARED,
         "nodes: {y: {op: PRelu, features: 1.0}}",
         "nodes: {y: {op: tf.nn.softmax, logits: [1.0]}}",
         "nodes: {hidden: hiddne + 1}",
@@ -155,6 +164,57 @@ def test_a_folder_stands_for_its_specs(run, tmp_path):
         1,
         ["specs/c.json", "specs/deep/b.yml", "specs/unclosed.yaml"],
     )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<<<<<<< HEAD\nname: a\n=======\nname: b\n>>>>>>> x\nnodes:\n  y: '1'\n",
+        '{"name": "a" "nodes": {"y": "1"}}',
+        '{"name": "a" "inputs": {"x": "float32[2]"}}',
+        "# \x01\nnodes:\n  # A comment.\n  y: '1'\n",
+        "inputs: [x]\noutputs: {y: {expr: nothing}}\n",
+        "constants: {c: 1}\noutputs: [nothing]\n",
+        json.dumps({"description": "😀", "nodes": {"y": "nothing"}}),
+    ],
+)
+def test_a_folder_reports_a_broken_spec_as_the_file_alone_does(run, tmp_path, text):
+    others = {"chart.yaml": "{{- if .a }}\nnodes: {{ .b }}\n", "c.json": '{"nodes": [1 "a": }'}
+    write(tmp_path / "specs", {"a.yaml": GOOD, "b.yaml": text, **others})
+    assert run("specs") == run("specs/b.yaml")
+    assert run("specs")[0] == 1
+
+
+def test_a_folder_of_parts_is_checked_through_callers_outside_it(run, tmp_path):
+    part = "params: {gain: null}\ninputs: [x]\nnodes: {y: x * $gain}\n"
+    files = {
+        "main.yaml": "subgraphs: {m: middle.yaml}\nnodes: {y: m(1)}\n",
+        "middle.yaml": "subgraphs: {p: parts/p.yaml}\ninputs: [x]\nnodes: {y: 'p(x, gain=2)'}\n",
+        "unrelated.yaml": "nodes: {y: nothing}\n",
+    }
+    write(tmp_path, files | {"parts/p.yaml": part})
+    assert run("parts") == (0, "", "")
+    write(tmp_path, {"parts/p.yaml": part.replace("x *", "z *")})
+    assert "parts/p.yaml:3:12: error[unknown-name]" in run("parts")[2]
+
+
+def test_a_fix_that_would_be_undone_is_left_and_holds_up_no_other(run, tmp_path):
+    shared = SHARED + "description: hidden or hidden\n"  # so that this is the usual spelling
+    write(tmp_path, {"a.yaml": shared, "z.yaml": with_slips()})
+    assert run(".", "--fix")[2].count("fixed[") == 9
+    assert [(tmp_path / name).read_text() for name in ("a.yaml", "z.yaml")] == [shared, GOOD]
+
+
+@pytest.mark.parametrize("escaped", [True, False])
+def test_places_in_json_are_those_of_the_file(run, tmp_path, escaped):
+    nodes = {"hidden": "1.", "y": 'hiddne + float32(StringLength("😀")) + 0 * sigmiod(1.)'}
+    text = json.dumps({"description": "😀 \x85 \u2028", "nodes": nodes}, ensure_ascii=escaped)
+    write(tmp_path, {"a.json": text})
+    found = json.loads(run("a.json", "--format", "json")[1])[0]
+    assert (found["line"], found["fix"]["column"]) == (1, text.index("hiddne") + 1)
+    assert run("a.json", "--fix")[0] == 0
+    fixed = text.replace("hiddne", "hidden").replace("sigmiod", "sigmoid")
+    assert (tmp_path / "a.json").read_text() == fixed
 
 
 def test_a_folder_without_specs_is_an_error(run, tmp_path):

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from graphdsl.engine import loader
+from tests.lsp.editor import Editor
 from tests.support import SPECS, cli
 
 CUSTOM_OP = """
@@ -42,9 +43,12 @@ __attribute__((constructor)) static void add_op(void) {
 """
 
 
-@pytest.mark.skipif(not shutil.which("g++") or sys.platform != "linux", reason="needs g++ on Linux")
-def test_a_custom_op_is_usable_only_with_its_library(tmp_path):
-    folder = loader.package_folder()
+@pytest.fixture(scope="module")
+def with_library(tmp_path_factory):
+    """A folder with triple.so, and a.yaml, which needs it."""
+    if not shutil.which("g++") or sys.platform != "linux":
+        pytest.skip("needs g++ on Linux")
+    folder, tmp_path = loader.package_folder(), tmp_path_factory.mktemp("custom")
     (tmp_path / "triple.cc").write_text(CUSTOM_OP)
     (tmp_path / "a.yaml").write_text(
         "nodes:\n  y: {op: Triple, x: 14, mood: WILD}\noutputs: {z: y.tripled}"
@@ -55,9 +59,26 @@ def test_a_custom_op_is_usable_only_with_its_library(tmp_path):
         g++ -shared -fPIC triple.cc -o triple.so -I'{folder}/include' -Wl,--no-as-needed empty.so
     """
     subprocess.run(["sh", "-ec", compile_it], cwd=tmp_path, check=True)
-    assert "unknown-op" in cli("check", "a.yaml", cwd=tmp_path).stderr
-    result = cli("run", "a.yaml", "--json", "--op-library", "triple.so", cwd=tmp_path)
+    return tmp_path
+
+
+def test_a_custom_op_is_usable_only_with_its_library(with_library):
+    assert "unknown-op" in cli("check", "a.yaml", cwd=with_library).stderr
+    result = cli("run", "a.yaml", "--json", "--op-library", "triple.so", cwd=with_library)
     assert json.loads(result.stdout) == {"z": 42}
+
+
+def test_the_language_server_knows_a_custom_op(with_library):
+    editor = Editor(with_library, "--op-library", str(with_library / "triple.so"))
+    text = (with_library / "a.yaml").read_text()
+    try:
+        assert editor.check("a.yaml", text) == []
+        assert "int32" in editor.hover("a.yaml", text.replace("  y:", "  y‸:"))
+        assert "tripled" in editor.hover("a.yaml", text.replace("Triple", "Tri‸ple"))
+        at = editor.type("a.yaml", text.replace("WILD", "‸"))
+        assert {i["label"] for i in editor.ask("textDocument/completion", **at)} >= {"calm", "wild"}
+    finally:
+        assert editor.quit() == 0
 
 
 def test_the_library_is_found_through_the_python_package_if_not_by_path():

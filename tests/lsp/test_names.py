@@ -1,5 +1,6 @@
 """Definition, references and rename."""
 
+import json
 import re
 
 import numpy as np
@@ -135,12 +136,12 @@ def test_a_rename_changes_the_name_everywhere_and_nothing_else(project, tf, old)
     [
         ("nodes: {a‸: '1', b: a}", "b", "is taken"),
         ("nodes: {a‸: '1', b: a}", "a b", "a name starts"),
-        ("nodes: {a‸: '1', b: a}", "true", "a name starts"),
+        ("nodes: {a‸: '1', b: a}", "true", "would not read"),
         ("nodes: {a‸: '1', b: a}", "a-1", "cannot stand in the expression on line 1"),
         ("nodes: {a‸: '1', b: a}", "lambda", "cannot stand in the expression"),
-        ("nodes: {a‸: '1.0', b: a * pi}", "pi", 'it would change "b'),
+        ("nodes: {a‸: '1.0', b: a * pi}", "pi", "another meaning"),
         ("params: {a‸: 1}\nnodes: {b: $a + $seed}", "seed", "is taken"),
-        ("params: {p: a}\nnodes: {a‸: '1', b: {op: Neg, x: $p}}", "c", 'nothing is called "a"'),
+        ("params: {p: a}\nnodes: {a‸: '1', b: {op: Neg, x: $p}}", "c", "through a param"),
         ("nodes: {a‸: '1'}\noutputs: [a", "c", "not valid YAML"),
         ("nodes: {a: {op: Neg, x‸: 1}}", "y", "only a name that a spec declares"),
         (
@@ -151,20 +152,113 @@ def test_a_rename_changes_the_name_everywhere_and_nothing_else(project, tf, old)
         (
             "subgraphs: {f‸: {inputs: [x], nodes: {y: x + 1}}}\nnodes: {a: f(1.0), b: relu(a)}",
             "relu",
-            "it would change",
+            "another meaning",
         ),
         (
             "subgraphs:\n  c: {inputs: [b‸], nodes: {y: b < 3}}\n"
             "  f: {inputs: [b], outputs: {b: {expr: b + 1}}}\n"
             "nodes:\n  l: {op: While, input: {b: 0, m: 9}, cond: c, body: f}\noutputs: {y: 'l:0'}",
             "z",
-            "it would change",
+            "would change",
         ),
     ],
 )
 def test_a_rename_that_would_change_the_meaning_is_refused(editor, text, new, reason):
     with pytest.raises(Refused, match=reason):
         editor.rename(editor.type("a.yaml", text), new)
+
+
+LAYERS = "inputs: {x: 'float32[1, 2]'}\nnodes:\n  fc1‸: {expr: 'std.dense(x, 2)', when: $on}\n"
+TWICE = "{inputs: [x], outputs: {x: {expr: x * 2}}}"
+STEPS = "graphdsl: 1\nvariables: {w: {init: 1.}}\n"
+STEPS += "training: {first‸: {minimize: w}, second: {minimize: w}}"
+
+
+@pytest.mark.parametrize(
+    ("text", "new", "reason"),
+    [
+        ("nodes: {a‸: '1.', y: a * pi if $on else a}", "pi", "line 2 .* another meaning"),
+        ("nodes: {a‸: '1.', y: a * np.pi if $on else a}", "np", "another meaning"),
+        ("subgraphs: {s: {inputs: [x], nodes: {h‸: x, y: h * pi}}}", "pi", "another meaning"),
+        (
+            f"subgraphs: {{f‸: {TWICE}}}\nnodes: {{y: relu(1.) if $on else f(1.)}}",
+            "relu",
+            "another",
+        ),
+        (
+            f"subgraphs:\n  f‸: {TWICE}\n  s: {{subgraphs: {{g: {TWICE}}}, nodes: {{y: f(1.)}}}}",
+            "g",
+            "another meaning",
+        ),
+        (
+            "subgraphs: {f: {outputs: {x‸: 1, y: 2}}}\nnodes: {t: f(), y: t + 1 if $on else t.y}",
+            "q",
+            "bare name",
+        ),
+        ("nodes: {src‸: '1', y: $source + 1 if $on else src}", "q", "through a param"),
+        ("nodes: {a1‸: '1', y: {op: Neg, x: $('a' + '1'), when: $on}}", "q", "through a param"),
+        (
+            "subgraphs:\n  c: {inputs: [a‸], nodes: {y: a < 3}}\n"
+            "  f: {inputs: [a, b], outputs: {a: {expr: a + 1}, b: b}}\n"
+            "nodes:\n  l: {op: While, input: {a: 0, b: 9}, cond: c, body: f, when: $on}\n"
+            "  y: {op: Neg, x: 'l:0', when: $on}",
+            "z",
+            "by its number",
+        ),
+        (STEPS, "third", "order of their names"),
+        (LAYERS + "weights:\n  fc{i}: {torch: 'net.{i}'}", "first", "other weights"),
+        (LAYERS + "weights:\n  '{name}': {torch: 'net.{name}'}", "first", "other weights"),
+        (
+            "subgraphs: {s: {variables: {w‸: {shape: [2]}}, nodes: {y: -w}}}\nnodes: {a: s()}\n"
+            "weights: {'{layer}/{part}': 'array(\"{part}\")'}",
+            "v",
+            'would give "a/w" other values',
+        ),
+    ],
+)
+def test_a_rename_is_refused_whatever_the_params_leave_out(editor, text, new, reason):
+    at = editor.type("a.yaml", "params: {on: false, source: src}\n" + text)
+    with pytest.raises(Refused, match=reason):
+        editor.rename(at, new)
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new"),
+    [
+        (STEPS, "first", "early"),
+        ("nodes: {one‸: '1', b: {op: Neg, x: one}}", "one", "1st"),
+        ("nodes: {relu_‸: '1.', b: relu(relu_)}", "relu_", "relu"),
+        (
+            "params: {prefix‸: net}\nvariables: {w: {shape: [2]}}\n"
+            "nodes: {fc: 'std.dense(w[None], 2)'}\n"
+            "weights: {fc: {torch: '{prefix}.fc'}, w: 'array(\"{prefix}.w\")'}",
+            "prefix",
+            "pre",
+        ),
+    ],
+)
+def test_a_rename_that_keeps_the_meaning_is_made(editor, text, old, new):
+    [renamed] = editor.rename(editor.type("a.yaml", text), new).values()
+    assert renamed == text.replace("‸", "").replace(old, new)
+
+
+def test_a_param_in_braces_is_known_unless_the_key_hides_it(editor):
+    text = "params: {prefix: a, i: 1}\nnodes: {y: '1'}\nweights:\n  f{i}: {torch: '{prefix}.{i}'}"
+    found = editor.ask("textDocument/definition", **editor.type("a.yaml", cursor(text, "'{pre")))
+    assert place(editor, found) == ("a.yaml", 1, "prefix")
+    assert not editor.ask("textDocument/definition", **editor.type("a.yaml", cursor(text, ".{")))
+
+
+def test_a_rename_reaches_json_with_escapes_and_stops_at_a_broken_caller(editor):
+    part = "params: {gain‸: 2}\nnodes: {y: 1 + $gain}\n"
+    nodes = {"u": "p(gain=3) # 😀 b", "v": {"use": "p", "gain": 3}}
+    caller = json.dumps({"description": "😀", "subgraphs": {"p": "p.yaml"}, "nodes": nodes})
+    (editor.folder / "a.json").write_text(caller)
+    changed = editor.rename(at := editor.type("p.yaml", part), "k")
+    assert changed[editor.folder / "a.json"] == caller.replace("gain", "k")
+    (editor.folder / "a.json").write_text(caller.replace(",", "", 1))
+    with pytest.raises(Refused, match="is not valid YAML"):
+        editor.rename(at, "k")
 
 
 def test_a_rename_says_what_follows_from_the_name(editor):

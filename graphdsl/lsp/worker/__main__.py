@@ -23,6 +23,10 @@ def main() -> None:
             os._exit(0)
         return pickle.loads(sys.stdin.buffer.read(*requests.LENGTH.unpack(header)))
 
+    def send(reply: object) -> None:
+        replies.write(requests.packed(reply))
+        replies.flush()
+
     loader.set_logging(verbose=False)
     loader.start_opening()
     from graphdsl.lsp.worker import comparing, compiling
@@ -31,6 +35,7 @@ def main() -> None:
     compiler = compiling.Compiler(receive())
     gc.freeze()  # or else each collection would walk every module
     gc.disable()
+    send(None)  # to say that it has started
     while True:
         request = receive()
         reply: object
@@ -46,8 +51,7 @@ def main() -> None:
         except Exception as error:
             message = f"graphdsl itself failed: {type(error).__name__}: {error}"
             reply = spec_error("internal", message, "please report this")
-        replies.write(requests.packed(reply))
-        replies.flush()
+        send(reply)
         if not isinstance(request, requests.Check):
             gc.collect()  # only now, while nothing waits for it
 

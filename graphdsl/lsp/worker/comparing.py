@@ -34,6 +34,9 @@ def compare(compiler: Compiler, request: Compare) -> Comparison:
             changed = next(iter(old.facts - renamed.facts or renamed.facts - old.facts))
             node = old.nodes.get(changed) or renamed.nodes.get(changed)
             return Comparison(f"it would change {quoted(node) if node else 'the graph'}")
+        if moved := next(iter(old.weights - renamed.weights or renamed.weights - old.weights), ()):
+            variable = old.nodes.get(moved) or renamed.nodes[moved]
+            return Comparison(f"`weights` would give {quoted(variable)} other values")
         reseeded = [owner for seed, owner in old.seeds.items() if seed not in renamed.seeds]
         if test := _test_that_needs(before.model, reseeded):
             return Comparison(

@@ -10,6 +10,7 @@ from typing import Any
 from graphdsl import emit, registry
 from graphdsl.frontend.params import seed_for
 from graphdsl.ir.graph import Function, FunctionRef, Graph, Node, Tensor, TensorId
+from graphdsl.ir.weight_sources import Formula
 from graphdsl.lsp.worker.compiling import Compiled
 
 _WORD = re.compile(r"[a-z0-9]+")
@@ -31,6 +32,7 @@ class Facts:
         self.seeds: dict[int, str] = {}  # those in use, with the name that each follows from
         self.nodes: dict[Any, str] = {}  # the node that each fact is about
         self.facts = Counter([*self._of_nodes(), *self._of_functions(), *self._of_interface()])
+        self.weights = Counter(self._of_weights())
 
     def _of_nodes(self) -> Iterator[Any]:
         """A step, `save` and `restore` go through the variables in the order of their names.
@@ -70,6 +72,12 @@ class Facts:
         for part, tensors in parts:
             for name, tensor in tensors.items():
                 yield part, self._name(name), self._tensor(tensor, model.graph)
+
+    def _of_weights(self) -> Iterator[Any]:
+        for name, source in self._model.weight_sources.items():
+            place = (source.arrays, source.role) if isinstance(source, Formula) else source[1:]
+            self.nodes[fact := (self._name(name), place)] = name
+            yield fact
 
     def _name(self, name: str) -> tuple[str, ...]:
         words = _WORD.findall(_UNDECLARED.sub("argument", name).lower())
