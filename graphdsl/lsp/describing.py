@@ -62,7 +62,7 @@ def markdown(symbol: Symbol, types: Types, node: Symbol | None = None) -> str | 
         outputs, is_old = _types(symbol, types)
         parts.append(_entry(symbol, outputs))
     if is_old and parts:
-        parts.append("*As it was before the current mistake.*")
+        parts.append("*As it was before the latest edits.*")
     if kind is Kind.ENTRY and (declared := symbol.declaration) and declared.section == "nodes":
         if op := node_target(symbol.owner, declared.value).op:
             parts.append(f"**{op.name}**: {meaning_of(op.name).summary}".removesuffix(": "))

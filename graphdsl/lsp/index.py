@@ -115,6 +115,7 @@ class _Reader(Collector):
         elif section == "requires":
             self.add(key, name, 0, unit.fields, suffix=": ")
             self._part(sections.Requirement, value)
+            self.texts += [Text(k.start, t) for t, (k, _) in value["choices"].entries().items()]
         elif section == "weights":
             self.add_reference(key, name)
             Scalar(self, value).as_expression()

@@ -157,11 +157,12 @@ def _specs_to_check(folder: Path) -> list[Path]:
         for path, tree in _specs(project, root, "subgraphs").items():
             trees.setdefault(files.real(path), tree)
             named.setdefault(files.real(path), subgraph_files(tree, path.parent))
-    outside = {Path(os.path.relpath(caller)) for path in alone for caller in whole_callers(path)}
+    callers = {caller for path in alone for caller in whole_callers(path)}
+    outside = [Path(os.path.relpath(p)) for p in sorted(callers - {*map(files.real, given)})]
     # One whose callers all lack a caller in turn is checked alone, unless they are in the folder.
     inside = set().union(*(named[files.real(path)] - {files.real(path)} for path in given))
     covered = {path for path in parts if path in inside or whole_callers(path)}
-    return [p for p in given if files.real(p) not in covered] + sorted(outside) or list(given)
+    return [p for p in given if files.real(p) not in covered] + outside or list(given)
 
 
 def _specs(project: Project, folder: Path, having: str = "") -> dict[Path, Item]:

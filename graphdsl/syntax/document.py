@@ -84,7 +84,8 @@ class Document:
             written = self.text[start:end]
             if written != self.readable[start:end] and item.style not in ("|", ">"):
                 written = _json_as_yaml(written) if item.style == '"' else written
-                item.value = yaml.compose(written, yaml.CSafeLoader).value
+                alone: Any = yaml.compose(written, yaml.CSafeLoader)
+                item.value = alone.value
         return item
 
     @cached_property

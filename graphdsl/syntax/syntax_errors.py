@@ -74,6 +74,12 @@ def explain(document: Document, error: Any) -> SpecError:
         message = "this key does not end with a plain colon and space"
     if not span.text.isascii():
         hint = typing_hint(span.text) or hint
+    # A marker can also be read as the start of some text, which goes wrong only further down.
+    markers = (
+        n for n, text in enumerate(document.lines[: span.line - 1]) if text[:8] == "<<<<<<< "
+    )
+    if (line := next(markers, None)) is not None:
+        span = document.span(line, 0)
     if span.text.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         message, hint = "this is a marker of a merge conflict", "finish the merge"
     elif span.text.startswith("```"):

@@ -96,15 +96,15 @@ nodes: {deep: "step(a, repeat=600)", y: deep + a, z: -b}
 
 
 def test_a_spec_that_cannot_be_parsed_is_reported(editor):
-    assert codes(editor.check("a.yaml", "<<<<<<< HEAD\nname: a\n=======\n" + GOOD)) == [
-        "yaml-syntax"
-    ]
+    [found] = editor.check("a.yaml", "<<<<<<< HEAD\nname: a\n=======\n" + GOOD)
+    assert "merge conflict" in found["message"]
 
 
 def test_a_long_check_holds_up_neither_hover_nor_the_next_edit(editor):
     text = 'inputs: {x: "float32[2, 2]"}\nnodes:\n  y‸: std.dense(x, 2, repeat=3)\n'
-    assert "float32[2, 2]" in editor.hover("a.yaml", text)
-    assert "float32[2, 2]" in editor.hover("a.yaml", text.replace("=3", "=30000"))
+    before = editor.hover("a.yaml", text)
+    meanwhile = editor.hover("a.yaml", text.replace("=3", "=30000"))
+    assert "float32[2, 2]" in meanwhile and "As it was" in meanwhile and "As it was" not in before
     assert editor.published[editor.uri("a.yaml")]["version"] < editor.versions[editor.uri("a.yaml")]
     assert codes(editor.check("a.yaml", BAD)) == ["unknown-name"]
 

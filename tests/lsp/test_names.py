@@ -205,6 +205,7 @@ STEPS += "training: {first‸: {minimize: w}, second: {minimize: w}}"
             "z",
             "by its number",
         ),
+        ("requires: {source: {choices: [src, a]}}\nnodes: {a‸: '1'}", "q", "through a param"),
         (STEPS, "third", "order of their names"),
         (LAYERS + "weights:\n  fc{i}: {torch: 'net.{i}'}", "first", "other weights"),
         (LAYERS + "weights:\n  '{name}': {torch: 'net.{name}'}", "first", "other weights"),
