@@ -44,7 +44,8 @@ class Consumer:
         text = name.lower() if isinstance(name, str) else ""
         if text in CONVERTERS:
             return cls(text, text)
-        if re.fullmatch(r"tf(1\.15|2\.[0-9]{1,3})", text):
+        if found := re.fullmatch(r"(tf(?:1\.15|2\.[0-9]{1,3}))(\.[0-9]{1,3})?", text):
+            text = found[1]
             older = [other for other in (*TENSORFLOWS, SNAPSHOT) if _number(other) <= _number(text)]
             return cls(text, older[-1])
         hint = f"it is tf1.15, tf2.N as in tf2.13, {', '.join(CONVERTERS[:-1])} or {CONVERTERS[-1]}"
@@ -70,9 +71,9 @@ class Consumer:
         return wanted or "cpu"
 
     def newer(self) -> list[Consumer]:
-        """Returns the later TensorFlows with tables, and the snapshot's: for a converter, all."""
+        """Returns the later TensorFlows with tables, and the snapshot's."""
         names = (*TENSORFLOWS, SNAPSHOT)
-        later = names if self.is_converter else names[names.index(self.held_to) + 1 :]
+        later = names[names.index(self.held_to) + 1 :]
         return [Consumer(name, name) for name in later]
 
     @cached_property

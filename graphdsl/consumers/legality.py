@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphdsl import registry
-from graphdsl.consumers import control_flow, opencv
+from graphdsl.consumers import control_flow, open_sizes, opencv
 from graphdsl.consumers.consumer import Consumer
 from graphdsl.consumers.tables import Limit
-from graphdsl.diagnostics import DiagnosticError
+from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir.graph import Node, TensorId
 from graphdsl.ir.model import Model
@@ -51,6 +51,9 @@ def limit_of(consumer: Consumer, node: Node, shapes: ShapeInference) -> Limit | 
             return Limit((f"a result of {narrow}",), "wrong")
     if consumer.is_converter and node.op in control_flow.STRUCTURE:
         return control_flow.limit(consumer, node, shapes)
+    if consumer.is_converter and node.op == "StridedSlice" and node.attrs["new_axis_mask"]:
+        # Converters reshape the input first, and lose open sizes or the places of other masks.
+        return Limit(("a new axis",), "unreliable")
     if consumer.name == "opencv" and consumer.has(node.op):
         return opencv.limit(node, shapes) or consumer.limit(node, shapes)
     return consumer.limit(node, shapes)
@@ -58,12 +61,32 @@ def limit_of(consumer: Consumer, node: Node, shapes: ShapeInference) -> Limit | 
 
 def judge(model: Model, context: PassContext, consumer: Consumer) -> Model:
     """Returns the model as it is, and reports what its consumer does not take."""
-    for node, shapes, limit in illegal_nodes(consumer, context):
+    found = list(illegal_nodes(consumer, context))
+    if consumer.is_converter:
+        found += open_sizes.illegal_nodes(consumer, model, context.shapes())
+    seen = set()
+    for node, shapes, limit in found:
+        # One written node may have become several of one op, by inlining or by rewriting.
+        if (key := (id(node.origin.source), node.origin.path, node.op, node.allow)) in seen:
+            continue
+        seen.add(key)
+        message = _message(consumer, node, limit) + _place(node)
         hint = _hint(consumer, node, shapes, limit)
-        message = _message(consumer, node, limit)
         mistake = DiagnosticError("unsupported-by-consumer", message, hint, key=True)
         context.report.refuse(mistake, node.origin, node.allow)
     return model
+
+
+def _place(node: Node) -> str:
+    """Names the node as its file does, if the file has no lines to point at."""
+    if node.origin.span().line:
+        return ""
+    match node.origin.path:
+        case ("functions", str(function), "nodes", str(name), *_):
+            return f", at {quoted(name)} in the function {quoted(function)}"
+        case ("nodes", str(name), *_):
+            return f", at {quoted(name)}"
+    return f", at {quoted(node.name)}"
 
 
 def _message(consumer: Consumer, node: Node, limit: Limit) -> str:
@@ -79,17 +102,16 @@ def _message(consumer: Consumer, node: Node, limit: Limit) -> str:
 
 
 def _hint(consumer: Consumer, node: Node, shapes: ShapeInference, limit: Limit) -> str:
-    others = (other for other in consumer.newer() if not limit_of(other, node, shapes))
-    first = next(others).name
     if not consumer.is_converter:
+        first = next(other.name for other in consumer.newer() if not limit_of(other, node, shapes))
         hint, held_to = f"the first version known to run it is {first}", consumer.held_to
         return hint if consumer.name == held_to else f"{consumer.name} is held to {held_to}; {hint}"
+    if open_sizes.MAY_DIFFER in limit.facts:
+        return "give the two dimensions one name, or fixed sizes"
     if any("open size" in fact or "unknown rank" in fact for fact in limit.facts):
-        cure = "give the inputs fixed shapes"
-    elif any(fact.startswith("computed ") for fact in limit.facts):
-        cure = "give it a constant there"
-    elif any(fact.endswith(("=float64", "=int64")) for fact in limit.facts):
-        cure = "cast to float32 or int32 first"
-    else:
-        cure = "no equivalent is known"
-    return f"{cure}; the first TensorFlow known to run it is {first}"
+        return "give the inputs fixed shapes"
+    if any(fact.startswith("computed ") for fact in limit.facts):
+        return "give it a constant there"
+    if any(fact.endswith(("=float64", "=int64")) for fact in limit.facts):
+        return "cast to float32 or int32 first"
+    return "no equivalent is known"

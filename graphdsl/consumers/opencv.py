@@ -5,30 +5,31 @@ from __future__ import annotations
 from dataclasses import replace
 
 from graphdsl.consumers import facts
+from graphdsl.consumers.opencv_layout import REDUCTIONS, mark_images, unmark_matrices
 from graphdsl.consumers.plain import only_outputs
 from graphdsl.consumers.tables import Limit
 from graphdsl.diagnostics import DiagnosticError, quoted
 from graphdsl.edit.editor import GraphEditor
 from graphdsl.engine.shape_inference import ShapeInference
 from graphdsl.ir import dtypes
-from graphdsl.ir.graph import Attrs, Node, TensorId
+from graphdsl.ir.graph import Dims, Node, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.ir.uses import Uses
 from graphdsl.passes.manager import PassContext
 
-_ARITHMETIC = frozenset({"Add", "AddV2", "BiasAdd", "Mul", "RealDiv", "Sub"})
-_REDUCTIONS, _PIXELS = ("Max", "Mean", "Sum"), "the two axes of height and width"
+ARITHMETIC = frozenset({"Add", "AddV2", "BiasAdd", "Mul", "RealDiv", "Sub"})
+_PIXELS = "the two axes of height and width"
 _POSITIONS = ("ArgMax", "ArgMin")
 _FRAGILE_OPS = ("BatchMatMul", "Pack", "Squeeze", "StridedSlice")
 _FRAGILE_FACTS = {
     "AddN": ["constant inputs"],
+    "ClipByValue": ["clip_value_min of rank above 0", "clip_value_max of rank above 0"],
     "Concat": ["constant values", "values of rank 3", "values of rank above 4"],
     "ConcatV2": ["constant values", "values of rank 3", "values of rank above 4"],
     "MatMul": ["computed b"],
     "RealDiv": ["computed y"],
 }
 _WITH_A_BIAS = frozenset({"Conv2D", "Conv2DBackpropInput", "DepthwiseConv2dNative", "MatMul"})
-_ONE_PIXEL: Attrs = {"ksize": [1] * 4, "strides": [1] * 4, "padding": "VALID"}
 
 
 def is_part_of_its_producer(node: Node, shapes: ShapeInference, uses: Uses) -> bool:
@@ -49,38 +50,40 @@ def limit(node: Node, shapes: ShapeInference) -> Limit | None:
         return Limit(outcome="unreliable")
     known = facts.operand_facts(node, shapes)
     constants = [tensor for tensor in node.inputs if facts.is_constant(shapes.graph, tensor)]
-    is_arithmetic, all_dims = node.op in _ARITHMETIC, set(map(shapes.shape, node.inputs))
+    is_arithmetic, all_dims = node.op in ARITHMETIC, set(map(shapes.shape, node.inputs))
     is_product = node.op == "Mul" and not constants
     fragile = {
         "a result of rank below 2": node.op not in _POSITIONS
         and "a result of rank below 2" in known,
         "a result of unknown rank": "a result of unknown rank" in known,
-        f"other than {_PIXELS}": node.op in _REDUCTIONS and _PIXELS not in known,
+        f"other than {_PIXELS}": node.op in REDUCTIONS and _PIXELS not in known,
         "a constant of more than a scalar": is_arithmetic and any(map(shapes.shape, constants)),
         "two computed factors that are not images": is_product and "x of rank 4" not in known,
-        "some broadcasting": is_arithmetic and not constants and len(all_dims) > 1,
+        "some broadcasting": is_arithmetic
+        and not constants
+        and len(all_dims) > 1
+        and not (is_product and _scales_channels(*map(shapes.shape, node.inputs))),
+        "an image of one row": node.op == "Reshape" and _is_taken_for_pixels(node, shapes),
+        "bounds out of order": node.op == "ClipByValue" and _has_crossed_bounds(node, shapes),
     } | {fact: fact in known for fact in _FRAGILE_FACTS.get(node.op, ())}
     return next((Limit((fact,), "unreliable") for fact, holds in fragile.items() if holds), None)
 
 
-def mark_images(model: Model, context: PassContext) -> Model:
-    """Pools each new image by one pixel, which tells OpenCV where its channels are.
+def _scales_channels(image: Dims, scales: Dims) -> bool:
+    """True if the second factor has one number for each channel of each image."""
+    return image is not None and len(image) == 4 and scales == (image[0], 1, 1, image[3])
 
-    It holds images with their channels first, but allows for that only after an op that has a
-    `data_format`.
-    """
-    editor, shapes = GraphEditor(model.graph), context.shapes()
-    for node in editor.nodes():
-        tensor = TensorId(node.name)
-        if node.op in ("Placeholder", "Reshape") and len(shapes.shape(tensor) or ()) == 4:
-            readers = list(editor.uses.consumers(node.name, control=False))
-            is_told = all("data_format" in n.attrs and n.op != "BiasAdd" for n in readers)
-            if shapes.dtype(tensor) is dtypes.FLOAT32 and not is_told:
-                marked = editor.assembler(node).add("MaxPool", tensor, **_ONE_PIXEL)
-                for reader in readers:
-                    inputs = tuple(marked if t == tensor else t for t in reader.inputs)
-                    editor.update(replace(reader, inputs=inputs))
-    return model.with_graph(*editor.finish())
+
+def _is_taken_for_pixels(node: Node, shapes: ShapeInference) -> bool:
+    """True if OpenCV skips a transposition that counts: it does after two sizes of 1 or -1."""
+    shape = facts.Operands(node, shapes).numbers("shape") or []
+    is_skipped = len(shape) == 4 and {*shape[:2]} <= {1, -1}
+    return is_skipped and shape[3] != 1 and shape[1:3] != [1, 1]
+
+
+def _has_crossed_bounds(node: Node, shapes: ShapeInference) -> bool:
+    low, high = map(shapes.value, node.inputs[1:])
+    return low is not None and high is not None and bool((low > high).any())
 
 
 def name_outputs(model: Model, context: PassContext) -> Model:
@@ -103,7 +106,7 @@ def name_outputs(model: Model, context: PassContext) -> Model:
         for reader in list(editor.uses.consumers(name, control=False)):
             inputs = tuple(inner if t == tensor else t for t in reader.inputs)
             editor.update(replace(reader, inputs=inputs))
-        assembler.add("Mul", inner, 1, name=name)
+        assembler.add("Mul", inner, assembler.constant(1.0), name=name)
     return model.with_graph(*editor.finish())
 
 
@@ -114,10 +117,11 @@ def keep_positions_as_matrices(model: Model, context: PassContext) -> Model:
     for node in (node for node in editor.nodes() if node.op in _POSITIONS):
         dims, axis = shapes.shape(node.inputs[0]) or (), shapes.value(node.inputs[1])
         if len(dims) == 2 and any(dims) and axis is not None:
-            add = editor.assembler(node).add
+            assembler = editor.assembler(node)
+            add, flat = assembler.add, assembler.constant([-1])
             x = add("Reshape", node.inputs[0], [*(size or -1 for size in dims), 1])
-            add("Reshape", add(node.op, x, int(axis) % 2, **node.attrs), [-1], name=node.name)
+            add("Reshape", add(node.op, x, int(axis) % 2, **node.attrs), flat, name=node.name)
     return only_outputs(model.with_graph(*editor.finish()), context)
 
 
-PASSES = (name_outputs, keep_positions_as_matrices, mark_images)
+PASSES = (name_outputs, unmark_matrices, keep_positions_as_matrices, mark_images)

@@ -1,4 +1,4 @@
-"""Leaving out of a frozen graph what only TensorFlow's own runtime acts on."""
+"""Leaving out of a graph what only TensorFlow's own runtime acts on."""
 
 from __future__ import annotations
 
@@ -39,6 +39,16 @@ def without_directions(model: Model, context: PassContext) -> Model:
             name: value for name, value in function.attrs.items() if name not in _MARKS
         }
     return model.with_graph(graph)
+
+
+def without_copy_hints(model: Model, context: PassContext) -> Model:
+    """Makes a NoOp of each DisableCopyOnRead, which only saves memory while a variable is saved."""
+
+    def plain(node: Node) -> Node:
+        is_hint = node.op == "DisableCopyOnRead"
+        return replace(node, op="NoOp", inputs=(), attrs={}) if is_hint else node
+
+    return model.with_graph(model.graph.map_nodes(plain))
 
 
 def only_outputs(model: Model, context: PassContext) -> Model:

@@ -30,6 +30,9 @@ def passes_for(consumer: Consumer, is_last: bool = True) -> list[Pass]:
     if not consumer.is_converter:
         # What is rewritten may form a chain that TensorFlow fuses wrongly, which lowering mends.
         passes: list[Pass] = [lowering.rewrite_ops, rewrite, lowering.lower]
+        passes = (
+            passes if consumer.has("DisableCopyOnRead") else [plain.without_copy_hints, *passes]
+        )
         return [*passes, judge, spell] if is_last else passes
     from graphdsl.passes.interface import fix_defaults
     from graphdsl.passes.optimizer import optimize

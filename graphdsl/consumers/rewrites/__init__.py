@@ -12,11 +12,12 @@ from graphdsl.consumers.rewrites import (
     indexing,
     layers,
     shapes,
+    slices,
     windows,
 )
 
 TABLE = [
     rewrite
-    for module in (forms, arithmetic, functions, shapes, indexing, windows, layers, cells)
+    for module in (forms, arithmetic, functions, shapes, slices, indexing, windows, layers, cells)
     for rewrite in module.TABLE
 ]

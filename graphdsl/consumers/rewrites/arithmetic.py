@@ -69,6 +69,16 @@ def clip(w: Site) -> Value:
     return w.op("Maximum", w.op("Minimum", x, high), low)
 
 
+@rewrite("Maximum Minimum")
+def clip_on_one_side(w: Site) -> Value:
+    w.require(w.dtype is dtypes.FLOAT32)
+    is_second = w.is_constant("y")
+    w.require((is_second or w.is_constant("x")) and not w.dims(is_second))
+    x, bound = w.args if is_second else reversed(w.args)
+    low, high = (bound, math.inf) if w.node.op == "Maximum" else (-math.inf, bound)
+    return w.op("ClipByValue", x, low, high)
+
+
 @rewrite("Minimum")
 def minimum(w: Site) -> Value:
     w.require_floats()

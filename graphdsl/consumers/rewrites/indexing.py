@@ -1,4 +1,4 @@
-"""Slices, gathers and scatters by others."""
+"""Gathers and scatters by others."""
 
 from __future__ import annotations
 
@@ -13,54 +13,6 @@ from graphdsl.passes.rewriter import Value
 
 TABLE: list[Rewrite] = []
 rewrite = partial(rewrites, TABLE)
-
-
-@rewrite("StridedSlice")
-def as_plain_slice(w: Site) -> Value:
-    """Writes a Slice, a gather for each axis with a step, and a Reshape for the masks."""
-    dims, result = w.dims(), w.result_dims()
-    picks = _picks(w, len(dims))
-    w.require(
-        0 not in result and (result.count(None) < 2 or len(picks) == len(dims) == len(result))
-    )
-    begin, sizes, stepped = [], [], {}
-    for axis, (size, pick) in enumerate(zip(dims, picks, strict=True)):
-        start, count = 0, -1
-        if size is not None and (taken := range(size)[pick]).step != 1:
-            stepped[axis] = list(taken)
-        elif size is not None:
-            start, count = taken.start, len(taken)
-        else:
-            w.require(pick.step == 1 and pick.stop is None and not pick.start)
-        begin.append(start)
-        sizes.append(count)
-    is_regrouped = w.attrs["shrink_axis_mask"] or w.attrs["new_axis_mask"]
-    w.require(result.count(None) < 2 or not is_regrouped)
-    x = w.op("Slice", w.args[0], begin, sizes) if dims else w.args[0]
-    for axis, indices in stepped.items():
-        x = w.op("GatherV2", x, indices, axis)
-    return w.reshape(x, *(-1 if n is None else n for n in result)) if is_regrouped else x
-
-
-def _picks(w: Site, rank: int) -> list[slice]:
-    """Returns what a StridedSlice takes of each of its input's axes."""
-    entries = list(zip(*map(w.numbers, ("begin", "end", "strides")), strict=True))
-    picks, rest = list[slice](), None
-    for index, (begin, end, step) in enumerate(entries):
-        masks = {name for name, mask in w.attrs.items() if "_mask" in name and mask >> index & 1}
-        if "ellipsis_mask" in masks:
-            rest = len(picks)
-        elif "new_axis_mask" in masks:
-            continue
-        elif "shrink_axis_mask" in masks:
-            picks.append(slice(begin, begin + 1 or None, 1))
-        else:
-            start, stop = (
-                None if f"{n}_mask" in masks else v for n, v in (("begin", begin), ("end", end))
-            )
-            picks.append(slice(start, stop, step))
-    rest = len(picks) if rest is None else rest
-    return picks[:rest] + [slice(None, None, 1)] * (rank - len(picks)) + picks[rest:]
 
 
 @rewrite("ReverseV2 Roll")

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from graphdsl import registry
+from graphdsl.consumers.facts import is_of_attribute
 from graphdsl.consumers.rewrites.site import Rewrite, Site, rewrites
 from graphdsl.ir import dtypes
 from graphdsl.passes.rewriter import Value
@@ -95,6 +96,32 @@ def as_batch_norm(w: Site) -> Value:
     parts = (w.like(part, x) for part in (scale, offset, zeros, ones / 2))
     y = w.op("FusedBatchNormV3", image, *parts, epsilon=0.5, is_training=False)
     return y if len(result) == 4 else w.reshape(y, *(-1 if n is None else n for n in result))
+
+
+@rewrite("Mul")
+def factors_as_images(w: Site) -> Value:
+    """Puts an image before its scales, and makes other factors of one shape images of one pixel."""
+    result, shapes = w.result_dims(), (w.dims(), w.dims(1))
+    w.require(
+        not any(map(w.is_constant, w.inputs)) and not all(map(is_of_attribute, w.limit.facts))
+    )
+    if len(result) == 4:
+        w.require(shapes[0] != result == shapes[1])
+        return w.args[1] * w.args[0]
+    w.require(result and set(shapes) == {result} and None not in result[1:] and result[-1])
+    x, y = (w.op("Reshape", value, [-1, 1, 1, result[-1]]) for value in w.args)
+    return w.op("Reshape", x * y, [-1 if size is None else size for size in result])
+
+
+@rewrite("Add AddV2 Sub")
+def pixel_resized(w: Site) -> list[Value]:
+    """Spreads an image of one pixel over the other's height and width."""
+    result, shapes = w.result_dims(), (w.dims(), w.dims(1))
+    w.require(w.dtype is dtypes.FLOAT32 and len(result) == 4 and all(result[1:3]))
+    w.require(set(shapes) == {result, (result[0], 1, 1, result[3])} and shapes[0] != shapes[1])
+    size = list(result[1:3])
+    pairs = zip(w.args, shapes, strict=True)
+    return w.same([v if d == result else w.op("ResizeNearestNeighbor", v, size) for v, d in pairs])
 
 
 @rewrite("BiasAddGrad")
