@@ -92,6 +92,9 @@ def command(
         done = (f"{kind}: {count:,}" for kind, count in model.optimizations.items())
         output.note(", ".join(done) or "there was nothing to optimise")
     output.note(f"wrote {out} ({counted(len(model.graph.nodes), 'node')})")
+    if (kind := out.suffix.lower()[1:]) in ("tflite", "onnx"):
+        which = "it" if target and target.name == kind else f"one that is built --for {kind}"
+        output.note(f"warning: {out} is a GraphDef, and no .{kind} model: convert {which}")
     if selection or (freeze and model.kind != "spec"):
         fed = ", ".join(str(item.tensor) for item in model.inputs.values()) or "nothing"
         first = "".join(f"run {name}, " for name in model.init_ops)

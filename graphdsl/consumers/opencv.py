@@ -124,4 +124,17 @@ def keep_positions_as_matrices(model: Model, context: PassContext) -> Model:
     return only_outputs(model.with_graph(*editor.finish()), context)
 
 
-PASSES = (name_outputs, unmark_matrices, keep_positions_as_matrices, mark_images)
+def separate_sums(model: Model, context: PassContext) -> Model:
+    """Puts a factor of 1 between a MatMul and a sum, which OpenCV would take for its bias."""
+    editor, nodes = GraphEditor(model.graph), model.graph.nodes
+    for node in editor.nodes():
+        products = {tensor for tensor in node.inputs if nodes[tensor.node].op == "MatMul"}
+        if node.op in ("Add", "AddV2") and products:
+            assembler = editor.assembler(node)
+            one = assembler.constant(1.0)
+            inputs = (assembler.add("Mul", t, one) if t in products else t for t in node.inputs)
+            editor.update(replace(node, inputs=tuple(inputs)))
+    return model.with_graph(*editor.finish())
+
+
+PASSES = (name_outputs, separate_sums, unmark_matrices, keep_positions_as_matrices, mark_images)

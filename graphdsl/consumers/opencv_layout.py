@@ -26,10 +26,8 @@ def unmark_matrices(model: Model, context: PassContext) -> Model:
         if dims is None or shapes.known_dtypes(node) != (dtypes.FLOAT32,):
             continue
         given = shapes.shape(node.inputs[0]) or ()
-        if node.op == "Add" or (node.op == "BiasAdd" and len(dims) == 2):
-            # OpenCV takes any Add after a MatMul for its bias, and never an AddV2.
-            op = "AddV2" if node.op == "Add" else "Add"
-            editor.update(replace(node, op=op, attrs={"T": node.attrs["T"]}))
+        if node.op == "BiasAdd" and len(dims) == 2:
+            editor.update(replace(node, op="Add", attrs={"T": node.attrs["T"]}))
         elif node.op in REDUCTIONS and (len(given), len(dims)) == (4, 2) and any(dims):
             assembler = editor.assembler(node)
             pooled = assembler.add(node.op, *node.inputs, keep_dims=True)

@@ -1,4 +1,4 @@
-"""The shell commands that serve an export and call it."""
+"""The shell commands that serve an export and call it, or convert it."""
 
 from __future__ import annotations
 
@@ -52,6 +52,22 @@ def _as_json(value: Array) -> Any:
     except UnicodeDecodeError:
         is_text = False
     return json_replies.to_json(value, "" if is_text else "_bytes")
+
+
+def to_convert(version: Path, converter: str) -> str:
+    folder, name = str(version), model_name(version.parent)
+    program = (
+        "import sys, tensorflow as tf; "
+        "model = tf.lite.TFLiteConverter.from_saved_model(sys.argv[1]).convert(); "
+        'open(sys.argv[2], "wb").write(model)'
+    )
+    to_onnx = ["python", "-m", "tf2onnx.convert", "--opset", "17"]
+    words = {
+        "tflite": ["python", "-c", program, folder, f"{name}.tflite"],
+        "onnx": [*to_onnx, "--saved-model", folder, "--output", f"{name}.onnx"],
+        "tfjs": ["tensorflowjs_converter", "--input_format=tf_saved_model", folder, f"{name}_web"],
+    }
+    return f"Convert it with:\n  {shlex.join(words[converter])}"
 
 
 def to_serve(version: Path, body: bytes | None, gpu: bool) -> str:

@@ -117,6 +117,8 @@ def export(
             with files.replacing(draft / commands.BODY_FILE) as stream:
                 stream.write(body)
         path = _publish(draft, base, version)
+    if consumer and consumer.is_converter:
+        return Exported(path, commands.to_convert(path, consumer.name))
     return Exported(path, commands.to_serve(path, body, device == "gpu"))
 
 

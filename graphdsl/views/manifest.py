@@ -24,7 +24,15 @@ _OWN_KEY = "after_init"  # no spec has it
 
 
 def write_with_graph(model: Model, graph: StrPath, path: StrPath, strip_defaults: bool) -> None:
-    """Writes both files. An earlier manifest is replaced freely, and other JSON as a spec is."""
+    """Writes both files. An earlier manifest is replaced freely, and other JSON as a spec is.
+
+    The path `-` is standard output.
+    """
+    if str(path) == "-":
+        text = manifest(model)
+        emit.write(model.graph, graph, strip_defaults)
+        print(text, end="")
+        return
     if Path(graph).resolve() == (target := Path(path)).resolve():
         message = "the graph and its manifest cannot be one file"
         raise spec_error("would-overwrite", message, None, file_origin(path))

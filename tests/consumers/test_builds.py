@@ -61,6 +61,8 @@ def test_nothing_is_written_that_is_refused(tmp_path, command):
         ("tf2.0", "tf1.15"),
         ("tf2.4", "tf2.4"),
         ("TF2.12", "tf2.4"),
+        ("tf2.13.1", "tf2.13"),
+        ("tf1.15.5", "tf1.15"),
         ("tf2.21", "tf2.19"),
         ("tf2.40", "tf2.22"),
     ],

@@ -23,6 +23,7 @@ import graphdsl
 from graphdsl.consumers import tables
 from graphdsl.consumers.consumer import Consumer
 from tools.consumers import drawing, measured, real
+from tools.consumers.networks import Network
 from tools.consumers.recipes import RECIPES
 
 SPECS = Path(__file__).parents[2] / "specs"
@@ -95,6 +96,15 @@ def random_graphs(seeds: range, ops: list[str] | None = None) -> Iterator[Subjec
             yield Subject(f"graph {seed}", spec, case.feeds(), case.expected())
 
 
+def with_random_feeds(name: str, written: dict, works_in: Sequence[str] = ()) -> Subject:
+    spec = graphdsl.Spec.model_validate(written)
+    return _with_own_values(name, spec, [_random_feed(spec, size) for size in (2, 3)], works_in)
+
+
+def networks(seeds: range) -> Iterator[Subject]:
+    return (with_random_feeds(f"network {seed}", Network(seed).spec()) for seed in seeds)
+
+
 def _trial(subject: Subject, consumer: str, allow: list[str], folder: Path) -> real.Trial:
     options = {
         "consumer": consumer,
@@ -145,6 +155,7 @@ def main(names: list[str], graphs: int, first: int, only: list[str] | None, verb
         "specs": specs,
         "exports": lambda: (subject._replace(is_exported=True) for subject in specs()),
         "structures": structures,
+        "networks": lambda: networks(range(first, first + graphs // 4)),
         "graphs": lambda: random_graphs(range(first, first + graphs)),
     }
     groups, faults = (
@@ -184,8 +195,7 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", default=list(real.ENVIRONMENTS))
     parser.add_argument("--graphs", type=int, default=len(RECIPES), help="how many random graphs")
     parser.add_argument("--first", type=int, default=0, help="the first one's seed")
-    parser.add_argument(
-        "--only", nargs="+", choices=["specs", "exports", "structures", "graphs", "limits"]
-    )
+    parts = ["specs", "exports", "structures", "networks", "graphs", "limits"]
+    parser.add_argument("--only", nargs="+", choices=parts)
     parser.add_argument("--verbose", action="store_true", help="show each refusal too")
     sys.exit(main(**vars(parser.parse_args())))
