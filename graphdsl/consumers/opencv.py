@@ -18,6 +18,7 @@ from graphdsl.ir.uses import Uses
 from graphdsl.passes.manager import PassContext
 
 ARITHMETIC = frozenset({"Add", "AddV2", "BiasAdd", "Mul", "RealDiv", "Sub"})
+NARROW_IMAGE = "a padded 3 by 3 window on an image that may be one pixel wide or high"
 _PIXELS = "the two axes of height and width"
 _POSITIONS = ("ArgMax", "ArgMin")
 _FRAGILE_OPS = ("BatchMatMul", "Pack", "Squeeze", "StridedSlice")
@@ -29,7 +30,8 @@ _FRAGILE_FACTS = {
     "MatMul": ["computed b"],
     "RealDiv": ["computed y"],
 }
-_WITH_A_BIAS = frozenset({"Conv2D", "Conv2DBackpropInput", "DepthwiseConv2dNative", "MatMul"})
+_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
+_WITH_A_BIAS = frozenset({*_CONVOLUTIONS, "Conv2DBackpropInput", "MatMul"})
 
 
 def is_part_of_its_producer(node: Node, shapes: ShapeInference, uses: Uses) -> bool:
@@ -64,6 +66,7 @@ def limit(node: Node, shapes: ShapeInference) -> Limit | None:
         and len(all_dims) > 1
         and not (is_product and _scales_channels(*map(shapes.shape, node.inputs))),
         "an image of one row": node.op == "Reshape" and _is_taken_for_pixels(node, shapes),
+        NARROW_IMAGE: _pads_a_narrow_image(node, shapes),
         "bounds out of order": node.op == "ClipByValue" and _has_crossed_bounds(node, shapes),
     } | {fact: fact in known for fact in _FRAGILE_FACTS.get(node.op, ())}
     return next((Limit((fact,), "unreliable") for fact, holds in fragile.items() if holds), None)
@@ -79,6 +82,19 @@ def _is_taken_for_pixels(node: Node, shapes: ShapeInference) -> bool:
     shape = facts.Operands(node, shapes).numbers("shape") or []
     is_skipped = len(shape) == 4 and {*shape[:2]} <= {1, -1}
     return is_skipped and shape[3] != 1 and shape[1:3] != [1, 1]
+
+
+def _pads_a_narrow_image(node: Node, shapes: ShapeInference) -> bool:
+    is_padded = node.op in _CONVOLUTIONS and node.attrs["padding"] != "VALID"
+    return is_padded and _is_narrow_for(node, node.inputs[0], shapes)
+
+
+def _is_narrow_for(node: Node, unpadded: TensorId, shapes: ShapeInference) -> bool:
+    """OpenCV's kernel for depthwise 3 by 3 filters expects padding on one side of a pixel only."""
+    image, filters = (shapes.shape(tensor) or (None,) * 4 for tensor in (unpadded, node.inputs[1]))
+    is_depthwise = filters[3] == 1 if node.op != "Conv2D" else filters[2] == 1 != image[3]
+    sizes = zip(image[1:3], node.attrs["dilations"][1:3], strict=True)
+    return is_depthwise and filters[:2] == (3, 3) and any((n or 0) <= step for n, step in sizes)
 
 
 def _has_crossed_bounds(node: Node, shapes: ShapeInference) -> bool:
@@ -124,17 +140,22 @@ def keep_positions_as_matrices(model: Model, context: PassContext) -> Model:
     return only_outputs(model.with_graph(*editor.finish()), context)
 
 
-def separate_sums(model: Model, context: PassContext) -> Model:
-    """Puts a factor of 1 between a MatMul and a sum, which OpenCV would take for its bias."""
+def keep_apart(model: Model, context: PassContext) -> Model:
+    """Puts a factor of 1 between layers that OpenCV would merge, and then compute wrongly."""
     editor, nodes = GraphEditor(model.graph), model.graph.nodes
+
+    def is_merged(producer: Node, node: Node) -> bool:
+        if producer.op == "Pad" and node.op in _CONVOLUTIONS:
+            return _is_narrow_for(node, producer.inputs[0], context.shapes())
+        return producer.op == "MatMul" and node.op in ("Add", "AddV2")  # taken for its bias
+
     for node in editor.nodes():
-        products = {tensor for tensor in node.inputs if nodes[tensor.node].op == "MatMul"}
-        if node.op in ("Add", "AddV2") and products:
+        if merged := {tensor for tensor in node.inputs if is_merged(nodes[tensor.node], node)}:
             assembler = editor.assembler(node)
-            one = assembler.constant(1.0)
-            inputs = (assembler.add("Mul", t, one) if t in products else t for t in node.inputs)
+            one = assembler.constant(1, node.attrs["T"])
+            inputs = (assembler.add("Mul", t, one) if t in merged else t for t in node.inputs)
             editor.update(replace(node, inputs=tuple(inputs)))
     return model.with_graph(*editor.finish())
 
 
-PASSES = (name_outputs, separate_sums, unmark_matrices, keep_positions_as_matrices, mark_images)
+PASSES = (name_outputs, keep_apart, unmark_matrices, keep_positions_as_matrices, mark_images)

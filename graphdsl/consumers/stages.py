@@ -24,6 +24,7 @@ def passes_for(consumer: Consumer, is_last: bool = True) -> list[Pass]:
     """Returns what takes the place of lowering. A converter must be given a frozen model.
 
     Unless they are the last, more will be added to the graph, and `finished` judges all of it.
+    If they are, the final one only changes how the graph is spelt.
     """
     rewrite, judge = (partial(run, consumer=consumer) for run in (_rewrite, legality.judge))
     spell = partial(_spell, consumer=consumer)
@@ -39,7 +40,7 @@ def passes_for(consumer: Consumer, is_last: bool = True) -> list[Pass]:
 
     passes = [fix_defaults, plain.without_directions, plain.only_outputs, optimize]
     passes += [plain.without_directions, branches.as_nested_ifs, branches.on_booleans]
-    passes += [lists.as_tensors, _tidy, rewrite, judge]
+    passes += [lists.as_tensors, _tidy, partial(_rewrite_and_judge, consumer=consumer)]
     passes += [counters.add_counters] if consumer.name == "onnx" else []
     passes += opencv.PASSES if consumer.name == "opencv" else ()
     return [*passes, spell]
@@ -61,9 +62,17 @@ def _tidy(model: Model, context: PassContext) -> Model:
 
 def _rewrite(model: Model, context: PassContext, consumer: Consumer) -> Model:
     """Replaces each node that the consumer does not take, if it has an equivalent."""
+    return _rewritten(model, context, consumer)[0]
+
+
+def _rewrite_and_judge(model: Model, context: PassContext, consumer: Consumer) -> Model:
+    """One pass, so that the judgement has the shapes that the last round inferred."""
+    return legality.judge(*_rewritten(model, context, consumer), consumer)
+
+
+def _rewritten(model: Model, context: PassContext, consumer: Consumer) -> tuple[Model, PassContext]:
     search = None
     for _ in range(_MOST_ROUNDS):
-        context = PassContext(model.graph, context.report, context.device)
         found = (node for node, *_ in legality.illegal_nodes(consumer, context))
         if not (illegal := {node for node in found if registry.in_snapshot(node.op)}):
             break
@@ -76,7 +85,8 @@ def _rewrite(model: Model, context: PassContext, consumer: Consumer) -> Model:
         if (model := apply_patterns(model, context, [pattern])).graph is context.graph:
             break
         model = _tidy(model, context) if consumer.is_converter else model
-    return model
+        context = PassContext(model.graph, context.report, context.device)
+    return model, context
 
 
 def _spell(model: Model, context: PassContext, consumer: Consumer) -> Model:

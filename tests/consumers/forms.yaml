@@ -66,3 +66,24 @@ squeeze and excite:
     y: x * gate
     z: gate * silu(y)
   outputs: [z]
+
+depthwise filters on images of one row:
+  works_in: [opencv]
+  inputs: {x: "float32[batch, 1, 4, 2]"}
+  constants:
+    w: {value: [1, -2, 3, 4, -5, 6, 7, 8, -9, 2, 3, -4, 5, 1, -1, 2, 6, -3], shape: [3, 3, 2, 1], dtype: float32}
+  nodes:
+    same: DepthwiseConv2dNative(x, w, strides=[1, 1, 1, 1], padding="SAME")
+    halved: DepthwiseConv2dNative(x, w, strides=[1, 2, 2, 1], padding="SAME")
+  outputs: [same, halved]
+
+depthwise filters on images of open size:  # fed as 2 by 2 and 3 by 3, and then halved twice
+  works_in: [opencv]
+  inputs: {x: "float32[batch, height, width, 2]"}
+  constants:
+    w: {value: [1, -2, 3, 4, -5, 6, 7, 8, -9, 2, 3, -4, 5, 1, -1, 2, 6, -3], shape: [3, 3, 2, 1], dtype: float32}
+  nodes:
+    half: DepthwiseConv2dNative(x, w, strides=[1, 2, 2, 1], padding="SAME")
+    quarter: DepthwiseConv2dNative(half, w, strides=[1, 2, 2, 1], padding="SAME")
+    same: DepthwiseConv2dNative(quarter, w, strides=[1, 1, 1, 1], padding="SAME")
+  outputs: [same]

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from graphdsl.consumers.opencv import NARROW_IMAGE
 from graphdsl.consumers.rewrites.site import Rewrite, Site, rewrites
 from graphdsl.passes.rewriter import Value
 
@@ -78,16 +79,29 @@ def with_spread_filter(w: Site) -> list[Value]:
 @rewrite("Conv2D DepthwiseConv2dNative MaxPool")
 def same_padding_beforehand(w: Site) -> list[Value]:
     _require_channels_last(w)
-    w.require(w.attrs["padding"] == "SAME" and "padding=SAME" in w.limit.facts)
+    w.require(w.attrs["padding"] == "SAME" and {"padding=SAME", NARROW_IMAGE} & {*w.limit.facts})
     window = w.attrs["ksize"][1:3] if w.node.op == "MaxPool" else w.dims(1)[:2]
-    sizes, margins = w.dims()[1:3], []
-    w.require(None not in (*sizes, *window))
     steps, dilations = w.attrs["strides"][1:3], w.attrs.get("dilations", (1,) * 4)[1:3]
+    # Without a stride, the margins are the same for every size.
+    sizes = [1 if step == 1 else size for size, step in zip(w.dims()[1:3], steps, strict=True)]
+    w.require(None not in (*sizes, *window))
+    margins = []
     for size, items, step, dilation in zip(sizes, window, steps, dilations, strict=True):
         assert size is not None and items is not None
         total = max(0, (size - 1) // step * step + (items - 1) * dilation + 1 - size)
         margins.append([total // 2, total - total // 2])
     return _on_padded(w, [[0, 0], *margins, [0, 0]])
+
+
+@rewrite("Conv2D DepthwiseConv2dNative")
+def with_bordered_filter(w: Site) -> list[Value]:
+    """Puts zeros around the filter, for which SAME pads as much more on each side."""
+    _require_channels_last(w)
+    x, filters = w.args[0], w.input_value("filter")
+    w.require(w.attrs["padding"] == "SAME" and filters is not None)
+    assert filters is not None
+    w.require(min(filters.shape[:2]) >= max(w.attrs["strides"]))
+    return w.same([x, w.like(np.pad(filters, [[1, 1], [1, 1], [0, 0], [0, 0]]), x)])
 
 
 @rewrite("ResizeBicubic ResizeBilinear ResizeNearestNeighbor")
