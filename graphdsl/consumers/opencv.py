@@ -66,6 +66,7 @@ def limit(node: Node, shapes: ShapeInference) -> Limit | None:
         and len(all_dims) > 1
         and not (is_product and _scales_channels(*map(shapes.shape, node.inputs))),
         "an image of one row": node.op == "Reshape" and _is_taken_for_pixels(node, shapes),
+        "SAME padding, a stride and an image of open size": _has_varying_margins(node, shapes),
         NARROW_IMAGE: _pads_a_narrow_image(node, shapes),
         "bounds out of order": node.op == "ClipByValue" and _has_crossed_bounds(node, shapes),
     } | {fact: fact in known for fact in _FRAGILE_FACTS.get(node.op, ())}
@@ -82,6 +83,15 @@ def _is_taken_for_pixels(node: Node, shapes: ShapeInference) -> bool:
     shape = facts.Operands(node, shapes).numbers("shape") or []
     is_skipped = len(shape) == 4 and {*shape[:2]} <= {1, -1}
     return is_skipped and shape[3] != 1 and shape[1:3] != [1, 1]
+
+
+def _has_varying_margins(node: Node, shapes: ShapeInference) -> bool:
+    """A loaded network keeps the margins of the first image that it is given."""
+    if node.op not in _CONVOLUTIONS or node.attrs["padding"] != "SAME":
+        return False
+    image, filters = (shapes.shape(tensor) or (None,) * 4 for tensor in node.inputs)
+    axes = zip(image[1:3], filters[:2], node.attrs["strides"][1:3], strict=True)
+    return any(size is None and 1 not in (window, step) for size, window, step in axes)
 
 
 def _pads_a_narrow_image(node: Node, shapes: ShapeInference) -> bool:

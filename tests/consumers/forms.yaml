@@ -77,13 +77,21 @@ depthwise filters on images of one row:
     halved: DepthwiseConv2dNative(x, w, strides=[1, 2, 2, 1], padding="SAME")
   outputs: [same, halved]
 
-depthwise filters on images of open size:  # fed as 2 by 2 and 3 by 3, and then halved twice
+depthwise filters on images of open size:  # fed as 2 by 2 and 3 by 3, and then halved
   works_in: [opencv]
   inputs: {x: "float32[batch, height, width, 2]"}
   constants:
     w: {value: [1, -2, 3, 4, -5, 6, 7, 8, -9, 2, 3, -4, 5, 1, -1, 2, 6, -3], shape: [3, 3, 2, 1], dtype: float32}
   nodes:
-    half: DepthwiseConv2dNative(x, w, strides=[1, 2, 2, 1], padding="SAME")
-    quarter: DepthwiseConv2dNative(half, w, strides=[1, 2, 2, 1], padding="SAME")
-    same: DepthwiseConv2dNative(quarter, w, strides=[1, 1, 1, 1], padding="SAME")
+    half: MaxPool(x, ksize=[1, 2, 2, 1], strides=[1, 2, 2, 1], padding="SAME")
+    same: DepthwiseConv2dNative(half, w, strides=[1, 1, 1, 1], padding="SAME")
   outputs: [same]
+
+margins that depend on the size:
+  works_in: [tflite, onnx]
+  inputs: {x: "float32[batch, height, width, 1]"}
+  constants:
+    w: {value: [1, -2, 3, 4, -5, 6, 7, 8, -9], shape: [3, 3, 1, 1], dtype: float32}
+  nodes:
+    y: Conv2D(x, w, strides=[1, 2, 2, 1], padding="SAME")
+  outputs: [y]

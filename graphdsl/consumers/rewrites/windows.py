@@ -93,17 +93,6 @@ def same_padding_beforehand(w: Site) -> list[Value]:
     return _on_padded(w, [[0, 0], *margins, [0, 0]])
 
 
-@rewrite("Conv2D DepthwiseConv2dNative")
-def with_bordered_filter(w: Site) -> list[Value]:
-    """Puts zeros around the filter, for which SAME pads as much more on each side."""
-    _require_channels_last(w)
-    x, filters = w.args[0], w.input_value("filter")
-    w.require(w.attrs["padding"] == "SAME" and filters is not None)
-    assert filters is not None
-    w.require(min(filters.shape[:2]) >= max(w.attrs["strides"]))
-    return w.same([x, w.like(np.pad(filters, [[1, 1], [1, 1], [0, 0], [0, 0]]), x)])
-
-
 @rewrite("ResizeBicubic ResizeBilinear ResizeNearestNeighbor")
 def with_two_channels(w: Site) -> Value:
     w.require(w.dims()[-1] == 1)
