@@ -24,10 +24,10 @@ generated: $(VENV)/installed
 	$(BIN)/python tools/snapshot.py
 	$(BIN)/python tools/op_stubs.py
 
-# Runs the example specs and random graphs in the real consumers.
+# Runs the example specs and random graphs in the real consumers, or those in CONSUMERS.
 consumers: $(VENV)/installed
 	tools/consumers/install.sh $(GRAPHDSL_CONSUMERS)
-	$(BIN)/python -m tools.consumers.matrix
+	$(BIN)/python -m tools.consumers.matrix $(CONSUMERS)
 
 # After a change of TensorFlow version, of a consumer's version, or of the cases.
 consumer-tables: $(VENV)/installed

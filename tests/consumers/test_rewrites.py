@@ -73,7 +73,15 @@ def _diagonal(c, op):
         c.add(op, x, k, *sizes, c.setting(0, c.dtype))
 
 
+def _with_one_pixel(c, op):
+    if c.chance():
+        return RECIPES[op](c, op)
+    operands = [c.shaped(shape, constant=0) for shape in ([2, 3, 4, 2], [2, 1, 1, 2])]
+    return c.add(op, *c.random.sample(operands, 2))
+
+
 MORE_RECIPES = {
+    "Add AddV2 Sub": _with_one_pixel,
     "GRUBlockCell GRUBlockCellGrad": _gru,
     "LSTMBlockCell": _lstm,
     "FusedBatchNorm FusedBatchNormV2": _norm_with_averages,
