@@ -41,7 +41,9 @@ def test_a_manifest_goes_to_standard_output(tmp_path, capsys, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["m.pb"]
 
 
-def test_an_export_for_a_converter_prints_the_command_that_converts_it(tf, tmp_path, capsys, monkeypatch):
+def test_an_export_for_a_converter_prints_the_command_that_converts_it(
+    tf, tmp_path, capsys, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     assert app.run(["export", CLASSIFIER, "-o", "a model", "--for", "tflite"]) == 0
     _, command = capsys.readouterr().out.splitlines()
