@@ -22,8 +22,8 @@ def unmark_matrices(model: Model, context: PassContext) -> Model:
     """Keeps the mark of an image from dense layers, and from what is made of or into an image."""
     editor, shapes = GraphEditor(model.graph), context.shapes()
     for node in editor.nodes():
-        dims = shapes.shape(TensorId(node.name)) if node.inputs and node.op != "NoOp" else None
-        if dims is None or shapes.known_dtypes(node) != (dtypes.FLOAT32,):
+        is_layer = node.inputs and shapes.known_dtypes(node) == (dtypes.FLOAT32,)
+        if not is_layer or (dims := shapes.shape(TensorId(node.name))) is None:
             continue
         given = shapes.shape(node.inputs[0]) or ()
         if node.op == "BiasAdd" and len(dims) == 2:

@@ -165,6 +165,8 @@ def test_a_graph_file_is_built_for_a_consumer_too(tf, tmp_path):
 def test_an_op_without_outputs_and_a_call_that_stays_are_refused(tf, tmp_path, consumer):
     found = graphdsl.check(SPECS / "vocabulary.yaml", consumer=consumer)
     assert {d.code for d in found} == {CODE}
+    waived = graphdsl.check(SPECS / "vocabulary.yaml", consumer=consumer, allow=CODE)
+    assert "error" not in {d.severity for d in waived}
 
     @tf.function
     def again(x):
