@@ -1,4 +1,3 @@
-import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -89,9 +88,9 @@ def command(
             options.require_npz(out)
         options.require_distinct(out, model, feeds, weights)
     options.permit(allow, force)
-    if profile:  # or a GPU's kernels would run on after their nodes had ended
-        os.environ.setdefault("CUDA_LAUNCH_BLOCKING", "1")
     options.start(verbose, op_libraries)
+    if profile:
+        debugging.wait_for_gpu_kernels()
     from graphdsl import pipeline
     from graphdsl.cli import values
     from graphdsl.debugging.request import Request
@@ -133,7 +132,7 @@ def command(
         if stats or profile:
             debugging.print_findings(runner, stats, out, as_json)
     roots = (tensor.node for tensor in running.find_fetches(opened, fetches)[0].values())
-    if weights is None and (remark := pipeline.initial_weights(opened, roots)):
+    if remark := pipeline.initial_weights(opened, roots, weights):
         output.note(remark)
     output.note(f"{ran} on the {chosen.upper()}" + (f" of {target}" if target else ""))
     arrays = None if profile and debugging.is_trace_file(out) else out
