@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from graphdsl import registry
-from graphdsl.consumers import bodies, branches, counters, legality, lists, opencv, plain
+from graphdsl.consumers import bodies, branches, counters, legality, lists, opencv, plain, tfjs
 from graphdsl.consumers.consumer import Consumer
 from graphdsl.consumers.spelling import for_older_reader
 from graphdsl.diagnostics import Report
@@ -42,6 +42,7 @@ def passes_for(consumer: Consumer, is_last: bool = True) -> list[Pass]:
     passes += [plain.without_directions, branches.as_nested_ifs, branches.on_booleans]
     passes += [lists.as_tensors, _tidy, partial(_rewrite_and_judge, consumer=consumer)]
     passes += [counters.add_counters] if consumer.name == "onnx" else []
+    passes += [tfjs.break_shared_chains] if consumer.name == "tfjs" else []
     passes += opencv.PASSES if consumer.name == "opencv" else ()
     return [*passes, spell]
 

@@ -174,3 +174,19 @@ updated_and_read_again:
     swapped: {op: TensorScatterUpdate, tensor: y, indices: [[1], [0]], updates: y}
   outputs: [y, swapped]
   feeds: [{x: [1, 2]}]
+
+# What a converter may fuse, though another node or the caller reads a part of it.
+shared_chains:
+  works_in: [tflite, onnx, tfjs]
+  inputs: {x: "float32[batch, 1, 2, 2]"}
+  constants: {w: [[[[2.0], [-3]]]], v: [[[[1.0, -2], [3, 0.5]]]], b: [0.5, -1], c: [2.0, 3]}
+  nodes:
+    biased: BiasAdd(DepthwiseConv2dNative(x, w, strides=[1, 1, 1, 1], padding="SAME"), b)
+    both: concat([biased, relu(biased)], axis=-1)
+    active: relu(DepthwiseConv2dNative(both[..., 1:3], w, strides=[1, 1, 1, 1], padding="SAME"))
+    product: Conv2D(x, v, strides=[1, 1, 1, 1], padding="SAME")
+    normal: FusedBatchNormV3(product, c, b, b, c, is_training=false).y
+    positive: relu(x)
+    leaky: positive + b * relu(-x)
+  outputs: [both, active, product, normal, positive, leaky]
+  feeds: [{x: [[[[1, 2], [-3, -4]]]]}]
