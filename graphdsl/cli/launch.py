@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from graphdsl.cli import COMMANDS
 
-_WITHOUT_TENSORFLOW = ("init", "ops", "schema")
+_WITHOUT_TENSORFLOW = ("init", "ops", "schema", "lsp")
 _GRACEFUL = ("train", "serve")  # these may take their time over one Ctrl-C
 _DERIVING = ("check", "build", "train", "show")
 _GRADIENT_SECTION = re.compile(rb"(?m)^(training|gradients):")

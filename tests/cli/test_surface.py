@@ -9,11 +9,12 @@ WRITING = "--set --allow --force --op-library --verbose"
 CUT = "--input --output --signature"
 FLAGS = {
     "init": "",
-    "check": f"--device --for --strict --format {SHARED}",
+    "check": f"--device --for --strict --fix --format {SHARED}",
     "build": f"-o --out --device --for --freeze --weights --optimize {CUT} --manifest "
     f"--strip-defaults {WRITING}",
     "run": f"--feed --feeds --random --data --columns --keep --batch-size --fetch {CUT} "
-    f"-o --out --json --device --xla --target --weights {WRITING}",
+    f"-o --out --json --check-numerics --stats --profile --trace "
+    f"--device --xla --target --weights {WRITING}",
     "test": f"--device --weights {SHARED}",
     "train": f"--data -o --out --epochs --batch-size --columns --validate --metric "
     f"--weights --device {WRITING}",
@@ -24,6 +25,7 @@ FLAGS = {
     "diff": SHARED,
     "ops": "--op-library --verbose",
     "schema": "-o --out --force --op-library --verbose",
+    "lsp": "--device --for --set --allow --op-library --stdio",
     "doctor": "--json --timeout --verbose",
 }
 
