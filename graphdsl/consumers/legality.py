@@ -54,6 +54,10 @@ def limit_of(consumer: Consumer, node: Node, shapes: ShapeInference) -> Limit | 
     if consumer.is_converter and node.op == "StridedSlice" and node.attrs["new_axis_mask"]:
         # Converters reshape the input first, and lose open sizes or the places of other masks.
         return Limit(("a new axis",), "unreliable")
+    if consumer.name == "onnx" and node.op == "Conv2D" and max(node.attrs["strides"]) > 1:
+        image, filters = (shapes.shape(tensor) or (None,) * 4 for tensor in node.inputs)
+        if None in image[1:3] and filters[2:] == (1, 1):  # some conversions add an axis
+            return Limit(("one channel", "a stride", "an image of open size"), "unreliable")
     if consumer.name == "opencv" and consumer.has(node.op):
         return opencv.limit(node, shapes) or consumer.limit(node, shapes)
     return consumer.limit(node, shapes)

@@ -88,7 +88,7 @@ depthwise filters on images of open size:  # fed as 2 by 2 and 3 by 3, and then 
   outputs: [same]
 
 margins that depend on the size:
-  works_in: [tflite, onnx]
+  works_in: [tflite]
   inputs: {x: "float32[batch, height, width, 1]"}
   constants:
     w: {value: [1, -2, 3, 4, -5, 6, 7, 8, -9], shape: [3, 3, 1, 1], dtype: float32}

@@ -80,3 +80,10 @@ def test_open_sizes_that_may_be_broadcast_need_one_name_in_opencv():
     other = spec({"a": "float32[n, 3]", "b": "float32[m, 3]"}, y="a + b")
     (found,) = (d for d in graphdsl.check(other, consumer="opencv") if d.code == CODE)
     assert "one name" in found.hint
+
+
+def test_a_strided_convolution_of_one_channel_needs_a_fixed_size_in_onnx():
+    y = 'Conv2D(x, ones([3, 3, 1, 1]), strides=[1, 2, 2, 1], padding="SAME")'
+    (found,) = graphdsl.check(spec({"x": "float32[n, h, w, 1]"}, y=y), consumer="onnx")
+    assert found.code == CODE and "fixed shapes" in found.hint
+    assert graphdsl.check(spec({"x": "float32[n, 4, 4, 1]"}, y=y), consumer="onnx") == []
