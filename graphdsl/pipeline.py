@@ -160,12 +160,15 @@ def _transform(
         from graphdsl.consumers.stages import passes_for
 
         passes = [*passes[:-1], *passes_for(consumer, is_last)]
+    # Spelling the graph for an older reader is no reason to check it again.
+    passes, spelling = (passes[:-1], passes[-1:]) if consumer and is_last else (passes, ())
     result = run_passes(model, passes, report, device, weights)
     if result.graph is not model.graph:
         verify_rewritten_bodies(model.graph, result.graph, again := Report())
         with suppress(SpecError), _reporting(again):
             _check(result, ShapeInference(result.graph), device, again)
         report.extend(found for found in again.diagnostics if found.severity == "error")
+    result = run_passes(result, spelling, report) if spelling else result
     return replace(result, lowered_for=None if consumer and consumer.is_converter else device)
 
 

@@ -43,6 +43,8 @@ def command(
 ) -> None:
     """Report every mistake that build would.
 
+    It takes no weights, so with --for it leaves untrained-weights to build.
+
     \b
     Examples:
       graphdsl check model.yaml
