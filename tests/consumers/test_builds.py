@@ -61,6 +61,8 @@ def test_nothing_is_written_that_is_refused(tmp_path, command):
         ("tf2.0", "tf1.15"),
         ("tf2.4", "tf2.4"),
         ("TF2.12", "tf2.4"),
+        ("tf2.13.1", "tf2.13"),
+        ("tf1.15.5", "tf1.15"),
         ("tf2.21", "tf2.19"),
         ("tf2.40", "tf2.22"),
     ],
@@ -163,6 +165,8 @@ def test_a_graph_file_is_built_for_a_consumer_too(tf, tmp_path):
 def test_an_op_without_outputs_and_a_call_that_stays_are_refused(tf, tmp_path, consumer):
     found = graphdsl.check(SPECS / "vocabulary.yaml", consumer=consumer)
     assert {d.code for d in found} == {CODE}
+    waived = graphdsl.check(SPECS / "vocabulary.yaml", consumer=consumer, allow=CODE)
+    assert "error" not in {d.severity for d in waived}
 
     @tf.function
     def again(x):
