@@ -316,7 +316,7 @@ class ShapeInference:
         return capi.call(tf.TF_FinishOperation, draft)  # type: ignore[no-any-return]
 
     def _dims(self, oper: int | None, port: int) -> Dims:
-        if not oper:
+        if not oper or port >= tf.TF_OperationNumOutputs(oper):  # which TensorFlow would abort on
             return None
         output = Output(oper, port)
         rank = capi.call(tf.TF_GraphGetTensorNumDims, self._handle, output)

@@ -91,7 +91,11 @@ class Maker:
         return self.pick([self.tf.add, self.tf.multiply, self.tf.subtract])(x, other)
 
     def twice(self, x, pool):
-        return self.tf.sin(x) + self.tf.sin(x) * self.tf.cos(x)
+        tf = self.tf
+        if self.rng.random() < 0.4:
+            sides = (tf.nn.bias_add(y, self.constant(4)) for y in (x, self.pick(pool)))
+            return tf.add(*sides)
+        return tf.sin(x) + tf.sin(x) * tf.cos(x)
 
     def layer(self, x, pool):
         tf, ones = self.tf, [1, 1, 1, 1]

@@ -158,3 +158,10 @@ def test_towers_that_share_a_large_layer_share_its_folded_weights(tf, fed, optim
     first, second = (tf.tanh(fed(1, 400) @ shared * scale) for _ in range(2))
     result = optimized(first - second, fed.values)
     assert "Mul" not in result.ops and result.graph_def.ByteSize() < 1.1 * 400 * 400 * 4
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_the_biases_on_both_sides_of_a_sum_become_one(tf, fed, optimized, is_shared):
+    left, right = tf.nn.bias_add(fed(3, 2), [1.0, 2]), tf.nn.bias_add(fed(4, 1, 2), [30.0, 40])
+    y = (left + right) * (left if is_shared else fed(2))
+    assert optimized(y, fed.values).ops["BiasAdd"] == 1 + is_shared

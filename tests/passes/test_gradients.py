@@ -57,7 +57,8 @@ def all_cases():
     spec["nodes"] |= {
         "loop": {"op": "While", "input": [1, "x", "x"], "cond": "positional", "body": "all_three"},
         "noisy": {"op": "StatefulPartitionedCall", "args": {"x": "x"}, "f": "noise"},
-        "squares": {"op": "Square", "x": "x"},
+        # With a pin, each call places only its own nodes, which is ten times as quick.
+        "squares": {"op": "Square", "x": "x", "device": "/CPU:0"},
     }
     spec["subgraphs"] = SUBGRAPHS | {
         "positional": {

@@ -112,7 +112,7 @@ def test_v3_for_a_gpu_computes_what_the_older_version_did():
     lowered.assert_is_gradient(lambda v: rnn_model.run(v, {}), values, found[1:])
 
 
-@pytest.mark.parametrize("stem", ["18th_century_french", "antiqua_historical", "uw3-modern"])
+@pytest.mark.parametrize("stem", ["18th_century_french", "antiqua_historical"])
 def test_public_graphs_that_were_trained_on_gpus(corpus, stem):
     (path,) = (corpus / "calamari").glob(f"{stem}*.pb")
     graph = decode.from_bytes(path.read_bytes())

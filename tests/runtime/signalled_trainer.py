@@ -57,4 +57,5 @@ def run_with_signal(arguments):
 
 
 app.run = run_with_signal
+launch._DERIVING = ()  # autodiff is stubbed
 launch.main()

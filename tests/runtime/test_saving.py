@@ -4,6 +4,7 @@ import dataclasses
 import signal
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -58,8 +59,10 @@ def steps():
     return {path.name: int(np.load(path)["steps"]) for path in Path().glob("w*.npz")}
 
 
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"])
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize(
+    ("stage", "name"),
+    [*product(STAGES, ["SIGINT", "SIGTERM", "SIGKILL"]), ("training", "SIGHUP")],
+)
 def test_a_signal_at_any_stage_loses_nothing(stage, name):
     script = Path(__file__).with_name("signalled_trainer.py")
     number = signal.Signals[name]

@@ -91,7 +91,7 @@ def test_a_version_that_does_not_load_never_appears(linear, tmp_path, monkeypatc
 
     def write_and_damage(*args):
         write(*args)
-        (args[-1] / "variables" / "variables.data-00000-of-00001").write_bytes(b"")
+        (args[3] / "variables" / "variables.data-00000-of-00001").write_bytes(b"")
 
     monkeypatch.setattr(saved_model, "write", write_and_damage)
     with pytest.raises(SpecError) as raised:

@@ -21,6 +21,7 @@ from graphdsl.passes.lowering import rewrite_ops
 from graphdsl.passes.manager import PassContext, run_passes
 from graphdsl.passes.optimizer import (
     affine,
+    biases,
     calls,
     captures,
     conditions,
@@ -53,6 +54,7 @@ _STEPS: dict[str, Step] = {
     "matrix products made faster": products.use_matmul,
     "constants moved into functions": captures.sink_constants,
     "scales and biases folded": affine.fold_affine,
+    "biases joined": biases.join_biases,
     "paddings folded": padding.fold_padding,
     "equal nodes merged": merging.merge_equal_nodes,
 }
