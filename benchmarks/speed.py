@@ -10,11 +10,13 @@ from __future__ import annotations
 
 import argparse
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -49,9 +51,18 @@ def opening(folder: Path) -> Row:
 
 def gradients(folder: Path) -> Row:
     text = (SPECS / "text_classifier.yaml").read_text()
+    shutil.copy(SPECS / "text_classifier_words.txt", folder)
     (plain := folder / "plain.yaml").write_text(re.sub(r"(?m)^training:.*\n(  .*\n)*", "", text))
     ours = process(GRAPHDSL, "check", SPECS / "text_classifier.yaml")
     yield "check, with gradients", "the same without", ours, process(GRAPHDSL, "check", plain), 1
+
+
+def consumers(folder: Path) -> Row:
+    for name in ("classifier", "transformer"):
+        check = partial(process, GRAPHDSL, "check", SPECS / f"{name}.yaml")
+        for consumer in ("tf1.15", "tflite"):
+            label = f"check {name}.yaml --for {consumer}"
+            yield label, "--device cpu", check("--for", consumer), check("--device", "cpu"), 1
 
 
 def run(folder: Path) -> Row:
@@ -111,6 +122,7 @@ ROWS: dict[str, Callable[[Path], Row]] = {
     "build-large": lambda folder: build(folder, 100_000),
     "opening": opening,
     "gradients": gradients,
+    "consumers": consumers,
     "run": run,
     "start": start,
     "tiny-call": tiny_call,
