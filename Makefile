@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Where the real consumers are installed: about 8 GB.
 export GRAPHDSL_CONSUMERS ?= .consumers
 
-.PHONY: demo test lint generated consumers consumer-tables
+.PHONY: demo test test-all lint generated consumers consumer-tables
 
 demo: $(VENV)/installed
 	$(BIN)/graphdsl build specs/classifier.yaml
@@ -12,6 +12,9 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+test-all:
+	GRAPHDSL_SLOW_TESTS=1 $(MAKE) test
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -37,6 +40,6 @@ consumer-tables: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	$(BIN)/python -m compileall -q graphdsl
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
+	-$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' graphdsl $(VENV)/lib
 	touch $@

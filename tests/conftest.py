@@ -39,3 +39,21 @@ def pytest_runtest_setup(item):
 
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("there is no GPU")
+
+
+# Each takes 10 to 30 seconds, and a smaller case of its kind runs anyway.
+SLOW = (
+    "uw3-modern",
+    "antiqua_historical",
+    "one_flat_graph[ResNet50]",
+    "one_flat_graph[EfficientNetB0]",
+    "test_a_program_without_graphdsl_trains",
+    "test_on_a_sound_simulated_gpu",
+    "test_a_long_chain_needs_no_recursion",
+)
+
+
+def pytest_collection_modifyitems(items):
+    for item in () if os.environ.get("GRAPHDSL_SLOW_TESTS") else items:
+        if any(part in item.name for part in SLOW):
+            item.add_marker(pytest.mark.skip(reason="slow: `make test-all` runs it"))
