@@ -9,6 +9,7 @@ import graphdsl
 from tests.optimizer.random_graphs import SHAPE, Maker, plain_session
 
 SEEDS = range(int(os.environ.get("GRAPHDSL_OPTIMIZER_SEEDS", "24")))
+ONCE_ABORTED = 34  # in Grappler, on a convolution times a constant that waits for a loop
 
 
 def answers(session, fetches):
@@ -30,7 +31,7 @@ def assert_same(found, wanted):
         np.testing.assert_allclose(one, other, rtol=2e-3, atol=2e-4)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, ONCE_ABORTED}))
 def test_optimizing_changes_no_answer(tf, seed, tmp_path):
     graph_def, fetches = Maker(tf, seed).graph()
     (path := tmp_path / "graph.pb").write_bytes(graph_def.SerializeToString())

@@ -1,4 +1,4 @@
-"""Arithmetic with a constant that Grappler simplifies wrongly, whatever the dtype."""
+"""Arithmetic with a constant that Grappler simplifies wrongly."""
 
 from __future__ import annotations
 
@@ -20,3 +20,11 @@ def unsigned_difference(site: Site) -> Iterator[Site]:
     first = site.input(0)
     if site.node.attrs["T"].name.startswith("uint") and first.is_constant and not first.is_kept:
         yield first
+
+
+def scaled_convolution(site: Site) -> Iterator[Site]:
+    """Moving a factor into the filter can abort, where a constant there waits for another node."""
+    for convolution, factor in site.operands_made_by(("Conv2D", "Conv3D")):
+        constants = [each for each in (factor, *convolution.inputs) if each.is_constant]
+        if factor.is_constant and any(each.node.control_inputs for each in constants):
+            yield convolution

@@ -33,7 +33,7 @@ _TABLE: dict[str, list[Hazard]] = {
     "Elu": [contractions.elu],
     "Relu": [norms.relu],
     "Rsqrt Sqrt": [norms.rsqrt],
-    "Mul": [norms.reshaped_batch_norm],
+    "Mul": [norms.reshaped_batch_norm, arithmetic.scaled_convolution],
 }
 _OF_ANY_DTYPE: dict[str, list[Hazard]] = {
     "Pow": [arithmetic.power],
