@@ -9,7 +9,8 @@ import graphdsl
 from tests.optimizer.random_graphs import SHAPE, Maker, plain_session
 
 SEEDS = range(int(os.environ.get("GRAPHDSL_OPTIMIZER_SEEDS", "24")))
-ONCE_ABORTED = 34  # in Grappler, on a convolution times a constant that waits for a loop
+# Grappler fails on these without a barrier: a scaled convolution, and a bias before a sum.
+HARD_SEEDS, HARD_EXPORT = (34, 474), 115
 
 
 def answers(session, fetches):
@@ -31,7 +32,7 @@ def assert_same(found, wanted):
         np.testing.assert_allclose(one, other, rtol=2e-3, atol=2e-4)
 
 
-@pytest.mark.parametrize("seed", sorted({*SEEDS, ONCE_ABORTED}))
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *HARD_SEEDS}))
 def test_optimizing_changes_no_answer(tf, seed, tmp_path):
     graph_def, fetches = Maker(tf, seed).graph()
     (path := tmp_path / "graph.pb").write_bytes(graph_def.SerializeToString())
@@ -49,7 +50,7 @@ def test_optimizing_changes_no_answer(tf, seed, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 3])
+@pytest.mark.parametrize("seed", sorted({*SEEDS[: len(SEEDS) // 3], HARD_EXPORT}))
 def test_an_export_changes_no_answer(tf, seed, tmp_path):
     maker = Maker(tf, 1000 + seed)
     graph_def, fetches = maker.graph()

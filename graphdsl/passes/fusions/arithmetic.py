@@ -23,8 +23,7 @@ def unsigned_difference(site: Site) -> Iterator[Site]:
 
 
 def scaled_convolution(site: Site) -> Iterator[Site]:
-    """Moving a factor into the filter can abort, where a constant there waits for another node."""
+    """Asking whether a factor could go into the filter can abort, for one that could not."""
     for convolution, factor in site.operands_made_by(("Conv2D", "Conv3D")):
-        constants = [each for each in (factor, *convolution.inputs) if each.is_constant]
-        if factor.is_constant and any(each.node.control_inputs for each in constants):
+        if factor.is_constant and any(size != 1 for size in (factor.dims or ())[:-1]):
             yield convolution

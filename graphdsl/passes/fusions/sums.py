@@ -20,6 +20,13 @@ def swapped_bias(site: Site) -> Iterator[Site]:
         x for other in chain if other != site for x in other.inputs if len(x.dims or ()) == 1
     )
     is_last = site.node.attrs.get("data_format", "NHWC") == "NHWC"
+    # It also swaps the input for a constant of the same rank, which may lack the channels.
+    dims, axis = site.dims or (), -1 if is_last else 1
+    others = (x.dims or () for later in after for x in later.inputs if x.is_constant)
+    if any(
+        len(other) == len(dims) > 1 and other[axis] != site.input(1).size(0) for other in others
+    ):
+        yield site
     if any(
         not is_last or (x.size(0) in (1, None) and x.dims != site.input(1).dims) for x in vectors
     ):
