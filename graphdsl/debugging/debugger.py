@@ -37,7 +37,6 @@ from graphdsl.passes.manager import run_passes
 from graphdsl.registry.traits import VARIABLE_OPS, Trait
 from graphdsl.runtime import running
 
-_UNREPEATABLE = Trait.WRITES_STATE | Trait.BLOCKS | Trait.WRITES_FILE | Trait.OTHER_IO
 _MOST_TIMED_RUNS = 5
 _SECONDS_TO_REPEAT = 1.0
 
@@ -198,7 +197,7 @@ class Debugger(running.Runner):
         """Returns the first run's results. If it can be repeated, the fastest repeat is timed."""
         results: dict[str, Array] = {}
         began = time.perf_counter()
-        for turn in range(1 if self._effects & _UNREPEATABLE else 1 + _MOST_TIMED_RUNS):
+        for turn in range(1 if self._effects & selection.UNREPEATABLE else 1 + _MOST_TIMED_RUNS):
             with self._session.timing() as timings:
                 start = time.perf_counter()
                 found = super().run(feeds, fetches)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Mapping
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -64,8 +64,12 @@ class Numerics:
     """
 
     def __init__(self, sites: Sites) -> None:
-        self._sites, self._has_masks = sites, any(_is_mask(place.node) for place in sites.places())
+        self._sites = sites
         self._checked: list[tuple[Place, int, list[TensorId]]] = []  # the port, and the inputs
+
+    @cached_property
+    def _has_masks(self) -> bool:
+        return any(_is_mask(place.node) for place in self._sites.places())
 
     def add_probes(self, site: Site, fed: Container[str], probes: Probes) -> None:
         body = probes.editor.original

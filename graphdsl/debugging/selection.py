@@ -14,7 +14,7 @@ from graphdsl.debugging.flags import is_pattern
 from graphdsl.debugging.probes import can_probe
 from graphdsl.debugging.sites import Place, Sites
 from graphdsl.diagnostics import DiagnosticError, file_origin, quoted, run_error, suggest
-from graphdsl.ir.graph import Graph, TensorId
+from graphdsl.ir.graph import Graph, Node, TensorId
 from graphdsl.ir.model import Model
 from graphdsl.ir.traversal import upstream
 from graphdsl.ir.uses import Uses
@@ -22,7 +22,8 @@ from graphdsl.registry.traits import REQUIRED_INPUT_OPS, Trait
 from graphdsl.runtime import running
 from graphdsl.views.node_roles import INITIALISING, SAVING, find_roles
 
-_COSTLY = Trait.WRITES_STATE | Trait.BLOCKS | Trait.WRITES_FILE | Trait.OTHER_IO
+# Running a node with these once more than asked could do harm, or never end.
+UNREPEATABLE = Trait.WRITES_STATE | Trait.BLOCKS | Trait.WRITES_FILE | Trait.OTHER_IO
 
 Match = tuple[str, Place, int]  # the name to show, and the port
 
@@ -43,7 +44,7 @@ def expand(
     given = {running.find_input(model, name).tensor.node for name in fed or ()}
     for_outputs = upstream(graph.nodes, outputs, given)
     unfed = {n for n, node in graph.nodes.items() if node.op in REQUIRED_INPUT_OPS} - given
-    barred = set(having_effects(graph, _COSTLY)) - for_outputs
+    barred = set(having_effects(graph, UNREPEATABLE)) - for_outputs
     barred |= Uses(graph.nodes).downstream(barred, control=True)
     if fed is None:
         unfed -= {item.tensor.node for item in model.inputs.values()}
@@ -102,10 +103,10 @@ def matches(model: Model, sites: Sites, text: str) -> Iterator[Match]:
                     ):
                         yield text, place, port
         elif fnmatchcase(name, text) and node.op != "Const" and not is_upkeep:
-            for port in _ports(place, sites.graph):
+            for port in _ports(node, sites.graph):
                 yield f"{name}:{port}" if port else name, place, port
         for alias, port in layers.get(node.name, ()) if is_main else ():
-            if port in _ports(place, sites.graph):
+            if port in _ports(node, sites.graph):
                 yield alias, place, port
 
 
@@ -120,10 +121,10 @@ def _is_plain(model: Model, text: str, inside: bool) -> bool:
     return not inside or name not in conditional(model.graph.nodes)
 
 
-def _ports(place: Place, graph: Graph) -> list[int]:
-    if place.node.op not in graph.functions and not registry.find(place.node.op):
+def _ports(node: Node, graph: Graph) -> list[int]:
+    if node.op not in graph.functions and not registry.find(node.op):
         return []
-    kinds = registry.output_types(place.node, graph)
+    kinds = registry.output_types(node, graph)
     return [port for port, dtype in enumerate(kinds) if dtype.kind != "handle"]
 
 
@@ -141,9 +142,10 @@ def _drivers(model: Model, chosen: list[Match], unsure: set[str]) -> Iterator[st
     sure = [name for name in entries if name not in unsure]
     before = upstream(graph.nodes, (n for name in sure for n in graph.nodes[name].predecessors()))
     for name in (name for name in sure if name not in before):
-        kinds = registry.output_types(graph.nodes[name], graph)
-        ports = [port for port, dtype in enumerate(kinds) if dtype.kind != "handle"]
-        yield from [f"{name}:{ports[0]}"] if ports else model.outputs if kinds else [name]
+        if ports := _ports(graph.nodes[name], graph):
+            yield f"{name}:{ports[0]}"
+        else:
+            yield from model.outputs if registry.output_types(graph.nodes[name], graph) else [name]
 
 
 def _no_match(model: Model, sites: Sites, text: str) -> Exception:
