@@ -20,12 +20,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphdsl.diagnostics import Origin, SpecError, spec_error
+from graphdsl.support import workers
 
 INTERRUPTED = 130
 _GRACE_SECONDS = 0.3
 _FINISHED = b"finished"
 _LOG_NOTICE = re.compile(rb"WARNING: All log messages before absl::.*\n?")
-_FATAL_LINE = re.compile(rb"(?m)^F\d{4} [^\]\n]*\] |^terminate called ")
+_FATAL_LINE = re.compile(workers.FATAL_LINE.encode() + b"|^terminate called ")
 _TRACE_LINE = re.compile(r"(?m)^running (.+ \(\w+\).*)$")
 
 

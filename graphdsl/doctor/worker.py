@@ -13,6 +13,7 @@ from graphdsl.diagnostics import SpecError
 from graphdsl.doctor import cases
 from graphdsl.doctor.cases import Comparison
 from graphdsl.engine import visible_gpus
+from graphdsl.support import workers
 
 _COMMAND = (sys.executable, "-P", "-m", "graphdsl.doctor.worker")
 _RESULT = "comparison: "  # native code may write to standard output too
@@ -29,7 +30,7 @@ def compare(name: str, gpu: int, seconds: int) -> Comparison:
             text=True,
             errors="replace",
             timeout=seconds,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env=workers.environment(),
         )
     except subprocess.TimeoutExpired:
         return Comparison("timed out", f"no answer in {seconds} s; --timeout allows more")
@@ -39,7 +40,7 @@ def compare(name: str, gpu: int, seconds: int) -> Comparison:
         return Comparison(*json.loads(result[1]))
     status = done.returncode
     how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-    fatal = re.findall(r"(?m)^F\d{4} [^\]\n]*\] (.*)", done.stderr)
+    fatal = re.findall(workers.FATAL_LINE + "(.*)", done.stderr)
     last = fatal[:1] or done.stderr.strip().splitlines()[-1:]
     return Comparison("crashed", ": ".join([how or f"signal {-status}", *last]))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import pickle
 import re
 import signal
@@ -15,8 +14,9 @@ from typing import IO, Any
 
 from graphdsl.diagnostics import SpecError, spec_error
 from graphdsl.lsp import requests
+from graphdsl.support import workers
 
-_FATAL_LINE = re.compile(r"(?m)^F\d{4} [^\]\n]*\] (.{1,300})")
+_FATAL_LINE = re.compile(workers.FATAL_LINE + "(.{1,300})")
 
 
 async def _reply(process: Process) -> Any:
@@ -67,7 +67,7 @@ class Child:
             stdin=PIPE,
             stdout=PIPE,
             stderr=self._log,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env=workers.environment(),
         )
         assert self._process.stdin
         self._process.stdin.write(requests.packed(self._settings))

@@ -16,6 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from graphdsl.engine import op_libraries
+from graphdsl.support import workers
 
 # The attribute that tells our nodes from autodiff's, even where TensorFlow renames them.
 MARK = "_graphdsl_mark"
@@ -94,17 +95,12 @@ class Autodiff:
     def _start(self) -> subprocess.Popen[bytes]:
         self._log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         verbose = os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0"
-        settings = {
-            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-            "PYTHONHASHSEED": "0",
-            "CUDA_VISIBLE_DEVICES": "-1",
-        }
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", f"{__package__}.worker", *self._libraries],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if verbose else self._log,
-            env=os.environ | settings,
+            env=workers.environment(PYTHONHASHSEED="0", CUDA_VISIBLE_DEVICES="-1"),
         )
         return self._resources.enter_context(process)
 
