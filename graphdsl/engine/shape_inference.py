@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import re
 import threading
 import weakref
 from dataclasses import replace
@@ -19,12 +18,12 @@ from graphdsl.engine.messages import named_node
 from graphdsl.engine.shape_notes import NOTE, ShapeNotes, Trust, with_arguments
 from graphdsl.ir.dtypes import DType
 from graphdsl.ir.graph import Array, Dims, Graph, Node, Shape, Tensor, TensorId, Versions
+from graphdsl.ir.names import NODE_NAME
 from graphdsl.ir.traversal import BACK_EDGE_OPS, topological_order
 from graphdsl.registry.traits import CALL_OPS, source_of
 
 _MANY_NODES = 10_000
 _SUBSTITUTE = "graphdsl.stand.in"
-_NAME = re.compile(r"[A-Za-z0-9.][\w./-]*", re.ASCII)  # TensorFlow itself must refuse any other
 _PLAIN = (DType, bool, int, str)
 _plain_bytes = lru_cache(4096, typed=True)(emit.attr_bytes)
 
@@ -333,8 +332,11 @@ def _small_constant(node: Node) -> object:
     is_small = isinstance(value, Tensor) and 0 < value.size <= 8 and value.dtype.size
     if not (value and is_small) or node.inputs or node.attrs.get("dtype") is not value.dtype:
         return None
+    # TensorFlow itself must see, and refuse, a node with any other name.
     return (
-        (value.dtype, value.shape, value.values.tobytes()) if _NAME.fullmatch(node.name) else None
+        (value.dtype, value.shape, value.values.tobytes())
+        if NODE_NAME.fullmatch(node.name)
+        else None
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from graphdsl.ir.graph import Attrs, FunctionRef, Node, TensorId
 
+NODE_NAME = re.compile(r"[A-Za-z0-9.][\w./-]*", re.ASCII)
 _COLOCATED = "loc:@"
 
 

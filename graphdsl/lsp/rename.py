@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import keyword
-import re
 from typing import NamedTuple
 
 from graphdsl.diagnostics import SpecError, counted, listed, quoted
 from graphdsl.frontend.tensor_expressions.names import VALUES
+from graphdsl.ir.names import NODE_NAME
 from graphdsl.lsp import meanings, navigation
 from graphdsl.lsp.checker import Checker
 from graphdsl.lsp.mentions import Mention
@@ -16,7 +16,6 @@ from graphdsl.lsp.sources import Source, Sources
 from graphdsl.lsp.symbols import Kind, Symbol, Units
 from graphdsl.schema.scalars import NOT_TEXT, NULLS
 
-_NAME = re.compile(r"[A-Za-z0-9.][\w./-]*", re.ASCII)
 _ONE_NAMESPACE = (Kind.PARAM, Kind.DIMENSION)
 
 
@@ -84,7 +83,7 @@ def _check_name(symbol: Symbol, new: str) -> None:
     is_word = symbol.kind in _ONE_NAMESPACE
     if is_word and not _is_word(new):
         raise Refusal(f"{quoted(new)} could not stand after a $, or inside $(...)")
-    if not is_word and not _NAME.fullmatch(new):
+    if not is_word and not NODE_NAME.fullmatch(new):
         raise Refusal("a name starts with a letter, a digit or a dot; the rest may also use _ - /")
     if NOT_TEXT.fullmatch(new) or new in NULLS:
         raise Refusal(f"without quotes, YAML would not read {quoted(new)} as a name")

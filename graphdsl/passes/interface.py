@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 from graphdsl.edit.assembler import Assembler
@@ -11,10 +10,8 @@ from graphdsl.edit.renaming import renamed
 from graphdsl.ir import dtypes
 from graphdsl.ir.graph import Node
 from graphdsl.ir.model import Model, Purpose
-from graphdsl.ir.names import NameGenerator, plain_name
+from graphdsl.ir.names import NODE_NAME, NameGenerator, plain_name
 from graphdsl.passes.manager import PassContext
-
-_NODE_NAME = re.compile(r"[A-Za-z0-9.][\w./-]*", re.ASCII)
 
 
 def fix_defaults(model: Model, context: PassContext) -> Model:
@@ -56,4 +53,4 @@ def name_after_signature(model: Model, context: PassContext) -> Model:
 
 
 def _node_name(key: str) -> str:
-    return key if _NODE_NAME.fullmatch(key) else plain_name(key)
+    return key if NODE_NAME.fullmatch(key) else plain_name(key)
